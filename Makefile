@@ -1,0 +1,30 @@
+PYTHON ?= python3
+READY := .venv/.ready
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: repro test lint setup pin
+
+# Outside a git checkout, such as an unpacked tarball, DVC must be told not to look for one.
+repro: $(READY)
+	@test -e .git || .venv/bin/dvc config --local core.no_scm true
+	.venv/bin/dvc repro
+
+test: $(READY)
+	.venv/bin/pytest -n 2 --dist worksteal
+
+lint: $(READY)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stagework needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Records the versions now in .venv. A build's suffix, such as +cpu, is left to the machine.
+pin:
+	.venv/bin/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)' | sed 's/+.*//' > constraints.txt

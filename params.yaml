@@ -1,0 +1,70 @@
+# Change a value here, or for one experiment: dvc exp run -S lr=1e-3
+# An empty value means the task's own. docs/settings.md lists every setting;
+# add one that is not here with: dvc exp run -S +train.clip_norm=1
+
+task: orchestration  # orchestration, text or melody
+data:                # a named set, toy, or a path under data/raw/
+model:
+lr:
+batch_size:
+epochs:              # the most a run may take
+seed: 0
+fold:                # 0 to split.folds - 1, for cross-validation
+
+split:
+  valid: 0.1         # shares of the groups, where file names give no split
+  test: 0.15
+  folds: 5
+
+train:
+  monitor:           # the measure that picks the best model and stops the run
+  patience:          # validations without a gain
+  max_steps:
+  optimiser:
+  schedule:
+  weight_decay:
+  precision: fp32
+
+tasks:
+  orchestration:
+    ingest: {}
+    normalise:
+      method: standardise  # none, standardise or pca
+    chunk:
+      level: event         # event or frame
+    model:
+      hidden:
+      dropout:
+      temporal_order: 5
+    train: {}
+    evaluate: {}
+  text:
+    ingest:                # column names; empty recognises the usual ones
+      text:
+      text_pair:
+      label:
+    normalise:
+      vectors:             # glove.6B, glove.840B, a path, hf:<model> or none
+      method: unit         # unit, none, standardise or remove_top
+    chunk:
+      max_tokens: 256
+    model:
+      hidden:
+      dropout:
+      tune_vectors: false
+    train: {}
+    evaluate: {}
+  melody:
+    ingest: {}
+    normalise: {}
+    chunk: {}
+    model:
+      hidden:
+      dropout:
+    train: {}
+    evaluate:              # the samples
+      primer:              # a score under data/raw/, or a list such as [60, -2, 64, -1]
+      temperature: 1.0
+      length: 256          # sixteenth notes
+      count: 4
+      beam: 1

@@ -1,0 +1,1 @@
+"""The DVC stages. `python3 -m stages NAME` runs one."""

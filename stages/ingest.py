@@ -1,0 +1,44 @@
+"""Get a named set or read the user's files, and parse them once."""
+
+from pathlib import Path
+from typing import Any
+
+from stagework.core import paths, registry
+from stagework.core.errors import StageworkError, choices
+from stagework.core.inputs import StageInputs
+from stagework.core.log import say
+from stagework.core.settings import Settings
+from stagework.sources.files import Source, open_source, tracked_path
+from stagework.sources.skips import Skips
+from stagework.store.columns import Table
+from stagework.store.hdf5 import TableWriter
+from stagework.task import Reader
+
+
+def run(settings: Settings[Any], inputs: StageInputs) -> None:
+    reader: Reader[Any] = registry.task_part(settings.task, "Reader")(settings.sections)
+    source = _locate(settings.data, reader)
+    skips = Skips()
+    with TableWriter(paths.EXAMPLES) as writer:
+        for block in reader.read(source, skips):
+            writer.append(Table({"group": block["id"], **block}))
+        writer.meta = reader.meta
+        skips.report(paths.SKIPPED)
+        key = f"tasks.{settings.task}.ingest.max_bad_share"
+        skips.check(writer.rows, settings.data, settings.sections.ingest.max_bad_share, key)
+    say(f"Read {writer.rows:,} examples for {settings.task} from {settings.data}")
+
+
+def _locate(data: str, reader: Reader[Any]) -> Source:
+    if data == "toy":
+        paths.TOY.mkdir(parents=True, exist_ok=True)
+        reader.write_toy(paths.TOY)
+        return open_source(paths.TOY)
+    if data in reader.named_sets:
+        return reader.named_sets[data]()
+    if "/" not in data and not Path(data).exists():
+        raise StageworkError(
+            f"data: this task has no set '{data}'. {choices(data, [*reader.named_sets, 'toy'])} "
+            f"Your own files are given by path, such as {paths.RAW / data}."
+        )
+    return open_source(tracked_path(data, "data"))

@@ -1,0 +1,46 @@
+"""Assign train, validation and test by group, or keep the given split."""
+
+from typing import Any
+
+import numpy as np
+
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.core.files import write_csv
+from stagework.core.inputs import StageInputs
+from stagework.core.log import say
+from stagework.core.settings import SPLITS, Settings
+from stagework.splitting import DROPPED, assign, find_leaks
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table, write_table
+
+
+def run(settings: Settings[Any], inputs: StageInputs) -> None:
+    examples = read_table(paths.EXAMPLES)
+    names = [*SPLITS, *settings.split.extra]
+    splits = assign(examples, settings.split, settings.fold)
+
+    leaks, ids = find_leaks(examples, splits), examples["id"]
+    found = [
+        (kind, ids[row], names[splits[row]], ids[twin], names[splits[twin]])
+        for kind, pairs in leaks.items()
+        for row, twin in zip(*pairs, strict=True)
+    ]
+    write_csv(paths.LEAKS, ["same", "id", "split", "other_id", "other_split"], found)
+    if found:
+        counts = " and ".join(f"{len(rows):,} the same {kind}" for kind, (rows, _) in leaks.items())
+        summary = f"across splits, examples have {counts}; {paths.LEAKS} lists them."
+        if settings.split.leaks == "fail":
+            raise StageworkError(f"{summary} Remove them, or set split.leaks to drop.")
+        if settings.split.leaks == "drop":
+            splits[np.concatenate([rows for rows, _ in leaks.values()])] = DROPPED
+        say(f"Leaks ({settings.split.leaks}): {summary}")
+
+    sizes = {name: int((splits == code).sum()) for code, name in enumerate(names)}
+    for name, size in sizes.items():
+        if not size:
+            raise StageworkError(
+                f"no example is left for the {name} split. Check the split settings."
+            )
+    write_table(paths.ASSIGNMENT, Table({"split": splits}, {"names": names}))
+    say("Examples: " + ", ".join(f"{name} {size:,}" for name, size in sizes.items()))

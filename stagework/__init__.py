@@ -1,0 +1,3 @@
+"""A DVC and PyTorch training pipeline."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from stagework.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What every stage needs: settings, errors, messages and file helpers."""

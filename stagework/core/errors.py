@@ -1,0 +1,73 @@
+"""Failures that reach the user as one message, without a traceback."""
+
+import difflib
+import errno
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from stagework.core.log import printable
+
+
+class StageworkError(Exception):
+    """A problem that the user can fix. The message names the cause and the fix."""
+
+    heading = "error"
+    exit_code = 1
+
+
+class Paused(StageworkError):
+    """Training saved its state and stopped. A non-zero exit keeps DVC from caching it."""
+
+    heading = "paused"
+    exit_code = 75  # EX_TEMPFAIL
+
+
+class Unreadable(StageworkError):
+    """One input cannot be used. A reader may skip it and go on."""
+
+
+class Unsuitable(Unreadable):
+    """The input is sound, but makes no example."""
+
+
+def listing(names: Iterable[object], most: int = 40) -> str:
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def choices(given: object, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known name and lists them all."""
+    names = list(known)
+    if not names:
+        return "There are none to choose from."
+    nearest = difflib.get_close_matches(str(given).lower(), names, n=1)
+    guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
+    return f"{guess}Choose from: {listing(names, 80)}."
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn the failures that are not bugs into a message and an exit code."""
+    try:
+        yield
+    except StageworkError as error:
+        _leave(f"{error.heading}: {error}", error.exit_code)
+    except KeyboardInterrupt:
+        _leave("interrupted. Run the same command to go on.", 130)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _leave(
+                f"error: the disk is full ({error.strerror}). Free some space, then run the "
+                "same command: finished stages and the last checkpoint are kept.",
+                1,
+            )
+        if error.filename is None:
+            raise
+        _leave(f"error: {error.filename}: {error.strerror}.", 1)
+
+
+def _leave(message: str, code: int) -> None:
+    print(f"\nstagework {printable(message)}\n", file=sys.stderr, flush=True)
+    raise SystemExit(code)

@@ -1,0 +1,18 @@
+"""Hashes that are the same in every process and on every machine."""
+
+import hashlib
+from pathlib import Path
+
+
+def stable_hash(*parts: str | int | bytes) -> int:
+    """A non-negative 63-bit number."""
+    content = b"\0".join(
+        part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
+        for part in parts
+    )
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()

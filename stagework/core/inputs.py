@@ -1,0 +1,77 @@
+"""What `dvc.yaml` declares for a stage, and whether it changed while the stage ran.
+
+DVC records a stage's inputs after the stage ends. An edit in between would file the old
+inputs' outputs under the new inputs in the run cache.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stagework.core import paths
+from stagework.core.errors import StageworkError, listing
+from stagework.core.hashing import file_digest
+from stagework.core.params import read_yaml
+
+_ABSENT = object()
+
+
+class StageInputs:
+    def __init__(self, stage: str) -> None:
+        self.stage = stage
+        self._params = read_yaml(paths.PARAMS)
+        self._task = str(self._params.get("task"))
+        definition = read_yaml(paths.PIPELINE)["stages"][stage]
+        self.deps = [Path(self._fill(dep)) for dep in definition["deps"]]
+        self.keys = self._keys(definition)
+        self._at_start = self._snapshot(self._params)
+
+    def _fill(self, text: str) -> str:
+        return text.replace("${task}", self._task)
+
+    def _keys(self, definition: dict[str, Any]) -> list[str]:
+        entries = definition["params"]
+        if any(isinstance(entry, dict) for entry in entries):  # the whole file
+            return [str(key) for key in self._params]
+        return [self._fill(entry) for entry in entries]
+
+    def files(self) -> Iterator[Path]:
+        for dep in self.deps:
+            if dep.is_file():
+                yield dep
+            for folder, subfolders, names in os.walk(dep):
+                subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+                yield from (Path(folder, name) for name in sorted(names))
+
+    def _snapshot(self, params: dict[str, Any]) -> dict[str, object]:
+        files = {str(path): _signature(path) for path in self.files()}
+        return files | {
+            f"{key} in {paths.PARAMS}": repr(_look_up(params, key)) for key in self.keys
+        }
+
+    def check_unchanged(self) -> None:
+        before, now = self._at_start, self._snapshot(read_yaml(paths.PARAMS))
+        changed = sorted(name for name in before | now if before.get(name) != now.get(name))
+        if changed:
+            raise StageworkError(
+                f"{listing(changed, 5)} changed while '{self.stage}' ran, so its outputs would be "
+                "cached under the wrong inputs. Run it again. To edit during a run, start it with "
+                "'dvc exp run --temp'."
+            )
+
+
+def _signature(path: Path) -> object:
+    try:
+        if path.suffix == ".py":
+            return file_digest(path)
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _look_up(params: Any, key: str) -> object:
+    for part in key.split("."):
+        params = params.get(part, _ABSENT) if isinstance(params, dict) else _ABSENT
+    return params

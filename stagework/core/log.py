@@ -1,0 +1,70 @@
+"""Messages, tables and progress. Users' text is never read as markup or terminal codes."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+_SECONDS_BETWEEN_LINES = 10.0
+
+Advance = Callable[[int, str], None]
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def say(message: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    # A run whose terminal has gone must still get to save its state.
+    with suppress(OSError):
+        print(printable(message).encode(encoding, "replace").decode(encoding), flush=True)
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[_cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(cell_len(cell) for cell in column) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    say("\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines))
+
+
+def _cell(value: object) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else printable(" ".join(str(value).split()))
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
+    """Yield `advance(done, note)`: a bar on a terminal, and a line now and then elsewhere."""
+    started = last_line = time.monotonic()
+
+    def status(reached: int, note: str) -> str:
+        pace = (time.monotonic() - started) / max(reached - done, 1)
+        return f"{reached:,}/{total:,}  ETA {clock(pace * (total - reached))}  {note}".rstrip()
+
+    def write_line(reached: int, note: str) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            say(f"{title} {status(reached, note)}")
+
+    if not sys.stdout.isatty():
+        yield write_line
+        return
+
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    text = TextColumn("{task.description}", markup=False)
+    with Progress(BarColumn(20), text, transient=True, refresh_per_second=4) as display:
+        bar = display.add_task(title, total=total, completed=done)
+        yield lambda reached, note: display.update(
+            bar, completed=reached, description=f"{title} {status(reached, note)}"
+        )

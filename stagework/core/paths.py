@@ -1,0 +1,34 @@
+"""Where the stages read and write, from the project's root. `dvc.yaml` names the same paths."""
+
+import os
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+PIPELINE = Path("dvc.yaml")
+
+RAW = Path("data/raw")
+INGESTED = Path("data/ingested")
+EXAMPLES = INGESTED / "examples.h5"
+SKIPPED = INGESTED / "skipped.csv"
+TOY = INGESTED / "toy"
+SPLIT = Path("data/split")
+ASSIGNMENT = SPLIT / "assignment.h5"
+LEAKS = SPLIT / "leaks.csv"
+NORMALISER = Path("data/normaliser")
+CHUNKS = Path("data/chunks")
+
+PRETRAINED = Path("models/pretrained")
+MODELS = Path("models/current")
+BEST_MODEL = MODELS / "best"
+
+VALIDATION = Path("reports/validation.json")
+CURVES = Path("reports/curves.csv")
+METRICS = Path("reports/metrics.json")
+PLOTS = Path("reports/plots")
+DETAILS = Path("reports/details")
+RESULTS = DETAILS / "results.h5"
+
+
+def scratch() -> Path:
+    """The git-ignored folder in the real workspace, which outlives `--temp` and `--queue` runs."""
+    return Path(os.environ.get("DVC_ROOT", ".")).absolute() / ".stagework"

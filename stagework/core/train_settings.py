@@ -1,0 +1,146 @@
+"""The schema of `train`: engine settings that every task shares."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from stagework.core.section import OneOrMore, Section
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Mode = Literal["min", "max"]
+Schedule = Literal["constant", "table", "exponential", "cosine", "linear"]
+Averaging = Literal["none", "ema", "mean"]
+
+
+class Shorthand(Section):
+    """A section that may be written as the value of its first key alone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | cls) else {next(iter(cls.model_fields)): value}
+
+
+class OptimiserSettings(Shorthand):
+    name: Literal["sgd", "adam", "adamw", "adagrad", "adadelta", "rmsprop", "muon"]
+    lr: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat | None = None
+    momentum: Share | None = None
+    betas: tuple[Share, Share] | None = None
+    eps: PositiveFloat | None = None
+    patience: PositiveInt = 2
+    window: PositiveInt = 3
+    min_delta: NonNegativeFloat = 0.0
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        refused = {
+            "momentum": self.name not in ("sgd", "rmsprop", "muon"),
+            "betas": self.name not in ("adam", "adamw"),
+            "eps": self.name == "sgd",
+        }
+        for option, is_refused in refused.items():
+            if is_refused and getattr(self, option) is not None:
+                raise ValueError(f"{self.name} takes no {option}")
+        return self
+
+
+class ObjectiveSettings(Shorthand):
+    weight: NonNegativeFloat = 1.0
+    reduce: Literal["mean", "sum"] = "mean"
+    mode: Mode | None = None
+
+
+class PretrainedSettings(Shorthand):
+    path: str
+    match: OneOrMore[Pattern] = []
+    rename: dict[str, str] = {}
+
+
+class TrainSettings(Section):
+    """A task subclasses this to change defaults and to add settings of its own."""
+
+    monitor: str | None = None
+    mode: Mode | None = None
+    early_stopping: Literal["patience", "up", "none"] = "patience"
+    patience: PositiveInt = 5
+    min_delta: NonNegativeFloat = 0.0
+    up_strips: PositiveInt = 3
+    up_order: PositiveInt = 2
+    min_epochs: NonNegativeInt = 0
+    max_steps: PositiveInt | None = None
+
+    validate_every_epochs: PositiveInt = 1
+    validate_every_steps: PositiveInt | None = None
+    validate_train_sample: NonNegativeInt = 0
+    keep_best: OneOrMore[str] = []
+    snapshot_every_epochs: PositiveInt | None = None
+
+    optimiser: OneOrMore[OptimiserSettings] = Field([OptimiserSettings(name="adamw")], min_length=1)
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: NonNegativeFloat = 0.0
+    accumulate: PositiveInt = 1
+    objectives: dict[str, ObjectiveSettings] = {}
+
+    schedule: Schedule = "constant"
+    warmup: Share = 0.05
+    rates: dict[NonNegativeInt, PositiveFloat] = {}
+    decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.9
+    decay_epochs: PositiveFloat = 1.0
+    staircase: bool = False
+    plateau_patience: NonNegativeInt = 0
+
+    average: Averaging = "none"
+    average_decay: Share = 0.999
+    average_after_epochs: NonNegativeInt = 0
+
+    trainable: OneOrMore[Pattern] = []
+    init_from: OneOrMore[PretrainedSettings] = []
+    weight_norm: bool = False
+
+    checkpoint_every_seconds: PositiveFloat = 60.0
+    checkpoint_every_steps: PositiveInt | None = None
+    log_every_steps: PositiveInt = 50
+    plot_weights: bool = False
+    debug: bool = False
+
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    compile: bool = False
+    deterministic: bool = True
+    gpu_memory: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        """Empty means the task's first."""
+        return self.objectives
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.schedule == "table") != bool(self.rates):
+            raise ValueError("schedule: table and rates, such as {0: 0.01, 5: 0.001}, go together")
+        if self.objectives and not any(term.weight for term in self.objectives.values()):
+            raise ValueError("at least one of the objectives needs a weight above 0")
+        return self
+
+
+class ClassifierTrainSettings(TrainSettings):
+    class_weights: Literal["balanced"] | dict[str, PositiveFloat] = {}
+    label_smoothing: Share = 0.0

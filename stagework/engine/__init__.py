@@ -1,0 +1,1 @@
+"""Training. It knows no task by name."""

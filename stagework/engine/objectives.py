@@ -1,0 +1,59 @@
+"""The loss: a weighted sum of a task's named objectives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagework.core.errors import StageworkError, choices
+from stagework.core.train_settings import ObjectiveSettings
+from stagework.task import Batch, Learner, Objective
+
+
+@dataclass(frozen=True)
+class _Term:
+    objective: Objective
+    factor: float  # negative for an objective that is maximised
+    summed: bool
+
+
+class Loss:
+    def __init__(self, learner: Learner[Any]) -> None:
+        offered = learner.objectives()
+        chosen = learner.settings.train.chosen_objectives() or {
+            next(iter(offered)): ObjectiveSettings()
+        }
+        self._terms: dict[str, _Term] = {}
+        for name, term in chosen.items():
+            if name not in offered:
+                raise StageworkError(
+                    f"train.objectives: this task has no objective '{name}'. {choices(name, offered)}"
+                )
+            maximise = term.mode == "max" if term.mode else offered[name].maximise
+            if term.weight:
+                factor = -term.weight if maximise else term.weight
+                self._terms[name] = _Term(offered[name], factor, term.reduce == "sum")
+        self.names = list(self._terms)
+
+    def per_example(self, outputs: Any, batch: Batch) -> Tensor:
+        """Each objective's signed and weighted value, shaped (objectives, examples)."""
+        return torch.stack(
+            [
+                term.factor * term.objective.compute(outputs, batch).float()
+                for term in self._terms.values()
+            ]
+        )
+
+    def totals(self, outputs: Any, batch: Batch) -> Tensor:
+        """Each objective summed over the batch's items."""
+        values = self.per_example(outputs, batch)
+        return (values * batch["weight"] if "weight" in batch else values).sum(1)
+
+    def reduce(self, totals: Tensor, items: Tensor | int) -> Tensor:
+        """`items` counts the whole step, so that its parts add up to one large batch."""
+        parts = [
+            total if term.summed else total / items
+            for total, term in zip(totals, self._terms.values(), strict=True)
+        ]
+        return sum(parts[1:], parts[0])

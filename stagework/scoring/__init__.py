@@ -1,0 +1,1 @@
+"""Measures and pictures that several tasks share."""

@@ -1,0 +1,62 @@
+"""Drawing PNG files that are the same bytes every time."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+
+from stagework.core.log import printable
+
+_STYLE = {"text.parse_math": False, "font.size": 9}
+_MOST_CLASSES = 40
+
+
+@contextmanager
+def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """A figure that ignores the user's matplotlibrc and reads no `$` as mathematics."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((width, height), dpi=100, layout="constrained")
+        yield figure
+        figure.savefig(path, metadata={"Software": None})
+
+
+def short(text: str, most: int = 24) -> str:
+    text = printable(" ".join(text.split()))
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def draw_confusion(path: Path, counts: np.ndarray, labels: Sequence[str]) -> None:
+    shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_MOST_CLASSES])
+    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]
+    names = [short(labels[index]) for index in shown]
+    side = 3.5 + 0.3 * len(shown)
+    with picture(path, side + 0.8, side) as figure:
+        axes = figure.subplots()
+        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        figure.colorbar(image, label="share of the true class", shrink=0.8)
+        axes.set_xticks(range(len(shown)), names, rotation=45, ha="right")
+        axes.set_yticks(range(len(shown)), names)
+        part = f" (the {len(shown)} largest classes)" if len(shown) < len(labels) else ""
+        axes.set(xlabel="predicted", ylabel="true", title=f"Test examples{part}")
+        for row, column in np.argwhere(shares > 0):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            count = counts[shown[row], shown[column]]
+            axes.text(column, row, str(count), ha="center", va="center", color=colour)
+
+
+def draw_weights(path: Path, weights: Mapping[str, np.ndarray]) -> None:
+    """A histogram of each weight tensor, beside the tensor itself as a matrix."""
+    with picture(path, 9, 0.4 + 1.3 * len(weights)) as figure:
+        grid = figure.subplots(len(weights), 2, squeeze=False)
+        for (spread, matrix), (name, values) in zip(grid, weights.items(), strict=True):
+            limit = float(np.abs(values).max()) or 1.0
+            spread.hist(values.ravel(), bins=60, range=(-limit, limit))
+            spread.set(title=f"{name} {list(values.shape)}", yticks=[])
+            rows = values.reshape(len(values), -1)
+            matrix.imshow(rows, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")

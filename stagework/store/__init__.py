@@ -1,0 +1,1 @@
+"""The stored forms of data: HDF5 tables and fitted normalisers."""

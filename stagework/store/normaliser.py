@@ -1,0 +1,37 @@
+"""What `normalise` fitted. A copy travels in every model's folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from stagework.core.errors import StageworkError
+from stagework.core.files import check_version, read_json, write_atomically, write_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Normaliser:
+    """`facts` is JSON. Its `labels`, if any, also go on the model's card."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "normaliser.json", {"format_version": FORMAT_VERSION, **self.facts})
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        write_atomically(folder / "normaliser.safetensors", safetensors.numpy.save(arrays))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        facts = read_json(folder / "normaliser.json")
+        check_version(folder / "normaliser.json", facts.pop("format_version", None), FORMAT_VERSION)
+        path = folder / "normaliser.safetensors"
+        try:
+            return cls(facts, safetensors.numpy.load(path.read_bytes()))
+        except safetensors.SafetensorError as error:
+            raise StageworkError(f"{path} is damaged ({error}). Restore or rebuild it.") from None

@@ -1,0 +1,1 @@
+"""Arrange a piano part for an ensemble."""

@@ -1,0 +1,55 @@
+"""Gathering frames, and measuring a predicted frame against the true one."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from stagework.engine.batches import Chunks
+
+MEASURES = ("accuracy", "hard_accuracy", "precision", "recall", "f_score", "true_accuracy", "xent")
+
+
+def take_bits(chunks: Chunks, column: str, rows: np.ndarray, width: int) -> Tensor:
+    packed = chunks.take(column, rows)
+    if packed.device.type == "cpu":
+        return torch.from_numpy(np.unpackbits(packed.numpy(), -1, width)).float()
+    places = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
+    return ((packed[..., None] >> places) & 1).flatten(-2)[..., :width].float()
+
+
+def true_past(
+    chunks: Chunks, rows: np.ndarray, frames: int, units: int, known: np.ndarray | None = None
+) -> Tensor:
+    """The frames before each row, oldest first. Before its piece starts there is silence."""
+    lags = np.arange(frames, 0, -1)
+    present = lags <= chunks.table["position"][rows, None]
+    if known is not None:
+        present &= known[:, None]
+    past = take_bits(chunks, "ensemble", np.maximum(rows[:, None] - lags, 0), units)
+    return past.mul_(chunks.send(present[..., None].astype(np.float32)))
+
+
+def _ratio(part: Tensor, whole: Tensor, if_empty: float) -> Tensor:
+    return torch.where(whole > 0, part / whole.clamp(min=1e-12), if_empty)
+
+
+def accuracy(probabilities: Tensor, target: Tensor, sounding: Tensor) -> Tensor:
+    """TP / (TP + FP + FN). `sounding` counts the true notes, with or without a unit."""
+    right = (probabilities * target).sum(1)
+    return _ratio(right, probabilities.sum(1) + sounding - right, 1.0)
+
+
+def frame_measures(probabilities: Tensor, target: Tensor, sounding: Tensor) -> dict[str, Tensor]:
+    right, predicted = (probabilities * target).sum(1), probabilities.sum(1)
+    wrong = predicted + target.sum(1) - 2 * right
+    certain = probabilities.clamp(1e-7, 1 - 1e-7)
+    return {
+        "accuracy": accuracy(probabilities, target, sounding),
+        "hard_accuracy": accuracy((probabilities >= 0.5).float(), target, sounding),
+        "precision": _ratio(right, predicted, 0.0),
+        "recall": _ratio(right, sounding, 0.0),
+        "f_score": _ratio(2 * right, predicted + sounding, 0.0),
+        "true_accuracy": 1 - wrong / target.shape[1],
+        "xent": functional.binary_cross_entropy(certain, target, reduction="none").mean(1),
+    }

@@ -1,0 +1,70 @@
+"""Predicting frame after frame, with the model's own frames as the past."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stagework.engine.batches import Chunks
+from stagework.tasks.orchestration.learning.frames import true_past
+
+if TYPE_CHECKING:
+    from stagework.tasks.orchestration.learning import Learner
+
+GAP = 5
+_PIECES_AT_ONCE = 64
+
+
+def _push(past: Tensor, frame: Tensor) -> Tensor:
+    return torch.cat([past[:, 1:], frame[:, None]], 1)
+
+
+def fill_gaps(
+    learner: "Learner", model: nn.Module, chunks: Chunks
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Rows and their probabilities. Pieces are tiled with gaps, each starting from the true past."""
+    position = np.append(chunks.table["position"], 0)
+    starts = np.flatnonzero(position[:-1] % GAP == 0)
+    for first in range(0, len(starts), learner.score_batch_size):
+        rows = starts[first : first + learner.score_batch_size]
+        past = true_past(chunks, rows, learner.past_frames, learner.units)
+        while len(rows):
+            batch = {**learner.inputs(chunks, rows), "past": past}
+            probabilities = learner.probabilities(model(batch), batch)
+            yield rows, probabilities
+            goes_on = np.flatnonzero(position[rows + 1] % GAP)
+            past = _push(past, torch.bernoulli(probabilities)).index_select(0, chunks.send(goes_on))
+            rows = rows[goes_on] + 1
+
+
+def run_free(learner: "Learner", model: nn.Module, chunks: Chunks) -> np.ndarray:
+    """Every row's frame, in bits, from the piano alone.
+
+    A frame is predicted at each cue and held until the next. The ensemble rests when the piano
+    does, and otherwise plays at least its likeliest note.
+    """
+    table = chunks.table
+    cues = np.flatnonzero(table["cue"])
+    durations = np.add.reduceat(table["duration"], cues)
+    starts = np.flatnonzero(table["position"][cues] == 0)
+    lengths = np.diff(starts, append=len(cues))
+    frames = np.zeros((len(cues), -(-learner.units // 8)), np.uint8)
+    longest_first = np.argsort(-lengths, kind="stable")
+    for first in range(0, len(starts), _PIECES_AT_ONCE):
+        pieces = longest_first[first : first + _PIECES_AT_ONCE]
+        past = torch.zeros(len(pieces), learner.past_frames, learner.units, device=chunks.device)
+        for step in range(lengths[pieces[0]]):
+            now = starts[pieces[lengths[pieces] > step]] + step
+            batch = {
+                **learner.inputs(chunks, cues[now]),
+                "past": past[: len(now)],
+                "duration": chunks.send(durations[now]),
+            }
+            probabilities = learner.probabilities(model(batch), batch)
+            least = probabilities.amax(1, keepdim=True).clamp(1e-4, 0.5)
+            frame = (probabilities >= least) * batch["piano"].amax(1, keepdim=True)
+            frames[now] = np.packbits(frame.bool().cpu().numpy(), 1)
+            past = _push(batch["past"], frame)
+    return frames[np.cumsum(table["cue"]) - 1]
