@@ -110,7 +110,7 @@ def _delimited(
 ) -> Iterator[Row]:
     def usual_width(separator: str) -> int:
         widths = sorted(len(split_line(line, separator)) for _, line in head if line.strip())
-        return widths[len(widths) // 4] if widths else 0
+        return widths[len(widths) // 2] if widths else 0
 
     separators = sorted(
         _SEPARATORS,
@@ -123,9 +123,9 @@ def _delimited(
                 lines = chain(head[index + columns.in_header :], rest)
                 yield from _body(split_rows(lines, separator, len(header)), header, columns)
                 return
+    rows = [split_line(line, separators[0]) for _, line in head if line.strip()]
     width = usual_width(separators[0])
-    rows = ([_text(cell) for cell in split_line(line, separators[0])] for _, line in head)
-    raise NoHeader(_likeliest(row for row in rows if len(row) <= width))
+    raise NoHeader(_likeliest([_text(cell) for cell in row] for row in rows if len(row) == width))
 
 
 def _of_several(tables: Iterable[Iterator[Row]]) -> Iterator[Row]:

@@ -37,7 +37,7 @@ class Evaluate(Section):
     beam: PositiveInt = 1
 
 
-_RECIPE = Recipe(lr=5e-3, batch_size=16, epochs=25)
+_RECIPE = Recipe(lr=5e-3, batch_size=16, epochs=15)
 
 
 class Settings(TaskSettings):

@@ -11,7 +11,7 @@ from stagework.core.train_settings import ObjectiveSettings, Schedule, Share, Tr
 
 class Ingest(IngestSettings):
     align: Literal["auto", "always", "never"] = "auto"
-    min_match: Annotated[float, Field(ge=0, le=1)] = 0.3
+    min_match: Annotated[float, Field(ge=0, le=1)] = 0.4
     instruments: dict[str, str] = {}
     works: Literal["auto", "folder", "file"] = "auto"
 
@@ -31,6 +31,7 @@ class Model(Section):
     temporal_order: Annotated[int, Field(ge=2)] = 5
     duration: bool = False
     num_ordering: PositiveInt = 5
+    trust_own_past: Annotated[float, Field(ge=0, le=1)] = 0.25
 
 
 class Train(TrainSettings):
@@ -42,7 +43,7 @@ class Train(TrainSettings):
         "accuracy": ObjectiveSettings(),
     }
     instrument_mask: bool = False
-    forget_past: Share = 0.1
+    forget_past: Share = 0.2
     sparsity: NonNegativeFloat = 0.0
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:

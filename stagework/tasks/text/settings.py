@@ -33,7 +33,7 @@ class Chunk(Section):
 
 class Model(Section):
     hidden: PositiveInt = 200
-    dropout: Share = 0.2
+    dropout: Share = 0.1
     enhanced: bool = True
     tune_vectors: bool = False
 
@@ -52,8 +52,8 @@ class Evaluate(Section):
 class Settings(TaskSettings):
     default_data = "snli"
     recipes = {
-        "decomposable": Recipe(lr=2e-3, epochs=10),
-        "decomposable_intra": Recipe(lr=2e-3, epochs=10),
+        "decomposable": Recipe(lr=1e-3, epochs=10),
+        "decomposable_intra": Recipe(lr=1e-3, epochs=10),
         "esim": Recipe(lr=2e-3, epochs=8),
         "bag": Recipe(lr=2e-3, epochs=15),
         "majority": Recipe(),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stagework.engine.batches import Chunks
+from stagework.task import Batch
 from stagework.tasks.orchestration.learning.frames import true_past
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 GAP = 5
 _PIECES_AT_ONCE = 64
+_LEAST_PROBABILITY = 1e-4
 
 
 def _push(past: Tensor, frame: Tensor) -> Tensor:
@@ -39,11 +41,28 @@ def fill_gaps(
             rows = rows[goes_on] + 1
 
 
+def _decide(learner: "Learner", model: nn.Module, batch: Batch) -> Tensor:
+    """The frame to play. The ensemble rests when the piano does."""
+    # A model that learnt on true pasts believes its own mistakes, and drifts. So its answer is
+    # blended with the one it gives without a past, which `forget_past` trains.
+    both = {name: torch.cat([value, value * (name != "past")]) for name, value in batch.items()}
+    with_past, without = model(both)["logits"].chunk(2)
+    logits = torch.lerp(without, with_past, learner.settings.model.trust_own_past)
+    probabilities = learner.probabilities({"logits": logits}, batch)
+    # A fixed threshold falls silent when the model is unsure who plays. Instead take as many of
+    # the likeliest notes as give the best expected accuracy.
+    ranked = probabilities.sort(1, descending=True).values
+    right = ranked.cumsum(1)
+    taken = torch.arange(1, ranked.shape[1] + 1, device=ranked.device)
+    best = (right / (taken + right[:, -1:] - right)).argmax(1, keepdim=True)
+    chosen = probabilities >= ranked.gather(1, best).clamp(min=_LEAST_PROBABILITY)
+    return chosen * batch["piano"].amax(1, keepdim=True)
+
+
 def run_free(learner: "Learner", model: nn.Module, chunks: Chunks) -> np.ndarray:
     """Every row's frame, in bits, from the piano alone.
 
-    A frame is predicted at each cue and held until the next. The ensemble rests when the piano
-    does, and otherwise plays at least its likeliest note.
+    A frame is predicted at each cue and held until the next.
     """
     table = chunks.table
     cues = np.flatnonzero(table["cue"])
@@ -62,9 +81,7 @@ def run_free(learner: "Learner", model: nn.Module, chunks: Chunks) -> np.ndarray
                 "past": past[: len(now)],
                 "duration": chunks.send(durations[now]),
             }
-            probabilities = learner.probabilities(model(batch), batch)
-            least = probabilities.amax(1, keepdim=True).clamp(1e-4, 0.5)
-            frame = (probabilities >= least) * batch["piano"].amax(1, keepdim=True)
+            frame = _decide(learner, model, batch)
             frames[now] = np.packbits(frame.bool().cpu().numpy(), 1)
             past = _push(batch["past"], frame)
     return frames[np.cumsum(table["cue"]) - 1]

@@ -54,9 +54,11 @@ class Reporter(task.Reporter[Settings]):
             ):
                 with torch.no_grad():
                     batch = self.learner.batch(evaluation.chunks, results["row"][[row]], None)
-                    attention = model.read(batch)[1][
-                        0, :_MOST_TOKENS_DRAWN, :_MOST_TOKENS_DRAWN
-                    ].cpu()
+                    attention = (
+                        model.read(batch)[1][0, :_MOST_TOKENS_DRAWN, :_MOST_TOKENS_DRAWN]
+                        .cpu()
+                        .numpy()
+                    )
                 first, second = (
                     examples[name][results["example"][row]] for name in ("text", "text_pair")
                 )

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+
+from stagework.engine.batches import Chunks, Order
+from stagework.engine.layers import Dropout
+from tests.projects import TASKS, same_weights
+
+
+@pytest.mark.parametrize("bucketed", [False, True])
+def test_each_epoch_has_every_row_once_and_any_step_can_be_sought(bucketed):
+    rows, lengths = np.arange(0, 2000, 2), np.random.default_rng(0).integers(1, 50, 2000)
+
+    def order(seed=3):
+        return Order(rows, lengths if bucketed else None, 16, seed)
+
+    steps = [batch.tolist() for batch in map(order().at, range(126))]
+    for epoch in (steps[:63], steps[63:]):
+        assert sorted(row for batch in epoch for row in batch) == rows.tolist()
+    assert steps[:63] != steps[63:]
+    assert order().at(100).tolist() == steps[100] != order(seed=4).at(100).tolist()
+    assert (np.mean([np.ptp(lengths[batch]) for batch in steps]) < 3) == bucketed
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_resident_and_prefetched_batches_equal_plain_ones(prepared, task):
+    job = prepared(task).job()
+    plain, other = job.feed(), job.feed()
+    other.chunks = Chunks(plain.chunks.table, job.device, resident=True)
+    other.prefetch()
+    for step in (0, 1, 2, 9, 10):
+        assert same_weights(other.parts(step)[0].batch, plain.whole(step))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_drops_its_share_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    values = torch.ones(501, 203, requires_grad=True)
+    dropped = Dropout(rate)(values)
+    dropped.sum().backward()
+    assert float((dropped == 0).float().mean()) == pytest.approx(rate, abs=0.01)
+    assert float(dropped.detach().mean()) == pytest.approx(1, abs=0.01)
+    assert torch.equal(values.grad, dropped)
+    assert Dropout(rate).eval()(values) is values

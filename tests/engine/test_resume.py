@@ -1,0 +1,241 @@
+import errno
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+from stagework.core.errors import Paused, StageworkError, explained
+from stagework.engine import checkpoints, state
+from stagework.engine.interrupts import parse_duration
+from stagework.engine.ledger import Ledger
+from stagework.engine.objectives import Loss
+from stagework.engine.step import Stepper
+from tests.projects import TASKS
+
+# Every kind of state at once. Ten steps make an epoch, and the second optimiser starts at step 21.
+BUSY = {
+    "epochs": 5,
+    "train.optimiser": [
+        {"name": "adamw", "patience": 1, "min_delta": 9},
+        {"name": "sgd", "momentum": 0.9},
+    ],
+    "train.average": "ema",
+    "train.plateau_patience": 1,
+    "train.min_delta": 9,
+    "train.keep_best": ["loss"],
+    "train.snapshot_every_epochs": 2,
+    "train.weight_norm": True,
+    "train.validate_train_sample": 300,
+    "train.checkpoint_every_steps": 3,
+    "train.log_every_steps": 2,
+    "tasks.text.train.symmetric_labels": ["contradiction"],
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill():
+    raise Killed
+
+
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def fill_disk():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def break_off(project, owner, method, call, action, expected):
+    """Train, with `action` done at that call of the method."""
+    original, calls = getattr(owner, method), []
+
+    def counted(*arguments, **options):
+        calls.append(None)
+        if len(calls) == call:
+            action()
+        return original(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(expected) as caught:
+        patch.setattr(owner, method, counted)
+        project.run("train")
+    return caught.value
+
+
+def logged_steps(project, tag):
+    (path,) = project.root.glob(".stagework/tensorboard/*/events*")
+    content, steps = path.read_bytes(), []
+    while content:
+        size = int.from_bytes(content[:8], "little")
+        event = Event.FromString(content[12 : 12 + size])
+        steps += [event.step for value in event.summary.value if value.tag == tag]
+        content = content[16 + size :]
+    return steps
+
+
+@pytest.mark.parametrize(("action", "error"), [(kill, Killed), (terminate, Paused)])
+@pytest.mark.parametrize(
+    ("owner", "method", "call"),
+    [
+        pytest.param(Stepper, "update", 15, id="mid-epoch"),
+        pytest.param(Stepper, "update", 30, id="at an epoch's end"),
+        pytest.param(Stepper, "update", 31, id="just after it"),
+        pytest.param(Stepper, "update", 22, id="after the optimiser switch"),
+        pytest.param(Stepper, "update", 50, id="at the last step"),
+        pytest.param(Loss, "per_example", 25, id="during validation"),
+        pytest.param(Path, "replace", 5, id="during a save"),
+    ],
+)
+def test_a_broken_run_ends_with_the_same_bytes(text, capsys, owner, method, call, action, error):
+    unbroken = text.set(BUSY).run("train").outputs()
+    assert "Switching from adamw to sgd" in capsys.readouterr().out
+    break_off(text, owner, method, call, action, error)
+    assert not Path("models/current").exists()
+    assert text.run("train").outputs() == unbroken
+    assert "Resuming from step" in capsys.readouterr().out
+    assert logged_steps(text, "train/loss") == list(range(2, 51, 2))
+    assert logged_steps(text, "valid/accuracy") == [10, 20, 30, 40, 50]
+    assert not list(state.runs_folder().iterdir())
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_resumes_exactly(prepared, task):
+    project = prepared(task).set({"train.checkpoint_every_steps": 2, "train.accumulate": 2})
+    unbroken = project.run("train").outputs()
+    break_off(project, Stepper, "update", 6, kill, Killed)
+    assert project.checkpoints()
+    assert project.run("train").outputs() == unbroken
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"train.optimiser": name} for name in ("adam", "adagrad", "adadelta", "rmsprop", "muon")),
+        {"train.precision": "fp16"},
+        {"train.patience": 2, "train.min_delta": 9, "epochs": 9},
+    ],
+    ids=str,
+)
+def test_each_optimiser_the_scaler_and_the_stopper_resume_exactly(text, settings):
+    unbroken = text.set(settings).run("train").outputs()
+    break_off(text, Stepper, "update", 24, terminate, Paused)
+    assert text.run("train").outputs() == unbroken
+
+
+@pytest.mark.parametrize("call", [4, 23], ids=["in a checkpoint", "in the outputs"])
+def test_a_full_disk_gets_a_message_and_loses_nothing(text, capsys, call):
+    unbroken = text.set(BUSY).run("train").outputs()
+    error = break_off(text, Path, "replace", call, fill_disk, OSError)
+    with pytest.raises(SystemExit), explained():
+        raise error
+    assert "the disk is full" in capsys.readouterr().err
+    assert not list(text.root.rglob("*.partial"))
+    assert text.run("train").outputs() == unbroken
+    assert "Resuming" in capsys.readouterr().out
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(text, capsys):
+    unbroken = text.set(BUSY).run("train").outputs()
+    break_off(text, Stepper, "update", 17, kill, Killed)
+    _, newest = text.checkpoints()
+    content = bytearray(newest.read_bytes())
+    content[-100] ^= 1
+    newest.write_bytes(content)
+    assert text.run("train").outputs() == unbroken
+    output = capsys.readouterr().out
+    assert "is damaged. Falling back to the checkpoint before it" in output
+    assert "Resuming from step 12" in output
+
+
+def test_a_newer_checkpoint_is_refused_and_kept(text, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "FORMAT_VERSION", 99)
+        break_off(text, Stepper, "update", 5, terminate, Paused)
+    with pytest.raises(StageworkError, match="format version 99"):
+        text.run("train")
+    assert text.checkpoints()
+
+
+def test_checkpoints_come_by_time_too(text):
+    text.set({"train.checkpoint_every_seconds": 1e-9})
+    break_off(text, Ledger, "add", 5, kill, Killed)
+    assert checkpoints.read_checkpoint(text.checkpoints()[-1])["step"] == 4
+
+
+@pytest.mark.parametrize("change", ["settings", "code", "data"])
+def test_a_change_starts_afresh_and_keeps_the_old_state(text, capsys, change):
+    break_off(text.with_code(), Stepper, "update", 5, terminate, Paused)
+    if change == "settings":
+        text.set({"seed": 1})
+    elif change == "code":
+        text.write("stagework/tasks/text/learning/models.py", "# edited")
+    else:
+        text.write("data/chunks/valid.h5", Path("data/chunks/test.h5").read_bytes())
+    text.run("train")
+    assert "Resuming" not in capsys.readouterr().out
+    assert len(text.checkpoints()) == 1
+
+
+def test_state_lies_in_the_real_workspace(text, tmp_path, monkeypatch):
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    break_off(text, Stepper, "update", 5, terminate, Paused)
+    (described,) = tmp_path.glob(".stagework/runs/*/run.json")
+    assert json.loads(described.read_text())["root"] == str(text.root)
+
+
+def test_two_runs_cannot_share_a_state(project, monkeypatch):
+    monkeypatch.setattr(state, "_LOCK_WAIT_SECONDS", 0)
+    with state.claim("key") as folder:
+        with pytest.raises(StageworkError, match="another run"), state.claim("key"):
+            pass
+        assert folder.exists()
+
+
+def test_idle_and_surplus_state_is_deleted_but_running_state_is_not(project, monkeypatch):
+    monkeypatch.setattr(state, "_MOST_BYTES", 15)
+    with state.claim("running") as running:
+        for name, days in [
+            ("new", 1),
+            ("newer", 0.5),
+            ("surplus", 2),
+            ("idle", 20),
+            ("running", 30),
+        ]:
+            project.write(f".stagework/runs/{name}/checkpoint", "ten bytes.")
+            os.utime(running.with_name(name), (time.time() - days * 86400,) * 2)
+        with state.claim("another"):
+            pass
+        assert {folder.name for folder in running.parent.iterdir()} == {"running", "new", "newer"}
+
+
+def test_even_too_short_a_wall_time_gets_there_in_the_end(text, monkeypatch):
+    unbroken = (
+        text.set({"train.max_steps": 4, "train.validate_every_steps": 2}).run("train").outputs()
+    )
+    monkeypatch.setenv("STAGEWORK_WALLTIME", "0.1s")
+    pauses = 0
+    while pauses < 10:
+        try:
+            text.run("train")
+            break
+        except Paused:
+            pauses += 1
+    assert 4 <= pauses < 10
+    assert text.outputs() == unbroken
+
+
+def test_durations():
+    assert [parse_duration(text) for text in ("90s", "11h", "1h 30m", "01:02:03")] == [
+        90,
+        39600,
+        5400,
+        3723,
+    ]
+    with pytest.raises(StageworkError, match="like 90s"):
+        parse_duration("90")
