@@ -22,12 +22,18 @@ stages:
       - stagework/tasks/text/reading
       - stagework/tasks/melody/settings.py
       - stagework/tasks/melody/reading
+      - stagework/tasks/images/settings.py
+      - stagework/tasks/images/reading
+      - stagework/tasks/volumes/settings.py
+      - stagework/tasks/volumes/reading
     params:
       - task
       - data
       - tasks.orchestration.ingest
       - tasks.text.ingest
       - tasks.melody.ingest
+      - tasks.images.ingest
+      - tasks.volumes.ingest
     outs:
       - data/ingested
 

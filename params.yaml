@@ -2,7 +2,7 @@
 # An empty value means the task's own. docs/settings.md lists every setting;
 # add one that is not here with: dvc exp run -S +train.clip_norm=1
 
-task: orchestration  # orchestration, text or melody
+task: orchestration  # orchestration, text, melody, images or volumes
 data:                # a named set, toy, or a path under data/raw/
 model:
 lr:
@@ -68,3 +68,24 @@ tasks:
       length: 256          # sixteenth notes
       count: 4
       beam: 1
+  images:
+    ingest:
+      goal: classes        # classes, or verification of people unseen in training
+    normalise:
+      size:                # of the longer side, in pixels
+    chunk: {}
+    model:
+      width:
+      dropout:
+    train: {}
+    evaluate: {}
+  volumes:
+    ingest: {}
+    normalise:
+      spacing:             # in millimetres, such as [1, 1, 2.5]
+    chunk: {}
+    model:
+      width:
+      patch:               # in voxels, such as [64, 64, 32]
+    train: {}
+    evaluate: {}

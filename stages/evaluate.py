@@ -29,7 +29,7 @@ def run(settings: Settings[Any], inputs: StageInputs) -> None:
     results = score_rows(learner, saved.model, test)
     write_table(paths.RESULTS, results)
     baselines = {}
-    for name in settings.sections.baselines:
+    for name in learner.baselines:
         baseline = learner.build(name)
         learner.prepare(baseline, train)
         scored = score_rows(learner, baseline.to(device), test)

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 import numpy as np
 
 from stagework.core.settings import Sections
+from stagework.core.train_settings import ObjectiveSettings
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -93,6 +94,8 @@ class Learner(ABC, Generic[Sections]):
     """Models, batches, objectives and measures. A model is called as `model(batch)`."""
 
     score_batch_size = 256
+    baselines: tuple[str, ...] = ()  # models that `evaluate` scores beside the trained one
+    monitor: str | None = None  # what an empty `train.monitor` means, if not the first measure
 
     def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         self.settings = settings
@@ -109,6 +112,10 @@ class Learner(ABC, Generic[Sections]):
         """The rows that are trained on and scored."""
         return np.arange(len(table))
 
+    def chances(self, table: Table) -> np.ndarray | None:
+        """A weight for each row, if epochs should draw rows by it rather than take each once."""
+        return None
+
     def lengths(self, table: Table) -> np.ndarray | None:
         """A size for each row, if batches should hold rows of like size."""
         return None
@@ -122,7 +129,12 @@ class Learner(ABC, Generic[Sections]):
 
     @abstractmethod
     def objectives(self) -> dict[str, Objective]:
-        """What `train.objectives` chooses from. The first is the default."""
+        """What `train.objectives` chooses from."""
+
+    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        return self.settings.train.objectives or {
+            next(iter(self.objectives())): ObjectiveSettings()
+        }
 
     @abstractmethod
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
@@ -136,7 +148,7 @@ class Learner(ABC, Generic[Sections]):
 
     @abstractmethod
     def measures(self) -> dict[str, Measure]:
-        """The first is the headline measure, which is monitored by default."""
+        """The first is the headline measure."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,18 @@ SMALL = {
     "text": {"tasks.text.model.hidden": 16, "epochs": 3},
     "orchestration": {"tasks.orchestration.model.hidden": 16, "epochs": 3, "batch_size": 64},
     "melody": {"tasks.melody.model.hidden": 16, "epochs": 3, "batch_size": 4},
+    "images": {
+        "tasks.images.model.width": 4,
+        "tasks.images.train.min_epoch_examples": 0,
+        "epochs": 3,
+        "batch_size": 16,
+    },
+    "volumes": {
+        "tasks.volumes.model.width": 4,
+        "tasks.volumes.train.min_epoch_examples": 0,
+        "epochs": 3,
+        "batch_size": 2,
+    },
 }
 TASKS = list(SMALL)
 

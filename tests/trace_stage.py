@@ -7,8 +7,8 @@ from pathlib import Path
 
 sys.path.insert(0, os.getcwd())
 
-from stagework.core import params, settings
 from stages.__main__ import main
+from stagework.core import params, settings
 
 used = {"settings": set(), "files": set()}
 load = params.load_settings

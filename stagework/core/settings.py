@@ -46,6 +46,14 @@ class IngestSettings(Section):
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.5
 
 
+class LabelTableSettings(IngestSettings):
+    """The columns of a table that labels files. Empty recognises the usual names."""
+
+    path: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+
 @dataclass(frozen=True)
 class Recipe:
     """What an empty `lr`, `batch_size` and `epochs` mean for one model."""
@@ -60,7 +68,6 @@ class TaskSettings(Section):
 
     default_data: ClassVar[str] = "toy"
     recipes: ClassVar[dict[str, Recipe]]  # by model; the first is the default
-    baselines: ClassVar[tuple[str, ...]] = ()
 
     ingest: IngestSettings
     normalise: Section

@@ -28,6 +28,7 @@ Pattern = Annotated[str, AfterValidator(_compiles)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Mode = Literal["min", "max"]
 Schedule = Literal["constant", "table", "exponential", "cosine", "linear"]
+Norm = Literal["batch", "group", "none"]
 Averaging = Literal["none", "ema", "mean"]
 
 
@@ -88,6 +89,7 @@ class TrainSettings(Section):
     up_order: PositiveInt = 2
     min_epochs: NonNegativeInt = 0
     max_steps: PositiveInt | None = None
+    min_epoch_examples: NonNegativeInt = 0
 
     validate_every_epochs: PositiveInt = 1
     validate_every_steps: PositiveInt | None = None
@@ -128,10 +130,6 @@ class TrainSettings(Section):
     deterministic: bool = True
     gpu_memory: Annotated[float, Field(gt=0, le=1)] = 1.0
 
-    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
-        """Empty means the task's first."""
-        return self.objectives
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.schedule == "table") != bool(self.rates):
@@ -143,4 +141,20 @@ class TrainSettings(Section):
 
 class ClassifierTrainSettings(TrainSettings):
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] = {}
+    balanced_sampling: bool = False
     label_smoothing: Share = 0.0
+
+
+class AugmentSettings(Section):
+    """The most that a random affine map does. Empty means the task's own value."""
+
+    scale: Share | None = None
+    rotation: Annotated[float, Field(ge=0, le=180)] | None = None  # degrees
+    shear: Share | None = None
+    shift: Share | None = None  # of the size
+    reflect: list[Annotated[int, Field(ge=0, le=2)]] | None = None  # axes
+    swap_axes: bool | None = None
+    brightness: Share | None = None
+
+    def over(self, defaults: Self) -> Self:
+        return defaults.model_copy(update=self.model_dump(exclude_none=True))

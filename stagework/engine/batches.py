@@ -63,12 +63,18 @@ class Draws:
 
 
 class Order:
-    """Which rows each step trains on. Every row comes once an epoch."""
+    """Which rows each step trains on. Each of `rows` comes once an epoch, or by its chance."""
 
     def __init__(
-        self, rows: np.ndarray, lengths: np.ndarray | None, batch_size: int, seed: int
+        self,
+        rows: np.ndarray,
+        lengths: np.ndarray | None,
+        batch_size: int,
+        seed: int,
+        chances: np.ndarray | None = None,
     ) -> None:
         self.rows, self.lengths, self.batch_size, self.seed = rows, lengths, batch_size, seed
+        self._chances = None if chances is None else chances[rows] / chances[rows].sum()
         self.steps_per_epoch = -(-len(rows) // batch_size)
         self._planned: tuple[int, list[np.ndarray]] = (-1, [])
 
@@ -81,7 +87,10 @@ class Order:
 
     def _plan(self, epoch: int) -> list[np.ndarray]:
         rng = np.random.default_rng(stable_hash(self.seed, epoch, "order"))
-        rows = rng.permutation(self.rows)
+        if self._chances is None:
+            rows = rng.permutation(self.rows)
+        else:
+            rows = rng.choice(self.rows, len(self.rows), p=self._chances)
         if self.lengths is None:
             return _cut(rows, self.batch_size)
         batches = [

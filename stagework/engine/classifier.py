@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.core.labels import label_index
 from stagework.core.settings import Sections
 from stagework.engine.batches import Chunks
 from stagework.scoring.classes import class_measures
 from stagework.scoring.measures import Measure
+from stagework.store.columns import Table
+from stagework.store.labels import label_index
 from stagework.task import Batch, Learner, Objective
 
 
@@ -23,14 +24,19 @@ class Majority(nn.Module):
 
     def __init__(self, counts: list[int]) -> None:
         super().__init__()
-        self.register_buffer("log_shares", (torch.tensor(counts) / sum(counts)).log())
+        self.register_buffer(
+            "log_shares", (torch.tensor(counts) / sum(counts)).clamp(min=1e-12).log()
+        )
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.log_shares.expand(len(batch["label"]), -1)
+        label = batch["label"]  # one for each example, or for each of its voxels
+        return self.log_shares.expand(*label.shape, -1).movedim(-1, 1)
 
 
 class Classifier(Learner[Sections]):
     """Models give logits. The normaliser has `labels` and `label_counts`, the chunks `label`."""
+
+    baselines: tuple[str, ...] = ("majority",)
 
     @property
     def labels(self) -> list[str]:
@@ -38,11 +44,11 @@ class Classifier(Learner[Sections]):
         return labels
 
     @cached_property
-    def _class_weights(self) -> np.ndarray | None:
+    def class_weights(self) -> np.ndarray | None:
         train: Any = self.settings.train
         if train.class_weights == "balanced":
             counts = np.array(self.normaliser.facts["label_counts"], np.float32)
-            return np.asarray(counts.mean() / counts)
+            return np.asarray(counts.mean() / counts.clip(1))
         if not train.class_weights:
             return None
         weights = np.ones(len(self.labels), np.float32)
@@ -50,21 +56,32 @@ class Classifier(Learner[Sections]):
             weights[label_index(label, self.labels, "class_weights")] = weight
         return weights
 
+    def chances(self, table: Table) -> np.ndarray | None:
+        train: Any = self.settings.train
+        return 1 / np.bincount(table["label"])[table["label"]] if train.balanced_sampling else None
+
     def labelled(self, chunks: Chunks, rows: np.ndarray) -> Batch:
         """The part of a batch that says what is right, and how much that counts."""
         labels = chunks.table["label"][rows].astype(np.int64)
         batch = {"label": chunks.send(labels)}
-        if self._class_weights is not None:
-            batch["weight"] = chunks.send(self._class_weights[labels])
+        if self.class_weights is not None:
+            batch["weight"] = chunks.send(self.class_weights[labels])
         return batch
 
     def objectives(self) -> dict[str, Objective]:
         train: Any = self.settings.train
 
         def xent(logits: Tensor, batch: Batch) -> Tensor:
+            """Logits may have a last axis of an ensemble's members. The label -1 counts for nothing."""
+            logits = torch.atleast_3d(logits)
+            labels = batch["label"][:, None].expand(-1, logits.shape[2])
             return functional.cross_entropy(
-                logits, batch["label"], reduction="none", label_smoothing=train.label_smoothing
-            )
+                logits,
+                labels,
+                reduction="none",
+                ignore_index=-1,
+                label_smoothing=train.label_smoothing,
+            ).mean(1)
 
         return {"xent": Objective(xent)}
 

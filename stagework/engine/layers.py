@@ -1,5 +1,7 @@
 """Layers that several tasks share."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -25,3 +27,27 @@ class Dropout(nn.Module):
         # Clamping is vectorised where comparing into a bool is not.
         kept = noise.clamp_(self.threshold - 1, self.threshold).sub_(self.threshold - 1)
         return values * kept.to(values.dtype).mul_(256 / (256 - self.threshold))
+
+
+def convolution(
+    axes: int, inputs: int, outputs: int, norm: str, stride: int = 1, pool: bool = False
+) -> nn.Sequential:
+    """A convolution three wide over two or three axes, normalised and rectified."""
+    kind, batch_norm = (nn.Conv2d, nn.BatchNorm2d) if axes == 2 else (nn.Conv3d, nn.BatchNorm3d)
+    layers = nn.Sequential(kind(inputs, outputs, 3, stride, 1, bias=norm == "none"))
+    if pool:  # first, so that the other layers have a quarter of the work
+        layers.append(nn.MaxPool2d(2, ceil_mode=True))
+    if norm != "none":
+        layers.append(
+            batch_norm(outputs) if norm == "batch" else nn.GroupNorm(math.gcd(outputs, 4), outputs)
+        )
+    return layers.append(nn.ReLU(inplace=True))
+
+
+class Residual(nn.Module):
+    def __init__(self, branch: nn.Module) -> None:
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values + self.branch(values)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from stagework.core.errors import StageworkError, choices
-from stagework.core.train_settings import ObjectiveSettings
 from stagework.task import Batch, Learner, Objective
 
 
@@ -21,11 +20,8 @@ class _Term:
 class Loss:
     def __init__(self, learner: Learner[Any]) -> None:
         offered = learner.objectives()
-        chosen = learner.settings.train.chosen_objectives() or {
-            next(iter(offered)): ObjectiveSettings()
-        }
         self._terms: dict[str, _Term] = {}
-        for name, term in chosen.items():
+        for name, term in learner.chosen_objectives().items():
             if name not in offered:
                 raise StageworkError(
                     f"train.objectives: this task has no objective '{name}'. {choices(name, offered)}"

@@ -38,7 +38,9 @@ class Feed:
         self.learner, self.chunks, self.team = learner, chunks, team
         self.accumulate = settings.train.accumulate
         rows, lengths = learner.rows(chunks.table), learner.lengths(chunks.table)
-        self.order = Order(rows, lengths, settings.batch_size * self.accumulate, settings.seed)
+        rows = np.tile(rows, max(1, -(-settings.train.min_epoch_examples // len(rows))))
+        size = settings.batch_size * self.accumulate
+        self.order = Order(rows, lengths, size, settings.seed, learner.chances(chunks.table))
         self._ahead: dict[int, Future[list[Part]]] = {}
         self._worker: ThreadPoolExecutor | None = None
         if chunks.device.type == "cuda" and not chunks.resident:

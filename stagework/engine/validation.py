@@ -35,7 +35,7 @@ class Validator:
     ) -> None:
         self.learner, self.team = learner, team
         train, measures = settings.train, measures_of(learner)
-        self.monitor = train.monitor or next(iter(measures))
+        self.monitor = train.monitor or learner.monitor or next(iter(measures))
         for key, name in [("monitor", self.monitor), *(("keep_best", n) for n in train.keep_best)]:
             if name not in measures:
                 raise StageworkError(

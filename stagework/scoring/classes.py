@@ -36,6 +36,22 @@ def macro_f1(results: Table) -> float:
     return float(per_class(results)["f1"][occurring].mean())
 
 
+def auc(results: Table) -> float:
+    """The area under the ROC curve; with more than two classes, the mean of each against the rest."""
+    labels, probabilities = results["label"], results["probabilities"]
+    present, areas = np.unique(labels), []
+    if len(present) < 2:
+        return float("nan")
+    for label in present[1:] if probabilities.shape[1] == 2 else present:
+        own, others = (
+            probabilities[labels == label, label],
+            np.sort(probabilities[labels != label, label]),
+        )
+        beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+        areas.append(beaten.mean() / 2 / len(others))
+    return float(np.mean(areas))
+
+
 def class_measures(labels: Sequence[str]) -> dict[str, Measure]:
     def of_class(kind: str, index: int) -> Measure:
         return Measure(lambda results: per_class(results)[kind][index])
@@ -43,6 +59,7 @@ def class_measures(labels: Sequence[str]) -> dict[str, Measure]:
     return {
         "accuracy": Measure(accuracy),
         "macro_f1": Measure(macro_f1),
+        **({"auc": Measure(auc)} if len(labels) == 2 else {}),
         **{
             f"{kind}.{label}": of_class(kind, index)
             for kind in ("precision", "recall", "f1")

@@ -1,7 +1,7 @@
 """Drawing PNG files that are the same bytes every time."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from stagework.core.log import printable
 
 _STYLE = {"text.parse_math": False, "font.size": 9}
-_MOST_CLASSES = 40
 
 
 @contextmanager
@@ -29,25 +28,6 @@ def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
 def short(text: str, most: int = 24) -> str:
     text = printable(" ".join(text.split()))
     return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def draw_confusion(path: Path, counts: np.ndarray, labels: Sequence[str]) -> None:
-    shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_MOST_CLASSES])
-    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]
-    names = [short(labels[index]) for index in shown]
-    side = 3.5 + 0.3 * len(shown)
-    with picture(path, side + 0.8, side) as figure:
-        axes = figure.subplots()
-        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        figure.colorbar(image, label="share of the true class", shrink=0.8)
-        axes.set_xticks(range(len(shown)), names, rotation=45, ha="right")
-        axes.set_yticks(range(len(shown)), names)
-        part = f" (the {len(shown)} largest classes)" if len(shown) < len(labels) else ""
-        axes.set(xlabel="predicted", ylabel="true", title=f"Test examples{part}")
-        for row, column in np.argwhere(shares > 0):
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            count = counts[shown[row], shown[column]]
-            axes.text(column, row, str(count), ha="center", va="center", color=colour)
 
 
 def draw_weights(path: Path, weights: Mapping[str, np.ndarray]) -> None:

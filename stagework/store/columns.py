@@ -121,5 +121,12 @@ class Table:
             yield rows[start : start + size], self.take(rows[start : start + size])
 
 
+def each(table: Table, rows: np.ndarray, *names: str) -> Iterator[Any]:
+    """The rows' values in these columns, a block and a column at a time."""
+    for _, block in table.select(*names).blocks(rows):
+        for name in names:
+            yield from block[name]
+
+
 def values_of(column: np.ndarray | Ragged) -> np.ndarray:
     return column.values if isinstance(column, Ragged) else column

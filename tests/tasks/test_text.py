@@ -24,7 +24,7 @@ from stagework.tasks.text.learning.models import BothWays, Side
 from stagework.tasks.text.settings import Normalise
 from tests.projects import PREPARATION, STAGES
 
-MODELS = ["bag", "decomposable", "decomposable_intra", "esim"]
+MODELS = ["bag", "decomposable", "decomposable_intra", "esim", "ensemble"]
 REVIEWS = "Review;Sentiment\n" + "".join(
     f"film {n} was {['<b>good</b> $x^$', 'bad'][n % 2]};{['=Liked ', 'NOT  liked'][n % 2]}\n"
     for n in range(80)
@@ -64,7 +64,7 @@ def test_each_model_learns_single_texts_with_vectors_from_scratch(project, model
     ).set({"tasks.text.model.hidden": 16}).run(*STAGES)
     assert project.metrics()["accuracy"] == 1
     assert project.card()["labels"] == ["=liked", "not liked"]
-    assert project.weights()["words.offsets.weight"].any()
+    assert any(value.any() for name, value in project.weights().items() if "offsets" in name)
 
 
 @pytest.mark.parametrize("enhanced", [True, False])

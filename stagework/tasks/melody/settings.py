@@ -43,7 +43,6 @@ _RECIPE = Recipe(lr=5e-3, batch_size=16, epochs=15)
 class Settings(TaskSettings):
     default_data = "folk"
     recipes = dict.fromkeys(["recall", "basic", "lookback", "attention", "ngram"], _RECIPE)
-    baselines = ("ngram",)
 
     ingest: Ingest
     model: Model

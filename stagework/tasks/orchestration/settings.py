@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from stagework.core.section import Section
 from stagework.core.settings import IngestSettings, Recipe, TaskSettings
-from stagework.core.train_settings import ObjectiveSettings, Schedule, Share, TrainSettings
+from stagework.core.train_settings import Schedule, Share, TrainSettings
 
 
 class Ingest(IngestSettings):
@@ -38,17 +38,9 @@ class Train(TrainSettings):
     schedule: Schedule = "cosine"
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: NonNegativeFloat = 1.0
-    objectives: dict[str, ObjectiveSettings] = {
-        "xent": ObjectiveSettings(weight=20),
-        "accuracy": ObjectiveSettings(),
-    }
     instrument_mask: bool = False
     forget_past: Share = 0.2
     sparsity: NonNegativeFloat = 0.0
-
-    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
-        penalty = {"sparsity": ObjectiveSettings(weight=self.sparsity)} if self.sparsity else {}
-        return (self.objectives or {"xent": ObjectiveSettings()}) | penalty
 
 
 class Settings(TaskSettings):
@@ -61,7 +53,6 @@ class Settings(TaskSettings):
         "random": Recipe(),
         "repeat": Recipe(),
     }
-    baselines = ("repeat", "random")
 
     ingest: Ingest
     normalise: Normalise

@@ -33,7 +33,7 @@ class Chunk(Section):
 
 class Model(Section):
     hidden: PositiveInt = 200
-    dropout: Share = 0.1
+    dropout: Share = 0.15
     enhanced: bool = True
     tune_vectors: bool = False
 
@@ -55,10 +55,10 @@ class Settings(TaskSettings):
         "decomposable": Recipe(lr=1e-3, epochs=10),
         "decomposable_intra": Recipe(lr=1e-3, epochs=10),
         "esim": Recipe(lr=2e-3, epochs=8),
+        "ensemble": Recipe(lr=1.5e-3, epochs=8),
         "bag": Recipe(lr=2e-3, epochs=15),
         "majority": Recipe(),
     }
-    baselines = ("majority",)
 
     ingest: Ingest
     normalise: Normalise

@@ -27,6 +27,7 @@ def _per_step(results: Table, column: str) -> float:
 
 class Learner(task.Learner[Settings]):
     score_batch_size = 32
+    baselines = ("ngram",)
 
     def build(self, model: str) -> nn.Module:
         if model == "ngram":

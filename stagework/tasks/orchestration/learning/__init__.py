@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework import task
+from stagework.core.train_settings import ObjectiveSettings
 from stagework.engine.batches import Chunks, Draws, batches_in_order
 from stagework.scoring.measures import Measure, mean
 from stagework.store.columns import Table
@@ -30,6 +31,7 @@ _FREE_MEASURES = ("accuracy", "precision", "recall", "f_score")
 
 class Learner(task.Learner[Settings]):
     score_batch_size = 512
+    baselines = tuple(_BASELINES)
     _reveals = False
 
     @cached_property
@@ -103,6 +105,12 @@ class Learner(task.Learner[Settings]):
             "accuracy": Objective(accuracy, maximise=True),
             "sparsity": Objective(lambda outputs, batch: self.probabilities(outputs, batch).sum(1)),
         }
+
+    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        train = self.settings.train
+        usual = {"xent": ObjectiveSettings(weight=20), "accuracy": ObjectiveSettings()}
+        penalty = {"sparsity": ObjectiveSettings(weight=train.sparsity)} if train.sparsity else {}
+        return (train.objectives or usual) | penalty
 
     def score(self, model: nn.Module, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         return frames.frame_measures(

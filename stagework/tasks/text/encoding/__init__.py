@@ -11,14 +11,14 @@ import numpy as np
 from stagework import task
 from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
-from stagework.core.labels import fit_labels
 from stagework.core.log import say
 from stagework.formats.hub import read_hub_model
 from stagework.formats.tokens import tokenise
 from stagework.formats.vectors import read_vectors
 from stagework.sources.downloads import Download
 from stagework.sources.files import tracked_path
-from stagework.store.columns import Ragged, Table
+from stagework.store.columns import Ragged, Table, each
+from stagework.store.labels import fit_labels
 from stagework.store.normaliser import Normaliser
 from stagework.tasks.text.encoding.vocabulary import UNKNOWN_ROWS, Vocabulary, WordIds
 from stagework.tasks.text.settings import Normalise, Settings
@@ -47,10 +47,7 @@ class Encoder(task.Encoder[Settings]):
 
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
         settings = self.settings.normalise
-        held_out_labels = zip(
-            _each(examples, held_out, "label"), _each(examples, held_out, "id"), strict=True
-        )
-        facts = fit_labels(_each(examples, train, "label"), held_out_labels)
+        facts = fit_labels(examples, train, held_out)
         facts |= {"pairs": examples.meta["pairs"], "learnt": settings.vectors == "none"}
         if settings.vectors and settings.vectors.startswith("hf:"):
             facts["tokenizer"], vectors = read_hub_model(settings.vectors.removeprefix("hf:"))
@@ -103,7 +100,7 @@ class Encoder(task.Encoder[Settings]):
                     np.fromiter(chain.from_iterable(kept), np.int32), lengths.sum(1)
                 ),
                 "lengths": lengths,
-                "label": np.array([label_of[label] for label in block["label"]], np.int32),
+                "label": np.array([label_of.get(label, -1) for label in block["label"]], np.int32),
             }
 
         return encode
@@ -156,16 +153,10 @@ def _locate(settings: Normalise) -> tuple[Path, str | None]:
     return tracked_path(name, _KEY), settings.member
 
 
-def _each(examples: Table, rows: np.ndarray, *names: str) -> Iterator[str]:
-    for _, block in examples.select(*names).blocks(rows):
-        for name in names:
-            yield from block[name]
-
-
 def _count_words(examples: Table, rows: np.ndarray) -> Counter[str]:
     """Each distinct stretch between spaces is tokenised once, however often it occurs."""
     stretches = Counter(
-        chain.from_iterable(map(str.split, _each(examples, rows, "text", "text_pair")))
+        chain.from_iterable(map(str.split, each(examples, rows, "text", "text_pair")))
     )
     counts: Counter[str] = Counter()
     for stretch, count in stretches.items():

@@ -6,11 +6,12 @@ import numpy as np
 from torch import nn
 
 from stagework.core.errors import StageworkError
-from stagework.core.labels import label_index
 from stagework.engine.batches import Chunks, Draws
 from stagework.engine.classifier import Classifier, Majority
 from stagework.store.columns import Table, ranges
+from stagework.store.labels import label_index
 from stagework.task import Batch
+from stagework.tasks.text.learning.ensemble import Ensemble
 from stagework.tasks.text.learning.models import Bag, Decomposable, Esim
 from stagework.tasks.text.settings import Settings
 
@@ -21,7 +22,8 @@ class Learner(Classifier[Settings]):
             return Majority(self.normaliser.facts["label_counts"])
         if model.startswith("decomposable"):
             return Decomposable(self.normaliser, self.settings.model, intra=model.endswith("intra"))
-        return (Esim if model == "esim" else Bag)(self.normaliser, self.settings.model)
+        kind = {"bag": Bag, "esim": Esim, "ensemble": Ensemble}[model]
+        return kind(self.normaliser, self.settings.model)
 
     def lengths(self, table: Table) -> np.ndarray:
         first, last = table["lengths"][:, 0].astype(np.int64), table["lengths"][:, -1]

@@ -9,12 +9,12 @@ from typing import Any
 from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
-from stagework.core.labels import canonical_label
 from stagework.formats import tables
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, SourceFile, open_source
 from stagework.sources.skips import Skips
 from stagework.splitting import named_split
+from stagework.store.labels import canonical_label
 from stagework.tasks.text.reading import toy
 from stagework.tasks.text.reading.columns import choose_columns, explain_columns
 from stagework.tasks.text.settings import Settings

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 
 from stagework import task
-from stagework.core.files import write_csv
-from stagework.scoring.classes import confident_mistakes, confusion
-from stagework.scoring.pictures import draw_confusion, picture, short
+from stagework.scoring.class_reports import report_classes
+from stagework.scoring.pictures import picture, short
 from stagework.tasks.text.encoding.vocabulary import Vocabulary
 from stagework.tasks.text.learning.models import Aligner
 from stagework.tasks.text.settings import Settings
@@ -18,27 +17,9 @@ _MOST_TOKENS_DRAWN = 30
 
 class Reporter(task.Reporter[Settings]):
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
-        results, examples, labels = evaluation.results, evaluation.examples, self.learner.labels
-        counts = confusion(results)
-        draw_confusion(plots / "confusion.png", counts, labels)
-        write_csv(
-            details / "confusion.csv",
-            ["true", *labels],
-            ([label, *row] for label, row in zip(labels, counts.tolist(), strict=True)),
-        )
-
-        columns = (
-            ["id", "text", "text_pair", "label"]
-            if examples.meta["pairs"]
-            else ["id", "text", "label"]
-        )
-        mistakes = []
-        for row in confident_mistakes(results, self.settings.evaluate.mistakes):
-            probabilities, example = results["probabilities"][row], results["example"][row]
-            answer = [labels[probabilities.argmax()], round(float(probabilities.max()), 4)]
-            mistakes.append([*(examples[name][example] for name in columns), *answer])
-        write_csv(details / "mistakes.csv", [*columns, "predicted", "probability"], mistakes)
-
+        examples, labels = evaluation.examples, self.learner.labels
+        texts = ["text", "text_pair"] if examples.meta["pairs"] else ["text"]
+        report_classes(evaluation, labels, plots, details, self.settings.evaluate.mistakes, texts)
         if isinstance(evaluation.model, Aligner):
             self._draw_attention(plots / "attention.png", evaluation, evaluation.model)
         return {}

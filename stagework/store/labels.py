@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from stagework.core.errors import StageworkError, choices, listing
+from stagework.store.columns import Table, each
 
 
 def canonical_label(text: str) -> str:
@@ -20,14 +22,14 @@ def label_index(label: str, labels: list[str], key: str) -> int:
     return labels.index(canonical_label(label))
 
 
-def fit_labels(train: Iterable[str], held_out: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """The normaliser's facts about labels. `held_out` gives each example's label and id."""
-    counts = Counter(train)
+def fit_labels(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
+    """The normaliser's facts about labels."""
+    counts = Counter(each(examples, train, "label"))
     labels = sorted(counts, key=lambda label: (len(label) if label.isdecimal() else 1 << 20, label))
     unseen: dict[str, str] = {}
-    for label, example in held_out:
+    for label, row in zip(each(examples, held_out, "label"), held_out, strict=True):
         if label not in counts:
-            unseen.setdefault(label, example)
+            unseen.setdefault(label, examples["id"][row])
     found = listing(f"'{label}' ({counts[label]:,})" for label in labels)
     if unseen:
         where = listing(

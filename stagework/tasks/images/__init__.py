@@ -1,0 +1,1 @@
+"""Classify images, or verify who is in them."""

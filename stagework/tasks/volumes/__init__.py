@@ -1,0 +1,1 @@
+"""Segment or classify 3-D scans."""
