@@ -156,8 +156,10 @@ stages:
     deps:
       - data/raw
       - data/ingested
+      - data/split
       - data/chunks
       - models/current/best
+      - reports/curves.csv
       - stages/__main__.py
       - stages/evaluate.py
       - stagework/__init__.py
@@ -168,11 +170,13 @@ stages:
       - stagework/formats
       - stagework/engine
       - stagework/scoring
+      - stagework/prediction.py
       - stagework/tasks
     params:  # all of it, so that a misspelt key never goes unnoticed
       - params.yaml:
     outs:
       - reports/details
+      - reports/report.html
     metrics:
       - reports/metrics.json:
           cache: false

@@ -20,6 +20,7 @@ def main(stage: str) -> None:
     from stagework.core.inputs import StageInputs
     from stagework.core.orphans import stop_when_orphaned
     from stagework.core.params import load_settings
+    from stagework.core.registry import custom_files
 
     if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
         stop_when_orphaned()
@@ -27,6 +28,9 @@ def main(stage: str) -> None:
         inputs = StageInputs(stage)
         # These two stages track the other tasks' keys too, so they are the ones to check them.
         settings = load_settings(every_task=stage in ("ingest", "evaluate"))
+        if stage != "library":
+            model = settings.model if stage in ("train", "evaluate") else None
+            inputs.check_declared(custom_files(settings.task, model))
         importlib.import_module(f"{__package__}.{stage}").run(settings, inputs)
         inputs.check_unchanged()
 

@@ -1,13 +1,15 @@
 """The interface of a task.
 
-A task is five classes with fixed names. Each has its own module, so that DVC reruns only the
-stages that an edit can affect, and the first four stages never import torch.
+A task is six classes with fixed names. In a built-in task each has its own module, so that DVC
+reruns only the stages that an edit can affect, and the first four stages never import torch.
+A project's own task defines them in one file, and may leave out the last two.
 
-    settings.py   Settings   a subclass of `TaskSettings`
-    reading/      Reader     for `ingest`
-    encoding/     Encoder    for `normalise` and `chunk`
-    learning/     Learner    for `train` and `evaluate`
-    reporting/    Reporter   for `evaluate`
+    settings.py   Settings    a subclass of `TaskSettings`
+    reading/      Reader      for `ingest`
+    encoding/     Encoder     for `normalise` and `chunk`
+    learning/     Learner     for `train` and `evaluate`
+    reporting/    Reporter    for `evaluate`
+    predicting/   Predictor   for `stagework predict`
 """
 
 from __future__ import annotations
@@ -20,10 +22,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 import numpy as np
 
+from stagework.core.errors import StageworkError
 from stagework.core.settings import Sections
 from stagework.core.train_settings import ObjectiveSettings
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor, nn
 
     from stagework.engine.batches import Chunks, Draws
@@ -45,9 +49,9 @@ class Reader(ABC, Generic[Sections]):
         self.settings = settings
         self.meta: dict[str, Any] = {}  # stored with the examples once `read` has ended
 
-    @abstractmethod
     def write_toy(self, folder: Path) -> None:
         """Write a small, learnable set in the layout that `read` takes."""
+        raise StageworkError("data: this task has no toy set. Give a path under data/raw/.")
 
     @abstractmethod
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
@@ -150,6 +154,10 @@ class Learner(ABC, Generic[Sections]):
     def measures(self) -> dict[str, Measure]:
         """The first is the headline measure."""
 
+    def merit(self, results: Table) -> np.ndarray:
+        """How well each row went, higher being better. It ranks the worst, fixed and broken."""
+        return -results["loss"]
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -165,6 +173,8 @@ class Evaluation:
 class Reporter(ABC, Generic[Sections]):
     """Shows a person what the model does."""
 
+    shown: ClassVar[tuple[str, ...]] = ()  # the examples' text columns that lists show beside an id
+
     def __init__(self, settings: Sections, learner: Any) -> None:
         self.settings = settings
         self.learner = learner
@@ -172,3 +182,27 @@ class Reporter(ABC, Generic[Sections]):
     @abstractmethod
     def write(self, evaluation: Evaluation, plots: Path, details: Path) -> dict[str, float]:
         """Write PNG files into `plots`, and all else into `details`. Return any more metrics."""
+
+
+@dataclass
+class Predictor(ABC, Generic[Sections]):
+    """Runs a saved model on new inputs.
+
+    `chunks` encodes a block of examples as the `chunk` stage does, and `results` also scores it.
+    """
+
+    options: ClassVar[tuple[str, ...]] = ()
+
+    learner: Any
+    model: nn.Module
+    device: torch.device
+    chunks: Callable[[Mapping[str, Any]], Chunks]
+    results: Callable[[Mapping[str, Any]], Table]
+
+    @property
+    def settings(self) -> Sections:
+        return self.learner.settings
+
+    @abstractmethod
+    def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
+        """Yield blocks of columns, with a row for each input. Any files go in `output`."""

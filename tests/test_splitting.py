@@ -95,5 +95,5 @@ def test_leaks_are_reported_dropped_or_fatal(project):
         "train.csv:5",
         "train.csv:6",
     ]
-    with pytest.raises(StageworkError, match="leaks.csv"):
+    with pytest.raises(StageworkError, match=r"leaks\.csv"):
         project.set({"split.leaks": "fail"}).run("split")

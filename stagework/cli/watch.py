@@ -14,7 +14,7 @@ from stagework.engine import state
 from stagework.engine.checkpoints import Damaged, list_checkpoints, read_checkpoint
 from stagework.engine.devices import choose_device, memory_advice, set_up
 from stagework.engine.job import Job
-from stagework.engine.saved import plain_weights
+from stagework.engine.saved import build_model, plain_weights
 from stagework.engine.team import Team
 from stagework.engine.validation import Validator
 
@@ -32,7 +32,7 @@ def main(run: str) -> None:
     set_up(device, settings.train)
     job = Job.open(settings, device, Team(), Path(described["root"]))
     validator = Validator(settings, job.learner, job.chunks, job.team)
-    model = job.learner.build(settings.model).to(device)
+    model = build_model(job.learner, settings.model).to(device)
     say(f"Watching {folder.name}: {settings.task}, {settings.model}. Waiting for a checkpoint.")
     for saved in _checkpoints(folder):
         averaged = saved["average"] and saved["average"]["count"]

@@ -3,11 +3,16 @@
 import csv
 import json
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from stagework.core.errors import StageworkError
+from stagework.core.log import printable
+
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[=+\-@\t\r]")
 
 
 def write_json(path: Path, content: object) -> None:
@@ -25,16 +30,27 @@ def read_json(path: Path) -> Any:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
+        write_rows(file, header, rows)
+
+
+def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    csv.writer(file, lineterminator="\n").writerows(
+        map(_inert, row) for row in chain([header], rows)
+    )
 
 
 def _inert(cell: object) -> object:
-    """Keep a spreadsheet from running users' text as a formula."""
-    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return "'" + cell
-    return cell
+    """Keep a spreadsheet from running users' text as a formula, and a terminal from obeying it."""
+    if not isinstance(cell, str):
+        return cell
+    return ("'" if _FORMULA.match(cell) else "") + printable(cell)
+
+
+def read_csv(path: Path) -> Iterator[list[str]]:
+    """The rows that `write_csv` wrote."""
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.reader(file):
+            yield [cell.removeprefix("'") if _FORMULA.match(cell, 1) else cell for cell in row]
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -23,7 +23,7 @@ class StageInputs:
         self._params = read_yaml(paths.PARAMS)
         self._task = str(self._params.get("task"))
         definition = read_yaml(paths.PIPELINE)["stages"][stage]
-        self.deps = [Path(self._fill(dep)) for dep in definition["deps"]]
+        self.deps = [Path(self._fill(dep)) for dep in definition.get("deps", [])]
         self.keys = self._keys(definition)
         self._at_start = self._snapshot(self._params)
 
@@ -31,7 +31,7 @@ class StageInputs:
         return text.replace("${task}", self._task)
 
     def _keys(self, definition: dict[str, Any]) -> list[str]:
-        entries = definition["params"]
+        entries = definition.get("params", [])
         if any(isinstance(entry, dict) for entry in entries):  # the whole file
             return [str(key) for key in self._params]
         return [self._fill(entry) for entry in entries]
@@ -49,6 +49,14 @@ class StageInputs:
         return files | {
             f"{key} in {paths.PARAMS}": repr(_look_up(params, key)) for key in self.keys
         }
+
+    def check_declared(self, files: list[Path]) -> None:
+        for path in files:
+            if not any(path.is_relative_to(dep) for dep in self.deps):
+                raise StageworkError(
+                    f"{paths.PIPELINE} does not track {path}. Your own tasks and models belong in "
+                    "a project made by 'stagework init'."
+                )
 
     def check_unchanged(self) -> None:
         before, now = self._at_start, self._snapshot(read_yaml(paths.PARAMS))

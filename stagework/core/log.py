@@ -26,13 +26,13 @@ def say(message: str) -> None:
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.cells import cell_len, set_cell_size
 
-    lines = [[_cell(value) for value in row] for row in (header, *rows)]
+    lines = [[cell_text(value) for value in row] for row in (header, *rows)]
     widths = [max(cell_len(cell) for cell in column) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     say("\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines))
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     return f"{value:.4f}" if isinstance(value, float) else printable(" ".join(str(value).split()))
 
 

@@ -47,6 +47,14 @@ def parse_settings(
         raise StageworkError(f"{origin}: {mistake}") from None
 
 
+def checked(schema: type[Schema], values: dict[str, Any]) -> Schema:
+    """For settings that come from elsewhere than a file."""
+    try:
+        return _validate(schema, values, ())
+    except _Mistake as mistake:
+        raise StageworkError(str(mistake)) from None
+
+
 class _Mistake(Exception):
     pass
 
@@ -71,12 +79,12 @@ def _resolve(params: Params, every_task: bool) -> Settings[Any]:
         _sections(params, other)
 
     model = params.model or next(iter(sections.recipes))
-    if model not in sections.recipes:
+    models = [*sections.recipes, *registry.custom("models")]
+    if model not in models:
         raise _Mistake(
-            f"model: the task {params.task} has no model '{model}'. "
-            + choices(model, sections.recipes)
+            f"model: the task {params.task} has no model '{model}'. {choices(model, models)}"
         )
-    recipe = sections.recipes[model]
+    recipe = sections.recipes.get(model) or next(iter(sections.recipes.values()))
     return Settings(
         task=params.task,
         data=params.data or sections.default_data,

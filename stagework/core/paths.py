@@ -5,6 +5,8 @@ from pathlib import Path
 
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
+LIBRARY = Path("library.lock")
+CUSTOM = Path("custom")
 
 RAW = Path("data/raw")
 INGESTED = Path("data/ingested")
@@ -26,9 +28,15 @@ CURVES = Path("reports/curves.csv")
 METRICS = Path("reports/metrics.json")
 PLOTS = Path("reports/plots")
 DETAILS = Path("reports/details")
-RESULTS = DETAILS / "results.h5"
+REPORT = Path("reports/report.html")
 
 
 def scratch() -> Path:
     """The git-ignored folder in the real workspace, which outlives `--temp` and `--queue` runs."""
     return Path(os.environ.get("DVC_ROOT", ".")).absolute() / ".stagework"
+
+
+def shipped(name: str) -> Path:
+    """One of the repository's own pipeline files, which a wheel carries inside the package."""
+    package = Path(__file__).parents[1]
+    return (package / "shipped" if (package / "shipped").is_dir() else package.parent) / name

@@ -128,3 +128,12 @@ class Settings(Generic[Sections]):
             "split": self.split.model_dump(mode="json"),
             "tasks": {self.task: sections},
         }
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted keys, as `dvc exp run -S` takes them."""
+    flat = {}
+    for key, value in settings.items():
+        is_section = isinstance(value, dict) and value
+        flat |= flattened(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+    return flat

@@ -90,3 +90,6 @@ class Classifier(Learner[Sections]):
 
     def measures(self) -> dict[str, Measure]:
         return class_measures(self.labels)
+
+    def merit(self, results: Table) -> np.ndarray:
+        return results["probabilities"].argmax(1) == results["label"]

@@ -14,7 +14,7 @@ from stagework.core.settings import Settings
 from stagework.engine.batches import Chunks
 from stagework.engine.devices import seed_torch
 from stagework.engine.initialise import add_weight_norm, freeze_others, load_pretrained
-from stagework.engine.saved import make_learner
+from stagework.engine.saved import build_model, make_learner
 from stagework.engine.step import Feed
 from stagework.engine.team import Team
 from stagework.store.hdf5 import read_table
@@ -60,7 +60,7 @@ class Job:
         """The model before its first step. A resumed run overwrites its values."""
         train = self.settings.train
         seed_torch(self.device, self.settings.seed, "weights")
-        model = self.learner.build(self.settings.model)
+        model = build_model(self.learner, self.settings.model)
         self.learner.prepare(model, self.chunks["train"].table)
         loaded = load_pretrained(model, train.init_from, self.learner.normaliser, tell)
         freeze_others(model, train.trainable)

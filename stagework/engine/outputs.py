@@ -26,7 +26,9 @@ class Outputs:
         self._data = {name: file_digest(paths.CHUNKS / f"{name}.h5") for name in self.job.chunks}
 
     def _save(self, folder: Path, weights: Weights, step: int) -> None:
-        facts: dict[str, Any] = {"step": step, "chunks_sha256": self._data}
+        name, measure = next(iter(self.job.learner.measures().items()))
+        headline = {"name": name, "maximise": measure.maximise}
+        facts: dict[str, Any] = {"step": step, "chunks_sha256": self._data, "headline": headline}
         for entry in self.validator.history:
             if entry.step == step:
                 facts["validation"] = as_metrics(entry.sets["valid"])

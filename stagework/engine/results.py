@@ -15,6 +15,8 @@ from stagework.scoring.measures import Measure
 from stagework.store.columns import Table
 from stagework.task import Learner
 
+SORTED_TOGETHER = 10_240  # rows; prediction works in such blocks, and so forms the same batches
+
 
 class Abandoned(Exception):
     """Scoring was asked to stop before its end."""
@@ -44,7 +46,9 @@ def score_rows(
     rows = learner.rows(chunks.table) if rows is None else rows
     loss = Loss(learner)
     model.eval()
-    batches = batches_in_order(rows, learner.lengths(chunks.table), learner.score_batch_size)
+    lengths, size = learner.lengths(chunks.table), learner.score_batch_size
+    blocks = batches_in_order(rows, None, SORTED_TOGETHER)
+    batches = [batch for block in blocks for batch in batches_in_order(block, lengths, size)]
     scored = []
     for number in range(team.rank, len(batches), team.size):
         if should_stop():

@@ -18,6 +18,7 @@ from stagework.engine.job import Job
 from stagework.engine.ledger import NonFinite
 from stagework.engine.loop import Training
 from stagework.engine.outputs import Outputs
+from stagework.engine.saved import build_model
 from stagework.engine.team import join_team, said_once
 
 
@@ -79,6 +80,6 @@ def _measure_best(training: Training) -> dict[str, dict[str, float]]:
     sets = validator.best(validator.monitor).sets
     if job.learner.measures().keys() <= sets["valid"].keys():
         return sets
-    model = job.learner.build(job.settings.model)
+    model = build_model(job.learner, job.settings.model)
     model.load_state_dict(validator.best_weights[validator.monitor])
     return training.measure(model.to(job.device), everything=True)

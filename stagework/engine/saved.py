@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from stagework import __version__
-from stagework.core import registry
+from stagework.core import paths, registry
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version, read_json, write_atomically, write_json
 from stagework.core.params import parse_settings
@@ -67,6 +67,8 @@ def save_model(
 ) -> None:
     write_weights(folder / WEIGHTS, weights)
     normaliser.save(folder)
+    for path in registry.custom_files(settings.task, settings.model):
+        write_atomically(folder / path, path.read_bytes())
     card = {
         "format_version": FORMAT_VERSION,
         "stagework": __version__,
@@ -84,6 +86,24 @@ def make_learner(settings: Settings[Any], normaliser: Normaliser) -> Learner[Any
     return learner
 
 
+def build_model(learner: Learner[Any], name: str) -> nn.Module:
+    own = registry.custom("models").get(name)
+    return registry.defined_in(own, "build")(learner) if own else learner.build(name)
+
+
+def code_root(folder: Path, trust_code: bool) -> Path:
+    """The folder, once it is safe to run the code that the model carries, if any."""
+    for path in sorted(folder.glob(f"{paths.CUSTOM}/*/*.py")):
+        in_project = path.relative_to(folder)
+        if not trust_code and not (
+            in_project.is_file() and in_project.read_bytes() == path.read_bytes()
+        ):
+            raise StageworkError(
+                f"this model runs its own code, {path}. If you trust it, pass --trust-code or trust_code=True."
+            )
+    return folder
+
+
 @dataclass(frozen=True)
 class SavedModel:
     settings: Settings[Any]
@@ -91,10 +111,12 @@ class SavedModel:
     model: nn.Module
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> Self:
-        settings = parse_settings(read_card(folder)["settings"], origin=folder / CARD)
-        learner = make_learner(settings, Normaliser.load(folder))
-        model = learner.build(settings.model)
+    def load(cls, folder: Path, device: torch.device, trust_code: bool = False) -> Self:
+        card = read_card(folder)
+        with registry.custom_code_in(code_root(folder, trust_code)):
+            settings = parse_settings(card["settings"], origin=folder / CARD)
+            learner = make_learner(settings, Normaliser.load(folder))
+            model = build_model(learner, settings.model)
         try:
             model.load_state_dict(read_weights(folder / WEIGHTS))
         except RuntimeError as error:

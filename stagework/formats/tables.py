@@ -75,7 +75,7 @@ def read_rows(path: Path, choose: Choose) -> Iterator[Row]:
         raise Unreadable(f"it is cut off or damaged ({error})") from None
 
 
-def _text(cell: Any) -> str:
+def as_text(cell: Any) -> str:
     if not isinstance(cell, str):
         cell = "" if cell is None or cell != cell else str(cell)  # NaN is how pandas writes a gap
     if not cell.isascii() or not cell.isprintable():
@@ -92,12 +92,12 @@ def _body(
 ) -> Iterator[Row]:
     names = [header[place] for place in columns.places] if columns.in_header else None
     for line, cells in rows:
-        wanted = [_text(cells[place]) if place < len(cells) else "" for place in columns.places]
-        if bounded and any(map(_text, cells[len(header) :])):
+        wanted = [as_text(cells[place]) if place < len(cells) else "" for place in columns.places]
+        if bounded and any(map(as_text, cells[len(header) :])):
             yield Row(sheet, line, [], "the row has more cells than the table has columns")
         elif wanted == names:
             yield Row(sheet, line, [], "the row repeats the header")
-        elif any(wanted) or any(map(_text, cells)):
+        elif any(wanted) or any(map(as_text, cells)):
             yield Row(sheet, line, wanted)
 
 
@@ -118,14 +118,14 @@ def _delimited(
     )
     for index, (_, line) in enumerate(head):
         for separator in separators:
-            header = [_text(cell) for cell in split_line(line, separator)]
+            header = [as_text(cell) for cell in split_line(line, separator)]
             if columns := choose(header):
                 lines = chain(head[index + columns.in_header :], rest)
                 yield from _body(split_rows(lines, separator, len(header)), header, columns)
                 return
     rows = [split_line(line, separators[0]) for _, line in head if line.strip()]
     width = usual_width(separators[0])
-    raise NoHeader(_likeliest([_text(cell) for cell in row] for row in rows if len(row) == width))
+    raise NoHeader(_likeliest([as_text(cell) for cell in row] for row in rows if len(row) == width))
 
 
 def _of_several(tables: Iterable[Iterator[Row]]) -> Iterator[Row]:
@@ -145,7 +145,7 @@ def _grid(rows: Iterable[Sequence[Any]], choose: Choose, sheet: str) -> Iterator
     numbered = enumerate(rows, 1)
     seen = []
     for line, cells in islice(numbered, _LINES_SEARCHED):
-        seen.append(header := [_text(cell) for cell in cells])
+        seen.append(header := [as_text(cell) for cell in cells])
         if columns := choose(header):
             first = [] if columns.in_header else [(line, cells)]
             yield from _body(chain(first, numbered), header, columns, sheet, bounded=False)
@@ -246,7 +246,7 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
             if any(isinstance(cell, list | dict) for cell in cells):
                 waiting.append(Row(sheet, line, [], "a value is a list or an object, not a text"))
             else:
-                waiting.append(Row(sheet, line, [_text(cell) for cell in cells]))
+                waiting.append(Row(sheet, line, [as_text(cell) for cell in cells]))
         elif not isinstance(record, dict):
             waiting.append(Row(sheet, line, [], "the line is not a valid JSON object"))
         elif record:

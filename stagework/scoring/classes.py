@@ -1,6 +1,7 @@
 """Measures of a classifier, from the result columns `label` and `probabilities`."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from stagework.scoring.measures import Measure
 from stagework.store.columns import Table
 
 
+@lru_cache(1)  # each class's measures ask for the same table's
 def confusion(results: Table) -> np.ndarray:
     """Counts, with a row for each true class and a column for each predicted one."""
     classes = results["probabilities"].shape[1]

@@ -19,6 +19,11 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
 
 
+def probes(results: Table) -> np.ndarray:
+    identity, enrols = results["identity"], results["enrols"]
+    return np.flatnonzero(~enrols & np.isin(identity, identity[enrols]))
+
+
 @lru_cache(1)  # every measure asks for the same table's
 def trials(results: Table) -> tuple[np.ndarray, np.ndarray]:
     """The scores, shaped (probes, people), and which of them are of the probe's own person."""
@@ -30,8 +35,8 @@ def trials(results: Table) -> tuple[np.ndarray, np.ndarray]:
     people, person = np.unique(identity[enrols], return_inverse=True)
     sums = np.zeros((len(people), embeddings.shape[1]))
     np.add.at(sums, person, embeddings[enrols])
-    probes = ~enrols & np.isin(identity, people)
-    return embeddings[probes] @ _unit(sums).T, identity[probes, None] == people
+    rows = probes(results)
+    return embeddings[rows] @ _unit(sums).T, identity[rows, None] == people
 
 
 @lru_cache(1)

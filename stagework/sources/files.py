@@ -99,7 +99,7 @@ def open_source(path: Path, wanted: Callable[[str], bool] = lambda name: True) -
         if unpacked or wanted(name)
     ]
     if not files:
-        raise StageworkError(f"data: {path} is empty. Put your files there, or try -S data=toy.")
+        raise StageworkError(f"{path} is empty. Put your files there.")
     if len(files) == 1 and _ARCHIVE.search(files[0].name) and not unpacked:
         return open_source(files[0].path, wanted)
     return Source(sorted(files, key=lambda file: file.name), unpacked=unpacked)

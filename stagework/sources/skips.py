@@ -51,3 +51,8 @@ class Skips:
 
 def _place(file: str, line: int | None) -> str:
     return file if line is None else f"{file} line {line}"
+
+
+def say_skipped(name: str, reason: str) -> None:
+    """For commands that keep no record."""
+    say(f"Skipped {name}: {reason}")

@@ -173,6 +173,8 @@ def test_averages_are_what_is_saved(text):
 @pytest.mark.parametrize("task", TASKS)
 def test_accumulation_equals_one_large_batch(prepared, task):
     project = prepared(task).set({**SGD, f"tasks.{task}.model.dropout": 0, "train.max_steps": 12})
+    if task in ("images", "volumes"):
+        project.set({f"tasks.{task}.model.norm": "group", "lr": 0.002})
     if task == "text":
         project.set(
             {

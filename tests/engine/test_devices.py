@@ -10,7 +10,8 @@ from stagework.engine.devices import choose_device
 from stagework.engine.diagnosis import tensors_in
 from stagework.engine.step import Stepper
 from tests.engine.test_resume import Killed, break_off, kill
-from tests.projects import TASKS, same_weights
+from tests.projects import PREPARATION, TASKS, same_weights
+from tests.tasks.test_volumes import with_classes
 
 MODELS = [
     (task, model) for task in TASKS for model in parse_settings({"task": task}).sections.recipes
@@ -29,6 +30,15 @@ class OneDevice(TorchDispatchMode):
         return operation(*arguments, **options or {})
 
 
+def suited(project, task, model):
+    """With data and objectives that use the model's whole path."""
+    if (task, model) == ("volumes", "resnet"):
+        with_classes(project).run(*PREPARATION)
+    if task == "images":
+        project.set({"train.objectives": {"xent": 1, "triplet": 1, "contrastive": 1}})
+    return project.set({"model": model})
+
+
 def step_twice(job):
     model, feed = job.new_model(print), job.feed()
     if list(model.parameters()):
@@ -42,12 +52,13 @@ def step_twice(job):
     batch = job.learner.batch(
         job.chunks["valid"], job.learner.rows(job.chunks["valid"].table)[:2], None
     )
-    return job.learner.score(model, model.eval()(batch), batch)
+    outputs = model.eval()(batch)
+    return list(tensors_in([outputs, job.learner.score(model, outputs, batch)]))
 
 
 @pytest.mark.parametrize(("task", "model"), MODELS)
 def test_every_model_steps_on_the_meta_device(prepared, task, model):
-    job = prepared(task).set({"model": model, "train.accumulate": 2}).job("meta")
+    job = suited(prepared(task), task, model).set({"train.accumulate": 2}).job("meta")
     for chunks in job.chunks.values():
         chunks.resident = True
     if task == "melody":  # meta tensors take an LSTM one step at a time, which is slow
@@ -56,7 +67,7 @@ def test_every_model_steps_on_the_meta_device(prepared, task, model):
             name: v[:, :4] if v.ndim > 1 else v for name, v in batch(*given).items()
         }
     with OneDevice():
-        assert all(column.is_meta for column in step_twice(job).values())
+        assert all(tensor.is_meta for tensor in step_twice(job))
 
 
 def test_the_meta_device_catches_both_faults():
@@ -70,9 +81,9 @@ def test_the_meta_device_catches_both_faults():
 @pytest.mark.filterwarnings("ignore:TF32")
 @pytest.mark.parametrize(("task", "model"), MODELS)
 def test_every_model_steps_in_mixed_precision(prepared, task, model):
-    job = prepared(task).set({"model": model, "train.precision": "bf16"}).job()
+    job = suited(prepared(task), task, model).set({"train.precision": "bf16"}).job()
     with torch.backends.mkldnn.flags(enabled=False):  # its bf16 LSTM needs a recent processor
-        assert all(column.isfinite().all() for column in step_twice(job).values())
+        assert all(tensor.isfinite().all() for tensor in step_twice(job))
 
 
 @pytest.mark.parametrize(

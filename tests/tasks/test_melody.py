@@ -18,8 +18,8 @@ from stagework.scoring.measures import measure_all
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.tasks.melody.encoding.cues import CUES, NOTHING, cues_of
+from stagework.tasks.melody.predicting.generation import generate, read_primer
 from stagework.tasks.melody.reporting.copying import copied_shares
-from stagework.tasks.melody.reporting.generation import generate, read_primer
 from stagework.tasks.melody.settings import Evaluate
 
 MODELS = ["basic", "lookback", "attention", "recall", "ngram"]

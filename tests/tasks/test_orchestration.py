@@ -19,10 +19,10 @@ from stagework.sources.skips import Skips
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
 from stagework.tasks.orchestration.learning.frames import frame_measures
+from stagework.tasks.orchestration.predicting.arranging import arrange
 from stagework.tasks.orchestration.reading import Reader
 from stagework.tasks.orchestration.reading.instruments import instruments_of
 from stagework.tasks.orchestration.reading.pairing import find_pieces, work_of
-from stagework.tasks.orchestration.reporting.arranging import arrange
 from tests.projects import PREPARATION, same_weights
 
 KEY = "tasks.orchestration"

@@ -11,8 +11,9 @@ from stagework.core.train_settings import AugmentSettings, ObjectiveSettings
 from stagework.engine import augmentation
 from stagework.engine.batches import Chunks, Draws
 from stagework.engine.classifier import Classifier
+from stagework.scoring import verification
 from stagework.scoring.measures import Measure
-from stagework.scoring.verification import verification_measures
+from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
 from stagework.task import Batch, Objective
 from stagework.tasks.images.learning import pairs
@@ -121,4 +122,11 @@ class Learner(Classifier[Settings]):
         }
 
     def measures(self) -> dict[str, Measure]:
-        return verification_measures() if self.verifies else super().measures()
+        return verification.verification_measures() if self.verifies else super().measures()
+
+    def merit(self, results: Table) -> np.ndarray:
+        if not self.verifies:
+            return super().merit(results)
+        is_right = np.ones(len(results), bool)
+        is_right[verification.probes(results)] = verification.ranks(results) == 1
+        return is_right

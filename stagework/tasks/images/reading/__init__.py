@@ -79,7 +79,7 @@ class Reader(task.Reader[Settings]):
         source, settings = with_neighbours(source), self.settings.ingest
         has_arrays = any(map(is_array_file, source.files))
         pictures = (
-            from_arrays(source, settings) if has_arrays else _from_files(source, settings, skips)
+            _from_arrays(source, settings) if has_arrays else _from_files(source, settings, skips)
         )
         while block := list(islice(pictures, _BLOCK_IMAGES)):
             files, ids, labels, groups, pixels = zip(*block, strict=True)
@@ -147,28 +147,28 @@ def _folder_label(name: str) -> str:
     return canonical_label(outer[-1] if is_split else inner)
 
 
-def from_arrays(source: Source, settings: Ingest, labelled: bool = True) -> Iterator[Picture]:
+def _from_arrays(source: Source, settings: Ingest) -> Iterator[Picture]:
     names = source.hints.get("labels", {})
-    for file, array, labels in labelled_arrays(source, labelled):
-        if array.ndim == 4 and array.shape[3] not in (1, 3):
-            array = np.moveaxis(array, 1, 3)
-        if array.ndim not in (3, 4) or array.shape[3:] not in ((), (1,), (3,)):
-            raise StageworkError(
-                f"{file} should be shaped (images, height, width), with 1 or 3 channels if any."
-            )
-        if array.dtype != np.uint8:
-            full = next((top for top in (1, 255, 65535) if array.max(initial=0) <= top), None)
-            if full is None or array.min(initial=0) < 0:
-                raise StageworkError(f"{file} should hold values from 0 up to 1, 255 or 65,535.")
-            array = np.rint(array * (255 / full)).astype(np.uint8)
-        for index, (pixels, label) in enumerate(zip(array, labels, strict=True)):
-            pixels = np.atleast_3d(pixels)
-            if max(pixels.shape[:2]) > settings.max_side:
-                pixels = images.as_pixels(images.to_image(pixels), settings.max_side)
-            yield Picture(
-                file,
-                f"{file}:{index}",
-                canonical_label(names.get(label, label)),
-                f"{file}:{index}",
-                pixels,
-            )
+    for file, array, labels in labelled_arrays(source):
+        for index, (pixels, label) in enumerate(
+            zip(array_images(file, array, settings), labels, strict=True)
+        ):
+            name = f"{file}:{index}"
+            yield Picture(file, name, canonical_label(names.get(label, label)), name, pixels)
+
+
+def array_images(name: str, array: np.ndarray, settings: Ingest) -> Iterator[np.ndarray]:
+    if array.ndim == 4 and array.shape[3] not in (1, 3):
+        array = np.moveaxis(array, 1, 3)
+    if array.ndim not in (3, 4) or array.shape[3:] not in ((), (1,), (3,)):
+        raise StageworkError(
+            f"{name} should be shaped (images, height, width), with 1 or 3 channels if any."
+        )
+    if array.dtype != np.uint8:
+        full = next((top for top in (1, 255, 65535) if array.max(initial=0) <= top), None)
+        if full is None or array.min(initial=0) < 0:
+            raise StageworkError(f"{name} should hold values from 0 up to 1, 255 or 65,535.")
+        array = np.rint(array * (255 / full)).astype(np.uint8)
+    for pixels in map(np.atleast_3d, array):
+        is_large = max(pixels.shape[:2]) > settings.max_side
+        yield images.as_pixels(images.to_image(pixels), settings.max_side) if is_large else pixels

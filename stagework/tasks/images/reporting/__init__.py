@@ -20,6 +20,8 @@ _DET_TICKS = np.array([0.001, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8])
 
 
 class Reporter(task.Reporter[Settings]):
+    shown = ("label",)
+
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         results, labels, most = (
             evaluation.results,
@@ -50,7 +52,7 @@ def _mistaken_probes(
     people, first = np.unique(results["identity"], return_index=True)
     enrolled = np.isin(people, results["identity"][results["enrols"]])
     names = [examples["label"][example] for example in results["example"][first[enrolled]]]
-    probes = np.flatnonzero(~results["enrols"] & np.isin(results["identity"], people[enrolled]))
+    probes = verification.probes(results)
     lead = scores.max(1, initial=-1) - scores[is_genuine]
     worst = np.argsort(-lead, kind="stable")[: min(most, np.count_nonzero(lead))]
     answers = [names[scores[probe].argmax()] for probe in worst]

@@ -26,7 +26,7 @@ CUES_OF_MODEL = {
 }
 
 
-class Predictor(nn.Module):
+class EventModel(nn.Module):
     def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
         """From cues shaped (melodies, steps, cues), the logits and the state after them."""
         raise NotImplementedError
@@ -35,7 +35,7 @@ class Predictor(nn.Module):
         return self.advance(batch["cues"], [])[0]
 
 
-class Ngram(Predictor):
+class Ngram(EventModel):
     """Trigrams, smoothed by Witten and Bell's method."""
 
     table: Tensor
@@ -82,7 +82,7 @@ class WindowAttention(nn.Module):
         return outputs + self.merge(scores.softmax(2) @ memory), memory[:, -self.length :]
 
 
-class Recurrent(Predictor):
+class Recurrent(EventModel):
     """An LSTM over the sum of its cues' embeddings.
 
     For each cue that recalls an event it also learns how far to raise that event's logit.

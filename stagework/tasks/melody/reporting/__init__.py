@@ -6,37 +6,27 @@ import numpy as np
 
 from stagework import task
 from stagework.core.files import write_csv
-from stagework.formats.scores.melodies import STEPS_PER_QUARTER, Melody, notes_of
+from stagework.formats.scores.melodies import (
+    STEPS_PER_QUARTER,
+    Melody as Melody,
+    notes_of as notes_of,
+)
 from stagework.formats.scores.midi import write_midi
-from stagework.formats.scores.score import Part, Score
+from stagework.formats.scores.score import Part as Part, Score as Score
 from stagework.scoring.piano_rolls import draw_rolls
 from stagework.sources.files import tracked_path
-from stagework.tasks.melody.learning.models import Predictor
+from stagework.tasks.melody.learning.models import EventModel
+from stagework.tasks.melody.predicting.generation import as_score, generate, read_primer
 from stagework.tasks.melody.reporting.copying import copied_shares
-from stagework.tasks.melody.reporting.generation import generate, read_primer
 from stagework.tasks.melody.settings import Settings
 
 _MOST_DRAWN = 6
-_TEMPO = 120
-
-
-def as_score(melody: Melody) -> Score:
-    """In the primer's key and metre."""
-    lengths = melody.bars[:, 1]
-    metres = []
-    for step in np.flatnonzero(np.diff(lengths, prepend=0)).tolist():
-        steps_a_beat = next(steps for steps in (4, 2, 1) if lengths[step] % steps == 0)
-        metres.append(
-            (step / STEPS_PER_QUARTER, int(lengths[step]) // steps_a_beat, 16 // steps_a_beat)
-        )
-    return Score([Part("Melody", 0, notes_of(melody.events, melody.shift))], [(0, _TEMPO)], metres)
 
 
 class Reporter(task.Reporter[Settings]):
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         settings, model = self.settings.evaluate, evaluation.model
-        assert isinstance(model, Predictor)
-        if not settings.count:
+        if not settings.count or not isinstance(model, EventModel):
             return {}
         given = settings.primer
         source = (

@@ -147,3 +147,6 @@ class Learner(task.Learner[Settings]):
             },
             **{f"free_{name}": mean(f"free_{name}", needs="free") for name in _FREE_MEASURES},
         }
+
+    def merit(self, results: Table) -> np.ndarray:
+        return results["accuracy"]

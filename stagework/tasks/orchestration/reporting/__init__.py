@@ -9,7 +9,7 @@ from stagework.formats.scores.midi import write_midi
 from stagework.formats.scores.rolls import FRAMES_PER_QUARTER
 from stagework.formats.scores.score import END, START, VELOCITY, Part, Score
 from stagework.scoring.piano_rolls import draw_rolls
-from stagework.tasks.orchestration.reporting.arranging import arrange
+from stagework.tasks.orchestration.predicting.arranging import arrange
 from stagework.tasks.orchestration.settings import Settings
 
 _QUARTERS_DRAWN = 48

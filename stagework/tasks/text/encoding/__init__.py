@@ -1,7 +1,7 @@
 """Word vectors cut to the corpus and normalised, and texts as rows of that table."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any

@@ -56,14 +56,16 @@ def _usual(keys: Sequence[str], tiers: list[set[str]]) -> str | None:
     return None
 
 
-def _roles(header: Sequence[str], settings: Ingest) -> dict[str, int | None]:
+def _roles(header: Sequence[str], settings: Ingest, labelled: bool) -> dict[str, int | None]:
     """The place of each column that is needed, or None where it cannot be told."""
     keys = [column_key(name) for name in header]
-    given = {role: column_key(name) for role, name in _given(settings).items()}
+    given = {role: column_key(name) for role, name in _given(settings, labelled).items()}
     free = [key for key in keys if key not in given.values()]
     firsts = [first for first, second in _PAIRS.items() if first in free and second in keys]
     text = given.get("text") or (firsts[0] if firsts else _usual(free, _TEXTS))
-    wanted = {"text": text, "label": given.get("label") or _usual(free, _LABELS)}
+    wanted = {"text": text}
+    if labelled:
+        wanted["label"] = given.get("label") or _usual(free, _LABELS)
     if "text_pair" in given:
         wanted["text_pair"] = given["text_pair"]
     elif text and _PAIRS.get(text) in free and settings.text_pair != _NO_PAIR:
@@ -76,18 +78,22 @@ def _roles(header: Sequence[str], settings: Ingest) -> dict[str, int | None]:
     }
 
 
-def _given(settings: Ingest) -> dict[str, str]:
-    given = settings.model_dump(include={"text", "text_pair", "label", "group"}, exclude_none=True)
+def _given(settings: Ingest, labelled: bool) -> dict[str, str]:
+    given = settings.model_dump(
+        include={"text", "text_pair", *(["label", "group"] if labelled else [])}, exclude_none=True
+    )
     return {role: name for role, name in given.items() if (role, name) != ("text_pair", _NO_PAIR)}
 
 
-def choose_columns(header: Sequence[str], settings: Ingest) -> Columns | None:
+def choose_columns(
+    header: Sequence[str], settings: Ingest, labelled: bool = True
+) -> Columns | None:
     """In the order text, label, then the second text and the group if there are any."""
-    places = list(_roles(header, settings).values())
+    places = list(_roles(header, settings, labelled).values())
     if None not in places:
         return Columns([place for place in places if place is not None])
-    given = _given(settings)
-    if {"text", "label"} <= given.keys() and all(
+    given = _given(settings, labelled)
+    if {"text", "label" if labelled else "text"} <= given.keys() and all(
         name.startswith("#") and name[1:].isdecimal() for name in given.values()
     ):
         numbers = [
@@ -100,19 +106,22 @@ def choose_columns(header: Sequence[str], settings: Ingest) -> Columns | None:
     return None
 
 
-def explain_columns(header: Sequence[str], settings: Ingest) -> str:
+def explain_columns(header: Sequence[str], settings: Ingest, labelled: bool = True) -> str:
     if not header:
         return "it is empty."
-    given = _given(settings)
+    given = _given(settings, labelled)
     problems = [
         f"there is not exactly one column '{given[role]}'"
         if role in given
         else f"the {role} column cannot be told"
-        for role, place in _roles(header, settings).items()
+        for role, place in _roles(header, settings, labelled).items()
         if place is None
     ]
     found = listing(f"'{name[:40]}'" for name in header)
-    return (
-        f"{' and '.join(problems) or 'no header is near its top'}. Found: {found}. Name the columns "
-        "in tasks.text.ingest.text, .text_pair and .label."
+    keys = (
+        "tasks.text.ingest.text, .text_pair and .label"
+        if labelled
+        else "the options text and text_pair"
     )
+    cause = " and ".join(problems) or "no header is near its top"
+    return f"{cause}. Found: {found}. Name the columns in {keys}."

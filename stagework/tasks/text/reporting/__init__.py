@@ -16,6 +16,8 @@ _MOST_TOKENS_DRAWN = 30
 
 
 class Reporter(task.Reporter[Settings]):
+    shown = ("text", "text_pair", "label")
+
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         examples, labels = evaluation.examples, self.learner.labels
         texts = ["text", "text_pair"] if examples.meta["pairs"] else ["text"]

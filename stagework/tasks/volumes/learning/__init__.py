@@ -211,6 +211,9 @@ class Segmenter(ScanClassifier):
         }
         return {"dice": of_classes(slice(None)), **each}
 
+    def merit(self, results: Table) -> np.ndarray:
+        return np.nan_to_num(results["dice"], nan=1).mean(1)
+
 
 def dice(predicted: np.ndarray, true: np.ndarray, classes: int) -> list[float]:
     """For each class but the background. It is NaN for one that is neither there nor predicted."""

@@ -19,17 +19,18 @@ from stagework.tasks.volumes.settings import Settings
 _CLASSIFIED_SHOWN = 6
 
 
-def write_mask(
-    folder: Path, name: str, learner: Segmenter, classes: np.ndarray, affine: np.ndarray
-) -> Path:
+def mask_name(scan: str) -> str:
+    return (re.sub(r"\.nii(\.gz)?$|^\.$", "", scan, flags=re.IGNORECASE) or "series") + ".nii.gz"
+
+
+def write_mask(path: Path, learner: Segmenter, classes: np.ndarray, affine: np.ndarray) -> None:
     """With the training masks' values, in the geometry of the scan's own file."""
-    path = folder / (re.sub(r"\.nii(\.gz)?$|^\.$", "", name, flags=re.IGNORECASE) or "series")
-    path = path.with_name(f"{path.name}.nii.gz")
     write_nifti(path, np.array(learner.normaliser.facts["mask_values"], np.uint8)[classes], affine)
-    return path
 
 
 class Reporter(task.Reporter[Settings]):
+    shown = ("label",)
+
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         if isinstance(self.learner, Segmenter):
             self._report_masks(evaluation, plots, details)
@@ -53,7 +54,7 @@ class Reporter(task.Reporter[Settings]):
             ([name, *case] for name, case in zip(names, scores, strict=True)),
         )
 
-        ranked = np.argsort(np.nan_to_num(results["dice"], nan=1).mean(1), kind="stable")
+        ranked = np.argsort(self.learner.merit(results), kind="stable")
         titles = {ranked[-1]: "best", ranked[len(ranked) // 2]: "median", ranked[0]: "worst"}
         palette = colormaps["tab10"]
         with picture(plots / "slices.png", 9, 0.4 + 2.8 * len(titles)) as figure:
@@ -63,8 +64,7 @@ class Reporter(task.Reporter[Settings]):
             ):
                 predicted = self.learner.segment(evaluation.model, evaluation.chunks, row)
                 write_mask(
-                    details / "masks",
-                    names[case],
+                    details / "masks" / mask_name(names[case]),
                     self.learner,
                     predicted,
                     examples["affine"][example],

@@ -7,12 +7,23 @@ import torch
 
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.formats.scores import read_score
-from stagework.formats.scores.melodies import CLASSES, HOLD, OFF, Melody, event_of, melodies_of
+from stagework.formats.scores.melodies import (
+    CLASSES,
+    HOLD,
+    OFF,
+    STEPS_PER_QUARTER,
+    Melody,
+    event_of,
+    melodies_of,
+    notes_of,
+)
+from stagework.formats.scores.score import Part, Score
 from stagework.tasks.melody.encoding.cues import Memory
-from stagework.tasks.melody.learning.models import Predictor, State
+from stagework.tasks.melody.learning.models import EventModel, State
 from stagework.tasks.melody.settings import Evaluate
 
 _COMMON_TIME = 16  # steps a bar
+_TEMPO = 120
 
 
 def read_primer(primer: Path | list[int], most_steps: int) -> Melody:
@@ -50,7 +61,7 @@ def _proposals(
 
 @torch.no_grad()
 def generate(
-    model: Predictor, primer: Melody, settings: Evaluate, device: torch.device
+    model: EventModel, primer: Melody, settings: Evaluate, device: torch.device
 ) -> list[Melody]:
     """`count` melodies of `length` steps, the primer's included. Each step is read once."""
     if len(primer.events) >= settings.length:
@@ -87,3 +98,15 @@ def generate(
             state = [part[torch.from_numpy(parents).to(device)] for part in state]
         memory.push(events[:, step], np.full(len(events), place == length - 1))
     return [Melody(best_of_beam, bars, primer.shift) for best_of_beam in events[::beam]]
+
+
+def as_score(melody: Melody) -> Score:
+    """In the primer's key and metre."""
+    lengths = melody.bars[:, 1]
+    metres = []
+    for step in np.flatnonzero(np.diff(lengths, prepend=0)).tolist():
+        steps_a_beat = next(steps for steps in (4, 2, 1) if lengths[step] % steps == 0)
+        metres.append(
+            (step / STEPS_PER_QUARTER, int(lengths[step]) // steps_a_beat, 16 // steps_a_beat)
+        )
+    return Score([Part("Melody", 0, notes_of(melody.events, melody.shift))], [(0, _TEMPO)], metres)

@@ -1,0 +1,48 @@
+"""`stagework predict`: a saved model on new files."""
+
+import sys
+from contextlib import redirect_stdout
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from stagework.core.errors import StageworkError
+from stagework.core.files import write_csv, write_rows
+from stagework.prediction import Model
+
+
+def main(
+    model: Path, input: Path | None, output: Path | None, settings: list[str], trust_code: bool
+) -> None:
+    is_table = output is not None and output.suffix.lower() == ".csv"
+    if output and input and output.exists() and input.exists() and output.samefile(input):
+        raise StageworkError(f"writing to {output} would replace the input. Choose another output.")
+    folder = Path("predictions") if output is None else output.parent if is_table else output
+    table = sys.stdout
+    with redirect_stdout(sys.stderr):  # progress and warnings stay out of the table
+        blocks = Model(model, trust_code).predict_blocks(
+            input, folder, **dict(map(_option, settings))
+        )
+        first = next(blocks)
+        rows = (
+            row
+            for block in chain([first], blocks)
+            for row in block.itertuples(index=False, name=None)
+        )
+        if output is None or ("output" in first and not is_table):
+            write_rows(table, list(first), rows)
+        else:
+            write_csv(output if is_table else output / "predictions.csv", list(first), rows)
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    try:
+        if equals:
+            return key, YAML(typ="safe", pure=True).load(value) if value.startswith("[") else value
+    except YAMLError:
+        pass
+    raise StageworkError(f"-S {text}: write it like -S temperature=0.8 or -S 'primer=[60, -2]'.")

@@ -1,0 +1,62 @@
+"""Reading what a branch, a commit or an experiment produced, without touching the workspace."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dvc.api import DVCFileSystem
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+
+WORKSPACE = "workspace"
+
+
+@contextmanager
+def open_repository() -> Iterator[Repo]:
+    if not paths.PIPELINE.exists():
+        raise StageworkError(
+            f"there is no {paths.PIPELINE} here. Run this in the project's root folder."
+        )
+    logging.getLogger("dvc").setLevel(logging.CRITICAL)
+    try:
+        with Repo() as repository:
+            yield repository
+    except DvcException as error:
+        raise StageworkError(f"DVC says: {error}") from None
+
+
+def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
+    """A folder that holds the wanted files as they are in the revision."""
+    if revision == WORKSPACE:
+        for path in wanted:
+            if not path.exists():
+                raise StageworkError(f"the workspace has no {path}. Run 'dvc repro' or 'dvc pull'.")
+        return Path()
+    with open_repository() as repository:
+        try:
+            files = DVCFileSystem(url=repository.root_dir, rev=revision)
+            files.exists("/")
+        except DvcException:
+            raise StageworkError(
+                f"'{revision}' is no branch, commit or experiment here. 'dvc exp list -A' lists the experiments."
+            ) from None
+        for path in wanted:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with (
+                    files.open(f"/{path.as_posix()}", "rb") as source,
+                    (folder / path).open("wb") as copy,
+                ):
+                    shutil.copyfileobj(source, copy)
+            except (OSError, DvcException):
+                raise StageworkError(
+                    f"the results of {revision} are not in the cache ({path} is missing). If they were "
+                    "pushed, get them with 'dvc fetch --all-commits' or 'dvc exp pull'. Otherwise check "
+                    f"{revision} out, run 'dvc repro' and commit dvc.lock."
+                ) from None
+    return folder

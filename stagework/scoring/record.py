@@ -1,0 +1,71 @@
+"""The test results, with all that is needed to compare them long after the data has gone."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from stagework.core.hashing import stable_hash
+from stagework.scoring.intervals import Units, choose_units
+from stagework.store.columns import Ragged, Table, values_of
+from stagework.store.hdf5 import read_table, write_table
+
+_NAMING = ("file", "id", "group", "stratum")
+
+
+@dataclass(frozen=True)
+class Record:
+    results: Table  # a row for each scored row
+    examples: Table  # a row for each test example: `id`, `about`, `group` and `merit`
+
+    @classmethod
+    def of(
+        cls,
+        results: Table,
+        examples: Table,
+        merit: np.ndarray,
+        shown: Sequence[str],
+        meta: dict[str, Any],
+    ) -> Self:
+        tested, place, sizes = np.unique(
+            results["example"], return_inverse=True, return_counts=True
+        )
+        columns = [examples[name] for name in shown if name in examples]
+        described = {
+            "id": examples["id"].take(tested),
+            "about": [
+                " | ".join(filter(None, (column[row] for column in columns))) for row in tested
+            ],
+            "group": [stable_hash(group) for group in examples["group"].take(tested)],
+            "merit": np.bincount(place, merit) / sizes,
+        }
+        meta = {**meta, "test_set": _digest(examples, tested, sizes)}
+        return cls(results, Table(described, meta))
+
+    def units(self) -> Units:
+        place = np.unique(self.results["example"], return_inverse=True)[1]
+        return choose_units(self.examples["group"][place], place)
+
+    def save(self, folder: Path) -> None:
+        write_table(folder / "results.h5", self.results)
+        write_table(folder / "examples.h5", self.examples)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(read_table(folder / "results.h5"), read_table(folder / "examples.h5"))
+
+
+def _digest(examples: Table, tested: np.ndarray, sizes: np.ndarray) -> str:
+    """Of the examples' content, so that renaming or resaving a file changes nothing."""
+    digest = hashlib.sha256(sizes.tobytes())
+    for name in sorted(set(examples.columns) - set(_NAMING)):
+        lengths = hashlib.sha256()
+        for _, block in examples.select(name).blocks(tested):
+            digest.update(values_of(block[name]).tobytes())
+            if isinstance(block[name], Ragged):
+                lengths.update(block[name].lengths.tobytes())
+        digest.update(lengths.digest())
+    return digest.hexdigest()

@@ -1,0 +1,272 @@
+import gzip
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn import metrics
+
+from stagework.core.errors import StageworkError
+from stagework.scoring import classes, verification
+from stagework.scoring.measures import measure_all
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table
+from stagework.tasks.images import reading
+from stagework.tasks.images.learning import pairs
+from tests.projects import PREPARATION, STAGES
+
+KEY = "tasks.images"
+PIXELS = np.random.default_rng(0).integers(0, 256, (20, 6, 5), np.uint8)
+LABELS = np.arange(20, dtype=np.uint8) % 2
+
+
+@pytest.fixture
+def pictures(prepared):
+    return prepared("images")
+
+
+def ingested():
+    return read_table(Path("data/ingested/examples.h5"))
+
+
+def save(path, pixels):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def write_idx(path, array):
+    header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    path.write_bytes(gzip.compress(header + array.tobytes()))
+
+
+@pytest.mark.parametrize("model", ["resnet", "mlp", "lenet", "chopra"])
+def test_each_model_learns_classes(pictures, model):
+    pictures.set({"model": model, "epochs": 8, f"{KEY}.model.width": 8}).run("train", "evaluate")
+    assert pictures.metrics()["accuracy"] > 0.9
+    assert {path.stem for path in Path("reports/plots").iterdir()} == {
+        "confusion",
+        "learning_curves",
+        "mistakes",
+    }
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        {},
+        {"mining": "random"},
+        {"objectives": {"contrastive": 1}, "margin": 1},
+        {"objectives": {"xent": 1}},
+    ],
+    ids=str,
+)
+def test_each_objective_learns_to_verify_unseen_people(project, train):
+    project.set(
+        {
+            "task": "images",
+            "data": "toy",
+            "model": "lenet",
+            "batch_size": 32,
+            "epochs": 6,
+            "split.valid": 0.2,
+            "train.monitor": "eer",
+        }
+    )
+    project.set(
+        {f"{KEY}.ingest.goal": "verification", f"{KEY}.train": {"min_epoch_examples": 0, **train}}
+    ).run(*STAGES)
+    found = project.metrics()
+    assert found["eer"] < found["baseline"]["pixels"]["eer"]
+    assert Path("reports/plots/det.png").exists()
+    assert set(read_table(Path("data/chunks/test.h5"))["label"]) == {-1}
+
+
+def test_named_images_enrol(project):
+    project.set(
+        {
+            "task": "images",
+            "data": "toy",
+            f"{KEY}.ingest": {"goal": "verification", "enrol": ["02", "*5"]},
+        }
+    ).run(*PREPARATION)
+    test = read_table(Path("data/chunks/test.h5"))
+    assert {Path(name).stem for name in ingested()["id"].take(test["example"][test["enrols"]])} == {
+        "02",
+        "05",
+    }
+
+
+@pytest.mark.parametrize(
+    "layout", ["folders", "table", "table alone", "idx", "npz", "npz of floats"]
+)
+def test_every_layout_gives_the_same_examples(project, layout):
+    folder = data = Path("data/raw/d")
+    folder.mkdir()
+    if layout == "folders":
+        for index, pixels in enumerate(PIXELS):
+            save(folder / f"{LABELS[index]}/{index:02}.PNG", pixels)
+        for clutter in (
+            ".DS_Store",
+            "0/Thumbs.db",
+            "__MACOSX/0/._1.png",
+            ".ipynb_checkpoints/1.png",
+        ):
+            project.write(folder / clutter, "clutter")
+    elif layout.startswith("table"):
+        for index, pixels in enumerate(PIXELS):
+            save(folder / f"all/{index}.png", pixels)
+        spellings = ["all/{}.png", "ALL\\{}.PNG", "{}", "./{}.png"]
+        rows = "".join(
+            f"{spellings[index % 4].format(index)};{label}\n" for index, label in enumerate(LABELS)
+        )
+        project.write(folder / "labels.csv", f"File Name;Class\n{rows}")
+        data = folder / "labels.csv" if layout == "table alone" else folder
+    elif layout == "idx":
+        write_idx(folder / "a-images-idx3-ubyte.gz", PIXELS)
+        write_idx(folder / "a-labels-idx1-ubyte.gz", LABELS)
+    elif layout == "npz":
+        np.savez(folder / "a.npz", images=PIXELS, labels=LABELS[:, None])
+    else:
+        np.savez(folder / "a.npz", X=PIXELS[:, None] / 255, y=np.eye(2)[LABELS])
+    project.set({"task": "images", "data": str(data)}).run("ingest")
+    found = {
+        pixels.tobytes(): label
+        for pixels, label in zip(ingested()["pixels"], ingested()["label"], strict=True)
+    }
+    assert found == {
+        pixels.tobytes(): str(label) for pixels, label in zip(PIXELS, LABELS, strict=True)
+    }
+    assert project.table("data/ingested/skipped.csv").empty
+
+
+def test_mixed_sizes_are_fitted_and_a_cut_off_file_is_named(pictures):
+    folder = Path(shutil.copytree("data/ingested/toy", "data/raw/d")) / "pattern_01"
+    save(folder / "wide.jpg", np.full((300, 600, 3), 255, np.uint8))
+    (folder / "01.png").write_bytes((folder / "01.png").read_bytes()[:200])
+    pictures.set({"data": "data/raw/d"}).run(*PREPARATION)
+    assert pictures.table("data/ingested/skipped.csv")["file"].tolist() == ["pattern_01/01.png"]
+    wide = list(ingested()["id"]).index("pattern_01/wide.jpg")
+    (pixels,) = (
+        pixels
+        for path in Path("data/chunks").iterdir()
+        for pixels in read_table(path)["pixels"][read_table(path)["example"] == wide]
+    )
+    assert pixels[:, 0, 0].tolist() == [0] * 6 + [255] * 12 + [0] * 6
+
+
+def test_fashion_mnist_uses_debians_copy(project, tmp_path, monkeypatch):
+    for part in reading.FASHION:
+        write_idx(
+            tmp_path / part.name,
+            (PIXELS if "images" in part.name else LABELS)[
+                slice(4) if "t10k" in part.name else slice(4, None)
+            ],
+        )
+    monkeypatch.setattr(reading, "DEBIAN_FASHION", tmp_path)
+    project.set({"task": "images"}).run(*PREPARATION)
+    assert np.array_equal(read_table(Path("data/chunks/test.h5"))["pixels"][..., 0], PIXELS[:4])
+    assert set(ingested()["label"]) == {"t-shirt", "trouser"}
+
+
+def test_an_npz_is_never_unpickled(project):
+    np.savez("data/raw/a.npz", x=np.array([{}]), y=[0])
+    with pytest.raises(StageworkError, match=r"a\.npz cannot be read"):
+        project.set({"task": "images", "data": "data/raw/a.npz"}).run("ingest")
+
+
+def test_balanced_sampling_draws_classes_equally(pictures):
+    for path in sorted(
+        Path(shutil.copytree("data/ingested/toy", "data/raw/d")).glob("pattern_01/*")
+    )[6:]:
+        path.unlink()
+    pictures.set(
+        {
+            "data": "data/raw/d",
+            f"{KEY}.train": {"balanced_sampling": True, "min_epoch_examples": 2000},
+        }
+    )
+    job = pictures.run(*PREPARATION).job()
+    order = job.feed().order
+    rows = np.concatenate([order.at(step) for step in range(order.steps_per_epoch)])
+    assert np.bincount(job.chunks["train"].table["label"][rows]) / len(rows) == pytest.approx(
+        [0.25] * 4, abs=0.03
+    )
+
+
+def test_partners_are_another_of_the_same_and_one_of_any_other():
+    rng = np.random.default_rng(0)
+    table, rows = Table({"identity": np.array([7, 3, 7, 9, 3, 7])}), np.arange(6).repeat(100)
+    positive, negative = pairs.partners(table, rows, rng.random((600, 2)))
+    assert (set(positive[rows == 0]), set(negative[rows == 0]), set(positive[rows == 3])) == (
+        {2, 5},
+        {1, 3, 4},
+        {3},
+    )
+    assert (table["identity"][negative] != table["identity"][rows]).all()
+
+
+def test_pair_losses_by_hand():
+    embeddings = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.8]])  # squared distances 2 and 0.8
+    assert pairs.random_triplet(embeddings, 1, 0.5).item() == pytest.approx(1.7)
+    assert pairs.contrastive(embeddings, 1, 1.5).item() == pytest.approx(
+        (2 / 2 + (1.5 - 0.8**0.5) ** 2 / 2) / 2
+    )
+
+
+def test_online_mining_by_its_definition():
+    embeddings = torch.nn.functional.normalize(
+        torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
+    )
+    identity, distances, expected = (
+        torch.arange(12) % 3,
+        torch.cdist(embeddings, embeddings) ** 2,
+        [],
+    )
+    for row, person in zip(distances, identity, strict=True):
+        positive, negatives = row[identity == person].max(), row[identity != person]
+        negative = min(negatives[negatives > positive], default=negatives.max())
+        expected.append(max(float(positive - negative) + 0.5, 0))
+    assert pairs.mined_triplet(embeddings, identity, 12, 0.5).tolist() == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_verification_measures_agree_with_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    identity, enrols = np.arange(25).repeat(8), np.tile(np.arange(8) < 3, 25)
+    embeddings = rng.normal(size=(25, 6))[identity] + rng.normal(size=(200, 6))
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    found = measure_all(
+        verification.verification_measures(),
+        Table({"embedding": embeddings, "identity": identity, "enrols": enrols}),
+    )
+
+    scores = metrics.pairwise.cosine_similarity(
+        embeddings[~enrols], embeddings[enrols].reshape(25, 3, 6).mean(1)
+    )
+    accepts, hits, _ = metrics.roc_curve(
+        np.eye(25)[identity[~enrols]].ravel(), scores.ravel(), drop_intermediate=False
+    )
+    assert found["eer"] == pytest.approx(np.maximum(accepts, 1 - hits).min(), abs=0.005)
+    for rate in (0.1, 0.01, 0.001):
+        assert found[f"frr_at_far_{rate}"] == pytest.approx(1 - hits[accepts <= rate].max())
+    for rank in (1, 10):
+        assert found[f"rank_{rank}"] == metrics.top_k_accuracy_score(
+            identity[~enrols], scores, k=rank
+        )
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_auc_agrees_with_scikit_learn_also_with_ties(count):
+    rng = np.random.default_rng(count)
+    true, weights = rng.integers(0, count, 60), rng.integers(1, 4, (60, count))
+    probabilities = weights / weights.sum(1, keepdims=True)
+    expected = metrics.roc_auc_score(
+        true, probabilities[:, 1] if count == 2 else probabilities, multi_class="ovr"
+    )
+    assert classes.auc(Table({"label": true, "probabilities": probabilities})) == pytest.approx(
+        expected
+    )
