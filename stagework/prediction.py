@@ -61,7 +61,8 @@ class Model:
         """The same rows a block at a time, for inputs too many to hold."""
         for name in options.keys() - self._predictor.options:
             raise StageworkError(
-                f"the task {self.task} has no option '{name}'. {choices(name, self._predictor.options)}"
+                f"the task {self.task} has no option '{name}'. "
+                f"{choices(name, self._predictor.options)}"
             )
         is_empty = True
         with memory_advice():

@@ -65,7 +65,8 @@ def test_temporary_and_queued_experiments_leave_the_workspace_alone(repository):
     assert "Failed" not in rows
     metrics = json.loads(
         repository.shell(
-            "git show $(git for-each-ref 'refs/exps/*/*/other' --format='%(objectname)'):reports/metrics.json"
+            "git show $(git for-each-ref 'refs/exps/*/*/other' "
+            "--format='%(objectname)'):reports/metrics.json"
         )
     )
     assert (

@@ -22,7 +22,7 @@ from tests.test_dvc import ran
 
 @pytest.fixture
 def installed(tmp_path):
-    """An environment with the wheel, which borrows this one's other packages but not its .pth files."""
+    """An environment with the wheel. It borrows this one's packages, but not its .pth files."""
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
         cwd=REPOSITORY,

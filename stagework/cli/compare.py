@@ -62,11 +62,13 @@ def compare(first: Run, second: Run, chosen: list[str], examples: int) -> dict[s
         or ours.meta["test_set"] != theirs.meta["test_set"]
     ):
         described = (
-            f"{run.name} has {len(run.record.results):,} rows of {run.settings['task']} from {run.settings['data']}"
+            f"{run.name} has {len(run.record.results):,} rows of "
+            f"{run.settings['task']} from {run.settings['data']}"
             for run in (first, second)
         )
         raise StageworkError(
-            f"the test sets differ: {', and '.join(described)}. A paired comparison needs the same data, split "
+            f"the test sets differ: {', and '.join(described)}. "
+            "A paired comparison needs the same data, split "
             "and fold. 'stagework summary' sets folds side by side."
         )
     shared = [name for name in first.measures if name in second.measures]

@@ -52,7 +52,8 @@ def _params(task: str | None, data: str | None) -> str:
     text = paths.shipped("params.yaml").read_text("utf-8")
     for key, value in (("task", task), ("data", data)):
         if value:
-            line = f"{key}: {value if value.isidentifier() else json.dumps(value, ensure_ascii=False)}  "
+            written = value if value.isidentifier() else json.dumps(value, ensure_ascii=False)
+            line = f"{key}: {written}  "
             text = re.sub(rf"^{key}:[^#\n]*", line.replace("\\", r"\\"), text, flags=re.MULTILINE)
     return text
 

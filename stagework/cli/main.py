@@ -87,7 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
         "-o",
         "--output",
         type=Path,
-        help="a .csv file or a folder (default: the table is printed, and files go in predictions/)",
+        help="a .csv file or a folder (default: print the table; put files in predictions/)",
     )
     predict.add_argument(
         "-S",
@@ -96,7 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         action="append",
         default=[],
-        help="text: the columns text and text_pair; melody: primer, temperature, length, count, seed and beam",
+        help="text: text, text_pair (columns); melody: temperature, length, count, seed, beam",
     )
     predict.add_argument(
         "--trust-code",

@@ -43,7 +43,8 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
             files.exists("/")
         except DvcException:
             raise StageworkError(
-                f"'{revision}' is no branch, commit or experiment here. 'dvc exp list -A' lists the experiments."
+                f"'{revision}' is no branch, commit or experiment here. "
+                "'dvc exp list -A' lists the experiments."
             ) from None
         for path in wanted:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -55,8 +56,10 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
                     shutil.copyfileobj(source, copy)
             except (OSError, DvcException):
                 raise StageworkError(
-                    f"the results of {revision} are not in the cache ({path} is missing). If they were "
-                    "pushed, get them with 'dvc fetch --all-commits' or 'dvc exp pull'. Otherwise check "
+                    f"the results of {revision} are not in the cache ({path} is missing). "
+                    "If they were "
+                    "pushed, get them with 'dvc fetch --all-commits' or 'dvc exp pull'. "
+                    "Otherwise check "
                     f"{revision} out, run 'dvc repro' and commit dvc.lock."
                 ) from None
     return folder

@@ -155,7 +155,7 @@ def main(all_commits: bool, format: str) -> None:
             ]
             for group in ranking["groups"]
         ]
-        title = "{task} on {data}, {tested_on}: mean {measure} ± standard deviation, best validation first"
+        title = "{task} on {data}, {tested_on}: {measure} as mean ± deviation, by validation"
         show(
             format,
             title.format(**ranking),

@@ -72,7 +72,7 @@ class Classifier(Learner[Sections]):
         train: Any = self.settings.train
 
         def xent(logits: Tensor, batch: Batch) -> Tensor:
-            """Logits may have a last axis of an ensemble's members. The label -1 counts for nothing."""
+            """An ensemble's members are the logits' last axis. The label -1 is unknown."""
             logits = torch.atleast_3d(logits)
             labels = batch["label"][:, None].expand(-1, logits.shape[2])
             return functional.cross_entropy(

@@ -85,6 +85,7 @@ class Display(ExitStack):
     def summarise(self) -> None:
         if self._examples:
             self.tell(
-                f"Time in steps: {self._computing:.1f} s computing and {self._waiting:.1f} s waiting "
+                f"Time in steps: {self._computing:.1f} s computing and "
+                f"{self._waiting:.1f} s waiting "
                 f"for data ({self._speed()['data_share']:.1%})"
             )

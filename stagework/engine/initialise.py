@@ -43,7 +43,8 @@ def load_pretrained(
                 here = f"has shape {list(own[name].shape)}" if name in own else "does not exist"
                 raise StageworkError(
                     f"train.init_from: {name} has shape {list(tensor.shape)} in {source.path}, but "
-                    f"{here} in this model. Take only the parts that fit, with 'match' and 'rename'."
+                    f"{here} in this model. Take only the parts that fit, "
+                    "with 'match' and 'rename'."
                 )
         model.load_state_dict(weights, strict=False)
         loaded |= weights.keys()

@@ -29,7 +29,7 @@ class Ledger:
         self._unread.append(record)
 
     def read(self) -> None:
-        """Wait for the device. Steps are added one by one, so when this is called changes no sum."""
+        """Wait for the device. Steps are added one by one, so the timing changes no sum."""
         records, self._unread = self._unread, []
         if not records:
             return

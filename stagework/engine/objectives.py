@@ -24,7 +24,8 @@ class Loss:
         for name, term in learner.chosen_objectives().items():
             if name not in offered:
                 raise StageworkError(
-                    f"train.objectives: this task has no objective '{name}'. {choices(name, offered)}"
+                    f"train.objectives: this task has no objective '{name}'. "
+                    f"{choices(name, offered)}"
                 )
             maximise = term.mode == "max" if term.mode else offered[name].maximise
             if term.weight:

@@ -29,7 +29,8 @@ def train(settings: Settings[Any], inputs: StageInputs) -> None:
     with said_once(), memory_advice(), join_team(device) as team, Interrupts() as interrupts:
         if len(set(team.gather(key))) > 1:
             raise StageworkError(
-                "the nodes differ in settings, code or data. Give them the same checkout and chunks."
+                "the nodes differ in settings, code or data. "
+                "Give them the same checkout and chunks."
             )
         with state.claim(key) if team.leads else nullcontext(Path()) as folder:
             _train(Job.open(settings, device, team), folder, interrupts)

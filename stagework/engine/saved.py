@@ -99,7 +99,8 @@ def code_root(folder: Path, trust_code: bool) -> Path:
             in_project.is_file() and in_project.read_bytes() == path.read_bytes()
         ):
             raise StageworkError(
-                f"this model runs its own code, {path}. If you trust it, pass --trust-code or trust_code=True."
+                f"this model runs its own code, {path}. If you trust it, "
+                "pass --trust-code or trust_code=True."
             )
     return folder
 

@@ -54,7 +54,8 @@ def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, np.ndarray, np
             yield f"{file.name}/{key}", arrays[keys[key]], arrays[partners[0]] if labelled else None
         if not inputs:
             raise ValueError(
-                f"it has {listing(arrays)}, not arrays such as x and y, or train_images and train_labels"
+                f"it has {listing(arrays)}, not arrays such as x and y, "
+                "or train_images and train_labels"
             )
 
 

@@ -57,7 +57,7 @@ def _over_lines(
     separator: str,
     width: int,
 ) -> list[str] | None:
-    """The row whose quoted cell runs on, taking its lines from `ahead`; None if it is no such row."""
+    """The row whose quoted cell runs on, if it is one. Its lines are taken out of `ahead`."""
     lines = [first]
     while len(lines) <= _MOST_LINES_IN_A_CELL:
         if len(ahead) < len(lines):

@@ -33,7 +33,8 @@ def read_image(path: Path, max_side: int, max_pixels: int) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             if image.width * image.height > max_pixels:
                 raise Unreadable(
-                    f"it has {image.width} x {image.height} pixels, above the limit of {max_pixels:,}"
+                    f"it has {image.width} x {image.height} pixels, "
+                    f"above the limit of {max_pixels:,}"
                 )
             image.draft(None, (2 * max_side, 2 * max_side))
             return as_pixels(_eight_bits(ImageOps.exif_transpose(image)), max_side)

@@ -120,7 +120,8 @@ def read_dicom(paths: Sequence[Path]) -> Scan:
         raise Unreadable(f"two slices lie at {heights[gaps.argmin()]:g} mm")
     if gaps.max() > 1.4 * gaps.min():
         raise Unreadable(
-            f"a slice is missing between {heights[gaps.argmax()]:g} and {heights[gaps.argmax() + 1]:g} mm"
+            f"a slice is missing between {heights[gaps.argmax()]:g} and "
+            f"{heights[gaps.argmax() + 1]:g} mm"
         )
     affine = np.eye(4)
     step = (slices[-1][0] - slices[0][0]) / (len(slices) - 1)

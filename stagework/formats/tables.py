@@ -102,7 +102,8 @@ def _body(
 
 
 def _likeliest(headers: Iterable[Sequence[str]]) -> Sequence[str]:
-    return max(headers, key=lambda header: sum(map(bool, header)), default=[])
+    """The first of the fullest. An index column's missing name is not held against a header."""
+    return max(headers, key=lambda header: (sum(map(bool, header[1:])), any(header)), default=[])
 
 
 def _delimited(

@@ -99,7 +99,7 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 
 
 def _layout(file: IO[bytes]) -> tuple[int | None, int, bool, bytes]:
-    """The stated count if any, the width, whether it is binary, and what was read past the header."""
+    """The stated count, the width, whether it is binary, and what was read past the header."""
     first = file.readline(1 << 20).removeprefix(codecs.BOM_UTF8)
     if first.startswith(_FASTTEXT_MODEL):
         raise _Fault("this is a fastText model; give its .vec file instead")

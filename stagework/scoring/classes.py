@@ -39,7 +39,7 @@ def macro_f1(results: Table) -> float:
 
 
 def auc(results: Table) -> float:
-    """The area under the ROC curve; with more than two classes, the mean of each against the rest."""
+    """The area under the ROC curve. With more classes, the mean of each against the rest."""
     labels, probabilities = results["label"], results["probabilities"]
     present, areas = np.unique(labels), []
     if len(present) < 2:

@@ -29,7 +29,8 @@ def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
     if groups >= _ENOUGH_UNITS:
         return _units(
             group,
-            f"The intervals resample the {groups:,} test groups, so they cover new groups of this kind.",
+            f"The intervals resample the {groups:,} test groups, "
+            "so they cover new groups of this kind.",
         )
     few = f"The test split has only {groups} group(s), so the intervals resample"
     length = max(len(example) // _PASSAGES, _SHORTEST_PASSAGE)
@@ -41,12 +42,14 @@ def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
         ) // np.repeat(sizes, sizes)
         return _units(
             passage,
-            f"{few} {counts.sum()} passages of its {examples} examples. They cover more material like these, not new groups.",
+            f"{few} {counts.sum()} passages of its {examples} examples. "
+            "They cover more material like these, not new groups.",
         )
     if examples > groups:
         return _units(
             example,
-            f"{few} its {examples:,} examples. They cover more examples of these groups, not new groups.",
+            f"{few} its {examples:,} examples. They cover more examples of these groups, "
+            "not new groups.",
         )
     return _units(group, f"{few} those, and are wide.")
 

@@ -20,7 +20,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 
 class OneDevice(TorchDispatchMode):
-    """Refuses to mix devices. Reading a meta tensor's values, a synchronisation, fails by itself."""
+    """Refuses to mix devices. Reading a meta tensor, a synchronisation, fails by itself."""
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         devices = {

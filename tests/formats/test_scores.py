@@ -155,7 +155,8 @@ def test_musicxml_agrees_with_a_plain_reading_by_music21():
 
 def test_musicxml_sounds_at_concert_pitch(tmp_path):
     (tmp_path / "a.xml").write_text(
-        """<score-partwise><part-list><score-part id="P"><part-name>Clarinet</part-name></score-part></part-list>
+        """<score-partwise><part-list>
+        <score-part id="P"><part-name>Clarinet</part-name></score-part></part-list>
         <part id="P"><measure number="1"><attributes><divisions>1</divisions>
         <transpose><diatonic>-1</diatonic><chromatic>-2</chromatic></transpose></attributes>
         <note><pitch><step>D</step><octave>4</octave></pitch><duration>4</duration></note>
@@ -168,7 +169,8 @@ def test_musicxml_sounds_at_concert_pitch(tmp_path):
 
 
 def test_abc_has_its_pickup_and_repeats_but_no_ornaments(tmp_path):
-    tunes = 'X:1\r\nT:Air é\r\nM:2/4\r\nL:1/4\r\nK:G\r\nD |: "G"~G {a}F | .A TB :|\r\n\r\nX:2\r\nT:No key\r\n'
+    tunes = 'X:1\r\nT:Air é\r\nM:2/4\r\nL:1/4\r\nK:G\r\nD |: "G"~G {a}F | .A TB :|\r\n'
+    tunes += "\r\nX:2\r\nT:No key\r\n"
     (tmp_path / "a.ABC").write_bytes(tunes.encode("utf-16"))
     score, broken = read_scores(tmp_path / "a.ABC")
     assert notes(score) == [

@@ -13,7 +13,7 @@ from stagework.formats.scores.midi import read_midi
 from stagework.formats.scores.score import END, START, VELOCITY, Score
 
 _FIELD = re.compile(r"[A-Za-z]:|%")
-# Chord symbols, fingerings, grace notes, trills, rolls, fermatas and staccato dots. Inline fields stay.
+# Chord symbols, fingerings, grace notes, trills, fermatas and staccato dots; not inline fields.
 _ORNAMENT = re.compile(r'(\[[A-Za-z]:[^\]]*\])|"[^"]*"|\{[^}]*\}|![\w()<>.+]*!|[~THLMPRS]|\.(?!\|)')
 _DOWNBEAT_VELOCITY = 105  # how abc2midi marks the first note of a bar
 _SECONDS_FOR_A_TUNE = 20

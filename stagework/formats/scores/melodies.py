@@ -1,4 +1,4 @@
-"""Melodies as one event for each sixteenth note: 0 holds, 1 ends the note, 2 to 37 start a pitch."""
+"""Melodies as an event each sixteenth: 0 holds, 1 ends the note, 2 to 37 start a pitch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

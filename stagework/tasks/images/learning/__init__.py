@@ -48,7 +48,8 @@ class Learner(Classifier[Settings]):
         }
         if not self.verifies and "xent" not in chosen:
             raise StageworkError(
-                "train.objectives: classes are learnt by xent. Add it, or set tasks.images.ingest.goal to verification."
+                "train.objectives: classes are learnt by xent. Add it, "
+                "or set tasks.images.ingest.goal to verification."
             )
         return chosen
 

@@ -6,13 +6,12 @@ import numpy as np
 
 from stagework import task
 from stagework.core.files import write_csv
-from stagework.formats.scores.melodies import (
-    STEPS_PER_QUARTER,
-    Melody as Melody,
-    notes_of as notes_of,
-)
+from stagework.formats.scores.melodies import STEPS_PER_QUARTER
+from stagework.formats.scores.melodies import Melody as Melody
+from stagework.formats.scores.melodies import notes_of as notes_of
 from stagework.formats.scores.midi import write_midi
-from stagework.formats.scores.score import Part as Part, Score as Score
+from stagework.formats.scores.score import Part as Part
+from stagework.formats.scores.score import Score as Score
 from stagework.scoring.piano_rolls import draw_rolls
 from stagework.sources.files import tracked_path
 from stagework.tasks.melody.learning.models import EventModel

@@ -1,4 +1,4 @@
-"""A model whose weights are shared across pitch, so that what it learns in one key serves in all."""
+"""A model that shares its weights across pitch: what it learns in one key serves in all."""
 
 import torch
 from torch import Tensor, nn

@@ -26,7 +26,7 @@ def _push(past: Tensor, frame: Tensor) -> Tensor:
 def fill_gaps(
     learner: "Learner", model: nn.Module, chunks: Chunks
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Rows and their probabilities. Pieces are tiled with gaps, each starting from the true past."""
+    """Rows and their probabilities. Gaps tile each piece, and start from the true past."""
     position = np.append(chunks.table["position"], 0)
     starts = np.flatnonzero(position[:-1] % GAP == 0)
     for first in range(0, len(starts), learner.score_batch_size):

@@ -108,7 +108,8 @@ class Encoder(task.Encoder[Settings]):
     def notes(self) -> list[str]:
         cut, self._cut = self._cut, 0
         return [
-            f"{cut:,} texts cut to {self.settings.chunk.max_tokens} tokens (tasks.text.chunk.max_tokens)"
+            f"{cut:,} texts cut to {self.settings.chunk.max_tokens} tokens "
+            "(tasks.text.chunk.max_tokens)"
         ]
 
 
@@ -128,7 +129,8 @@ def normalise_vectors(
     elif settings.method == "remove_top":
         if settings.components >= min(sample.shape):
             raise StageworkError(
-                f"tasks.text.normalise.components must be below {min(sample.shape)} for these vectors."
+                "tasks.text.normalise.components must be below "
+                f"{min(sample.shape)} for these vectors."
             )
         top = np.linalg.svd(sample - sample.mean(0), full_matrices=False).Vh[: settings.components]
         values -= values @ top.T @ top
@@ -147,7 +149,8 @@ def _locate(settings: Normalise) -> tuple[Path, str | None]:
         return download.fetch(), settings.member or member
     if "/" not in name and not Path(name).exists():
         raise StageworkError(
-            f"{_KEY}: there are no vectors named '{name}'. {choices(name, [*NAMED_VECTORS, 'none'])} "
+            f"{_KEY}: there are no vectors named '{name}'. "
+            f"{choices(name, [*NAMED_VECTORS, 'none'])} "
             f"Or give hf:<model>, or a path under {paths.RAW}/."
         )
     return tracked_path(name, _KEY), settings.member

@@ -42,7 +42,7 @@ class Vocabulary:
                 self.unknown_id = model["unk_id"]
 
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
-        """A text without a token, such as one of control characters alone, gets one all the same."""
+        """Even a text of control characters alone gets one token."""
         if self._tokenizer:
             encoded = self._tokenizer.encode_batch(list(texts), add_special_tokens=False)
             return [list(encoding.ids) or [0] for encoding in encoded]

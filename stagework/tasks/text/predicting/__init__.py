@@ -43,7 +43,8 @@ class Predictor(task.Predictor[Settings]):
             for name, texts in block:
                 if len(texts) != len(names):
                     raise StageworkError(
-                        f"this model takes {len(names)} text(s) at a time, and {name} has {len(texts)}."
+                        f"this model takes {len(names)} text(s) at a time, "
+                        f"and {name} has {len(texts)}."
                     )
             columns = {name: [texts[side] for _, texts in block] for side, name in enumerate(names)}
             results = self.results({**columns, "label": [""] * len(block)})

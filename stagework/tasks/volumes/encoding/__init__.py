@@ -36,7 +36,8 @@ class Encoder(task.Encoder[Settings]):
         channels = int(np.median(shapes[train, 0]))
         for odd in np.flatnonzero(shapes[:, 0] != channels):
             raise StageworkError(
-                f"{examples['id'][odd]} has {shapes[odd, 0]} channels, and the other scans have {channels}."
+                f"{examples['id'][odd]} has {shapes[odd, 0]} channels, "
+                f"and the other scans have {channels}."
             )
         extent = np.median(shapes[train, 1:] * examples["spacing"][train], 0)
         spacing = np.median(examples["spacing"][train], 0)
@@ -123,7 +124,8 @@ def _fit_mask_labels(examples: Table, train: np.ndarray, held_out: np.ndarray) -
     for row, mask in zip(held_out, each(examples, held_out, "mask"), strict=True):
         if unseen := sorted(set(np.flatnonzero(np.bincount(mask)).tolist()) - set(values)):
             raise StageworkError(
-                f"the mask of {examples['id'][row]} has the value {unseen[0]}, and the training masks have only {values}."
+                f"the mask of {examples['id'][row]} has the value {unseen[0]}, "
+                f"and the training masks have only {values}."
             )
     names = [
         canonical_label(examples.meta.get("names", {}).get(str(value), str(value)))

@@ -118,7 +118,8 @@ class Segmenter(ScanClassifier):
     def chances(self, table: Table) -> None:
         if self.settings.train.balanced_sampling:
             raise StageworkError(
-                "tasks.volumes.train.balanced_sampling is for classes. For masks, set foreground_share."
+                "tasks.volumes.train.balanced_sampling is for classes. For masks, "
+                "set foreground_share."
             )
 
     def centres(self, table: Table, rows: np.ndarray, draws: Draws | None) -> np.ndarray:

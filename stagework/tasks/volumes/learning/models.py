@@ -48,7 +48,7 @@ class UNet(nn.Module):
             convolution(3, width, width, settings.norm) for width in widths[-2::-1]
         )
         self.segment = nn.Conv3d(widths[0], len(normaliser.facts["labels"]), 1)
-        # Starting from the classes' shares saves the many steps spent learning that most is background.
+        # Starting from the classes' shares saves learning that most is background.
         counts = torch.tensor(normaliser.facts["label_counts"]) + 1.0
         self.segment.bias = nn.Parameter((counts / counts.sum()).log())
 

@@ -1,11 +1,14 @@
 """Masks, or labels, for new scans."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stagework import task
-from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.errors import Unreadable
 from stagework.prediction import class_columns, input_source, output_path
 from stagework.sources.files import Source
 from stagework.sources.skips import say_skipped
@@ -15,31 +18,38 @@ from stagework.tasks.volumes.reading.cases import Case, find_scans, read_case
 from stagework.tasks.volumes.reporting import mask_name, write_mask
 from stagework.tasks.volumes.settings import Settings
 
+_NEEDED = ("id", "voxels", "shape", "spacing", "label")
+
 
 class Predictor(task.Predictor[Settings]):
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
-        source, channels = input_source(inputs), self.learner.normaliser.facts["channels"]
-        for scan in _scans(source):
-            (name,) = scan["id"]
-            if scan["shape"][0, 0] != channels:
-                raise StageworkError(
-                    f"{name} has {scan['shape'][0, 0]} channels, and the model takes {channels}."
-                )
-            if isinstance(self.learner, Segmenter):
-                path = output_path(output, mask_name(name), source.files)
-                write_mask(
-                    path,
-                    self.learner,
-                    self.learner.segment(self.model, self.chunks(scan), 0),
-                    scan["affine"][0],
-                )
-                yield {"id": [name], "output": [str(path)]}
-            else:
-                yield {"id": [name], **class_columns(self.results(scan), self.learner.labels)}
+        source = input_source(inputs)
+        scans = _scans(source, self.learner.normaliser.facts["channels"])
+        if isinstance(self.learner, Segmenter):
+            for scan in scans:
+                path = output_path(output, mask_name(scan["id"][0]), source.files)
+                classes = self.learner.segment(self.model, self.chunks(scan), 0)
+                write_mask(path, self.learner, classes, scan["affine"][0])
+                yield {"id": scan["id"], "output": [str(path)]}
+            return
+        while block := list(islice(scans, self.learner.score_batch_size)):
+            columns = {name: _joined([scan[name] for scan in block]) for name in _NEEDED}
+            yield {"id": columns["id"], **class_columns(self.results(columns), self.learner.labels)}
 
 
-def _scans(source: Source) -> Iterator[dict[str, Any]]:
-    yield from from_arrays(source, labelled=False)
+def _joined(parts: list[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else list(chain(*parts))
+
+
+def _scans(source: Source, channels: int) -> Iterator[dict[str, Any]]:
+    for scan in chain(from_arrays(source, labelled=False), _from_files(source)):
+        if (found := scan["shape"][0, 0]) == channels:
+            yield scan
+        else:
+            say_skipped(scan["id"][0], f"it has {found} channels, and the model takes {channels}")
+
+
+def _from_files(source: Source) -> Iterator[dict[str, Any]]:
     for name, files in find_scans(source)[0].items():
         try:
             yield {**scan_columns(name, read_case(Case(name, files))[0]), "label": [""]}

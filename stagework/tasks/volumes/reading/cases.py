@@ -29,7 +29,7 @@ def stem(name: str) -> str:
 
 
 def find_scans(source: Source) -> tuple[dict[str, list[Path]], dict[str, tuple[str, Path]]]:
-    """The scans' files by name, and the masks' names and files by the keys that `pairing_keys` gives."""
+    """The scans' files by name, and the masks' names and files by pairing key."""
     scans, masks = defaultdict(list), {}
     for file in source.files:
         if file.ending == ".nii" and (

@@ -1,0 +1,85 @@
+"""The docs against the code."""
+
+import re
+
+import pytest
+from ruamel.yaml import YAML
+
+from stagework.core.params import parse_settings
+from stagework.core.settings import SplitSettings
+from stagework.core.train_settings import (
+    AugmentSettings,
+    ObjectiveSettings,
+    OptimiserSettings,
+    PretrainedSettings,
+    TrainSettings,
+)
+from tests.projects import REPOSITORY, TASKS
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def defaults():
+    """By the headings of docs/settings.md."""
+    shared = TrainSettings().model_dump(mode="json")
+    found = {
+        "split": SplitSettings().model_dump(mode="json"),
+        "train": {**shared, "optimiser": shared["optimiser"][0]["name"]},
+        "train.optimiser": {**OptimiserSettings(name="sgd").model_dump(mode="json"), "name": None},
+        "train.objectives": ObjectiveSettings().model_dump(mode="json"),
+        "train.init_from": {**PretrainedSettings(path="").model_dump(mode="json"), "path": None},
+        "augment": AugmentSettings().model_dump(mode="json"),
+    }
+    for task in TASKS:
+        sections = parse_settings({"task": task}).sections.model_dump(mode="json")
+        found[f"tasks.{task}"] = {
+            f"{section}.{key}": None if key == "augment" else value
+            for section, values in sections.items()
+            for key, value in values.items()
+            if section != "train" or (key, value) not in shared.items()
+        }
+    return found
+
+
+def documented():
+    tables = {}
+    for part in re.split(
+        r"^#+ ", (REPOSITORY / "docs/settings.md").read_text(), flags=re.MULTILINE
+    ):
+        rows = re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", part, flags=re.MULTILINE)
+        tables[part.split("\n")[0]] = {
+            key: YAML(typ="safe").load(value.replace(r"\|", "|")) for key, value in rows
+        }
+    return tables
+
+
+@pytest.mark.parametrize("heading", defaults())
+def test_every_setting_is_listed_with_its_default(heading):
+    assert documented()[heading] == defaults()[heading]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_model_is_listed_with_its_recipe(task):
+    page = (REPOSITORY / "docs/settings.md").read_text()
+    for model, recipe in parse_settings({"task": task}).sections.recipes.items():
+        numbers = f"{recipe.lr} . {recipe.batch_size} . {recipe.epochs}"
+        assert f"`{model}`" in (REPOSITORY / f"docs/{task}.md").read_text()
+        assert model in ("majority", "repeat", "random", "ngram") or re.search(
+            f"{task} .*`{model}`.* {numbers} ", page
+        )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower(), anchor
+
+
+def test_the_own_data_page_works_as_typed(project):
+    commands = re.search(
+        r"```sh\n(.*?)```", (REPOSITORY / "docs/own-data.md").read_text(), re.DOTALL
+    )[1]
+    assert "new.txt:1,The soup was lovely,high," in project.under_dvc().shell(f"set -e\n{commands}")
