@@ -87,7 +87,7 @@ def input_source(inputs: Any) -> Source:
             raise StageworkError(f"the input {path} does not exist.")
     if is_path(inputs) or len(given) == 1:
         return open_source(given[0])
-    root = os.path.commonpath([path.absolute().parent for path in given] or ["."])
+    root = os.path.commonpath([path.absolute().parent for path in given] or [Path()])
     return Source([SourceFile(os.path.relpath(path.absolute(), root), path) for path in given])
 
 

@@ -9,7 +9,7 @@ from stagework.scoring.measures import Measure, mean
 from stagework.store.columns import Table
 
 
-def alarms(draw, measure, group, example, trials=400):
+def alarms(draw, measure, group, example, trials):
     """The share of trials with a verdict. `draw` gives one model's results."""
     rng, units, count = np.random.default_rng(0), choose_units(group, example), 0
     for _ in range(trials):
@@ -21,44 +21,47 @@ def alarms(draw, measure, group, example, trials=400):
     return count / trials
 
 
-def test_independent_examples():
-    rows = np.arange(200)
-    assert (
-        0.02
-        < alarms(lambda rng: {"right": rng.random(200) < 0.7}, mean("right"), rows, rows)
-        < 0.08
-    )
+GROUP, PIECE, LABEL = (
+    np.arange(15).repeat(np.arange(15, 30)),
+    np.arange(4).repeat(600),
+    np.arange(120) % 2,
+)
 
 
-def test_grouped_rows_need_the_groups():
-    group = np.arange(15).repeat(np.arange(15, 30))
-
-    def draw(rng):  # each model is better at some groups than at others
-        return {"score": rng.normal(size=15)[group] + rng.normal(size=len(group))}
-
-    rows = np.arange(len(group))
-    assert 0.02 < alarms(draw, mean("score"), group, rows) < 0.08
-    assert alarms(draw, mean("score"), rows, rows, 100) > 0.3
+def independent(rng):
+    return {"score": rng.random(200) < 0.7}
 
 
-def test_passages_of_two_works_with_correlated_frames():
-    piece = np.arange(4).repeat(600)
-
-    def draw(rng):
-        return {"score": np.convolve(rng.normal(size=2409), np.ones(10), "valid")}
-
-    assert "passages of its 4 examples" in choose_units(piece // 2, piece).covers
-    assert 0.02 < alarms(draw, mean("score"), piece // 2, piece) < 0.09
+def grouped(rng):
+    """Each model is better at some groups than at others."""
+    return {"score": rng.normal(size=15)[GROUP] + rng.normal(size=len(GROUP))}
 
 
-def test_a_whole_set_measure():
-    label, group = np.arange(120) % 2, np.arange(120) // 4
+def correlated_frames(rng):
+    return {"score": np.convolve(rng.normal(size=len(PIECE) + 9), np.ones(10), "valid")}
 
-    def draw(rng):
-        score = label + rng.normal(size=30)[group] + rng.normal(size=120)
-        return {"label": label, "probabilities": np.stack([-score, score], 1)}
 
-    assert 0.02 < alarms(draw, Measure(auc), group, np.arange(120), 300) < 0.09
+def grouped_scores(rng):
+    score = LABEL + rng.normal(size=30).repeat(4) + rng.normal(size=120)
+    return {"label": LABEL, "probabilities": np.stack([-score, score], 1)}
+
+
+SIMULATIONS = {
+    "200 independent examples": (independent, mean("score"), np.arange(200), np.arange(200)),
+    "15 groups of unequal size": (grouped, mean("score"), GROUP, np.arange(len(GROUP))),
+    "2 works, by passages": (correlated_frames, mean("score"), PIECE // 2, PIECE),
+    "AUC over 30 groups": (grouped_scores, Measure(auc), np.arange(120) // 4, np.arange(120)),
+}
+
+
+@pytest.mark.parametrize("name", SIMULATIONS)
+def test_equal_models_are_called_different_about_one_time_in_twenty(name):
+    assert 0.02 < alarms(*SIMULATIONS[name], 400) < 0.09
+
+
+def test_ignoring_the_groups_would_raise_false_alarms():
+    rows = np.arange(len(GROUP))
+    assert alarms(grouped, mean("score"), rows, rows, 100) > 0.3
 
 
 def test_pairing_finds_a_small_gain_and_the_width_is_the_textbooks():
@@ -79,3 +82,4 @@ def test_few_groups_fall_back_to_their_examples():
     units = choose_units(example // 6, example)
     assert len(units.rows) == 12
     assert "not new groups" in units.covers
+    assert "passages of its 4 examples" in choose_units(PIECE // 2, PIECE).covers

@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import io
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -127,5 +129,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(build_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a letter
     with explained():
         importlib.import_module(f"stagework.cli.{options.pop('command')}").main(**options)

@@ -103,7 +103,7 @@ def summarise(runs: list[Run]) -> list[dict[str, Any]]:
             for key in recipes[0]
             if any(recipe.get(key) != recipes[0][key] for recipe in recipes)
         ]
-        rows = [
+        rows: list[dict[str, Any]] = [
             {
                 "settings": {key: group[0].recipe.get(key) for key in varying},
                 "experiments": [run.name for run in group],
@@ -112,7 +112,7 @@ def summarise(runs: list[Run]) -> list[dict[str, Any]]:
             }
             for group in groups
         ]
-        rows.sort(key=lambda row: row["valid"]["mean"], reverse=groups[0][0].headline["maximise"])  # type: ignore[call-overload]
+        rows.sort(key=lambda row: row["valid"]["mean"], reverse=groups[0][0].headline["maximise"])
         rankings.append(
             {"task": task, "data": data, "measure": measure, "tested_on": tested, "groups": rows}
         )

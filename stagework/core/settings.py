@@ -132,7 +132,7 @@ class Settings(Generic[Sections]):
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """By dotted keys, as `dvc exp run -S` takes them."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         is_section = isinstance(value, dict) and value
         flat |= flattened(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}

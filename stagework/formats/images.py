@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from stagework.core.errors import Unreadable
 
@@ -38,7 +38,7 @@ def read_image(path: Path, max_side: int, max_pixels: int) -> np.ndarray:
                 )
             image.draft(None, (2 * max_side, 2 * max_side))
             return as_pixels(_eight_bits(ImageOps.exif_transpose(image)), max_side)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise Unreadable("it is not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise Unreadable(
@@ -73,7 +73,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
                     image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
                 )
                 or image
-            )  # type: ignore[arg-type]
+            )
         except ImageCms.PyCMSError:
             pass  # the plain formula is near enough
     return image.convert("L" if image.mode in ("L", "1") else "RGB")

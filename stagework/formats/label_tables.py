@@ -8,7 +8,8 @@ from functools import partial
 
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.settings import LabelTableSettings
-from stagework.formats.tables import Columns, NoHeader, column_key, read_rows
+from stagework.formats.tables import read_rows
+from stagework.formats.tables.rows import Columns, NoHeader, column_key
 from stagework.sources.files import Source, SourceFile, open_source
 from stagework.sources.skips import Skips
 from stagework.store.labels import canonical_label

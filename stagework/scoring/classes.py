@@ -9,7 +9,6 @@ from stagework.scoring.measures import Measure
 from stagework.store.columns import Table
 
 
-@lru_cache(1)  # each class's measures ask for the same table's
 def confusion(results: Table) -> np.ndarray:
     """Counts, with a row for each true class and a column for each predicted one."""
     classes = results["probabilities"].shape[1]
@@ -17,6 +16,7 @@ def confusion(results: Table) -> np.ndarray:
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
+@lru_cache(1)  # each class's measures ask for the same table's
 def per_class(results: Table) -> dict[str, np.ndarray]:
     """Each is 0 where it would divide by zero."""
     counts = confusion(results)

@@ -12,7 +12,7 @@ from stagework.store.columns import Table, each
 
 
 def canonical_label(text: str) -> str:
-    label = " ".join(unicodedata.normalize("NFC", text).replace("\u2212", "-").lower().split())
+    label = " ".join(unicodedata.normalize("NFKC", text).replace("\u2212", "-").lower().split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)  # a spreadsheet's 1.0 is the label 1
 
 

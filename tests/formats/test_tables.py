@@ -69,6 +69,7 @@ SAVED = {
         for orient in ("records", "columns", "split", "index", "table")
     },
     "json of lists": json.dumps(FRAME.to_dict("list")).encode(),
+    "json with asides": f"```\n// note\n{FRAME.to_json(orient='records')[:-2]},}},]\n```".encode(),
     "xlsx": workbook(),
 }
 

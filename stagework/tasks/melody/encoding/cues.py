@@ -46,7 +46,7 @@ class Memory:
     def cues(self, place: np.ndarray, bar_length: np.ndarray) -> np.ndarray:
         """For the next step, shaped (melodies, cues)."""
         each = np.arange(len(self.earlier))
-        cues = {
+        cues: dict[str, np.ndarray] = {
             "previous": self.earlier[:, 0],
             "second_previous": self.earlier[:, 1],
             "pitch": self.pitch,

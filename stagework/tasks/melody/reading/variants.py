@@ -15,7 +15,7 @@ _MOST_HOLDERS = 100  # remembered for one figure, which bounds the work on stock
 
 def _figures(events: np.ndarray) -> set[bytes]:
     """Runs of intervals, which stay the same in another key, octave or rhythm."""
-    intervals = np.diff(events[events >= FIRST_PITCH].astype(np.int8)) % 12
+    intervals = np.mod(np.diff(events[events >= FIRST_PITCH].astype(np.int8)), 12)
     intervals = intervals[intervals != 0]
     if len(intervals) < _INTERVALS:
         return {intervals.tobytes()}

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stagework.core.errors import Unreadable
-from stagework.formats.delimited import split_line
 from stagework.formats.scores.score import Part
 from stagework.formats.streams import open_text
+from stagework.formats.tables.cells import split_line
 
 # In the order of a full score. Each has its General MIDI programs, the first being the one to
 # write, and its names in English, French, German and Italian.

@@ -1,8 +1,9 @@
 """Labels for new texts: a table, a text file with one on each line, or a list."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from stagework.core.errors import StageworkError, Unreadable
 from stagework.engine.results import SORTED_TOGETHER
 from stagework.formats import tables
 from stagework.formats.streams import open_text
+from stagework.formats.tables.rows import NoHeader, as_text
 from stagework.prediction import class_columns, input_source, is_path
 from stagework.sources.files import SourceFile
 from stagework.sources.skips import say_skipped
@@ -32,10 +34,7 @@ class Predictor(task.Predictor[Settings]):
             entries = (
                 (
                     index,
-                    [
-                        tables.as_text(text)
-                        for text in ([row] if isinstance(row, str | float) else row)
-                    ],
+                    [as_text(text) for text in ([row] if isinstance(row, str | float) else row)],
                 )
                 for index, row in enumerate(rows)
             )
@@ -65,6 +64,14 @@ class Predictor(task.Predictor[Settings]):
 
 
 def _read(file: SourceFile, tried: list[Ingest], sides: int) -> Iterator[Entry]:
+    if file.ending == ".txt" and sides == 1:
+        with open_text(file.path) as text:
+            first = text.readline()
+            header = re.split(r"[\t,;|]", first)
+            if not any(choose_columns(header, settings, labelled=False) for settings in tried):
+                lines = enumerate(map(as_text, chain([first], text)), 1)
+                yield from ((f"{file.name}:{number}", [line]) for number, line in lines if line)
+                return
     for settings in tried:
         try:
             for sheet, line, cells, fault in tables.read_rows(
@@ -76,15 +83,8 @@ def _read(file: SourceFile, tried: list[Ingest], sides: int) -> Iterator[Entry]:
                 else:
                     yield name, cells
             return
-        except tables.NoHeader as error:
+        except NoHeader as error:
             found = error.found
         except Unreadable as error:
             raise StageworkError(f"{file.name}: {error}.") from None
-    if file.ending != ".txt" or sides == 2:
-        raise StageworkError(f"{file.name}: {explain_columns(found, tried[0], labelled=False)}")
-    with open_text(file.path) as lines:
-        yield from (
-            (f"{file.name}:{number}", [tables.as_text(line)])
-            for number, line in enumerate(lines, 1)
-            if line.strip()
-        )
+    raise StageworkError(f"{file.name}: {explain_columns(found, tried[0], labelled=False)}")

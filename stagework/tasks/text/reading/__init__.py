@@ -10,6 +10,7 @@ from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.formats import tables
+from stagework.formats.tables.rows import NoHeader
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, SourceFile, open_source
 from stagework.sources.skips import Skips
@@ -46,7 +47,7 @@ class Reader(task.Reader[Settings]):
             except Unreadable as error:
                 # Notes and metadata lie beside data, but a lost table would change the splits.
                 may_be_notes = file.ending in (".txt", ".json") and named_split(file.name) is None
-                if not isinstance(error, tables.NoHeader):
+                if not isinstance(error, NoHeader):
                     raise StageworkError(f"{file.name}: {error}.") from None
                 if not may_be_notes or len(source.files) == 1:
                     raise StageworkError(

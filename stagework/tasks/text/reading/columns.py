@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stagework.core.errors import listing
-from stagework.formats.tables import Columns, column_key
+from stagework.formats.tables.rows import Columns, column_key
 from stagework.tasks.text.settings import Ingest
 
 _PAIRS = {

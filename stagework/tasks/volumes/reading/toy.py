@@ -18,7 +18,7 @@ def write_toy(folder: Path) -> None:
         for label, along in ((1, 0.3), (2, 0.7)):
             centre = shape * [along, 0.5, 0.5] + rng.uniform(-1, 1, 3)
             mask[
-                np.linalg.norm(np.moveaxis(np.indices(shape), 0, 3) - centre, axis=3)
+                np.linalg.norm(np.moveaxis(np.indices(mask.shape), 0, 3) - centre, axis=3)
                 < rng.uniform(3, 4)
             ] = label
         voxels = np.array([100, 160, 40])[mask] + rng.normal(0, 15, shape)
