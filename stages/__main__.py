@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 
-_LIBRARIES = ("ruamel", "pydantic", "numpy", "h5py", "safetensors", "rich", "torch")
+_LIBRARIES = ("ruamel", "pydantic", "numpy", "h5py", "safetensors", "rich", "psutil", "torch")
 
 
 def main(stage: str) -> None:

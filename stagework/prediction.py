@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from stagework import task
 from stagework.core import registry
 from stagework.core.errors import StageworkError, choices
 from stagework.engine.batches import Chunks
-from stagework.engine.devices import choose_device, memory_advice, set_up
+from stagework.engine.devices import choose_device, memory_advice
 from stagework.engine.results import score_rows
 from stagework.engine.saved import SavedModel, code_root
 from stagework.sources.files import Source, SourceFile, open_source
@@ -25,7 +27,6 @@ class Model:
     def __init__(self, path: str | os.PathLike[str], trust_code: bool = False) -> None:
         folder, device = Path(path).expanduser(), choose_device()
         saved = SavedModel.load(folder, device, trust_code)
-        set_up(device, saved.settings.train)
         self.task: str = saved.settings.task
         self.labels: list[str] = saved.learner.normaliser.facts.get("labels", [])
         with registry.custom_code_in(code_root(folder, trust_code)):
@@ -64,13 +65,18 @@ class Model:
                 f"the task {self.task} has no option '{name}'. "
                 f"{choices(name, self._predictor.options)}"
             )
-        is_empty = True
-        with memory_advice():
-            for block in self._predictor.predict(inputs, Path(output), **options):
-                is_empty = False
-                yield pd.DataFrame(block)
-        if is_empty:
+        blocks = self._predictor.predict(inputs, Path(output), **options)
+
+        @memory_advice()
+        def next_block() -> Mapping[str, Any] | None:
+            # Scoring seeds torch, which must not disturb the caller's random numbers.
+            device = self._predictor.device
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                return next(blocks, None)
+
+        if (first := next_block()) is None:
             raise StageworkError("the input holds nothing that this model can take.")
+        yield from map(pd.DataFrame, chain([first], iter(next_block, None)))
 
 
 def is_path(inputs: object) -> bool:

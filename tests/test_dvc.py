@@ -146,7 +146,7 @@ def test_a_run_survives_a_pause_and_every_kind_of_kill(repository):
     kills = [(os.killpg, signal.SIGINT), (os.killpg, signal.SIGKILL), (os.kill, signal.SIGTERM)]
     for kill, number in kills:
         earlier = repository.checkpoints()
-        process = repository.start("dvc repro train")
+        process = repository.start("dvc repro train", SHELL="/bin/sh")
         wait_until(lambda earlier=earlier: repository.checkpoints() != earlier)
         kill(process.pid, number)
         output = process.communicate()[0]  # ends only once an orphaned stage has ended too

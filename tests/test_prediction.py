@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import stagework
 from stagework.cli.main import main
@@ -36,7 +37,9 @@ def away(tmp_path, monkeypatch):
 
 def test_text_gives_exactly_what_was_scored(text, away, capsys):
     model, scored = away(text)
+    random_state = torch.get_rng_state()
     table = model.predict("inputs/test.jsonl")
+    assert torch.equal(torch.get_rng_state(), random_state)
     assert np.array_equal(table.filter(like="p_"), scored.results["probabilities"])
     assert table["id"].tolist() == list(scored.examples["id"])
     assert model.predict(table[["text", "text_pair"]].values.tolist())["label"].equals(
@@ -65,6 +68,8 @@ def test_single_texts_come_from_lines_and_in_blocks(project, away, monkeypatch):
     )
     assert [len(block) for block in model.predict_blocks("lines.txt")] == [2, 1]
     main(["predict", "model", "lines.txt", "-o", "out/labels.csv"])
+    with pytest.raises(SystemExit):
+        main(["predict", "model", "out", "-o", "out/labels.csv"])
     assert pd.read_csv("out/labels.csv")["label"][[0, 2]].tolist() == ["not liked", "'=liked"]
 
 

@@ -61,3 +61,8 @@ def test_broken_yaml_is_named_by_line(project, content):
     project.write("params.yaml", content)
     with pytest.raises(StageworkError, match="line 2"):
         load_settings()
+
+
+def test_a_prefix_can_be_renamed_to_nothing():
+    settings = parse_settings({"train": {"init_from": {"path": "x", "rename": {"module.": ""}}}})
+    assert settings.train.init_from[0].rename == {"module.": ""}

@@ -2,6 +2,7 @@ import hashlib
 import http.server
 import shutil
 import subprocess
+import tarfile
 import threading
 import zipfile
 from pathlib import Path
@@ -98,3 +99,13 @@ def test_an_untracked_path_is_refused_with_a_link_command_that_works(project, tm
     Path("data/raw/linked").symlink_to(tmp_path / "my data")
     with pytest.raises(StageworkError, match="link to a folder"):
         tracked_path("data/raw/linked/a.csv", "data")
+
+
+def test_a_tars_hard_links_are_files(tmp_path):
+    (tmp_path / "a.csv").write_text("a")
+    (tmp_path / "b.csv").hardlink_to(tmp_path / "a.csv")
+    with tarfile.open(tmp_path / "set.tar", "w") as archive:
+        for name in ("a.csv", "b.csv"):
+            archive.add(tmp_path / name, name)
+    source = open_source(tmp_path / "set.tar")
+    assert [file.path.read_text() for file in source.files] == ["a", "a"]

@@ -18,8 +18,9 @@ def main(
     model: Path, input: Path | None, output: Path | None, settings: list[str], trust_code: bool
 ) -> None:
     is_table = output is not None and output.suffix.lower() == ".csv"
-    if output and input and output.exists() and input.exists() and output.samefile(input):
-        raise StageworkError(f"writing to {output} would replace the input. Choose another output.")
+    target = output if output is None or is_table else output / "predictions.csv"
+    if target and input and target.exists() and target.resolve().is_relative_to(input.resolve()):
+        raise StageworkError(f"writing {target} would replace an input. Choose another output.")
     folder = Path("predictions") if output is None else output.parent if is_table else output
     table = sys.stdout
     with redirect_stdout(sys.stderr):  # progress and warnings stay out of the table
@@ -32,10 +33,10 @@ def main(
             for block in chain([first], blocks)
             for row in block.itertuples(index=False, name=None)
         )
-        if output is None or ("output" in first and not is_table):
+        if target is None or ("output" in first and not is_table):
             write_rows(table, list(first), rows)
         else:
-            write_csv(output if is_table else output / "predictions.csv", list(first), rows)
+            write_csv(target, list(first), rows)
 
 
 def _option(text: str) -> tuple[str, Any]:

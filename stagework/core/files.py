@@ -48,6 +48,7 @@ def _inert(cell: object) -> object:
 
 def read_csv(path: Path) -> Iterator[list[str]]:
     """The rows that `write_csv` wrote."""
+    csv.field_size_limit(2**31 - 1)
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.reader(file):
             yield [cell.removeprefix("'") if _FORMULA.match(cell, 1) else cell for cell in row]

@@ -15,6 +15,7 @@ from stagework.core.hashing import file_digest
 from stagework.core.params import read_yaml
 
 _ABSENT = object()
+_IGNORED = {"__pycache__", ".DS_Store"}  # as in .dvcignore
 
 
 class StageInputs:
@@ -41,8 +42,8 @@ class StageInputs:
             if dep.is_file():
                 yield dep
             for folder, subfolders, names in os.walk(dep):
-                subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-                yield from (Path(folder, name) for name in sorted(names))
+                subfolders[:] = sorted(set(subfolders) - _IGNORED)
+                yield from (Path(folder, name) for name in sorted(set(names) - _IGNORED))
 
     def _snapshot(self, params: dict[str, Any]) -> dict[str, object]:
         files = {str(path): _signature(path) for path in self.files()}

@@ -117,7 +117,9 @@ def _sections(params: Params, task: str) -> TaskSettings:
 def _without_blanks(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return {key: _without_blanks(item) for key, item in value.items() if item not in (None, "")}
+    kept = {key: item for key, item in value.items() if item not in (None, "")}
+    # Renaming a prefix to "" is how it is stripped.
+    return {key: item if key == "rename" else _without_blanks(item) for key, item in kept.items()}
 
 
 def _validate(schema: type[Schema], values: dict[str, Any], prefix: Sequence[str]) -> Schema:

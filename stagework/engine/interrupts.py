@@ -49,7 +49,7 @@ class Interrupts:
         self._signal: str | None = None
         self._handlers: dict[int, Any] = {}
         self._deadline = float("inf")
-        self._longest = {"step": 0.0, "save": 0.0}
+        self.longest = {"step": 0.0, "validation": 0.0, "save": 0.0}
         if walltime := os.environ.get("STAGEWORK_WALLTIME", "").strip():
             seconds = parse_duration(walltime)
             self._deadline = job_start() + seconds - min(0.1 * seconds, 60)
@@ -68,12 +68,12 @@ class Interrupts:
         self._signal = signal.Signals(number).name
 
     def took(self, work: str, seconds: float) -> None:
-        """Note how long a "step" or a "save" took, to leave time for them before the limit."""
-        self._longest[work] = max(self._longest[work], seconds)
+        """Note how long some work took, to leave time for it before the limit."""
+        self.longest[work] = max(self.longest[work], seconds)
 
     def reason(self, mind_walltime: bool = True) -> str | None:
         if self._signal:
             return f"got {self._signal}"
-        if mind_walltime and time.time() + 2 * sum(self._longest.values()) >= self._deadline:
+        if mind_walltime and time.time() + 2 * sum(self.longest.values()) >= self._deadline:
             return "STAGEWORK_WALLTIME is near"
         return None

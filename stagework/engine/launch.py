@@ -27,6 +27,7 @@ def launch(processes: int, module: str, *arguments: str) -> None:
     """Be torchrun's agent for `python -m module arguments`, so that signals reach the team."""
     from torch.distributed.elastic.multiprocessing import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.elastic.rendezvous import RendezvousError
     from torch.distributed.run import parse_args, run
 
     os.environ[JOB_START] = repr(job_start())
@@ -40,6 +41,11 @@ def launch(processes: int, module: str, *arguments: str) -> None:
     except SignalException:
         raise Paused(
             "the training processes were stopped. Run the same command to go on."
+        ) from None
+    except (torch.distributed.DistError, RendezvousError) as error:
+        raise StageworkError(
+            f"the nodes could not meet ({str(error).splitlines()[0]}). Check PET_MASTER_ADDR and "
+            "PET_MASTER_PORT, and that every node runs the train stage."
         ) from None
     except ChildFailedError as error:
         codes = {rank: failure.exitcode for rank, failure in error.failures.items()}

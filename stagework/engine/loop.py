@@ -25,6 +25,7 @@ from stagework.engine.validation import Entry, Validator
 
 _GO_ON, _SAVE, _PAUSE = range(3)
 _DUMPS_KEPT = 10
+_LONG_SECONDS = 10.0
 
 
 class Training:
@@ -52,7 +53,8 @@ class Training:
 
     def run(self) -> None:
         set_training(self.model)
-        with torch.autograd.set_detect_anomaly(self.settings.debug):
+        # In a team, an anomaly would stop one member alone, before the leader could report it.
+        with torch.autograd.set_detect_anomaly(self.settings.debug and self.job.team.size == 1):
             while True:
                 if self._validation_is_due():
                     self._validate()
@@ -77,10 +79,9 @@ class Training:
         return self.average.model if self.average and self.average.count else self.model
 
     def _rate(self, step: int) -> float:
-        factor = rate_factor(
-            self.settings, self.job.settings.lr, step, self.steps_per_epoch, self.total_steps
-        )
-        return self.stepper.base_rate * self.course.rate_scale * factor
+        base = self.stepper.base_rate
+        factor = rate_factor(self.settings, base, step, self.steps_per_epoch, self.total_steps)
+        return base * self.course.rate_scale * factor
 
     def _take_step(self) -> None:
         started = time.perf_counter()
@@ -152,11 +153,22 @@ class Training:
 
     def measure(self, model: nn.Module, everything: bool = False) -> dict[str, dict[str, float]]:
         """Validate, or pause if a reason comes up meanwhile."""
+        started = time.monotonic()
+        # A pass over the whole set cannot be broken off, and a kill may not wait for it.
+        if self.job.team.highest(self.interrupts.longest["validation"] > _LONG_SECONDS):
+            self.save()
         try:
-            return self.validator.measure(model, self._reason_to_pause, everything)
+            sets = self.validator.measure(model, self._reason_to_pause, everything)
         except Abandoned:
             self.save()
             raise self._paused() from None
+        self.interrupts.took("validation", time.monotonic() - started)
+        return sets
+
+    def pause_if_signalled(self) -> None:
+        """For the very end: if `dvc` was killed, nobody is left to record the outputs."""
+        if self.job.team.highest(bool(self.interrupts.reason(mind_walltime=False))):
+            raise self._paused()
 
     def _reason_to_pause(self) -> str | None:
         # Even too short a wall time lets each job get something done.

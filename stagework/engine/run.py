@@ -33,12 +33,12 @@ def train(settings: Settings[Any], inputs: StageInputs) -> None:
                 "Give them the same checkout and chunks."
             )
         with state.claim(key) if team.leads else nullcontext(Path()) as folder:
-            _train(Job.open(settings, device, team), folder, interrupts)
+            training = _train(Job.open(settings, device, team), folder, interrupts)
             inputs.check_unchanged()  # before the state is given up
-            team.highest(0)
+            training.pause_if_signalled()
 
 
-def _train(job: Job, folder: Path, interrupts: Interrupts) -> None:
+def _train(job: Job, folder: Path, interrupts: Interrupts) -> Training:
     leads = job.team.leads
     if leads:
         overview.say_settings(job.settings, job.device, job.team.size)
@@ -68,12 +68,12 @@ def _train(job: Job, folder: Path, interrupts: Interrupts) -> None:
             training.run()
         except NonFinite as failure:
             explanation = Outputs(training).explain(failure) if leads else SystemExit(1)
-            if not job.settings.train.debug:  # anomaly detection may have stopped one member alone
-                job.team.highest(0)
+            job.team.highest(0)  # until the leader has saved it all
             raise explanation from None
     best_sets = _measure_best(training)
     if leads:
         Outputs(training).write(best_sets)
+    return training
 
 
 def _measure_best(training: Training) -> dict[str, dict[str, float]]:

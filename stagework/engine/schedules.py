@@ -1,4 +1,4 @@
-"""The learning rate at each step, as a multiple of `lr`."""
+"""The learning rate at each step, as a multiple of the optimiser's own."""
 
 import math
 

@@ -35,7 +35,7 @@ class Team:
     def highest(self, number: int) -> int:
         if self.size == 1:
             return number
-        tensor = torch.tensor(number)
+        tensor = torch.tensor(int(number))
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self._host_group)
         return int(tensor)
 

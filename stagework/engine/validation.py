@@ -75,6 +75,12 @@ class Validator:
         }
 
     def record(self, entry: Entry, model: nn.Module) -> None:
+        if not self.history and math.isnan(entry.sets["valid"][self.monitor]):
+            raise StageworkError(
+                f"the validation split gives no {self.monitor}: it holds "
+                "too few classes or people. "
+                "Raise split.valid, or set train.monitor to loss."
+            )
         self.history.append(entry)
         if improved := [name for name in self._maximise if self.best(name) is entry]:
             self.best_weights |= dict.fromkeys(improved, plain_weights(model.state_dict()))

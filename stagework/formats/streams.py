@@ -1,12 +1,14 @@
 """Opening files by their content: compressed or not, and in whichever encoding."""
 
+from __future__ import annotations
+
 import bz2
 import codecs
 import gzip
 import io
 import lzma
 from pathlib import Path
-from typing import IO, Any, TextIO
+from typing import Any, TextIO
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
 _MARKS = (
@@ -30,11 +32,35 @@ def decode(content: bytes) -> str:
     return content.decode("utf-8", "as_windows_1252")
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+class _Decompressed(io.RawIOBase):
+    """gzip and bz2 report damage as a bare OSError, which would pass for the system's."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self.file.readinto(buffer)
+        except OSError as error:
+            raise error if error.errno else EOFError(str(error)) from None
+
+    def close(self) -> None:
+        self.file.close()
+        super().close()
+
+
+def open_bytes(path: Path) -> io.BufferedReader[Any]:
     with path.open("rb") as file:
         start = file.read(8)
     opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-    return io.BufferedReader(opener(path), 1 << 20) if opener else path.open("rb", 1 << 20)
+    return (
+        io.BufferedReader(_Decompressed(opener(path)), 1 << 16)
+        if opener
+        else io.BufferedReader(io.FileIO(path), 1 << 20)
+    )
 
 
 def wide_encoding(start: bytes) -> str | None:

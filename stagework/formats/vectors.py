@@ -71,8 +71,7 @@ def read_vectors(
 @contextmanager
 def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
     with open_bytes(path) as file:
-        start = file.read(4)
-        file.seek(0)
+        start = file.peek(4)[:4]
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise _Fault("it is saved as UTF-16, and vectors must be UTF-8")
         if start != b"PK\x03\x04":

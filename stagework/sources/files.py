@@ -114,7 +114,9 @@ def _unpack(archive: Path, folder: Path, wanted: Callable[[str], bool]) -> None:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / name).open("wb") as file:
                     shutil.copyfileobj(content, file)
-    except (*DAMAGED_ARCHIVE, RuntimeError) as error:
+    except (*DAMAGED_ARCHIVE, RuntimeError, KeyError, OSError) as error:
+        if getattr(error, "errno", None):  # the system's, not the archive's
+            raise
         cause = str(error).splitlines()[0].rstrip(":")
         raise StageworkError(f"{archive} cannot be unpacked ({cause}). Copy it again.") from None
 
@@ -129,5 +131,6 @@ def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
     else:
         with tarfile.open(archive) as tar:
             for member in tar:
-                if member.isfile() and (member_content := tar.extractfile(member)):
+                is_file = member.isfile() or member.islnk()
+                if is_file and (member_content := tar.extractfile(member)):
                     yield member.name, member_content

@@ -84,7 +84,11 @@ def test_muon_takes_orthogonal_steps_on_matrices_and_adam_steps_on_the_rest(text
     ("settings", "rate"),
     [
         (
-            {"schedule": "table", "rates": {1: 0.2, 2: 0.05}},
+            {
+                "schedule": "table",
+                "rates": {0: 0.1, 1: 0.2, 2: 0.05},
+                "optimiser": {"name": "sgd", "lr": 7},
+            },
             lambda step: [0.1, 0.2, 0.05][step // 10],
         ),
         ({"schedule": "exponential", "decay_rate": 0.5}, lambda step: 0.1 * 0.5 ** (step / 10)),

@@ -13,7 +13,9 @@ from stagework.engine import checkpoints, state
 from stagework.engine.interrupts import parse_duration
 from stagework.engine.ledger import Ledger
 from stagework.engine.objectives import Loss
+from stagework.engine.outputs import Outputs
 from stagework.engine.step import Stepper
+from stagework.engine.validation import Validator
 from tests.projects import TASKS
 
 # Every kind of state at once. Ten steps make an epoch, and the second optimiser starts at step 21.
@@ -239,3 +241,15 @@ def test_durations():
     ]
     with pytest.raises(StageworkError, match="like 90s"):
         parse_duration("90")
+
+
+def test_a_signal_while_the_outputs_are_written_keeps_the_state(text, capsys):
+    break_off(text, Outputs, "write", 1, terminate, Paused)
+    text.run("train")
+    assert "Resuming from step 30" in capsys.readouterr().out
+
+
+def test_a_slow_validation_is_preceded_by_a_save(text, monkeypatch):
+    monkeypatch.setattr("stagework.engine.loop._LONG_SECONDS", 0)
+    break_off(text, Validator, "measure", 2, kill, Killed)
+    assert checkpoints.read_checkpoint(text.checkpoints()[-1])["step"] == 20

@@ -270,3 +270,17 @@ def test_auc_agrees_with_scikit_learn_also_with_ties(count):
     assert classes.auc(Table({"label": true, "probabilities": probabilities})) == pytest.approx(
         expected
     )
+
+
+def test_a_monitor_that_the_validation_split_cannot_give_is_an_error(project):
+    project.set(
+        {
+            "task": "images",
+            "data": "toy",
+            "model": "mlp",
+            "split.valid": 0.01,
+            f"{KEY}.ingest.goal": "verification",
+        }
+    )
+    with pytest.raises(StageworkError, match="gives no separation"):
+        project.run(*STAGES)
