@@ -29,17 +29,32 @@ class Dropout(nn.Module):
         return values * kept.to(values.dtype).mul_(256 / (256 - self.threshold))
 
 
+class BatchNorm(nn.modules.batchnorm._BatchNorm):
+    """Over any number of axes. An epoch's last batch may hold a single value for each channel,
+    which has no deviation, so that one takes the running statistics."""
+
+    def _check_input_dim(self, values: Tensor) -> None:
+        pass
+
+    def forward(self, values: Tensor) -> Tensor:
+        if values.numel() > self.num_features:
+            return super().forward(values)
+        return functional.batch_norm(
+            values, self.running_mean, self.running_var, self.weight, self.bias
+        )
+
+
 def convolution(
     axes: int, inputs: int, outputs: int, norm: str, stride: int = 1, pool: bool = False
 ) -> nn.Sequential:
     """A convolution three wide over two or three axes, normalised and rectified."""
-    kind, batch_norm = (nn.Conv2d, nn.BatchNorm2d) if axes == 2 else (nn.Conv3d, nn.BatchNorm3d)
+    kind = nn.Conv2d if axes == 2 else nn.Conv3d
     layers = nn.Sequential(kind(inputs, outputs, 3, stride, 1, bias=norm == "none"))
     if pool:  # first, so that the other layers have a quarter of the work
         layers.append(nn.MaxPool2d(2, ceil_mode=True))
     if norm != "none":
         layers.append(
-            batch_norm(outputs) if norm == "batch" else nn.GroupNorm(math.gcd(outputs, 4), outputs)
+            BatchNorm(outputs) if norm == "batch" else nn.GroupNorm(math.gcd(outputs, 4), outputs)
         )
     return layers.append(nn.ReLU(inplace=True))
 

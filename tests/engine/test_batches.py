@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from stagework.engine.batches import Chunks, Order
-from stagework.engine.layers import Dropout
+from stagework.engine.layers import BatchNorm, Dropout
 from tests.projects import TASKS, same_weights
 
 
@@ -42,3 +42,9 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     assert float(dropped.detach().mean()) == pytest.approx(1, abs=0.01)
     assert torch.equal(values.grad, dropped)
     assert Dropout(rate).eval()(values) is values
+
+
+def test_batch_norm_is_torchs_and_takes_a_batch_of_one():
+    values, ours = torch.randn(5, 3, 4, 4), BatchNorm(3)
+    assert torch.equal(ours(values), torch.nn.BatchNorm2d(3)(values))
+    assert torch.equal(ours(values[:1, :, 0, 0]), ours.eval()(values[:1, :, 0, 0]))

@@ -56,9 +56,8 @@ def test_each_model_learns_classes(pictures, model):
     "train",
     [
         {},
-        {"mining": "random"},
+        *({"objectives": {"triplet": 1}, "mining": how} for how in ("online", "random")),
         {"objectives": {"contrastive": 1}, "margin": 1},
-        {"objectives": {"xent": 1}},
     ],
     ids=str,
 )

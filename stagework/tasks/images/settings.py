@@ -28,7 +28,7 @@ class Normalise(Section):
 
 class Model(Section):
     width: Annotated[int, Field(ge=2)] = 32
-    embedding: PositiveInt = 256
+    embedding: PositiveInt | None = None
     dropout: Share = 0.2
     norm: Norm = "batch"
     mirror_average: bool = True

@@ -43,9 +43,7 @@ class Learner(Classifier[Settings]):
         return Network(model, self.normaliser, self.settings.model, mirrors)
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
-        chosen = self.settings.train.objectives or {
-            "triplet" if self.verifies else "xent": ObjectiveSettings()
-        }
+        chosen = super().chosen_objectives()
         if not self.verifies and "xent" not in chosen:
             raise StageworkError(
                 "train.objectives: classes are learnt by xent. Add it, "

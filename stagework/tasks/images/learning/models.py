@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.engine.classifier import Majority
-from stagework.engine.layers import Dropout, Residual, convolution
+from stagework.engine.layers import BatchNorm, Dropout, Residual, convolution
 from stagework.store.normaliser import Normaliser
 from stagework.task import Batch
 from stagework.tasks.images.settings import Model
@@ -79,9 +79,22 @@ class Network(nn.Module):
         with torch.no_grad():
             features = self.body.eval()(torch.zeros(1, channels, height, width)).shape[1]
         self.body.train().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        size = 250 if name == "chopra" else settings.embedding
         self.dropout = Dropout(settings.dropout)
-        self.embed = nn.Linear(features, size)
+        size = settings.embedding or (250 if name == "chopra" else 256)
+        self.embed: nn.Module
+        if (
+            normaliser.facts["goal"] == "verification"
+            and not settings.embedding
+            and name != "chopra"
+        ):
+            # A dense layer keeps only what tells the training people apart, and new people
+            # differ in other ways.
+            size = features
+            self.embed = (
+                BatchNorm(size, affine=False) if settings.norm == "batch" else nn.Identity()
+            )
+        else:
+            self.embed = nn.Linear(features, size)
         self.classify = nn.Linear(size, len(normaliser.facts["labels"]))
 
     def forward(self, batch: Batch) -> Outputs:
