@@ -90,6 +90,8 @@ def test_a_second_clone_evaluates_and_compares_without_training(compared, capsys
     )
     assert output.count("Running stage") == 1
     assert second.outputs() == first.outputs()
+    assert "dvc fetch --all-commits" in run(second, capsys, "compare", "HEAD~1", code=1)
+    second.shell("dvc fetch --all-commits")
     assert "better" in run(second, capsys, "compare", "HEAD~1")
 
 

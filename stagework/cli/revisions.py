@@ -9,6 +9,8 @@ from pathlib import Path
 from dvc.api import DVCFileSystem
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
+from dvc.scm import resolve_rev
+from dvc_data.index.index import DataIndexDirError
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
@@ -39,13 +41,13 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
         return Path()
     with open_repository() as repository:
         try:
-            files = DVCFileSystem(url=repository.root_dir, rev=revision)
-            files.exists("/")
+            commit = resolve_rev(repository.scm, revision)
         except DvcException:
             raise StageworkError(
                 f"'{revision}' is no branch, commit or experiment here. "
                 "'dvc exp list -A' lists the experiments."
             ) from None
+        files = DVCFileSystem(url=repository.root_dir, rev=commit)
         for path in wanted:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -54,7 +56,7 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
                     (folder / path).open("wb") as copy,
                 ):
                     shutil.copyfileobj(source, copy)
-            except (OSError, DvcException):
+            except (OSError, DvcException, DataIndexDirError):
                 raise StageworkError(
                     f"the results of {revision} are not in the cache ({path} is missing). "
                     "If they were "
