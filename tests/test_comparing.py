@@ -83,15 +83,15 @@ def test_a_second_clone_evaluates_and_compares_without_training(compared, capsys
     first = Project(shutil.copytree(compared.root, tmp_path / "first"))
     first.shell(f"dvc remote add -d shared {tmp_path}/remote")
     first.commit()
-    first.shell("dvc push --all-commits && git clone -q . ../second")
+    first.shell("dvc push && git clone -q . ../second")
     second = Project(tmp_path / "second")
     output = second.shell(
         "dvc pull && dvc repro && dvc repro -sf evaluate && git status --porcelain"
     )
     assert output.count("Running stage") == 1
     assert second.outputs() == first.outputs()
-    assert "dvc fetch --all-commits" in run(second, capsys, "compare", "HEAD~1", code=1)
-    second.shell("dvc fetch --all-commits")
+    assert "not in the cache" in run(second, capsys, "compare", "HEAD~1", code=1)
+    first.shell(f"dvc remote add --local -d shared {tmp_path}/remote && dvc push --all-commits")
     assert "better" in run(second, capsys, "compare", "HEAD~1")
 
 

@@ -47,7 +47,9 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
                 f"'{revision}' is no branch, commit or experiment here. "
                 "'dvc exp list -A' lists the experiments."
             ) from None
-        files = DVCFileSystem(url=repository.root_dir, rev=commit)
+        # The revision may be older than the remote that holds its results.
+        remotes = {"remote": repository.config["remote"], "core": repository.config["core"]}
+        files = DVCFileSystem(url=repository.root_dir, rev=commit, config=remotes)
         for path in wanted:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             try:
