@@ -1,6 +1,6 @@
 # Change a value here, or for one experiment: dvc exp run -S lr=1e-3
 # An empty value means the task's own. docs/settings.md lists every setting;
-# add one that is not here with: dvc exp run -S +train.clip_norm=1
+# add one that is not here with: dvc exp run -S ++train.clip_norm=1
 
 task: orchestration  # orchestration, text, melody, images or volumes
 data:                # a named set, toy, or a path under data/raw/

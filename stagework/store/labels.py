@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagework.core.errors import StageworkError, choices, listing
+from stagework.core.log import say
 from stagework.store.columns import Table, each
 
 
@@ -44,4 +45,5 @@ def fit_labels(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict
             f"the training split has only the label {found}, and a classifier needs two or more. "
             "Check the label column and what ingest skipped."
         )
+    say(f"Training labels: {found}")
     return {"labels": labels, "label_counts": [counts[label] for label in labels]}
