@@ -172,4 +172,10 @@ class Stepper:
         for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
             # The groups' options follow from the settings and this device, not from the file.
             optimiser.load_state_dict({**optimiser.state_dict(), "state": saved["state"]})
+            # A fused kernel walks memory in order, so its moments must be laid out as the weights
+            # are. Files hold them contiguous, and convolutions' weights are not.
+            for parameter, kept in optimiser.state.items():
+                for name, value in kept.items():
+                    if isinstance(value, Tensor) and value.ndim and value.shape == parameter.shape:
+                        kept[name] = torch.empty_like(parameter).copy_(value)
         self.scaler.load_state_dict(state["scaler"])

@@ -16,7 +16,7 @@ _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def is_array_file(file: SourceFile) -> bool:
-    return file.ending == ".npz" or bool(re.search(r"idx\d|\.idx$|ubyte", file.name.lower()))
+    return bool(re.search(r"\.npz$|(ubyte|\.idx\d?)(\.gz)?$", file.name.lower()))
 
 
 def labelled_arrays(

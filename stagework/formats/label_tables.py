@@ -8,6 +8,7 @@ from functools import partial
 
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.settings import LabelTableSettings
+from stagework.formats.arrays import is_array_file
 from stagework.formats.tables import read_rows
 from stagework.formats.tables.rows import Columns, NoHeader, column_key
 from stagework.sources.files import Source, SourceFile, open_source
@@ -37,6 +38,10 @@ _USUAL = {
 }
 
 
+class NoLabels(StageworkError):
+    """The table has no columns of paths and labels."""
+
+
 @dataclass(frozen=True)
 class Labelled:
     name: str  # of the file or folder, within the source
@@ -55,10 +60,8 @@ def with_neighbours(source: Source) -> Source:
     if others or not is_label_table(table):
         return source
     files = open_source(table.path.parent).files
-    return Source(
-        [file for file in files if not is_label_table(file) or file.path == table.path],
-        unpacked=source.unpacked,
-    )
+    around = [file for file in files if not is_label_table(file) and not is_array_file(file)]
+    return Source([table, *around], unpacked=source.unpacked)
 
 
 def _choose(header: Sequence[str], settings: LabelTableSettings) -> Columns | None:
@@ -119,7 +122,7 @@ def read_labels(
                         matches[0], place, canonical_label(cells[1]), "".join(cells[2:]).casefold()
                     )
         except NoHeader as error:
-            raise StageworkError(
+            raise NoLabels(
                 f"{table.name}: the columns of paths and labels cannot be told. Found: "
                 f"{listing(error.found)}. Name them in the task's ingest.path and ingest.label."
             ) from None

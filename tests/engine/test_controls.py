@@ -12,9 +12,10 @@ import torch
 from stagework.core.errors import StageworkError
 from stagework.engine.course import up_criterion
 from stagework.engine.devices import seed_torch
+from stagework.engine.diagnosis import tensors_in
 from stagework.engine.job import open_chunks
 from stagework.engine.results import score_rows
-from stagework.engine.saved import SavedModel
+from stagework.engine.saved import SavedModel, plain_weights
 from tests.projects import PREPARATION, TASKS, same_weights
 
 PLAIN = {
@@ -356,3 +357,18 @@ def test_bf16_changes_the_arithmetic_and_little_else(text):
     full, half = text.train(SGD), text.train({"train.precision": "bf16"})
     assert not same_weights(full, half)
     assert same_weights(full, half, atol=5e-3)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_weight_norm_folds_back_into_the_same_model(prepared, task):
+    job = prepared(task).set({"train.weight_norm": True}).job()
+    normed, plain, batch = (
+        job.new_model(print),
+        job.learner.build(job.settings.model),
+        job.feed().whole(0),
+    )
+    plain.load_state_dict(plain_weights(normed.state_dict()))
+    for got, expected in zip(
+        *(tensors_in(model.eval()(batch)) for model in (plain, normed)), strict=True
+    ):
+        assert torch.allclose(got, expected, atol=1e-4)

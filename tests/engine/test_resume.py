@@ -106,9 +106,10 @@ def test_a_broken_run_ends_with_the_same_bytes(text, capsys, owner, method, call
     assert not list(state.runs_folder().iterdir())
 
 
+@pytest.mark.parametrize("more", [{}, {"train.average": "ema", "train.weight_norm": True}], ids=str)
 @pytest.mark.parametrize("task", TASKS)
-def test_every_task_resumes_exactly(prepared, task):
-    project = prepared(task).set({"train.checkpoint_every_steps": 2, "train.accumulate": 2})
+def test_every_task_resumes_exactly(prepared, task, more):
+    project = prepared(task).set({"train.checkpoint_every_steps": 2, "train.accumulate": 2, **more})
     unbroken = project.run("train").outputs()
     break_off(project, Stepper, "update", 6, kill, Killed)
     assert project.checkpoints()

@@ -283,3 +283,14 @@ def test_a_monitor_that_the_validation_split_cannot_give_is_an_error(project):
     )
     with pytest.raises(StageworkError, match="gives no separation"):
         project.run(*STAGES)
+
+
+def test_a_table_of_notes_does_not_hide_the_class_folders(pictures):
+    shutil.copytree("data/ingested/toy", "data/raw/d")
+    shutil.copy("data/raw/d/pattern_01/01.png", "data/raw/d/pattern_01/idx1.png")
+    pictures.write("data/raw/d/notes.csv", "camera,lens\na,b\n")
+    pictures.set({"data": "data/raw/d"}).run("ingest")
+    assert len(ingested()) == 161
+    assert pictures.table("data/ingested/skipped.csv")["file"].tolist() == ["notes.csv"]
+    with pytest.raises(StageworkError, match="Found: camera, lens"):
+        pictures.set({f"{KEY}.ingest.label": "kind"}).run("ingest")

@@ -14,7 +14,13 @@ from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.formats import images
 from stagework.formats.arrays import is_array_file, labelled_arrays
-from stagework.formats.label_tables import Labelled, is_label_table, read_labels, with_neighbours
+from stagework.formats.label_tables import (
+    Labelled,
+    NoLabels,
+    is_label_table,
+    read_labels,
+    with_neighbours,
+)
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.parallel import parse_all
@@ -118,13 +124,7 @@ def _from_files(source: Source, settings: Ingest, skips: Skips) -> Iterator[Pict
     for file in source.files:
         if file.name not in files and not is_label_table(file):
             skips.left_out(file.name, "not an image")
-    if any(map(is_label_table, source.files)):
-        entries = list(read_labels(source, files, settings, skips))
-    else:
-        entries = [Labelled(name, "", _folder_label(name), "") for name in files if "/" in name]
-        for name in files:
-            if "/" not in name:
-                skips.bad(name, "it is in no class's folder, and no table labels it")
+    entries = _labelled(source, list(files), settings, skips)
     for entry, pixels in zip(
         entries, decode_all([files[entry.name] for entry in entries], settings), strict=True
     ):
@@ -138,6 +138,26 @@ def _from_files(source: Source, settings: Ingest, skips: Skips) -> Iterator[Pict
                 entry.group or entry.name,
                 pixels,
             )
+
+
+def _labelled(source: Source, names: list[str], settings: Ingest, skips: Skips) -> list[Labelled]:
+    """By a table if there is one, else by folder."""
+    by_folder = [Labelled(name, "", _folder_label(name), "") for name in names if "/" in name]
+    if tables := list(filter(is_label_table, source.files)):
+        try:
+            return list(read_labels(source, names, settings, skips))
+        except NoLabels:
+            classes = {entry.label for entry in by_folder if named_split(entry.label) is None}
+            if len(classes) < 2 or settings.path or settings.label:
+                raise
+            for table in tables:
+                skips.left_out(
+                    table.name, "it has no paths and labels, so folders give the classes"
+                )
+    for name in names:
+        if "/" not in name:
+            skips.bad(name, "it is in no class's folder, and no table labels it")
+    return by_folder
 
 
 def _folder_label(name: str) -> str:

@@ -111,7 +111,8 @@ class Reader(task.Reader[Settings]):
         """The class names in a Decathlon or nnU-Net `dataset.json`."""
         for file in source.files:
             if file.path.name == "dataset.json":
-                labels = read_json(file.path).get("labels", {})
+                description = read_json(file.path)
+                labels = description.get("labels") if isinstance(description, dict) else None
                 pairs = (
                     (map(str, pair) for pair in labels.items()) if isinstance(labels, dict) else ()
                 )
