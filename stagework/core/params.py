@@ -78,7 +78,8 @@ def _resolve(params: Params, every_task: bool) -> Settings[Any]:
     for other in params.tasks if every_task else ():
         _sections(params, other)
 
-    model = params.model or next(iter(sections.recipes))
+    data = params.data or sections.default_data
+    model = params.model or sections.default_model(data)
     models = [*sections.recipes, *registry.custom("models")]
     if model not in models:
         raise _Mistake(
@@ -87,7 +88,7 @@ def _resolve(params: Params, every_task: bool) -> Settings[Any]:
     recipe = sections.recipes.get(model) or next(iter(sections.recipes.values()))
     return Settings(
         task=params.task,
-        data=params.data or sections.default_data,
+        data=data,
         model=model,
         lr=params.lr or recipe.lr,
         batch_size=params.batch_size or recipe.batch_size,

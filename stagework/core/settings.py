@@ -67,7 +67,7 @@ class TaskSettings(Section):
     """The sections under `tasks.<task>`, and the task's own values."""
 
     default_data: ClassVar[str] = "toy"
-    recipes: ClassVar[dict[str, Recipe]]  # by model; the first is the default
+    recipes: ClassVar[dict[str, Recipe]]  # by model
 
     ingest: IngestSettings
     normalise: Section
@@ -75,6 +75,10 @@ class TaskSettings(Section):
     model: Section
     train: TrainSettings
     evaluate: Section
+
+    @classmethod
+    def default_model(cls, data: str) -> str:
+        return next(iter(cls.recipes))
 
 
 class Params(Section):

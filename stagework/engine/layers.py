@@ -50,8 +50,8 @@ def convolution(
     """A convolution three wide over two or three axes, normalised and rectified."""
     kind = nn.Conv2d if axes == 2 else nn.Conv3d
     layers = nn.Sequential(kind(inputs, outputs, 3, stride, 1, bias=norm == "none"))
-    if pool:  # first, so that the other layers have a quarter of the work
-        layers.append(nn.MaxPool2d(2, ceil_mode=True))
+    if pool:  # first, so that the other layers have a fraction of the work
+        layers.append((nn.MaxPool2d if axes == 2 else nn.MaxPool3d)(2, ceil_mode=True))
     if norm != "none":
         layers.append(
             BatchNorm(outputs) if norm == "batch" else nn.GroupNorm(math.gcd(outputs, 4), outputs)

@@ -32,7 +32,7 @@ class OneDevice(TorchDispatchMode):
 
 def suited(project, task, model):
     """With data and objectives that use the model's whole path."""
-    if (task, model) == ("volumes", "resnet"):
+    if task == "volumes" and model in ("resnet", "poolnet"):
         with_classes(project).run(*PREPARATION)
     if task == "images":
         project.set({"train.objectives": {"xent": 1, "triplet": 1, "contrastive": 1}})

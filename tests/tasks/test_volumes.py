@@ -90,6 +90,7 @@ def test_a_classifier_starts_from_a_unets_encoder_and_keeps_it_frozen(scans):
         {
             "train.init_from": {"path": "unet", "match": "^encoder"},
             "train.trainable": "^(regions|classify)",
+            "model": "resnet",
         }
     ).run(*STAGES)
     encoder = {
@@ -108,7 +109,7 @@ def test_a_classifier_learns_from_weight_norm_initialisation(scans):
         .job()
     )
     assert next(iter(scans.metrics().items())) == ("auc", 1)
-    first = job.new_model(print).encoder[0][0](job.feed().whole(0)["voxels"]).detach()
+    first = job.new_model(print).regions[0][0](job.feed().whole(0)["voxels"]).detach()
     assert first.std((0, 2, 3, 4)).tolist() == pytest.approx([1] * 4, abs=0.01)
 
 

@@ -54,8 +54,9 @@ class Train(ClassifierTrainSettings):
     schedule: Schedule = "cosine"
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: NonNegativeFloat = 2.0
-    patience: PositiveInt = 10
+    patience: PositiveInt = 15
     min_epoch_examples: NonNegativeInt = 150
+    balanced_sampling: bool = True
     augment: AugmentSettings = AugmentSettings()
     foreground_share: Annotated[float, Field(ge=0, le=1)] = 0.5
 
@@ -66,9 +67,14 @@ class Evaluate(Section):
 
 class Settings(TaskSettings):
     default_data = "hippocampus"
-    recipes = dict.fromkeys(
-        ["auto", "unet", "resnet", "majority"], Recipe(lr=4e-3, batch_size=8, epochs=25)
-    )
+    recipes = {
+        **dict.fromkeys(["auto", "unet", "majority"], Recipe(lr=4e-3, batch_size=8, epochs=25)),
+        **dict.fromkeys(["poolnet", "resnet"], Recipe(lr=3e-3, batch_size=32, epochs=36)),
+    }
+
+    @classmethod
+    def default_model(cls, data: str) -> str:
+        return "poolnet" if data == "vessel" or data.lower().endswith(".npz") else "auto"
 
     ingest: Ingest
     normalise: Normalise

@@ -17,7 +17,7 @@ from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
 from stagework.task import Batch, Objective
 from stagework.tasks.volumes.encoding import USUAL_MOST_PATCH, nearest
-from stagework.tasks.volumes.learning.models import Resnet, UNet
+from stagework.tasks.volumes.learning.models import Poolnet, Resnet, UNet
 from stagework.tasks.volumes.learning.objectives import OVERLAPS, voxel_xent
 from stagework.tasks.volumes.learning.windows import cut, slide, volume
 from stagework.tasks.volumes.settings import Settings
@@ -30,9 +30,8 @@ class ScanClassifier(Classifier[Settings]):
     """One label for a scan, which is seen whole."""
 
     score_batch_size = 8
-    model_name = "resnet"
-    network: type[nn.Module] = Resnet
-    usual_augment = AugmentSettings(shift=0.07, reflect=[0, 1, 2], swap_axes=True)
+    networks: dict[str, type[nn.Module]] = {"poolnet": Poolnet, "resnet": Resnet}
+    usual_augment = AugmentSettings(reflect=[0, 1, 2], swap_axes=True)
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)
@@ -50,11 +49,11 @@ class ScanClassifier(Classifier[Settings]):
     def build(self, model: str) -> nn.Module:
         if model == "majority":
             return Majority(self.normaliser.facts["label_counts"])
-        if model not in ("auto", self.model_name):
-            raise StageworkError(
-                f"model: {model} does not suit this data's kind of labels. Use {self.model_name}."
-            )
-        network = self.network(self.normaliser, self.settings.model)
+        name = next(iter(self.networks)) if model == "auto" else model
+        if name not in self.networks:
+            suited = " or ".join(self.networks)
+            raise StageworkError(f"model: {model} does not suit this data's labels. Use {suited}.")
+        network = self.networks[name](self.normaliser, self.settings.model)
         return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def centres(self, table: Table, rows: np.ndarray, draws: Draws | None) -> np.ndarray:
@@ -108,19 +107,14 @@ class ScanClassifier(Classifier[Settings]):
 class Segmenter(ScanClassifier):
     """A label for each voxel. Scans are scored whole, on their own grid."""
 
-    model_name = "unet"
-    network = UNet
+    networks = {"unet": UNet}
     usual_augment = AugmentSettings(scale=0.1, rotation=10, shear=0.05, shift=0.05, brightness=0.15)
 
     def _usual_patch(self) -> list[int]:
         return [min(max(side // 8 * 8, 8), USUAL_MOST_PATCH) for side in super()._usual_patch()]
 
     def chances(self, table: Table) -> None:
-        if self.settings.train.balanced_sampling:
-            raise StageworkError(
-                "tasks.volumes.train.balanced_sampling is for classes. For masks, "
-                "set foreground_share."
-            )
+        """For masks, `foreground_share` does the balancing."""
 
     def centres(self, table: Table, rows: np.ndarray, draws: Draws | None) -> np.ndarray:
         shapes = table["shape"][rows]

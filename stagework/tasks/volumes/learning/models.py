@@ -1,4 +1,4 @@
-"""A U-Net and a classifier. Their encoders are alike, so one can start from the other's."""
+"""A U-Net, a classifier that can start from its encoder, and a lighter classifier."""
 
 import math
 from itertools import pairwise
@@ -66,22 +66,47 @@ def log_mean_exp(values: Tensor, sharpness: float) -> Tensor:
 
 
 class Resnet(nn.Module):
+    """The U-Net's encoder, and a classifier on its pooled regions."""
+
     def __init__(self, normaliser: Normaliser, settings: Model) -> None:
         super().__init__()
-        self.pooling, self.sharpness, width = (
-            settings.pooling,
-            settings.sharpness,
-            _widths(settings)[-1],
-        )
-        self.encoder = Encoder(normaliser.facts["channels"], settings)
-        self.regions = convolution(3, width, 2 * width, settings.norm, stride=2)
+        self.pooling, self.sharpness = settings.pooling, settings.sharpness
+        width = self.add_body(normaliser.facts["channels"], settings)
         self.dropout = Dropout(settings.dropout)
-        self.classify = nn.Linear(2 * width, len(normaliser.facts["labels"]))
+        self.classify = nn.Linear(width, len(normaliser.facts["labels"]))
+
+    def add_body(self, channels: int, settings: Model) -> int:
+        """Returns the width of the regions."""
+        width = _widths(settings)[-1]
+        self.encoder = Encoder(channels, settings)
+        self.regions = convolution(3, width, 2 * width, settings.norm, stride=2)
+        return 2 * width
+
+    def read(self, voxels: Tensor) -> Tensor:
+        return self.regions(self.encoder(voxels)[-1])
 
     def forward(self, batch: Batch) -> Tensor:
-        regions = self.regions(self.encoder(batch["voxels"])[-1]).flatten(2)
+        regions = self.read(batch["voxels"]).flatten(2)
         if self.pooling == "log_mean_exp":
             pooled = log_mean_exp(regions, self.sharpness)
         else:
             pooled = regions.mean(2) if self.pooling == "mean" else regions.amax(2)
         return self.classify(self.dropout(pooled))
+
+
+class Poolnet(Resnet):
+    """Halves by taking maxima from its first layer on, so it does little work at full size."""
+
+    def add_body(self, channels: int, settings: Model) -> int:
+        widths = [channels, *_widths(settings)]
+        self.regions = nn.Sequential(
+            *(
+                convolution(3, narrow, wide, settings.norm, pool=True)
+                for narrow, wide in pairwise(widths)
+            ),
+            Residual(convolution(3, widths[-1], widths[-1], settings.norm)),
+        )
+        return widths[-1]
+
+    def read(self, voxels: Tensor) -> Tensor:
+        return self.regions(voxels)
