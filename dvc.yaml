@@ -50,6 +50,7 @@ stages:
       - stagework/store
       - stagework/tasks/${task}/settings.py
     params:
+      - task
       - fold
       - split
     outs:

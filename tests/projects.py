@@ -121,14 +121,15 @@ class Project:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
-    def clear_outputs(self, stage):
+    def declared_outputs(self, stage):
         definition = YAML(typ="safe").load(self.root / "dvc.yaml")["stages"][stage]
-        for entry in [
-            *definition["outs"],
-            *definition.get("metrics", []),
-            *definition.get("plots", []),
-        ]:
-            path = self.root / (entry if isinstance(entry, str) else next(iter(entry)))
+        entries = (
+            entry for kind in ("outs", "metrics", "plots") for entry in definition.get(kind, [])
+        )
+        return [entry if isinstance(entry, str) else next(iter(entry)) for entry in entries]
+
+    def clear_outputs(self, stage):
+        for path in map(self.root.joinpath, self.declared_outputs(stage)):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def run(self, *stages):

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
 
 from stagework.core.errors import StageworkError
 from stagework.core.inputs import StageInputs
@@ -27,7 +26,7 @@ def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task):
     for stage in STAGES:
         project.shell(f"python {REPOSITORY}/tests/trace_stage.py {stage}")
         used, inputs = json.loads(Path("used.json").read_text()), StageInputs(stage)
-        outputs = YAML(typ="safe").load(Path("dvc.yaml"))["stages"][stage]["outs"]
+        outputs = project.declared_outputs(stage)
         assert used["modules"]
         assert all(dep.exists() for dep in inputs.deps)
         for name in [*filter(has_code, used["modules"]), *used["files"]]:
