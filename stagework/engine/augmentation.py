@@ -33,7 +33,7 @@ def random_maps(
         turn[:, second, first] = np.sin(angle)
         turn[:, first, second] = (settings.shear or 0) * shear[:, number] - np.sin(angle)
         linear = turn @ linear
-    is_reflected = np.isin(range(axes), settings.reflect or []) & (reflection < 0)
+    is_reflected = (reflection < 0) & [axis in (settings.reflect or []) for axis in range(axes)]
     linear = linear * np.where(is_reflected, -1, 1)[:, None]
     if settings.swap_axes and len(set(size)) == 1:
         linear = np.take_along_axis(linear, order.argsort(1)[:, None], 2)
@@ -42,20 +42,54 @@ def random_maps(
     return np.concatenate([linear, offset[..., None]], 2)
 
 
-def sampling_grid(
-    chunks: Chunks, maps: np.ndarray, source: Sequence[int], size: Sequence[int]
-) -> Tensor:
-    """The maps in the form that `resample` takes. One grid serves an image and its mask."""
-    scaled = maps * np.append(size, 2) / np.array(source)[:, None]
-    reversed_axes = [*range(len(size) - 1, -1, -1), len(size)]  # torch names the last axis first
-    theta = chunks.send(scaled[:, ::-1][:, :, reversed_axes].astype(np.float32))
-    return functional.affine_grid(theta, [len(maps), 1, *size], align_corners=False)
+class Warp:
+    """Applies maps to batches of size `source`, giving `size`. One serves an image and its mask."""
 
+    def __init__(
+        self,
+        chunks: Chunks,
+        maps: np.ndarray,
+        source: Sequence[int],
+        size: Sequence[int],
+        outside: str,
+    ) -> None:
+        """`outside` is "zeros" or "border"."""
+        self._chunks, self._source, self._outside = chunks, source, outside
+        linear, shift = maps[..., :-1], maps[..., -1]
+        corner = shift + (np.array(source) - 1) / 2 - linear @ ((np.array(size) - 1) / 2)
+        # A place in the source is a sum with one term for each axis of the result.
+        self._terms = [linear[..., axis, None] * np.arange(side) for axis, side in enumerate(size)]
+        self._terms[0] += corner[..., None]
+        self._hits_pixels = not (linear % 1).any() and not (corner % 1).any()
 
-def resample(
-    values: Tensor, grid: Tensor, mode: str = "bilinear", outside: str = "zeros"
-) -> Tensor:
-    return functional.grid_sample(values, grid, mode, outside, align_corners=False)
+    def _sum(self, terms: list[np.ndarray]) -> Tensor:
+        total, *others = (self._chunks.send(term.astype(np.float32)) for term in terms)
+        for earlier, term in enumerate(others, 1):
+            total = total[..., None] + term.unflatten(-1, (*[1] * earlier, -1))
+        return total
+
+    def blended(self, values: Tensor) -> Tensor:
+        if self._hits_pixels:
+            return self.nearest(values).float()
+        # torch names the last axis first, and spans the source from -1 to 1.
+        extent = np.array(self._source)[:, None]
+        terms = [2 * term / extent for term in self._terms]
+        terms[0] += 1 / extent - 1
+        grid = self._sum([term[:, ::-1] for term in terms]).movedim(1, -1)
+        return functional.grid_sample(values.float(), grid, "bilinear", self._outside, False)
+
+    def nearest(self, values: Tensor) -> Tensor:
+        margin = int(self._outside == "zeros")
+        if margin:
+            values = functional.pad(values, [1, 1] * len(self._source))
+        index = None
+        for axis, side in enumerate(values.shape[2:]):
+            first, *others = (term[:, axis] for term in self._terms)
+            places = self._sum([first + margin + 0.5, *others]).clamp_(0, side - 1).int()
+            index = places if index is None else places.add_(index, alpha=side)
+        assert index is not None
+        flat = index.flatten(1).long()[:, None].expand(-1, values.shape[1], -1)
+        return values.flatten(2).gather(2, flat).unflatten(2, index.shape[1:])
 
 
 def vary_brightness(
@@ -65,4 +99,4 @@ def vary_brightness(
         return values
     numbers = _signed(draws, f"brightness {view}", settings.brightness, 2, *[1] * (values.ndim - 1))
     gain, lift = chunks.send(numbers).unbind(1)
-    return values * (1 + gain) + lift
+    return lift.addcmul(values, 1 + gain)

@@ -1,6 +1,7 @@
 """Batches as a pure function of seed and step, gathered whole from the chunks."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -76,14 +77,13 @@ class Order:
         self.rows, self.lengths, self.batch_size, self.seed = rows, lengths, batch_size, seed
         self._chances = None if chances is None else chances[rows] / chances[rows].sum()
         self.steps_per_epoch = -(-len(rows) // batch_size)
-        self._planned: tuple[int, list[np.ndarray]] = (-1, [])
+        # Of two epochs, since batches are gathered a little ahead.
+        self._plan_of = lru_cache(2)(self._plan)
 
     def at(self, step: int) -> np.ndarray:
         epoch, position = divmod(step, self.steps_per_epoch)
-        planned = self._planned
-        if planned[0] != epoch:
-            planned = self._planned = epoch, self._plan(epoch)
-        return planned[1][position]
+        rows: np.ndarray = self._plan_of(epoch)[position]
+        return rows
 
     def _plan(self, epoch: int) -> list[np.ndarray]:
         rng = np.random.default_rng(stable_hash(self.seed, epoch, "order"))

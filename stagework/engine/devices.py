@@ -1,6 +1,8 @@
 """Choosing the device, and setting torch up for it."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +11,8 @@ import torch
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
 from stagework.core.train_settings import TrainSettings
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def choose_device() -> torch.device:
@@ -40,6 +44,7 @@ def choose_device() -> torch.device:
 def set_up(device: torch.device, settings: TrainSettings) -> None:
     # Denormal floats slow a CPU many times over, and are too small to matter.
     torch.set_flush_denormal(True)
+    _keep_freed_memory()
     if device.type != "cuda":
         return
     torch.cuda.set_device(device)
@@ -50,6 +55,13 @@ def set_up(device: torch.device, settings: TrainSettings) -> None:
         torch.use_deterministic_algorithms(True, warn_only=True)
     if settings.precision == "bf16" and not torch.cuda.is_bf16_supported():
         raise StageworkError("train.precision: this GPU has no bf16. Use fp16 or fp32.")
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, which then zeroes them anew in every step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
 def seed_torch(device: torch.device, *parts: str | int) -> None:

@@ -2,31 +2,46 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stagework.engine.convolutions import Conv3d
+
+_WINDOWS = 1 << 19
+_MASKS: dict[float, Tensor] = {}  # by rate
+
 
 class Dropout(nn.Module):
-    """Dropout whose CPU masks come from random bytes, which is several times faster than torch's.
+    """Dropout whose CPU mask is a random window on one long mask, drawn once.
 
-    The rate is rounded to a multiple of 1/256, on every device.
+    torch draws every value of every mask, which on a CPU can cost as much as the layers do.
     """
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.threshold = min(round(rate * 256), 255)
+        self.rate = rate
 
     def forward(self, values: Tensor) -> Tensor:
-        if not self.training or not self.threshold:
+        if not self.training or not self.rate:
             return values
         if values.device.type != "cpu" or torch.compiler.is_compiling():
-            return functional.dropout(values, self.threshold / 256)
-        words = torch.empty(-(-values.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-        noise = words.view(torch.uint8)[: values.numel()].view(values.shape)
-        # Clamping is vectorised where comparing into a bool is not.
-        kept = noise.clamp_(self.threshold - 1, self.threshold).sub_(self.threshold - 1)
-        return values * kept.to(values.dtype).mul_(256 / (256 - self.threshold))
+            return functional.dropout(values, self.rate)
+        window = _long_mask(self.rate, values.numel() + _WINDOWS)[
+            int(torch.randint(_WINDOWS, ())) :
+        ]
+        is_dense = values.is_contiguous() or values.movedim(1, -1).is_contiguous()
+        strides = values.stride() if is_dense else values.contiguous().stride()
+        return values * window.as_strided(values.shape, strides).to(values.dtype)
+
+
+def _long_mask(rate: float, length: int) -> Tensor:
+    """A longer one begins with the same values, so what ran before changes nothing."""
+    if len(_MASKS.get(rate, ())) < length:
+        kept = np.random.default_rng(0).random(length + length // 4, np.float32) >= rate
+        _MASKS[rate] = torch.from_numpy(kept * np.float32(1 / (1 - rate)))
+    return _MASKS[rate]
 
 
 class BatchNorm(nn.modules.batchnorm._BatchNorm):
@@ -48,8 +63,12 @@ def convolution(
     axes: int, inputs: int, outputs: int, norm: str, stride: int = 1, pool: bool = False
 ) -> nn.Sequential:
     """A convolution three wide over two or three axes, normalised and rectified."""
-    kind = nn.Conv2d if axes == 2 else nn.Conv3d
-    layers = nn.Sequential(kind(inputs, outputs, 3, stride, 1, bias=norm == "none"))
+    bias = norm == "none"
+    layers = nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=bias)
+        if axes == 2
+        else Conv3d(inputs, outputs, stride, bias)
+    )
     if pool:  # first, so that the other layers have a fraction of the work
         layers.append((nn.MaxPool2d if axes == 2 else nn.MaxPool3d)(2, ceil_mode=True))
     if norm != "none":

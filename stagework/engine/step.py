@@ -19,6 +19,8 @@ from stagework.engine.optimisers import build_optimisers
 from stagework.engine.team import Team
 from stagework.task import Batch, Learner
 
+_READY_BYTES, _READY_STEPS = 1 << 23, 8
+
 
 @dataclass(frozen=True)
 class Part:
@@ -41,6 +43,7 @@ class Feed:
         rows = np.tile(rows, max(1, -(-settings.train.min_epoch_examples // len(rows))))
         size = settings.batch_size * self.accumulate
         self.order = Order(rows, lengths, size, settings.seed, learner.chances(chunks.table))
+        self._ready: dict[int, list[Part]] = {}
         self._ahead: dict[int, Future[list[Part]]] = {}
         self._worker: ThreadPoolExecutor | None = None
         if chunks.device.type == "cuda" and not chunks.resident:
@@ -58,11 +61,21 @@ class Feed:
         )
 
     def parts(self, step: int) -> list[Part]:
-        if self._worker is None:
-            return self._gather(step)
-        current = self._ahead.get(step) or self._worker.submit(self._gather, step)
-        self._ahead = {step + 1: self._worker.submit(self._gather, step + 1)}
-        return current.result()
+        if self._worker is not None:
+            current = self._ahead.get(step) or self._worker.submit(self._gather, step)
+            self._ahead = {step + 1: self._worker.submit(self._gather, step + 1)}
+            return current.result()
+        if step not in self._ready:
+            # A step leaves the processor's caches cold, so small batches are cheaper in a row.
+            self._ready = {step: self._gather(step)}
+            size = sum(
+                getattr(value, "nbytes", 0)
+                for part in self._ready[step]
+                for value in part.batch.values()
+            )
+            for later in range(step + 1, step + min(_READY_BYTES // max(size, 1), _READY_STEPS)):
+                self._ready[later] = self._gather(later)
+        return self._ready.pop(step)
 
     def _gather(self, step: int) -> list[Part]:
         rows = self.order.at(step)
@@ -153,7 +166,8 @@ class Stepper:
     def update(self, record: StepRecord, rate: float) -> None:
         if limit := self.settings.train.clip_norm:
             norm = torch.linalg.vector_norm(record.gradient_norms)
-            nn.utils.clip_grads_with_norm_(self._trained.values(), limit, norm)
+            if not norm.is_cpu or not norm.item() < limit:  # only a CPU can look without waiting
+                nn.utils.clip_grads_with_norm_(self._trained.values(), limit, norm)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = rate

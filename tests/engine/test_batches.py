@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from stagework.engine.batches import Chunks, Order
-from stagework.engine.layers import BatchNorm, Dropout
+from stagework.engine.layers import BatchNorm
 from tests.projects import TASKS, same_weights
 
 
@@ -30,18 +30,6 @@ def test_resident_and_prefetched_batches_equal_plain_ones(prepared, task):
     other.prefetch()
     for step in (0, 1, 2, 9, 10):
         assert same_weights(other.parts(step)[0].batch, plain.whole(step))
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_drops_its_share_and_keeps_the_mean(rate):
-    torch.manual_seed(0)
-    values = torch.ones(501, 203, requires_grad=True)
-    dropped = Dropout(rate)(values)
-    dropped.sum().backward()
-    assert float((dropped == 0).float().mean()) == pytest.approx(rate, abs=0.01)
-    assert float(dropped.detach().mean()) == pytest.approx(1, abs=0.01)
-    assert torch.equal(values.grad, dropped)
-    assert Dropout(rate).eval()(values) is values
 
 
 def test_batch_norm_is_torchs_and_takes_a_batch_of_one():

@@ -20,7 +20,8 @@ from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
 from stagework.tasks.text import encoding, reading
 from stagework.tasks.text.encoding.vocabulary import Vocabulary
-from stagework.tasks.text.learning.models import BothWays, Side
+from stagework.tasks.text.learning.models import BothWays
+from stagework.tasks.text.learning.sides import Sides
 from stagework.tasks.text.settings import Normalise
 from tests.projects import PREPARATION, STAGES
 
@@ -103,7 +104,7 @@ def test_the_lstm_equals_torchs_packed_bidirectional_one():
     )
     lengths, tokens = [2, 5, 1], torch.randn(8, 6, requires_grad=True)
     mask = torch.arange(5) < torch.tensor(lengths)[:, None]
-    got = ours(tokens, [Side(mask, mask.flatten().nonzero()[:, 0])])
+    got = ours(tokens, Sides({"mask0": mask, "slots0": mask.flatten().nonzero()[:, 0]}))
     expected = torch.cat([plain(text)[0] for text in tokens.split(lengths)])
     assert torch.allclose(got, expected, atol=1e-6)
     assert torch.allclose(

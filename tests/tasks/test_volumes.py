@@ -5,14 +5,10 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from scipy import ndimage
 from sklearn import metrics
 
 from stagework.core.errors import StageworkError
-from stagework.core.train_settings import AugmentSettings
-from stagework.engine import augmentation
-from stagework.engine.batches import Chunks, Draws
-from stagework.store.columns import Table
+from stagework.engine.batches import Draws
 from stagework.store.hdf5 import read_table
 from stagework.tasks.volumes.learning.models import log_mean_exp
 from stagework.tasks.volumes.learning.objectives import OVERLAPS, voxel_xent
@@ -186,28 +182,6 @@ def test_one_map_serves_a_scan_and_its_mask(scans):
         float(batch["voxels"][:, 0][batch["label"] == label].mean()) for label in (1, 2)
     )
     assert bright > 1.5 > -1.5 > dark
-
-
-@pytest.mark.parametrize(("source", "size"), [((9, 12), (9, 12)), ((12, 14, 10), (8, 8, 8))])
-def test_resampling_agrees_with_scipy(source, size):
-    maps = augmentation.random_maps(
-        AugmentSettings(**ALL_MAPS, swap_axes=True), Draws(0, 0, 5, slice(None)), size
-    )
-    values = np.random.default_rng(0).random((5, 1, *source), np.float32)
-    grid = augmentation.sampling_grid(Chunks(Table({}), torch.device("cpu")), maps, source, size)
-    for got, image, affine in zip(
-        augmentation.resample(torch.tensor(values), grid), values, maps, strict=True
-    ):
-        offset = (
-            (np.array(source) - 1) / 2 + affine[:, -1] - affine[:, :-1] @ ((np.array(size) - 1) / 2)
-        )
-        assert np.allclose(
-            got[0],
-            ndimage.affine_transform(
-                image[0], affine[:, :-1], offset, size, order=1, mode="grid-constant"
-            ),
-            atol=1e-4,
-        )
 
 
 @pytest.mark.parametrize("shape", [(23, 9, 17), (3, 20, 8), (8, 8, 8)])

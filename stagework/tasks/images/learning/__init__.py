@@ -74,7 +74,7 @@ class Learner(Classifier[Settings]):
                 self._varied(chunks, view, draws, number) for number, view in enumerate(images)
             ]
         return {
-            "images": torch.cat(images),
+            "images": torch.cat(images) if len(images) > 1 else images[0],
             "identity": chunks.take("identity", np.concatenate(views)),
             "enrols": chunks.take("enrols", rows),
             **self.labelled(chunks, rows),
@@ -83,9 +83,7 @@ class Learner(Classifier[Settings]):
     def _varied(self, chunks: Chunks, images: Tensor, draws: Draws, view: int) -> Tensor:
         size = images.shape[2:]
         maps = augmentation.random_maps(self.augment, draws, size, view)
-        moved = augmentation.resample(
-            images, augmentation.sampling_grid(chunks, maps, size, size), outside="border"
-        )
+        moved = augmentation.Warp(chunks, maps, size, size, "border").blended(images)
         return augmentation.vary_brightness(moved, self.augment, chunks, draws, view)
 
     def objectives(self) -> dict[str, Objective]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,6 +83,23 @@ class WindowAttention(nn.Module):
         return outputs + self.merge(scores.softmax(2) @ memory), memory[:, -self.length :]
 
 
+class _SumOfRows(torch.autograd.Function):
+    """torch's CPU gradient for this sorts slowly, and adds one row at a time."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
+        context.rows, context.count = rows.numpy(), len(table)
+        return functional.embedding_bag(rows, table.detach(), mode="sum")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        rows = context.rows.ravel().astype(np.int16)  # which numpy sorts by radix
+        steps = torch.from_numpy(rows.argsort(kind="stable") // context.rows.shape[1])
+        uses = np.bincount(rows, minlength=context.count)
+        starts = torch.from_numpy(uses.cumsum() - uses)
+        return functional.embedding_bag(steps, gradient.contiguous(), starts, mode="sum"), None
+
+
 class Recurrent(EventModel):
     """An LSTM over the sum of its cues' embeddings.
 
@@ -114,8 +132,10 @@ class Recurrent(EventModel):
 
     def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
         cues = cues.long()
-        rows = cues.index_select(2, self.columns) + self.offsets
-        values = self.embed(rows.flatten(0, 1)).view(*cues.shape[:2], -1)
+        rows = (cues.index_select(2, self.columns) + self.offsets).flatten(0, 1)
+        is_plain = not (self.training and rows.is_cpu) or torch.compiler.is_compiling()
+        values = self.embed(rows) if is_plain else _SumOfRows.apply(self.embed.weight, rows)
+        values = values.view(*cues.shape[:2], -1)
         after = []
         for number, layer in enumerate(self.layers):
             carried = tuple(part[None] for part in state[2 * number : 2 * number + 2]) or None

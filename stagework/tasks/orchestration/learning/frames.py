@@ -10,12 +10,15 @@ from stagework.engine.batches import Chunks
 MEASURES = ("accuracy", "hard_accuracy", "precision", "recall", "f_score", "true_accuracy", "xent")
 
 
-def take_bits(chunks: Chunks, column: str, rows: np.ndarray, width: int) -> Tensor:
-    packed = chunks.take(column, rows)
+def _unpacked(packed: Tensor, width: int) -> Tensor:
     if packed.device.type == "cpu":
-        return torch.from_numpy(np.unpackbits(packed.numpy(), -1, width)).float()
+        return torch.from_numpy(np.unpackbits(packed.numpy(), -1, width).astype(np.float32))
     places = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
     return ((packed[..., None] >> places) & 1).flatten(-2)[..., :width].float()
+
+
+def take_bits(chunks: Chunks, column: str, rows: np.ndarray, width: int) -> Tensor:
+    return _unpacked(chunks.take(column, rows), width)
 
 
 def true_past(
@@ -26,8 +29,8 @@ def true_past(
     present = lags <= chunks.table["position"][rows, None]
     if known is not None:
         present &= known[:, None]
-    past = take_bits(chunks, "ensemble", np.maximum(rows[:, None] - lags, 0), units)
-    return past.mul_(chunks.send(present[..., None].astype(np.float32)))
+    packed = chunks.take("ensemble", np.maximum(rows[:, None] - lags, 0))
+    return _unpacked(packed.mul_(chunks.send(present[..., None].view(np.uint8))), units)
 
 
 def _ratio(part: Tensor, whole: Tensor, if_empty: float) -> Tensor:

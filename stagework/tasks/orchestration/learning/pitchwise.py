@@ -1,5 +1,6 @@
 """A model that shares its weights across pitch: what it learns in one key serves in all."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,10 +11,8 @@ from stagework.task import Batch
 from stagework.tasks.orchestration.learning.models import PITCHES, Outputs, Piano
 from stagework.tasks.orchestration.settings import Model
 
-_WIDE, _NARROW = (
-    12,
-    2,
-)  # semitones seen on each side: in the present and last frames, and in older ones
+# Semitones seen on each side: in the present and last frames, and in older ones.
+_WIDE, _NARROW = 12, 2
 _MOST_CANDIDATES = 32
 
 
@@ -25,14 +24,41 @@ class Exchange(nn.Module):
         self.norm, self.second_norm = nn.LayerNorm(hidden), nn.LayerNorm(hidden)
         self.attend = nn.Linear(hidden, 2 * hidden)
         self.digest = nn.Sequential(
-            nn.Linear(hidden, hidden), nn.ReLU(), Dropout(dropout), nn.Linear(hidden, hidden)
+            nn.Linear(hidden, hidden),
+            nn.ReLU(inplace=True),
+            Dropout(dropout),
+            nn.Linear(hidden, hidden),
         )
 
     def forward(self, pitches: Tensor) -> Tensor:
         normed = self.norm(pitches)
         keys, values = self.attend(normed).chunk(2, 2)
-        pitches = pitches + (normed @ keys.mT / keys.shape[2] ** 0.5).softmax(2) @ values
-        return torch.add(pitches, self.digest(self.second_norm(pitches)))
+        # Queries run along the last axis, where a softmax over so few keys is vectorised.
+        attention = (torch.bmm(keys, normed.mT) / keys.shape[2] ** 0.5).softmax(1)
+        pitches = torch.baddbmm(pitches, attention.mT, values)
+        digested: Tensor = self.digest(self.second_norm(pitches).flatten(0, 1))
+        return pitches + digested.view_as(pitches)
+
+
+def _places(unit: Tensor, units: int, frames: int) -> Tensor:
+    """Where each pitch finds its surroundings in the piano and the past frames, end to end.
+
+    `unit` gives each pitch and instrument's unit, or `units` if it has none. After the frames
+    comes a zero, for what lies out of range.
+    """
+    zero = PITCHES + frames * units
+
+    def around(places: Tensor, reach: int) -> Tensor:
+        padded = functional.pad(places, (0, 0, reach, reach), value=zero)
+        return padded.unfold(0, 2 * reach + 1, 1).mT.flatten(1)
+
+    *older, last = (
+        torch.where(unit < units, PITCHES + frame * units + unit, zero) for frame in range(frames)
+    )
+    piano = torch.arange(PITCHES)[:, None]
+    return torch.cat(
+        [around(piano, _WIDE), around(last, _WIDE), *(around(frame, _NARROW) for frame in older)], 1
+    )
 
 
 class Pitchwise(nn.Module):
@@ -41,81 +67,98 @@ class Pitchwise(nn.Module):
     Those are the piano's, then the last frame's, then the piano's octaves.
     """
 
-    cell: Tensor
     unit: Tensor
+    unit_pitch: Tensor
+    places: Tensor
+    columns: Tensor
+    summaries: Tensor
+    remoteness: Tensor
 
     def __init__(self, normaliser: Normaliser, settings: Model) -> None:
         super().__init__()
         hidden, frames = settings.hidden or 96, settings.temporal_order - 1
-        self.instruments = count = len(normaliser.facts["instruments"])
+        count = len(normaliser.facts["instruments"])
         self.candidates = min(normaliser.facts["most_pitches"], _MOST_CANDIDATES)
         instrument, pitch = torch.tensor(normaliser.arrays["units"]).T
-        self.register_buffer("cell", pitch * count + instrument, persistent=False)
         # For each pitch and instrument its unit, or one past the last if it has none.
-        unit = torch.full((PITCHES * count,), len(pitch)).index_copy_(
-            0, self.cell, torch.arange(len(pitch))
+        unit = torch.full((PITCHES, count), len(pitch))
+        unit[pitch, instrument] = torch.arange(len(pitch))
+        owner = functional.one_hot(instrument, count).float()
+        places = _places(unit, len(pitch), frames)
+        # The other way round. The last column takes what a pitch does not see.
+        columns = torch.full(
+            (PITCHES + frames * len(pitch) + 1, PITCHES), places.shape[1] + 3 + count
         )
-        self.register_buffer(
-            "unit",
-            functional.pad(unit.view(PITCHES, count), (0, 0, _WIDE, _WIDE), value=len(pitch)),
-            persistent=False,
-        )
+        columns[places, torch.arange(PITCHES)[:, None]] = torch.arange(places.shape[1])
+        for name, values in {
+            "unit": unit,
+            "unit_pitch": pitch,
+            # The columns added here are overwritten with what no look-up gives.
+            "places": functional.pad(places, (0, 4 + count)),
+            "columns": columns,
+            "summaries": torch.cat([owner, owner * (pitch[:, None] - 60) / 12], 1),
+            # It settles ties, which devices would otherwise settle differently.
+            "remoteness": (torch.arange(PITCHES) - 62.3).abs() / 128,
+        }.items():
+            self.register_buffer(name, values, persistent=False)
 
         self.piano = Piano(normaliser, settings, hidden)
         self.players = nn.Linear(2 * frames * count + 1, hidden)
         self.pitch = nn.Embedding(PITCHES, hidden)
         nn.init.normal_(self.pitch.weight, std=0.05)
-        wide, narrow = 2 * _WIDE + 1, 2 * _NARROW + 1
-        self.surroundings = nn.Linear(
-            wide * (count + 1) + narrow * count * (frames - 1) + 4 + count, hidden
-        )
+        self.surroundings = nn.Linear(self.places.shape[1], hidden)
         self.exchanges = nn.Sequential(*(Exchange(hidden, settings.dropout) for _ in range(2)))
         self.output = nn.Linear(hidden, count)
         self.elsewhere = nn.Parameter(torch.full((len(pitch),), -1.0))
 
+    def _likeliest(self, piano: Tensor, last: Tensor) -> Tensor:
+        in_last = torch.zeros_like(piano).scatter_add_(1, self.unit_pitch.expand_as(last), last)
+        likelihood = in_last.clamp_(max=1).mul_(2).add_(piano, alpha=8)
+        likelihood[:, 12:] += piano[:, :-12]
+        likelihood[:, :-12] += piano[:, 12:]
+        return likelihood.sub_(self.remoteness).topk(self.candidates).indices
+
+    def gathered(self, known: Tensor, pitches: Tensor) -> Tensor:
+        """The pitches' surroundings, shaped (examples, candidates, columns)."""
+        places = functional.embedding(pitches, self.places)
+        return known.gather(1, places.flatten(1)).view_as(places)
+
+    def scattered(self, known: Tensor, pitches: Tensor) -> Tensor:
+        """The same from the few notes that sound. A GPU would have to wait for their number."""
+        example, place = np.divmod(np.flatnonzero(known.numpy() > 0), known.shape[1])
+        columns = self.columns.numpy().take(
+            place[:, None] * PITCHES + pitches.numpy().take(example, 0)
+        )
+        seen = known.new_zeros(*pitches.shape, self.places.shape[1])
+        rows = example[:, None] * self.candidates + np.arange(self.candidates)
+        seen.numpy().put(rows * seen.shape[2] + columns, 1)
+        return seen
+
     def forward(self, batch: Batch) -> Outputs:
-        piano, past = batch["piano"], functional.pad(batch["past"], (0, 1))
-        examples, frames, units = batch["past"].shape
-        cell_pitch, player = self.cell // self.instruments, self.cell % self.instruments
-        in_last = (
-            torch.zeros_like(piano).index_add_(1, cell_pitch, batch["past"][:, -1]).clamp_(max=1)
-        )
-        wide_piano = functional.pad(piano, (_WIDE, _WIDE))
-        octaves = wide_piano[:, : -2 * _WIDE] + wide_piano[:, 2 * _WIDE :]
-        every_pitch = torch.arange(PITCHES, device=piano.device)
-        # The last term settles ties, which devices would otherwise settle differently.
-        likelihood = 8 * piano + 2 * in_last + octaves - (every_pitch - 62.3).abs() / 128
-        pitches = likelihood.topk(self.candidates).indices
+        piano, past = batch["piano"], batch["past"]
+        pitches = self._likeliest(piano, past[:, -1])
 
-        owner = functional.one_hot(player, self.instruments).to(piano.dtype)
-        notes = batch["past"] @ owner
-        height = batch["past"] @ (owner * (cell_pitch[:, None] - 60) / 12) / notes.clamp(min=1)
+        notes, height = (past @ self.summaries).chunk(2, 2)
+        height = height / notes.clamp(min=1)
         chord = piano.sum(1, keepdim=True)
-        frame = self.piano(batch) / 4 + self.players(
-            torch.cat([notes.clamp(max=3).flatten(1), height.flatten(1), chord / 4], 1)
-        )
+        players = torch.cat([notes.clamp(max=3).flatten(1), height.flatten(1), chord / 4], 1)
+        frame = torch.add(self.players(players), self.piano(batch), alpha=1 / 4)
 
-        window = pitches[..., None] + torch.arange(2 * _WIDE + 1, device=piano.device)
-        near = self.unit.index_select(0, window.flatten()).view(*window.shape, -1)
-        nearest = near[:, :, _WIDE - _NARROW : _WIDE + _NARROW + 1].flatten(1)
-        below = piano.cumsum(1).gather(1, pitches)[..., None]
-        above = chord[..., None] - below
-        shape = (examples, self.candidates, -1)
-        seen = [
-            wide_piano.gather(1, window.flatten(1)).view(shape),
-            past[:, -1].gather(1, near.flatten(1)).view(shape),
-            *(past[:, older].gather(1, nearest).view(shape) for older in range(frames - 1)),
-            below / 4,
-            above / 4,
-            (below <= 1).to(piano.dtype),
-            (above == 0).to(piano.dtype),
-            ((pitches[..., None] - 60) / 12 - height[:, -1:]) * notes[:, -1:].clamp(max=1),
-        ]
-        state = self.surroundings(torch.cat(seen, 2)) + self.pitch(pitches) + frame[:, None]
+        known = torch.cat([piano, past.flatten(1), torch.zeros_like(chord)], 1)
+        is_dense = not known.is_cpu or torch.compiler.is_compiling()
+        seen = (self.gathered if is_dense else self.scattered)(known, pitches)
+        below = piano.cumsum(1).gather(1, pitches)
+        above = chord - below
+        count = notes.shape[2]
+        seen[..., -4 - count : -count] = torch.stack(
+            [below / 4, above / 4, below <= 1, above == 0], 2
+        )
+        seen[..., -count:] = ((pitches[..., None] - 60) / 12 - height[:, -1:]) * notes[
+            :, -1:
+        ].clamp(max=1)
+        state = self.pitch(pitches).add_(self.surroundings(seen)).add_(frame[:, None])
+
         chosen = self.output(self.exchanges(state)).flatten(1)
-        logits = functional.pad(8 * self.elsewhere, (0, 1)).expand(examples, -1)
-        return {
-            "logits": logits.scatter(1, near[:, :, _WIDE].flatten(1), chosen.to(logits.dtype))[
-                :, :units
-            ]
-        }
+        logits = functional.pad(8 * self.elsewhere, (0, 1)).expand(len(piano), -1)
+        units = functional.embedding(pitches, self.unit).flatten(1)
+        return {"logits": logits.scatter(1, units, chosen.to(logits.dtype))[:, :-1]}

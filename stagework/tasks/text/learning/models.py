@@ -3,7 +3,7 @@
 A single text is compared with itself where a pair's texts are compared with each other.
 """
 
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,67 +12,10 @@ from torch.nn import functional
 from stagework.engine.layers import Dropout
 from stagework.store.normaliser import Normaliser
 from stagework.task import Batch
+from stagework.tasks.text.learning.sides import Sides
 from stagework.tasks.text.settings import Model
 
 _FARTHEST = 10  # intra-attention tells no greater distances apart
-
-
-@dataclass(frozen=True)
-class Side:
-    """Where the tokens of a batch's first, or second, texts lie in a padded grid."""
-
-    mask: Tensor  # (examples, longest)
-    slots: Tensor  # of the real tokens in the flattened grid
-
-    def pad(self, values: Tensor) -> Tensor:
-        grid = values.new_zeros(self.mask.numel(), values.shape[1])
-        return grid.index_copy_(0, self.slots, values).view(*self.mask.shape, -1)
-
-    def unpad(self, grid: Tensor) -> Tensor:
-        return grid.flatten(0, 1).index_select(0, self.slots)
-
-    def attention(self, scores: Tensor) -> Tensor:
-        """Softmax over this side's tokens, which are the last axis."""
-        return scores.masked_fill(~self.mask[:, None], -torch.inf).softmax(2)
-
-    def pool(self, grid: Tensor, with_max: bool, average: bool = False) -> Tensor:
-        """`grid` must be zero at padding."""
-        total = grid.sum(1) / self.mask.sum(1, keepdim=True) if average else grid.sum(1)
-        if not with_max:
-            return total
-        return torch.cat(
-            [total, grid.masked_fill(~self.mask[..., None], -torch.inf).max(1).values], 1
-        )
-
-
-class Sides(list[Side]):
-    """A batch's one or two sides. Its tokens run through all first texts, then all second ones."""
-
-    def __init__(self, batch: Batch) -> None:
-        super().__init__(
-            Side(batch[f"mask{n}"], batch[f"slots{n}"]) for n in (0, 1) if f"mask{n}" in batch
-        )
-
-    def pad(self, values: Tensor) -> list[Tensor]:
-        parts = values.split([len(side.slots) for side in self])
-        return [side.pad(part) for side, part in zip(self, parts, strict=True)]
-
-    def unpad(self, grids: list[Tensor]) -> Tensor:
-        return torch.cat([side.unpad(grid) for side, grid in zip(self, grids, strict=True)])
-
-    def align(self, keys: list[Tensor], values: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """For each token a blend of the other text, and the first text's attention."""
-        scores = keys[0] @ keys[-1].mT
-        attention = self[-1].attention(scores)
-        blends = [attention @ values[-1]]
-        if len(self) == 2:
-            blends.append(self[0].attention(scores.mT) @ values[0])
-        return self.unpad(blends), attention
-
-    def pool(self, grids: list[Tensor], with_max: bool, average: bool = False) -> Tensor:
-        return torch.cat(
-            [side.pool(grid, with_max, average) for side, grid in zip(self, grids, strict=True)], 1
-        )
 
 
 class Words(nn.Module):
@@ -116,7 +59,10 @@ class Words(nn.Module):
     @staticmethod
     def _likeness(vectors: Tensor, tokens: Tensor, sides: Sides) -> Tensor:
         """How near each token comes to a word of the other text, at three sharpnesses."""
-        first, second = sides.pad(functional.normalize(vectors).index_select(0, tokens))
+        directions = functional.normalize(vectors)
+        first, second = (
+            functional.embedding(grid[..., 0], directions) for grid in sides.pad(tokens)
+        )
         cosines = first @ second.mT
         nearest = sides.unpad([cosines.amax(2)[..., None], cosines.amax(1)[..., None]]).clamp(0, 1)
         return torch.cat([nearest, nearest**4, nearest**32], 1)
@@ -138,7 +84,31 @@ def _head(inputs: int, normaliser: Normaliser, settings: Model, layers: int) -> 
     return feed_forward(inputs, settings, layers).append(nn.Linear(settings.hidden, classes))
 
 
+class _Enhanced(torch.autograd.Function):
+    """Two sets of features beside their difference and product, with no copies on the way."""
+
+    @staticmethod
+    def forward(context: Any, own: Tensor, other: Tensor) -> Tensor:
+        context.save_for_backward(own, other)
+        views = own.new_empty(len(own), 4, own.shape[1])
+        views[:, 0], views[:, 1] = own, other
+        torch.sub(own, other, out=views[:, 2])
+        torch.mul(own, other, out=views[:, 3])
+        return views.flatten(1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        own, other = context.saved_tensors
+        of_own, of_other, of_difference, of_product = gradient.chunk(4, 1)
+        return (
+            (of_own + of_difference).addcmul_(of_product, other),
+            (of_other - of_difference).addcmul_(of_product, own),
+        )
+
+
 def _contrast(own: Tensor, other: Tensor, enhanced: bool) -> Tensor:
+    if enhanced and not torch.compiler.is_compiling():
+        return _Enhanced.apply(own, other)
     return torch.cat([own, other, own - other, own * other] if enhanced else [own, other], 1)
 
 
@@ -160,7 +130,7 @@ class Bag(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         sides = Sides(batch)
-        pooled = sides.pool(sides.pad(self.words(batch, sides).relu()), self.enhanced, average=True)
+        pooled = sides.pool(self.words(batch, sides).relu(), self.enhanced, average=True)
         if len(sides) == 2:
             first, second = pooled.chunk(2, 1)
             pooled = _contrast(first, second, self.enhanced)
@@ -221,7 +191,7 @@ class Decomposable(Aligner):
             tokens = self.intra(tokens, sides)
         aligned, attention = sides.align(sides.pad(self.attend(tokens)), sides.pad(tokens))
         compared = self.compare(_contrast(tokens, aligned, self.enhanced))
-        return self.classify(sides.pool(sides.pad(compared), self.enhanced)), attention
+        return self.classify(sides.pool(compared, self.enhanced)), attention
 
 
 class BothWays(nn.Module):
@@ -234,16 +204,9 @@ class BothWays(nn.Module):
 
     def forward(self, tokens: Tensor, sides: Sides) -> Tensor:
         outputs = []
-        for side, part in zip(
-            sides, tokens.split([len(side.slots) for side in sides]), strict=True
-        ):
-            longest = side.mask.shape[1]
-            text, place = side.slots // longest, side.slots % longest
-            mirrored = Side(
-                side.mask, text * longest + side.mask.sum(1).index_select(0, text) - 1 - place
-            )
+        for side, part in sides.split(tokens):
             ahead = side.unpad(self.forwards(side.pad(part))[0])
-            behind = mirrored.unpad(self.backwards(mirrored.pad(part))[0])
+            behind = side.mirror(side.unpad(self.backwards(side.pad(side.mirror(part)))[0]))
             outputs.append(torch.cat([ahead, behind], 1))
         return torch.cat(outputs)
 
@@ -273,6 +236,4 @@ class Esim(Aligner):
         composed = self.compose(self.dropout(compared), sides)
         if self.enhanced:
             composed = composed + compared
-        return self.classify(
-            sides.pool(sides.pad(composed), with_max=True, average=True)
-        ), attention
+        return self.classify(sides.pool(composed, with_max=True, average=True)), attention

@@ -19,7 +19,7 @@ from stagework.task import Batch, Objective
 from stagework.tasks.volumes.encoding import USUAL_MOST_PATCH, nearest
 from stagework.tasks.volumes.learning.models import Poolnet, Resnet, UNet
 from stagework.tasks.volumes.learning.objectives import OVERLAPS, voxel_xent
-from stagework.tasks.volumes.learning.windows import cut, slide, volume
+from stagework.tasks.volumes.learning.windows import cut_boxes, slide, volume
 from stagework.tasks.volumes.settings import Settings
 
 _MARGIN = 1.25  # a patch is cut this much larger, so that turning it brings in real voxels
@@ -70,26 +70,16 @@ class ScanClassifier(Classifier[Settings]):
             else self.patch
         )
         boxes = [
-            chunks.send(
-                np.stack(
-                    [
-                        cut(volume(table, column, row), centre - size // 2, size)
-                        for row, centre in zip(rows, centres, strict=True)
-                    ]
-                )
-            ).float()
+            chunks.send(cut_boxes(table, column, rows, centres - size // 2, size))
             for column in columns
         ]
         if draws is None:
-            return boxes
+            return [box.float() for box in boxes]
         patch = self.patch.tolist()
-        grid = augmentation.sampling_grid(
-            chunks, augmentation.random_maps(self.augment, draws, patch), size.tolist(), patch
-        )
-        voxels = augmentation.vary_brightness(
-            augmentation.resample(boxes[0], grid), self.augment, chunks, draws
-        )
-        return [voxels, *(augmentation.resample(mask, grid, "nearest") for mask in boxes[1:])]
+        maps = augmentation.random_maps(self.augment, draws, patch)
+        warp = augmentation.Warp(chunks, maps, size.tolist(), patch, "zeros")
+        voxels = augmentation.vary_brightness(warp.blended(boxes[0]), self.augment, chunks, draws)
+        return [voxels, *map(warp.nearest, boxes[1:])]
 
     def batch(self, chunks: Chunks, rows: np.ndarray, draws: Draws | None) -> Batch:
         return {

@@ -56,8 +56,8 @@ class UNet(nn.Module):
         *skips, features = self.encoder(batch["voxels"])
         features = self.dropout(features)
         for enlarge, decode in zip(self.enlarge, self.decoder, strict=True):
-            features = decode(enlarge(features) + skips.pop())
-        return self.segment(features)
+            features = decode(enlarge(features).add_(skips.pop()))
+        return self.segment(features).contiguous()  # softmax wants the classes apart
 
 
 def log_mean_exp(values: Tensor, sharpness: float) -> Tensor:

@@ -13,8 +13,9 @@ _SMOOTHING = 1.0
 def _one_hot(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Logits and truth, both shaped (examples, classes, voxels)."""
     logits = logits.float().reshape(*logits.shape[:2], -1)
-    classes = torch.arange(logits.shape[1], device=logits.device)[:, None]
-    return logits, (batch["label"].reshape(len(logits), 1, -1) == classes).float()
+    classes = torch.arange(logits.shape[1], device=logits.device).float()[:, None]
+    # In floats throughout, which a CPU vectorises.
+    return logits, (batch["label"].reshape(len(logits), 1, -1).float() - classes).eq_(0)
 
 
 def _on_counts(ratio: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]) -> Objective:

@@ -25,6 +25,17 @@ def cut(
     return box
 
 
+def cut_boxes(
+    table: Table, column: str, rows: np.ndarray, starts: np.ndarray, size: np.ndarray
+) -> np.ndarray:
+    return np.stack(
+        [
+            cut(volume(table, column, row), start, size)
+            for row, start in zip(rows, starts, strict=True)
+        ]
+    )
+
+
 def _starts(length: int, window: int) -> list[int]:
     if length <= window:
         return [(length - window) // 2]
