@@ -2,7 +2,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro test lint setup pin
+.PHONY: repro test lint bench setup pin
 
 # Outside a git checkout, such as an unpacked tarball, DVC must be told not to look for one.
 repro: $(READY)
@@ -16,6 +16,10 @@ lint: $(READY)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# Options go in BENCH, such as BENCH='text --data data/raw/mine'.
+bench: $(READY)
+	.venv/bin/python -m benchmarks.speed $(BENCH)
 
 setup: $(READY)
 

@@ -1,0 +1,152 @@
+"""The ways to train that the benchmark compares. Each runs in a fresh process, in the project."""
+
+import contextlib
+import io
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from benchmarks import stock
+from stagework.core import paths
+from stagework.core.inputs import StageInputs
+from stagework.core.params import load_settings
+from stagework.engine.devices import choose_device, set_up
+from stagework.engine.job import Job
+from stagework.engine.objectives import Loss
+from stagework.engine.optimisers import build_optimisers
+from stagework.engine.results import score_rows
+from stagework.engine.run import train
+from stagework.engine.saved import WEIGHTS, Weights, read_weights
+from stagework.engine.schedules import rate_factor
+from stagework.engine.team import Team
+
+WARM_UP = 4  # steps that are not timed
+
+
+@dataclass
+class Outcome:
+    examples_per_second: float
+    quality: float | None  # the headline measure on the validation split
+    waiting: float | None  # the share of the time spent on making batches
+
+
+class Trial:
+    """What every contender starts from, and the one clock that times them all."""
+
+    def __init__(self) -> None:
+        self.settings, self.device = load_settings(), choose_device()
+        self.job = Job.open(self.settings, self.device, Team())
+        self.steps, self.order = self.settings.train.max_steps, self.job.feed().order
+        self.stock = stock.of_task(self.settings.task)
+        self.sizes = [len(self.order.at(step)) for step in range(self.steps)]
+        self.waiting: float | None = None
+        self.times: list[float] = []
+        register_optimizer_step_post_hook(self._tick)
+
+    def _tick(self, *_: object) -> None:
+        if self.device.type != "cpu" and len(self.times) + 1 in (WARM_UP, self.steps):
+            torch.accelerator.synchronize()
+        self.times.append(time.perf_counter())
+
+    def examples_per_second(self) -> float:
+        assert len(self.times) == self.steps, "the contender did not take every step"
+        return sum(self.sizes[WARM_UP:]) / (self.times[-1] - self.times[WARM_UP - 1])
+
+    def stock_model(self) -> nn.Module:
+        model = self.stock.Model(self.job.learner).to(self.device)
+        model.load_state_dict(self.job.new_model(print).state_dict())
+        return model
+
+    def stock_examples(self, augment: bool = True) -> torch.utils.data.Dataset:
+        return self.stock.Examples(self.job.learner, self.job.chunks["train"].table, augment)
+
+    def rate_factor(self, step: int) -> float:
+        settings, per_epoch = self.settings, self.order.steps_per_epoch
+        return rate_factor(settings.train, settings.lr, step, per_epoch, self.steps)
+
+    def quality(self, weights: Weights) -> float:
+        """One scorer for all: the weights go into stagework's model."""
+        model, learner = self.job.new_model(print), self.job.learner
+        model.load_state_dict(weights)
+        name, measure = next(iter(learner.measures().items()))
+        results = score_rows(learner, model, self.job.chunks["valid"], None, {name: measure})
+        return float(measure.compute(results))
+
+
+def stagework(trial: Trial) -> Weights:
+    with contextlib.redirect_stdout(io.StringIO()) as log:
+        train(trial.settings, StageInputs("train"))
+    trial.waiting = float(re.findall(r"waiting for data \(([\d.]+)%", log.getvalue())[0]) / 100
+    return read_weights(paths.MODELS / "last" / WEIGHTS)
+
+
+def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -> None:
+    train, parameters = trial.settings.train, list(model.parameters())
+    (optimiser,) = build_optimisers(model, train.optimiser[0], train.weight_decay)
+    rates = [trial.settings.lr * trial.rate_factor(step) for step in range(trial.steps)]
+    autocast = torch.autocast(trial.device.type, torch.bfloat16, train.precision == "bf16")
+    model.train()
+    for batch, rate in zip(batches, rates, strict=True):
+        optimiser.zero_grad()
+        with autocast:
+            value = loss(batch)
+        value.backward()
+        if train.clip_norm:
+            nn.utils.clip_grad_norm_(parameters, train.clip_norm, foreach=True)
+        for group in optimiser.param_groups:
+            group["lr"] = rate
+        optimiser.step()
+
+
+def own_loss(trial: Trial, model: nn.Module) -> Callable:
+    objectives = Loss(trial.job.learner)
+
+    def loss(batch: dict) -> torch.Tensor:
+        values = objectives.per_example(model(batch), batch).sum(0)
+        weight = batch.get("weight")
+        return values.mean() if weight is None else values @ weight / weight.sum()
+
+    return loss
+
+
+def tight(trial: Trial) -> None:
+    """stagework's model on batches made beforehand."""
+    set_up(trial.device, trial.settings.train)
+    model, feed = trial.job.new_model(print), trial.job.feed()
+    batches = [feed.whole(step) for step in range(trial.steps)]
+    _tight_loop(trial, model, own_loss(trial, model), batches)
+
+
+def tight_stock(trial: Trial) -> None:
+    """The same loop and rows with stock layers, so that the layers are all that differs."""
+    set_up(trial.device, trial.settings.train)
+    model, examples = trial.stock_model(), trial.stock_examples()
+    batches = [
+        {
+            name: values.to(trial.device)
+            for name, values in trial.stock.collate([examples[row] for row in rows]).items()
+        }
+        for rows in map(trial.order.at, range(trial.steps))
+    ]
+    _tight_loop(trial, model, model.loss, batches)
+
+
+def lightning(trial: Trial, workers: int) -> Weights:
+    from benchmarks.lightning_peer import fit
+
+    return fit(trial, workers)
+
+
+def run(root: Path, contender: Callable, *arguments: int, scored: bool = True) -> Outcome:
+    os.chdir(root)
+    trial = Trial()
+    weights = contender(trial, *arguments)
+    quality = trial.quality(weights) if weights and scored else None
+    return Outcome(trial.examples_per_second(), quality, trial.waiting)

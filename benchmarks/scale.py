@@ -1,0 +1,237 @@
+"""Measure the stages' time and memory on large generated data. It needs Linux and 15 GB of disk.
+
+python -m benchmarks.scale [vectors] [pairs] [tenfold] [budget] [idle]
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks import generated
+from stagework.core.log import say, say_table
+from tests.projects import PREPARATION, STAGES, Project
+
+_GLOVE_WORDS, _SNLI_PAIRS = 2_196_017, 550_000
+_STEPS_AT_USUAL_SIZE = {"text": 16, "orchestration": 32, "melody": 5, "images": 10, "volumes": 2}
+_BUDGET = 2**30
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float  # the most that the command's processes had resident, mapped files included
+    log: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.megabytes:,.0f} MB"
+
+    @property
+    def seconds_in_steps(self) -> float:
+        return sum(map(float, re.findall(r"([\d.]+) s (?:computing|waiting)", self.log)))
+
+
+def _peak_bytes(process: psutil.Process) -> int:
+    total = 0
+    with contextlib.suppress(psutil.Error, OSError, IndexError):
+        for member in [process, *process.children(recursive=True)]:
+            status = Path(f"/proc/{member.pid}/status").read_text()
+            total += 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+    return total
+
+
+def measure(project: Project, command: str, **variables: str) -> Cost:
+    started, peaks = time.perf_counter(), [0]
+    process = project.start(f"exec {command}", **variables)
+    watched = psutil.Process(process.pid)
+
+    def watch() -> None:
+        while process.returncode is None:
+            peaks.append(_peak_bytes(watched))
+            time.sleep(0.1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    log = process.communicate()[0]
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{log}")
+    return Cost(time.perf_counter() - started, max(peaks) / 1e6, log)
+
+
+def stage(project: Project, name: str, **variables: str) -> Cost:
+    project.clear_outputs(name)
+    return measure(project, f"python3 -m stages {name}", **variables)
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Project]:
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project.create(Path(folder)).with_code()
+        project.shell("python3 -m compileall -q stagework stages")
+        yield project
+
+
+def _write_snli(project: Project, pairs: int) -> None:
+    project.set(generated.write_set(project.root, "text"))
+    generated.write_pairs(project.root / "data/raw/generated/train.jsonl", pairs, 0)
+
+
+def vectors() -> None:
+    """`normalise` on a file of GloVe 840B's shape, against gensim on its first lines."""
+    from gensim.models import KeyedVectors
+
+    with scratch() as project:
+        _write_snli(project, 20_000)
+        # The sample alone would use only some of the words.
+        with (project.root / "data/raw/generated/train.jsonl").open("a") as file:
+            for number in range(0, generated.CORPUS_WORDS, 2):
+                first, second = map(generated.word, (number, number + 1))
+                file.write(
+                    f'{{"sentence1": "{first}", "sentence2": "{second}", "gold_label": "neutral"}}\n'
+                )
+        part, lines = project.root / "part.txt", 50_000
+        generated.write_vectors(part, lines)
+        part.write_bytes(b"%d 300\n" % lines + part.read_bytes())  # or gensim would read it twice
+        started = time.perf_counter()
+        KeyedVectors.load_word2vec_format(part)
+        theirs = (time.perf_counter() - started) / lines
+        generated.write_vectors(path := project.root / "data/raw/vectors.txt", _GLOVE_WORDS)
+        os.sync()
+        cost = [stage(project, name) for name in PREPARATION[:3]][-1]
+        ours = cost.seconds / _GLOVE_WORDS
+        say(f"normalise on {path.stat().st_size / 1e9:.1f} GB of vectors: {cost}")
+        say(
+            f"A line: {ours * 1e6:.2f} µs, and gensim {theirs * 1e6:.0f} µs: {theirs / ours:.0f} times"
+        )
+
+
+def pairs() -> None:
+    """`dvc repro chunk` on SNLI's size, against an epoch on a tenth of it."""
+    with scratch() as project:
+        _write_snli(project.under_dvc(), _SNLI_PAIRS)
+        os.sync()
+        say(f"dvc repro chunk on {_SNLI_PAIRS:,} pairs: {measure(project, 'dvc repro chunk')}")
+        say("Without DVC: " + "; ".join(f"{name} {stage(project, name)}" for name in PREPARATION))
+    with scratch() as project:
+        _write_snli(project, _SNLI_PAIRS // 10)
+        epoch = [stage(project.set({"epochs": 1}), name) for name in STAGES[:-1]][-1]
+        say(f"The steps of one epoch on a tenth: {epoch.seconds_in_steps:.1f} s")
+
+
+def tenfold() -> None:
+    """Every stage at the usual size and at ten times it. `train` takes ten times the steps."""
+    for task, steps in _STEPS_AT_USUAL_SIZE.items():
+        costs = []
+        for scale in (1, 10):
+            with scratch() as project:
+                project.set(generated.write_set(project.root, task, scale))
+                limits = ("train.max_steps", "train.validate_every_steps")
+                project.set(dict.fromkeys(limits, steps * scale))
+                costs.append([stage(project, name) for name in STAGES])
+        rows = zip(STAGES, *costs, strict=True)
+        say_table(
+            [task, "usual", "ten times", "time grows by"],
+            [[name, one, ten, f"{ten.seconds / one.seconds:.1f}"] for name, one, ten in rows],
+        )
+
+
+@contextlib.contextmanager
+def _evicted(path: Path) -> Iterator[None]:
+    """Keep the file out of the system's cache, as on a machine too small to hold it."""
+    done = threading.Event()
+
+    def evict() -> None:
+        with path.open("rb") as file:
+            while not done.wait(0.5):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    os.sync()
+    (thread := threading.Thread(target=evict)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def budget() -> None:
+    """Training on chunks four times STAGEWORK_DATA_MEMORY, against holding them whole."""
+    with scratch() as project:
+        shape, steps = (32, 32, 3), 120
+        counts = {"train": -(-4 * _BUDGET // (32 * 32 * 3)), "val": 500, "test": 500}
+        (folder := project.root / "data/raw/large").mkdir()
+        generated.write_images(folder, counts, shape)
+        project.set({"task": "images", "data": "data/raw/large", "train.max_steps": steps})
+        say("; ".join(f"{name} {stage(project, name)}" for name in PREPARATION))
+        chunks = project.root / "data/chunks/train.h5"
+        say(f"{counts['train']:,} images in {chunks.stat().st_size / 2**30:.2f} GiB of chunks")
+        os.sync()
+        ways = {
+            "held whole": ("64G", contextlib.nullcontext),
+            "in 1 GiB": ("1G", contextlib.nullcontext),
+            "in 1 GiB, every row from disk": ("1G", lambda: _evicted(chunks)),
+        }
+        costs, models = {name: [] for name in ways}, set()
+        for _ in range(3):
+            for name, (memory, cache) in ways.items():
+                with cache():
+                    costs[name].append(stage(project, "train", STAGEWORK_DATA_MEMORY=memory))
+                models.add((project.root / "models/current/last/weights.safetensors").read_bytes())
+        seconds = {
+            name: median(run.seconds_in_steps for run in runs) for name, runs in costs.items()
+        }
+        say_table(
+            ["chunks", "speed", "the whole process"],
+            [
+                [
+                    name,
+                    f"{seconds['held whole'] / seconds[name]:.0%}",
+                    f"{max(run.megabytes for run in runs):,.0f} MB",
+                ]
+                for name, runs in costs.items()
+            ],
+        )
+        say(f"The {3 * len(ways)} runs gave {len(models)} distinct model(s).")
+
+
+def idle() -> None:
+    """A `dvc repro` with nothing to do, against one on a pipeline of one stage."""
+    with scratch() as project, tempfile.TemporaryDirectory() as folder:
+        project.set({"data": "toy", "epochs": 1}).under_dvc().shell("dvc repro")
+        trivial = Project(Path(folder))
+        trivial.write("a", "a")
+        trivial.shell("git init -q && dvc init -q && dvc stage add -n copy -d a -o b cp a b")
+        trivial.write(".dvc/config", (project.root / ".dvc/config").read_bytes())
+        trivial.shell("dvc repro")
+        seconds = [[], []]
+        for _ in range(11):
+            for times, pipeline in zip(seconds, (project, trivial), strict=True):
+                started = time.perf_counter()
+                assert "up to date" in pipeline.shell("dvc repro")
+                times.append(time.perf_counter() - started)
+        ours, theirs = map(median, seconds)
+        say(f"{ours:.2f} s, and {theirs:.2f} s on the trivial one: {ours / theirs:.2f} times")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (vectors, pairs, tenfold, budget, idle)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    chosen = parser.parse_args().parts or parts
+    if not set(chosen) <= set(parts):
+        parser.error(f"the parts are {', '.join(parts)}")
+    for name in chosen:
+        say(f"\n{parts[name].__doc__}")
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

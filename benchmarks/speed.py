@@ -1,0 +1,174 @@
+"""Compare stagework's training speed with Lightning's, a tight loop's and the arithmetic limit.
+
+python -m benchmarks.speed [TASK ...] [--data PATH] [--vectors PATH]
+STAGEWORK_DEVICE chooses the device, and OMP_NUM_THREADS the threads.
+"""
+
+import argparse
+import contextlib
+import io
+import multiprocessing
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+import torch
+
+from benchmarks import arithmetic, contenders
+from benchmarks.generated import write_set
+from stagework.core.errors import StageworkError, explained
+from stagework.core.log import say, say_table
+from stagework.engine.devices import choose_device
+from tests.projects import PREPARATION, Project
+
+STEPS = {"text": 160, "orchestration": 280, "melody": 52, "images": 90, "volumes": 16}
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["benchmarks.arithmetic", "benchmarks.lightning_peer"])
+
+
+def apart(function: Callable, *arguments: Any, **options: Any) -> Any:
+    """In a fresh process, so that no contender inherits another's allocator, caches or threads."""
+    with ProcessPoolExecutor(1, _PROCESSES) as pool:
+        return pool.submit(function, *arguments, **options).result()
+
+
+def _brought_in(root: Path, given: str) -> str:
+    """A path is copied under data/raw/, and the name of a set stays as it is."""
+    source = Path(given).resolve()
+    if not source.exists():
+        return given
+    (shutil.copytree if source.is_dir() else shutil.copy)(source, root / "data/raw" / source.name)
+    return f"data/raw/{source.name}"
+
+
+def _prepare(root: Path, task: str, options: argparse.Namespace) -> Project:
+    project = Project.create(root)
+    if options.data:
+        project.set({"task": task, "data": _brought_in(root, options.data)})
+    else:
+        project.set(write_set(root, task, options.scale))
+    if options.vectors:
+        project.set({"tasks.text.normalise.vectors": _brought_in(root, options.vectors)})
+    with contextlib.redirect_stdout(io.StringIO()):
+        project.run(*PREPARATION)
+    facts = (root / "data/normaliser/normaliser.json").read_text()
+    if task == "volumes" and "mask_values" not in facts:
+        raise StageworkError("the benchmark's volumes model is the U-Net, which needs masks.")
+    return project.set({"train.precision": options.precision, "epochs": 10**6})
+
+
+def _limit_steps(project: Project, steps: int) -> None:
+    """One checkpoint falls among the timed steps, and the only validation after them."""
+    project.set(
+        {
+            "train.max_steps": steps,
+            "train.validate_every_steps": steps,
+            "train.checkpoint_every_steps": steps * 2 // 3,
+        }
+    )
+
+
+def _best_workers(project: Project, steps: int) -> int:
+    cores = os.cpu_count() or 1
+    _limit_steps(project, contenders.WARM_UP + max(steps // 4, 2))
+    speeds = {
+        workers: apart(
+            contenders.run, project.root, contenders.lightning, workers, scored=False
+        ).examples_per_second
+        for workers in (0, 1, 2, 4, 8, 16)
+        if workers <= cores
+    }
+    say("Lightning by workers: " + ", ".join(f"{n}: {speed:,.1f}" for n, speed in speeds.items()))
+    return max(speeds, key=speeds.__getitem__)
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def _compare(project: Project, task: str, options: argparse.Namespace, rate: float) -> dict:
+    steps = options.steps or STEPS[task]
+    workers = _best_workers(project, steps)
+    _limit_steps(project, steps)
+    entrants = {
+        "stagework": (contenders.stagework,),
+        "tight loop": (contenders.tight,),
+        "tight loop, stock layers": (contenders.tight_stock,),
+        "Lightning": (contenders.lightning, workers),
+    }
+    outcomes = defaultdict(list)
+    for repeat in range(options.repeats):
+        project.set({"seed": repeat})
+        for name in list(entrants)[:: -1 if repeat % 2 else 1]:  # so that drift favours nobody
+            outcomes[name].append(apart(contenders.run, project.root, *entrants[name]))
+    speeds = {name: [run.examples_per_second for run in runs] for name, runs in outcomes.items()}
+    operations = apart(arithmetic.useful_operations, project.root)
+    say_table(
+        ["contender", "examples a second", "validation"],
+        [
+            *(
+                [
+                    name,
+                    spread(speeds[name], ",.1f"),
+                    "" if runs[0].quality is None else spread([run.quality for run in runs], ".3f"),
+                ]
+                for name, runs in outcomes.items()
+            ),
+            [f"arithmetic alone, {operations / 1e6:,.1f} MFLOP", f"{rate / operations:,.1f}", ""],
+        ],
+    )
+    ours, tight, tight_stock, lightning = (median(speeds[name]) for name in entrants)
+    return {
+        "times Lightning": ours / lightning,
+        "by the layers": tight / tight_stock,
+        "by the engine": ours / lightning / (tight / tight_stock),
+        "overhead %": 100 * (tight / ours - 1),
+        "waiting %": 100 * median(run.waiting for run in outcomes["stagework"]),
+        "% of matrix rate": 100 * ours * operations / rate,
+    }
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"of {', '.join(STEPS)}")
+    parser.add_argument("--data", help="a path or a named set, instead of generated data")
+    parser.add_argument("--vectors", help="for text: a path or a name")
+    parser.add_argument("--scale", type=float, default=1, help="of the generated data")
+    parser.add_argument("--steps", type=int, help="in each run")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    options = parser.parse_args(arguments)
+    if not set(options.tasks) <= set(STEPS) or (options.data and len(options.tasks) != 1):
+        parser.error(f"the tasks are {', '.join(STEPS)}, and --data goes with exactly one")
+    if options.repeats < 1 or (options.steps or 99) <= contenders.WARM_UP:
+        parser.error(f"it takes at least one repeat, and more than {contenders.WARM_UP} steps")
+
+    rate = apart(arithmetic.matrix_rate, options.precision)
+    say(
+        f"{choose_device()}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
+        f"{options.precision}. Matrix products: {rate / 1e9:,.0f} GFLOP/s. "
+        f"Figures are the median (lowest to highest) of {options.repeats} runs."
+    )
+    ratios = {}
+    for task in options.tasks or STEPS:
+        say(f"\n{task}")
+        with tempfile.TemporaryDirectory() as folder:
+            ratios[task] = _compare(_prepare(Path(folder), task, options), task, options, rate)
+    say("")
+    say_table(
+        ["task", *ratios[task]],
+        [[task, *(f"{value:.2f}" for value in found.values())] for task, found in ratios.items()],
+    )
+    mean = geometric_mean(found["times Lightning"] for found in ratios.values())
+    say(f"Geometric mean: {mean:.2f} times Lightning")
+
+
+if __name__ == "__main__":
+    with explained():
+        main()
