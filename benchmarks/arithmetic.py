@@ -35,7 +35,7 @@ def _lstm(passes: int) -> Callable:
     return count
 
 
-def _operations(loss: Callable, batches: Iterable[dict]) -> int:
+def count_operations(loss: Callable, batches: Iterable[dict]) -> int:
     """In matrix products and convolutions, forward and backward."""
     aten, total, by_shapes = torch.ops.aten, 0, {}
     formulas = {aten.mkldnn_rnn_layer: _lstm(1), aten.mkldnn_rnn_layer_backward: _lstm(2)}
@@ -58,7 +58,7 @@ def useful_operations(root: Path) -> float:
     rows = [row for step in steps for row in trial.order.at(step)]
     alone = (trial.stock.collate([examples[row]]) for row in rows)
     counts = [
-        _operations(trial.stock_model().loss, alone),
-        _operations(own_loss(trial, trial.job.new_model(print)), map(feed.whole, steps)),
+        count_operations(trial.stock_model().loss, alone),
+        count_operations(own_loss(trial, trial.job.new_model(print)), map(feed.whole, steps)),
     ]
     return min(counts) / len(rows)

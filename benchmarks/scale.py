@@ -5,6 +5,7 @@ python -m benchmarks.scale [vectors] [pairs] [tenfold] [budget] [idle]
 
 import argparse
 import contextlib
+import json
 import os
 import re
 import tempfile
@@ -93,10 +94,8 @@ def vectors() -> None:
         # The sample alone would use only some of the words.
         with (project.root / "data/raw/generated/train.jsonl").open("a") as file:
             for number in range(0, generated.CORPUS_WORDS, 2):
-                first, second = map(generated.word, (number, number + 1))
-                file.write(
-                    f'{{"sentence1": "{first}", "sentence2": "{second}", "gold_label": "neutral"}}\n'
-                )
+                texts = {f"sentence{n + 1}": generated.word(number + n) for n in range(2)}
+                file.write(json.dumps({**texts, "gold_label": "neutral"}) + "\n")
         part, lines = project.root / "part.txt", 50_000
         generated.write_vectors(part, lines)
         part.write_bytes(b"%d 300\n" % lines + part.read_bytes())  # or gensim would read it twice
@@ -105,12 +104,15 @@ def vectors() -> None:
         theirs = (time.perf_counter() - started) / lines
         generated.write_vectors(path := project.root / "data/raw/vectors.txt", _GLOVE_WORDS)
         os.sync()
-        cost = [stage(project, name) for name in PREPARATION[:3]][-1]
-        ours = cost.seconds / _GLOVE_WORDS
-        say(f"normalise on {path.stat().st_size / 1e9:.1f} GB of vectors: {cost}")
-        say(
-            f"A line: {ours * 1e6:.2f} µs, and gensim {theirs * 1e6:.0f} µs: {theirs / ours:.0f} times"
-        )
+        project.run("ingest", "split")
+        say(f"gensim, on {lines:,} lines in the system's cache: {theirs * 1e6:.0f} µs a line")
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        for place in ("on disk", "in the cache"):
+            cost = stage(project, "normalise")
+            ours = cost.seconds / _GLOVE_WORDS
+            say(f"normalise, on {path.stat().st_size / 1e9:.1f} GB {place}: {cost}")
+            say(f"  {ours * 1e6:.1f} µs a line, {theirs / ours:.0f} times gensim's speed")
 
 
 def pairs() -> None:

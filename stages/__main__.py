@@ -1,5 +1,6 @@
 """Runs one stage: checks the environment and the settings first, and the stage's inputs last."""
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -16,6 +17,7 @@ def main(stage: str) -> None:
             "environment with '. .venv/bin/activate' ('make setup' creates it), then try again.\n"
         )
 
+    gc.set_threshold(100_000)  # imports and parsing make many objects, and hardly any cycles
     from stagework.core.errors import explained
     from stagework.core.inputs import StageInputs
     from stagework.core.orphans import stop_when_orphaned

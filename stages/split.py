@@ -21,13 +21,13 @@ def run(settings: Settings[Any], inputs: StageInputs) -> None:
     splits = assign(examples, settings.split, settings.fold)
 
     leaks, ids = find_leaks(examples, splits), examples["id"]
-    found = [
+    found = (
         (kind, ids[row], names[splits[row]], ids[twin], names[splits[twin]])
         for kind, pairs in leaks.items()
         for row, twin in zip(*pairs, strict=True)
-    ]
+    )
     write_csv(paths.LEAKS, ["same", "id", "split", "other_id", "other_split"], found)
-    if found:
+    if any(len(rows) for rows, _ in leaks.values()):
         counts = " and ".join(f"{len(rows):,} the same {kind}" for kind, (rows, _) in leaks.items())
         summary = f"across splits, examples have {counts}; {paths.LEAKS} lists them."
         if settings.split.leaks == "fail":

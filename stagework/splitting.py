@@ -1,9 +1,10 @@
 """Assigning examples to splits by group, and finding what leaks between splits."""
 
 import re
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache, partial
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +33,7 @@ def named_split(file: str) -> int | None:
 
 def assign(examples: Table, settings: SplitSettings, fold: int | None) -> np.ndarray:
     """The split of each example."""
-    files: dict[str, int] = {}
-    file_of = np.fromiter((files.setdefault(name, len(files)) for name in examples["file"]), int)
+    files, file_of = examples["file"].numbered()
     by_name = settings.by_name and fold is None and len(files) > 1
     given = np.array(
         [(named_split(name) or TRAIN) if by_name else TRAIN for name in files], np.int8
@@ -79,8 +79,11 @@ def assign(examples: Table, settings: SplitSettings, fold: int | None) -> np.nda
     return splits
 
 
-def _hashes(texts: Iterable[str], seed: int = 0) -> np.ndarray:
-    return np.fromiter((stable_hash(seed, text) for text in texts), np.int64)
+def _hashes(column: Any, seed: int = 0) -> np.ndarray:
+    hashed = lru_cache(1 << 12)(
+        partial(stable_hash, seed)
+    )  # a group's examples mostly lie together
+    return np.fromiter(map(hashed, column), np.int64, len(column))
 
 
 def _shuffled_groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray:

@@ -7,8 +7,10 @@ from pathlib import Path
 def stable_hash(*parts: str | int | bytes) -> int:
     """A non-negative 63-bit number."""
     content = b"\0".join(
-        part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
-        for part in parts
+        [
+            part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
+            for part in parts
+        ]
     )
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
 

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from stagework.core.hashing import stable_hash
+from stagework.engine.devices import data_memory
 from stagework.store.columns import Table, values_of
+from stagework.store.mapping import gather
 
 _BATCHES_PER_BUCKET_POOL = 50
+_WINDOW_BYTES = 1 << 25  # of a split that is too large to hold, in memory at a time
 
 
 class Chunks:
@@ -25,16 +28,37 @@ class Chunks:
             resident = device.type == "cuda" and table.nbytes < _usable_memory(device) // 4
         self.resident = resident
         self._on_device: dict[str, Tensor] = {}
+        # The training split has half the budget, and whichever split is being scored the rest.
+        allowance = data_memory(device) // 2
+        self._streams = table.nbytes > allowance
+        self._window = min(allowance // 2, _WINDOW_BYTES)
 
-    def take(self, column: str, index: np.ndarray) -> Tensor:
+    def read(self, column: str, index: np.ndarray) -> np.ndarray:
         """Rows of a plain column, or values of a ragged one. `index` may have any shape."""
         values = values_of(self.table[column])
+        return gather(values, index, self._window) if self._streams else values.take(index, axis=0)
+
+    def take(self, column: str, index: np.ndarray) -> Tensor:
+        """What `read` gives, on the device."""
         if not self.resident:
-            return self.send(values.take(index, axis=0))
+            return self.send(self.read(column, index))
         if column not in self._on_device:
-            self._on_device[column] = self.send(np.array(values))
+            self._on_device[column] = self._uploaded(values_of(self.table[column]))
         gathered = self._on_device[column].index_select(0, self.send(index.ravel()))
-        return gathered.view(*index.shape, *values.shape[1:])
+        return gathered.unflatten(0, index.shape)
+
+    def _uploaded(self, values: np.ndarray) -> Tensor:
+        whole = self.send(np.array(values[:0])).new_empty(values.shape)
+        rows = max(1, self._window * len(values) // max(values.nbytes, 1))
+        for first in range(0, len(values), rows):
+            whole[first : first + rows] = torch.from_numpy(np.array(values[first : first + rows]))
+            self.table.release()
+        return whole
+
+    def keep_budget(self) -> None:
+        """To be called after reading from `table` itself."""
+        if self._streams:
+            self.table.release()
 
     def send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(np.ascontiguousarray(array))
@@ -82,23 +106,22 @@ class Order:
 
     def at(self, step: int) -> np.ndarray:
         epoch, position = divmod(step, self.steps_per_epoch)
-        rows: np.ndarray = self._plan_of(epoch)[position]
-        return rows
+        rows, turns = self._plan_of(epoch)
+        first = turns[position] * self.batch_size
+        return rows[first : first + self.batch_size]
 
-    def _plan(self, epoch: int) -> list[np.ndarray]:
+    def _plan(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The epoch's batches end to end, and the order in which they come."""
         rng = np.random.default_rng(stable_hash(self.seed, epoch, "order"))
         if self._chances is None:
             rows = rng.permutation(self.rows)
         else:
             rows = rng.choice(self.rows, len(self.rows), p=self._chances)
         if self.lengths is None:
-            return _cut(rows, self.batch_size)
-        batches = [
-            batch
-            for pool in _cut(rows, self.batch_size * _BATCHES_PER_BUCKET_POOL)
-            for batch in batches_in_order(pool, self.lengths, self.batch_size)
-        ]
-        return [batches[index] for index in rng.permutation(len(batches))]
+            return rows, np.arange(self.steps_per_epoch)
+        for pool in _cut(rows, self.batch_size * _BATCHES_PER_BUCKET_POOL):
+            pool[:] = pool[np.argsort(self.lengths[pool], kind="stable")]
+        return rows, rng.permutation(self.steps_per_epoch)
 
 
 def batches_in_order(rows: np.ndarray, lengths: np.ndarray | None, size: int) -> list[np.ndarray]:

@@ -3,15 +3,18 @@
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
 from stagework.core.train_settings import TrainSettings
 
+_LEAST_DATA_MEMORY, _USUAL_DATA_MEMORY = 16 << 20, 128 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
@@ -39,6 +42,20 @@ def choose_device() -> torch.device:
             f"there are more processes than GPUs ({gpus}). Lower STAGEWORK_PROCESSES."
         )
     return torch.device("cuda", index)
+
+
+def data_memory(device: torch.device) -> int:
+    """The bytes of chunks that a process may hold. An accelerator has no time for streaming."""
+    given = os.environ.get("STAGEWORK_DATA_MEMORY", "").strip()
+    if not given:
+        return _USUAL_DATA_MEMORY if device.type == "cpu" else psutil.virtual_memory().total
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt])(?:i?b)?", given.lower())
+    nbytes = int(float(size[1]) * 1024 ** (2 + "mgt".index(size[2]))) if size else 0
+    if nbytes < _LEAST_DATA_MEMORY:
+        raise StageworkError(
+            f"STAGEWORK_DATA_MEMORY is '{given}'. Write it like 500M or 8G, and give at least 16M."
+        )
+    return nbytes
 
 
 def set_up(device: torch.device, settings: TrainSettings) -> None:

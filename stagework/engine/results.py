@@ -55,6 +55,7 @@ def score_rows(
             break
         seed_torch(chunks.device, "score", number)
         batch = learner.batch(chunks, batches[number], None)
+        chunks.keep_budget()
         outputs = model(batch)
         columns = {
             **learner.score(model, outputs, batch),
@@ -76,4 +77,6 @@ def score_rows(
     for name in sorted({measure.needs for measure in wanted.values() if measure.needs}):
         seed_torch(chunks.device, "score", name)
         whole |= learner.score_whole(name, model, chunks, results["row"])
-    return Table({**results.columns, **whole, "example": chunks.table["example"][results["row"]]})
+    examples = chunks.table["example"][results["row"]]
+    chunks.table.release()
+    return Table({**results.columns, **whole, "example": examples})

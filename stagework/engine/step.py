@@ -89,6 +89,7 @@ class Feed:
             parts.append(
                 Part(number, self.learner.batch(self.chunks, rows[used], draws), rows[share])
             )
+        self.chunks.keep_budget()
         return parts
 
 

@@ -1,14 +1,19 @@
 """Labelled arrays: NumPy's `.npz`, and pairs of IDX files."""
 
 import re
+import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
-from stagework.core.errors import StageworkError, listing
+from stagework.core.errors import listing
+from stagework.formats.stacks import Stack, checked, reading
 from stagework.formats.streams import open_bytes
-from stagework.sources.files import DAMAGED_ARCHIVE, Source, SourceFile
+from stagework.sources.files import Source, SourceFile
 
 _INPUT_WORD = re.compile(r"(?<![a-z])(images|image|x|data|volumes)(?![a-z])", re.IGNORECASE)
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target")
@@ -21,27 +26,20 @@ def is_array_file(file: SourceFile) -> bool:
 
 def labelled_arrays(
     source: Source, labelled: bool = True
-) -> Iterator[tuple[str, np.ndarray, list[str]]]:
+) -> Iterator[tuple[str, Stack, list[str]]]:
     """A name that tells the split, the inputs, and their labels (empty if not `labelled`)."""
     files = [file for file in source.files if is_array_file(file)]
     for file in files:
-        try:
+        with reading(file.name):
             parts = (
                 _npz(file, labelled) if file.ending == ".npz" else _idx_pair(file, files, labelled)
             )
             for name, inputs, labels in parts:
-                if inputs.dtype.kind not in "uifb" or not np.isfinite(inputs).all():
-                    raise ValueError("not all its values are finite numbers")
-                yield (
-                    name,
-                    inputs,
-                    [""] * len(inputs) if labels is None else _as_labels(labels, len(inputs)),
-                )
-        except (ValueError, KeyError, OSError, *DAMAGED_ARCHIVE) as error:
-            raise StageworkError(f"{file.name} cannot be read: {str(error).rstrip('.')}.") from None
+                count = inputs.shape[0]
+                yield name, inputs, [""] * count if labels is None else _as_labels(labels, count)
 
 
-def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, np.ndarray, np.ndarray | None]]:
+def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, Stack, np.ndarray | None]]:
     with np.load(file.path, allow_pickle=False) as arrays:
         keys = {key.lower(): key for key in arrays}
         inputs = [key for key in keys if _INPUT_WORD.search(key)]
@@ -51,7 +49,8 @@ def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, np.ndarray, np
             ]
             if labelled and not partners:
                 raise ValueError(f"{keys[key]} has no labels among {listing(arrays)}")
-            yield f"{file.name}/{key}", arrays[keys[key]], arrays[partners[0]] if labelled else None
+            labels = arrays[partners[0]] if labelled else None
+            yield f"{file.name}/{key}", _member(file, arrays, keys[key]), labels
         if not inputs:
             raise ValueError(
                 f"it has {listing(arrays)}, not arrays such as x and y, "
@@ -59,9 +58,25 @@ def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, np.ndarray, np
             )
 
 
+def _member(file: SourceFile, arrays: Any, key: str) -> Stack:
+    name = key if key in arrays.zip.namelist() else f"{key}.npy"
+
+    @contextmanager
+    def opened() -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(file.path) as archive, archive.open(name) as member:
+            yield member
+
+    with opened() as member:
+        if np.lib.format.read_magic(member) == (1, 0):
+            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(member)
+            if shape and not by_columns and dtype.kind in "uifb":
+                return Stack.in_file(file.name, opened, member.tell(), shape, dtype)
+    return Stack.of(checked(np.atleast_1d(arrays[key])))
+
+
 def _idx_pair(
     file: SourceFile, files: list[SourceFile], labelled: bool
-) -> Iterator[tuple[str, np.ndarray, np.ndarray | None]]:
+) -> Iterator[tuple[str, Stack, np.ndarray | None]]:
     def stem(other: SourceFile) -> str:
         return re.sub(r"images|labels|idx\d|\.gz$|\W", "", other.name.lower())
 
@@ -74,19 +89,22 @@ def _idx_pair(
         if labelled and not partners:
             raise ValueError("there is no file of the same name with 'labels' for 'images'")
         name = f"test/{file.name}" if "t10k" in file.name else file.name
-        yield name, _read_idx(file.path), _read_idx(partners[0].path) if labelled else None
+        labels = (
+            np.concatenate([*_idx(partners[0]).blocks()] or [np.empty(0)]) if labelled else None
+        )
+        yield name, _idx(file), labels
 
 
-def _read_idx(path: Path) -> np.ndarray:
-    with open_bytes(path) as file:
-        start = file.read(4)
-        if len(start) < 4 or any(start[:2]) or start[2] not in _IDX_TYPES:
-            raise ValueError(f"{path.name} is not an IDX file")
-        shape = np.frombuffer(file.read(4 * start[3]), ">u4")
-        values = np.frombuffer(file.read(), _IDX_TYPES[start[2]])
-    if len(values) != shape.prod(dtype=float):
-        raise ValueError(f"{path.name} is cut off")
-    return values.reshape(shape)
+def _idx(file: SourceFile) -> Stack:
+    with open_bytes(file.path) as content:
+        start = content.read(4)
+        if len(start) < 4 or any(start[:2]) or start[2] not in _IDX_TYPES or not start[3]:
+            raise ValueError(f"{file.path.name} is not an IDX file")
+        sizes = content.read(4 * start[3])
+    if len(sizes) < 4 * start[3]:
+        raise ValueError(f"{file.path.name} is cut off")
+    shape, dtype = tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(_IDX_TYPES[start[2]])
+    return Stack.in_file(file.name, partial(open_bytes, file.path), 4 + len(sizes), shape, dtype)
 
 
 def _as_labels(labels: np.ndarray, count: int) -> list[str]:
@@ -97,4 +115,5 @@ def _as_labels(labels: np.ndarray, count: int) -> list[str]:
         if not ((labels != 0).sum(1) == 1).all():
             raise ValueError("an example has several labels, and each must have one")
         labels = labels.argmax(1)
-    return labels.ravel().astype(str).tolist()
+    distinct, places = np.unique(labels.ravel(), return_inverse=True)
+    return distinct.astype(str).astype(object)[places].tolist()

@@ -33,6 +33,11 @@ class SourceFile:
         """In lower case, and looking through compression: `.csv` for `A.CSV.gz`."""
         return PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", self.name.lower())).suffix
 
+    @property
+    def stem(self) -> str:
+        """The name up to its ending."""
+        return self.name[: self.name.lower().rfind(self.ending)]
+
 
 @dataclass
 class Source:

@@ -1,19 +1,23 @@
-"""Parsing files on all cores."""
+"""Parsing on all cores."""
 
 import multiprocessing
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
+from multiprocessing.connection import Connection
 from typing import TypeVar
 
-from stagework.core.errors import Unreadable
+from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import progress
 from stagework.core.orphans import stop_when_orphaned
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_SENT_TOGETHER = 200
 
 
 def parse_all(
@@ -39,3 +43,39 @@ def parse_all(
                 advance(done + 1, "")
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """The items, and then the error that ends them if any, made meanwhile by another process."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_send_all, args=(items, sender), daemon=True)
+    process.start()
+    sender.close()
+    try:
+        while message := receiver.recv():
+            if isinstance(message, Exception):
+                raise message
+            yield from message
+    except EOFError:
+        raise StageworkError("the process that reads the file was killed. Try again.") from None
+    finally:
+        process.kill()
+        process.join()
+        receiver.close()
+
+
+def _send_all(items: Iterator[Result], sender: Connection) -> None:
+    stop_when_orphaned()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    while True:
+        some: list[Result] = []
+        try:
+            some.extend(islice(items, _SENT_TOGETHER))
+        except Exception as error:
+            for message in filter(None, (some, error)):
+                sender.send(message)
+            return
+        sender.send(some)
+        if not some:
+            return

@@ -1,11 +1,16 @@
 """Columns of examples: plain arrays, ragged arrays and strings."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, count, pairwise
 from typing import Any, Self
 
 import numpy as np
+
+from stagework.store.mapping import release
+
+_BLOCK_BYTES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,16 @@ class Ragged:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
+        for block in self._blocks():
+            yield from (block[row] for row in range(len(block)))
+
+    def _blocks(self) -> Iterator[Self]:
+        """Views of all rows in turn. A file's memory is given back after each."""
+        size = max(1, _BLOCK_BYTES * len(self) // (self.values.nbytes + self.offsets.nbytes))
+        for first in range(0, len(self), size):
+            offsets = self.offsets[first : first + size + 1]
+            yield type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+            release(self.values)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -41,8 +55,11 @@ class Ragged:
     def take(self, rows: np.ndarray) -> Self:
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
-        if len(rows) and lengths.mean() > 64:  # slices beat an index per value
-            values = np.concatenate([Ragged.__getitem__(self, row) for row in rows])
+        ends = starts + lengths
+        gaps = np.flatnonzero(starts[1:] != ends[:-1])
+        if lengths.sum() > 64 * (len(gaps) + 1):  # slices of adjoining rows beat an index per value
+            runs = zip(starts[np.append(0, gaps + 1)], ends[np.append(gaps, -1)], strict=True)
+            values = np.concatenate([self.values[start:end] for start, end in runs])
         else:
             values = self.values[np.repeat(starts, lengths) + ranges(lengths)]
         return self.from_lengths(values, lengths)
@@ -55,8 +72,20 @@ class Strings(Ragged):
         return str(super().__getitem__(row).tobytes(), "utf-8")
 
     def __iter__(self) -> Iterator[str]:
-        content, bounds = self.values.tobytes(), self.offsets.tolist()
-        return (content[start:end].decode() for start, end in pairwise(bounds))
+        return chain.from_iterable(map(Strings._texts, self._blocks()))
+
+    def _texts(self) -> list[str]:
+        content, bounds = self.values.tobytes(), pairwise(self.offsets.tolist())
+        if content.isascii():
+            whole = content.decode()
+            return [whole[start:end] for start, end in bounds]
+        return [content[start:end].decode() for start, end in bounds]
+
+    def numbered(self) -> tuple[list[str], np.ndarray]:
+        """The distinct texts in the order of their first rows, and each row's place among them."""
+        places: defaultdict[str, int] = defaultdict(count().__next__)
+        numbers = np.fromiter(map(places.__getitem__, self), np.int64, len(self))
+        return list(places), numbers
 
 
 def ranges(lengths: np.ndarray) -> np.ndarray:
@@ -69,9 +98,10 @@ def as_column(values: Any) -> np.ndarray | Ragged:
     if isinstance(values, np.ndarray | Ragged):
         return values
     if isinstance(values[0], str):
-        encoded = [text.encode("utf-8", "replace") for text in values]
-        content = np.frombuffer(b"".join(encoded), np.uint8)
-        return Strings.from_lengths(content, [len(text) for text in encoded])
+        whole = "".join(values)
+        sized = values if whole.isascii() else [text.encode("utf-8", "replace") for text in values]
+        content = np.frombuffer(whole.encode("utf-8", "replace"), np.uint8)
+        return Strings.from_lengths(content, list(map(len, sized)))
     if isinstance(values[0], np.ndarray):
         return Ragged.from_lengths(np.concatenate(values), [len(row) for row in values])
     return np.asarray(values)
@@ -98,7 +128,9 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        return sum(values_of(column).nbytes for column in self.columns.values())
+        columns = self.columns.values()
+        offsets = sum(column.offsets.nbytes for column in columns if isinstance(column, Ragged))
+        return offsets + sum(values_of(column).nbytes for column in columns)
 
     def select(self, *names: str) -> "Table":
         return Table({name: self.columns[name] for name in names}, self.meta)
@@ -112,20 +144,26 @@ class Table:
             self.meta,
         )
 
+    def release(self) -> None:
+        """Give back the memory that reading from the table's file has taken."""
+        for column in self.columns.values():
+            release(values_of(column))
+
     def blocks(
-        self, rows: np.ndarray, nbytes: int = 1 << 21
+        self, rows: np.ndarray, nbytes: int = _BLOCK_BYTES
     ) -> Iterator[tuple[np.ndarray, "Table"]]:
         """The given rows and their content, about `nbytes` at a time."""
         size = max(1, nbytes * len(self) // max(self.nbytes, 1))
         for start in range(0, len(rows), size):
-            yield rows[start : start + size], self.take(rows[start : start + size])
+            block = self.take(rows[start : start + size])
+            self.release()
+            yield rows[start : start + size], block
 
 
 def each(table: Table, rows: np.ndarray, *names: str) -> Iterator[Any]:
     """The rows' values in these columns, a block and a column at a time."""
-    for _, block in table.select(*names).blocks(rows):
-        for name in names:
-            yield from block[name]
+    blocks = table.select(*names).blocks(rows)
+    return chain.from_iterable(block[name] for _, block in blocks for name in names)
 
 
 def values_of(column: np.ndarray | Ragged) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Tables in HDF5. Every array is contiguous, so readers map it into memory and gather rows."""
 
 import json
-import mmap
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,9 +12,10 @@ import numpy as np
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version
 from stagework.store.columns import Ragged, Strings, Table
+from stagework.store.mapping import map_file
 
 FORMAT_VERSION = 1
-_COPY_BYTES = 1 << 24
+_COPY_BYTES = 1 << 22
 
 
 class _Spool:
@@ -107,7 +107,7 @@ def read_table(path: Path) -> Table:
     with file, path.open("rb") as raw:
         version = file.attrs.get("format_version")
         check_version(path, None if version is None else int(version), FORMAT_VERSION)
-        memory = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
+        memory = map_file(raw)
 
         def view(dataset: h5py.Dataset) -> np.ndarray:
             offset = dataset.id.get_offset()

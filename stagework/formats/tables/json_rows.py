@@ -19,6 +19,7 @@ from stagework.formats.tables.rows import (
 )
 
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_NESTED = {list, dict}
 _ASIDE = re.compile(r"\s*(```|//|#|$)")  # fences, comments and empty lines
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*(?:[}\]]|$))')
 
@@ -45,7 +46,8 @@ def json_rows(
     filled = [line for _, line in head if not _ASIDE.match(line)]
     is_document = len(filled) == 1 or filled[0].lstrip().startswith("[") or filled[0].strip() == "{"
     lines: Iterable[tuple[int, str]] = (
-        (number, "" if _ASIDE.match(line) else line) for number, line in chain(head, rest)
+        (number, line if line[:1] == "{" or not _ASIDE.match(line) else "")
+        for number, line in chain(head, rest)
     )
     if is_document:
         lines = list(lines)
@@ -95,18 +97,22 @@ def _document(document: Any, choose: Choose, sheet: str = "") -> Iterator[Iterat
 
 def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> Iterator[Row]:
     """Rows from JSON objects, whose keys may differ from one to the next."""
-    choose_once = lru_cache(256)(choose)
+
+    @lru_cache(256)
+    def chosen_keys(names: tuple[str, ...]) -> list[str] | None:
+        columns = choose(names)
+        return [names[place] for place in columns.places] if columns else None
+
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
     found = False
     for line, record in records:
-        if isinstance(record, dict) and (columns := choose_once(tuple(record))):
-            found, values = True, list(record.values())
-            cells = [values[place] for place in columns.places]
-            if any(isinstance(cell, list | dict) for cell in cells):
-                waiting.append(Row(sheet, line, [], "a value is a list or an object, not a text"))
+        if isinstance(record, dict) and (names := chosen_keys(tuple(record))):
+            found, cells = True, [record[name] for name in names]
+            if _NESTED.isdisjoint(map(type, cells)):
+                waiting.append(Row(sheet, line, list(map(as_text, cells))))
             else:
-                waiting.append(Row(sheet, line, [as_text(cell) for cell in cells]))
+                waiting.append(Row(sheet, line, [], "a value is a list or an object, not a text"))
         elif not isinstance(record, dict):
             waiting.append(Row(sheet, line, [], "the line is not a valid JSON object"))
         elif record:

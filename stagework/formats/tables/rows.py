@@ -46,6 +46,8 @@ def as_text(cell: Any) -> str:
         cell = "" if cell is None or cell != cell else str(cell)  # NaN is how pandas writes a gap
     if not cell.isascii() or not cell.isprintable():
         cell = unicodedata.normalize("NFC", cell.translate(_INVISIBLE))
+    elif "  " not in cell:
+        return cell.strip()
     return " ".join(cell.split())
 
 

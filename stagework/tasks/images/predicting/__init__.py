@@ -11,6 +11,7 @@ from stagework import task
 from stagework.core.errors import Unreadable
 from stagework.formats.arrays import is_array_file, labelled_arrays
 from stagework.formats.images import ENDINGS
+from stagework.formats.stacks import Stack
 from stagework.prediction import class_columns, input_source
 from stagework.sources.skips import say_skipped
 from stagework.tasks.images.reading import array_images, decode_all, pixel_columns
@@ -34,7 +35,7 @@ class Predictor(task.Predictor[Settings]):
     def _images(self, inputs: Any) -> Iterator[tuple[object, np.ndarray]]:
         settings = self.settings.ingest
         if isinstance(inputs, np.ndarray):
-            yield from enumerate(array_images("the array", inputs, settings))
+            yield from enumerate(array_images("the array", Stack.of(inputs), settings))
             return
         source = input_source(inputs)
         for name, array, _ in labelled_arrays(source, labelled=False):

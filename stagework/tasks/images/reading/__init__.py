@@ -21,6 +21,7 @@ from stagework.formats.label_tables import (
     read_labels,
     with_neighbours,
 )
+from stagework.formats.stacks import Stack
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.parallel import parse_all
@@ -169,26 +170,35 @@ def _folder_label(name: str) -> str:
 
 def _from_arrays(source: Source, settings: Ingest) -> Iterator[Picture]:
     names = source.hints.get("labels", {})
-    for file, array, labels in labelled_arrays(source):
+    for file, stack, labels in labelled_arrays(source):
+        canonical = {label: canonical_label(names.get(label, label)) for label in set(labels)}
         for index, (pixels, label) in enumerate(
-            zip(array_images(file, array, settings), labels, strict=True)
+            zip(array_images(file, stack, settings), labels, strict=True)
         ):
             name = f"{file}:{index}"
-            yield Picture(file, name, canonical_label(names.get(label, label)), name, pixels)
+            yield Picture(file, name, canonical[label], name, pixels)
 
 
-def array_images(name: str, array: np.ndarray, settings: Ingest) -> Iterator[np.ndarray]:
-    if array.ndim == 4 and array.shape[3] not in (1, 3):
-        array = np.moveaxis(array, 1, 3)
-    if array.ndim not in (3, 4) or array.shape[3:] not in ((), (1,), (3,)):
+def _white(name: str, stack: Stack) -> int:
+    extremes = [(block.min(initial=0), block.max(initial=0)) for block in stack.blocks()]
+    low, high = float(np.min(extremes, initial=0)), float(np.max(extremes, initial=0))
+    if not 0 <= low <= high <= 65535:
+        raise StageworkError(f"{name} should hold values from 0 up to 1, 255 or 65,535.")
+    return next(top for top in (1, 255, 65535) if high <= top)
+
+
+def array_images(name: str, stack: Stack, settings: Ingest) -> Iterator[np.ndarray]:
+    axes = len(stack.shape)
+    channels = next((axis for axis in (3, 1) if axes == 4 and stack.shape[axis] in (1, 3)), None)
+    if axes != 3 and channels is None:
         raise StageworkError(
             f"{name} should be shaped (images, height, width), with 1 or 3 channels if any."
         )
-    if array.dtype != np.uint8:
-        full = next((top for top in (1, 255, 65535) if array.max(initial=0) <= top), None)
-        if full is None or array.min(initial=0) < 0:
-            raise StageworkError(f"{name} should hold values from 0 up to 1, 255 or 65,535.")
-        array = np.rint(array * (255 / full)).astype(np.uint8)
-    for pixels in map(np.atleast_3d, array):
-        is_large = max(pixels.shape[:2]) > settings.max_side
-        yield images.as_pixels(images.to_image(pixels), settings.max_side) if is_large else pixels
+    white = None if stack.dtype == np.uint8 else _white(name, stack)
+    for block in stack.blocks():
+        block = np.moveaxis(block, channels, 3) if channels else block[..., None]
+        for pixels in np.rint(block * (255 / white)).astype(np.uint8) if white else block:
+            is_large = max(pixels.shape[:2]) > settings.max_side
+            yield (
+                images.as_pixels(images.to_image(pixels), settings.max_side) if is_large else pixels
+            )

@@ -1,8 +1,10 @@
 """Melodies from any folder of scores."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,14 @@ from stagework.sources.files import Source
 from stagework.sources.parallel import parse_all
 from stagework.sources.skips import Skips
 from stagework.splitting import linked_groups
+from stagework.store.columns import Table
+from stagework.store.hdf5 import TableWriter, read_table
 from stagework.tasks.melody.reading import toy
 from stagework.tasks.melody.reading.variants import variant_pairs
 from stagework.tasks.melody.settings import Ingest, Settings
+
+_COLUMNS = ("file", "id", "group", "fingerprint", "events", "bars")
+_BLOCK_MELODIES = 256
 
 
 def _usable(score: Score, settings: Ingest) -> list[Melody] | Unreadable:
@@ -55,11 +62,24 @@ class Reader(task.Reader[Settings]):
         toy.write_toy(folder)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
+        # Groups are known only once every tune is read, so the tunes wait on disk.
+        with TemporaryDirectory(prefix="stagework-") as folder:
+            found = self._melodies(source, skips)
+            with TableWriter(Path(folder, "melodies.h5")) as writer:
+                while block := list(islice(found, _BLOCK_MELODIES)):
+                    writer.append(Table(dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))))
+            if not writer.rows:
+                return
+            melodies = read_table(writer.path)
+            groups = _with_variants(list(melodies["group"]), melodies["events"])
+            for rows, some in melodies.blocks(np.arange(len(melodies))):
+                yield {**some.columns, "group": groups[rows].tolist()}
+
+    def _melodies(self, source: Source, skips: Skips) -> Iterator[tuple[Any, ...]]:
         files = score_files(source, skips)
         parsed = parse_all(
             partial(_parse, settings=self.settings.ingest), [file.path for file in files]
         )
-        found: list[tuple[str, str, str, Melody]] = []
         for file, tunes in zip(files, parsed, strict=True):
             outcomes = [tunes] if isinstance(tunes, Unreadable) else tunes
             for number, melodies in enumerate(outcomes, 1):
@@ -68,29 +88,13 @@ class Reader(task.Reader[Settings]):
                     skips.failed(tune, melodies)
                     continue
                 for line, melody in enumerate(melodies, 1):
-                    found.append(
-                        (
-                            file.name,
-                            tune,
-                            f"{tune} line {line}" if len(melodies) > 1 else tune,
-                            melody,
-                        )
-                    )
-        if not found:
-            return
-        names, tune_names, ids, melodies = map(list, zip(*found, strict=True))
-        events = [melody.events for melody in melodies]
-        yield {
-            "file": names,
-            "id": ids,
-            "group": _with_variants(tune_names, events),
-            "fingerprint": [stable_hash(steps.tobytes()) for steps in events],
-            "events": events,
-            "bars": [melody.bars for melody in melodies],
-        }
+                    name = f"{tune} line {line}" if len(melodies) > 1 else tune
+                    fingerprint = stable_hash(melody.events.tobytes())
+                    yield file.name, name, tune, fingerprint, melody.events, melody.bars
 
 
-def _with_variants(tunes: list[str], events: list[np.ndarray]) -> list[str]:
+def _with_variants(tunes: list[str], events: Iterable[np.ndarray]) -> np.ndarray:
     links = np.array([*((index, index) for index in range(len(tunes))), *variant_pairs(events)])
-    groups = linked_groups(np.array(tunes)[links.ravel()], np.arange(len(links)).repeat(2))
-    return groups[: 2 * len(tunes) : 2].tolist()
+    names, tune_of = np.unique(np.array(tunes, object), return_inverse=True)
+    groups = linked_groups(tune_of[links.ravel()], np.arange(len(links)).repeat(2))
+    return names[groups[: 2 * len(tunes) : 2]]

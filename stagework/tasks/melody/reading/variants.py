@@ -1,38 +1,37 @@
 """Finding the melodies that are variants of one tune."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from stagework.formats.scores.melodies import FIRST_PITCH
+from stagework.store.columns import ranges
 
 _INTERVALS = 9  # in a figure
 _SHARED = 0.2  # of the plainer melody's figures
-_MOST_HOLDERS = 100  # remembered for one figure, which bounds the work on stock figures
+_MOST_HOLDERS = 100  # compared for one figure, which bounds the work on stock figures
 
 
-def _figures(events: np.ndarray) -> set[bytes]:
-    """Runs of intervals, which stay the same in another key, octave or rhythm."""
-    intervals = np.mod(np.diff(events[events >= FIRST_PITCH].astype(np.int8)), 12)
+def _figures(events: np.ndarray) -> np.ndarray:
+    """Runs of intervals, which stay the same in another key, octave or rhythm, each as a number."""
+    intervals = np.mod(np.diff(events[events >= FIRST_PITCH].astype(np.int64)), 12)
     intervals = intervals[intervals != 0]
-    if len(intervals) < _INTERVALS:
-        return {intervals.tobytes()}
-    return {window.tobytes() for window in sliding_window_view(intervals, _INTERVALS)}
+    length = min(len(intervals), _INTERVALS)
+    return np.unique(sliding_window_view(intervals, length) @ 12 ** np.arange(length))
 
 
-def variant_pairs(melodies: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
-    holders: dict[bytes, list[int]] = defaultdict(list)
-    sizes = []
-    for index, events in enumerate(melodies):
-        figures = _figures(events)
-        sizes.append(len(figures))
-        shared: Counter[int] = Counter()
-        for figure in figures:
-            shared.update(holders[figure])
-            if len(holders[figure]) < _MOST_HOLDERS:
-                holders[figure].append(index)
-        for other, count in shared.items():
-            if count >= _SHARED * min(sizes[index], sizes[other]):
-                yield other, index
+def variant_pairs(melodies: Iterable[np.ndarray]) -> Iterator[tuple[int, int]]:
+    figures = [_figures(events) for events in melodies]
+    sizes, every = np.array([len(own) for own in figures]), np.concatenate(figures)
+    holders = np.repeat(np.arange(len(figures), dtype=np.int32), sizes)[
+        every.argsort(kind="stable")
+    ]
+    every.sort()
+    for index, own in enumerate(figures):
+        first = every.searchsorted(own)
+        counts = np.minimum(every.searchsorted(own, "right") - first, _MOST_HOLDERS)
+        others = holders[np.repeat(first, counts) + ranges(counts)]
+        others, shared = np.unique(others[others < index], return_counts=True)
+        for other in others[shared >= _SHARED * np.minimum(sizes[index], sizes[others])]:
+            yield int(other), index

@@ -26,6 +26,7 @@ class Encoder(task.Encoder[Settings]):
         thickness = np.zeros(PITCHES + 1)
         for row in train:
             piano, ensemble = _rolls(examples, row)
+            examples.release()
             events = changes(piano) | changes(ensemble)
             frames = piano[events].astype(np.float64)
             count, total, products = (

@@ -58,7 +58,7 @@ class Learner(task.Learner[Settings]):
             "duration": chunks.take("duration", rows),
         }
         if self.settings.train.instrument_mask and "playing" in chunks.table:
-            playing = chunks.table["playing"][rows][:, self.normaliser.arrays["units"][:, 0]]
+            playing = chunks.read("playing", rows)[:, self.normaliser.arrays["units"][:, 0]]
             batch["mask"] = chunks.send(playing.astype(np.float32))
         return batch
 

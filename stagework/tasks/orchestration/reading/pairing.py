@@ -23,19 +23,15 @@ class Piece:
     piano: SourceFile | None = None  # None: the piano part is the ensemble's reduction
 
 
-def _stem(file: SourceFile) -> str:
-    return file.name[: file.name.lower().rfind(file.ending)]
-
-
 def find_pieces(files: Sequence[SourceFile], skips: Skips) -> list[Piece]:
     """A pair's paths differ only in their last role word, or are alone in their folder."""
-    roles = {file: found[-1] for file in files if (found := list(_ROLE.finditer(_stem(file))))}
+    roles = {file: found[-1] for file in files if (found := list(_ROLE.finditer(file.stem)))}
     pieces = []
     unpaired = list(roles)
     for by_folder in (False, True):
         together = defaultdict(list)
         for file in unpaired:
-            role, stem = roles[file], _stem(file)
+            role, stem = roles[file], file.stem
             rest = re.sub(r"/+", "/", stem[: role.start()] + stem[role.end() :]).strip("/_-. ")
             together[str(PurePosixPath(file.name).parent) if by_folder else rest].append(file)
         unpaired = []
@@ -43,11 +39,11 @@ def find_pieces(files: Sequence[SourceFile], skips: Skips) -> list[Piece]:
             pianos = [file for file in members if roles[file].group(1)]
             if len(members) == 2 and len(pianos) == 1:
                 members.remove(pianos[0])
-                pieces.append(Piece(name.strip(".") or _stem(members[0]), members[0], pianos[0]))
+                pieces.append(Piece(name.strip(".") or members[0].stem, members[0], pianos[0]))
             else:
                 unpaired += members
     if not pieces:
-        return [Piece(_stem(file), file) for file in files]
+        return [Piece(file.stem, file) for file in files]
     for file in [*unpaired, *(file for file in files if file not in roles)]:
         skips.left_out(file.name, "it has no partner, and the other scores come in pairs")
     return sorted(pieces, key=lambda piece: piece.name)

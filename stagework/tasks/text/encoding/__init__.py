@@ -17,10 +17,15 @@ from stagework.formats.tokens import tokenise
 from stagework.formats.vectors import read_vectors
 from stagework.sources.downloads import Download
 from stagework.sources.files import tracked_path
-from stagework.store.columns import Ragged, Table, each
+from stagework.store.columns import Ragged, Table, ranges
 from stagework.store.labels import fit_labels
 from stagework.store.normaliser import Normaliser
-from stagework.tasks.text.encoding.vocabulary import UNKNOWN_ROWS, Vocabulary, WordIds
+from stagework.tasks.text.encoding.vocabulary import (
+    STRETCHES_KEPT,
+    UNKNOWN_ROWS,
+    Vocabulary,
+    WordIds,
+)
 from stagework.tasks.text.settings import Normalise, Settings
 
 _KEY = "tasks.text.normalise.vectors"
@@ -90,15 +95,14 @@ class Encoder(task.Encoder[Settings]):
         names = ["text", "text_pair"] if normaliser.facts["pairs"] else ["text"]
 
         def encode(block: Table) -> dict[str, Any]:
-            sides = [vocabulary.encode(block[name]) for name in names]
-            lengths = np.array([list(map(len, side)) for side in sides], np.int32).T
-            self._cut += int((lengths > limit).sum())
-            lengths = np.minimum(lengths, limit)
-            kept = (ids[:limit] for example in zip(*sides, strict=True) for ids in example)
+            texts = vocabulary.encode(
+                chain.from_iterable(zip(*(block[name] for name in names), strict=True))
+            )
+            self._cut += int((texts.lengths > limit).sum())
+            lengths = np.minimum(texts.lengths, limit).astype(np.int32).reshape(len(block), -1)
+            kept = texts.values[ranges(texts.lengths) < limit]
             return {
-                "tokens": Ragged.from_lengths(
-                    np.fromiter(chain.from_iterable(kept), np.int32), lengths.sum(1)
-                ),
+                "tokens": Ragged.from_lengths(kept, lengths.sum(1)),
                 "lengths": lengths,
                 "label": np.array([label_of.get(label, -1) for label in block["label"]], np.int32),
             }
@@ -120,24 +124,34 @@ def normalise_vectors(
     if settings.method == "none":
         return vectors
     is_zero = np.count_nonzero(vectors, axis=1) == 0
-    values = vectors.astype(np.float64)
-    sample = values[fitted_on[~is_zero[fitted_on]]]
-    if settings.method != "unit":
-        values -= sample.mean(0)
+    adjust = _fit_adjustment(vectors, fitted_on[~is_zero[fitted_on]], settings)
+    normalised = np.zeros(vectors.shape, np.float32)
+    for rows in np.array_split(np.flatnonzero(~is_zero), len(vectors) // 4096 + 1):
+        normalised[rows] = adjust(vectors[rows].astype(np.float64))
+    return normalised
+
+
+def _fit_adjustment(
+    vectors: np.ndarray, rows: np.ndarray, settings: Normalise
+) -> Callable[[np.ndarray], np.ndarray]:
+    if settings.method == "unit":
+        return lambda values: values / np.linalg.norm(values, axis=1, keepdims=True)
+    width, blocks = vectors.shape[1], np.array_split(rows, len(rows) // 4096 + 1)
+    mean = sum(vectors[block].sum(0, np.float64) for block in blocks) / len(rows)
+    covariance = np.zeros((width, width))
+    for block in blocks:
+        centred = vectors[block] - mean
+        covariance += centred.T @ centred / len(rows)
     if settings.method == "standardise":
-        values /= np.where(sample.std(0) > 0, sample.std(0), 1)
-    elif settings.method == "remove_top":
-        if settings.components >= min(sample.shape):
-            raise StageworkError(
-                "tasks.text.normalise.components must be below "
-                f"{min(sample.shape)} for these vectors."
-            )
-        top = np.linalg.svd(sample - sample.mean(0), full_matrices=False).Vh[: settings.components]
-        values -= values @ top.T @ top
-    else:
-        values /= np.where(is_zero, 1, np.linalg.norm(values, axis=1))[:, None]
-    values[is_zero] = 0
-    return values.astype(np.float32)
+        deviation = np.sqrt(covariance.diagonal())
+        return lambda values: (values - mean) / np.where(deviation > 0, deviation, 1)
+    if settings.components >= min(len(rows), width):
+        raise StageworkError(
+            "tasks.text.normalise.components must be below "
+            f"{min(len(rows), width)} for these vectors."
+        )
+    top = np.linalg.eigh(covariance).eigenvectors[:, width - settings.components :]
+    return lambda values: values - mean - (values - mean) @ top @ top.T
 
 
 def _locate(settings: Normalise) -> tuple[Path, str | None]:
@@ -157,14 +171,15 @@ def _locate(settings: Normalise) -> tuple[Path, str | None]:
 
 
 def _count_words(examples: Table, rows: np.ndarray) -> Counter[str]:
-    """Each distinct stretch between spaces is tokenised once, however often it occurs."""
-    stretches = Counter(
-        chain.from_iterable(map(str.split, each(examples, rows, "text", "text_pair")))
-    )
     counts: Counter[str] = Counter()
-    for stretch, count in stretches.items():
-        for word in tokenise(stretch):
-            counts[word] += count
+    stretches: Counter[str] = Counter()
+    for some, block in examples.select("text", "text_pair").blocks(rows, 1 << 19):
+        stretches.update(" ".join(chain(block["text"], block["text_pair"])).split())
+        if len(stretches) > STRETCHES_KEPT or some[-1] == rows[-1]:
+            for stretch, count in stretches.items():
+                for word in tokenise(stretch):
+                    counts[word] += count
+            stretches.clear()
     return counts
 
 
@@ -174,7 +189,7 @@ def _trained_tokens(vocabulary: Vocabulary, examples: Table, train: np.ndarray) 
     for _, block in examples.select("text", "text_pair").blocks(train):
         texts = [text for text in chain(block["text"], block["text_pair"]) if text]
         for text, ids in zip(texts, vocabulary.encode(texts), strict=True):
-            counts.update(ids)
+            counts.update(ids.tolist())
             if vocabulary.unknown_id in ids:
                 missing.update(
                     word

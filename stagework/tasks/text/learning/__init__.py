@@ -49,7 +49,7 @@ class Learner(Classifier[Settings]):
             starts[swap], lengths[swap] = starts[swap, ::-1], lengths[swap, ::-1]
 
         sizes = lengths.T.ravel()
-        ids = table["tokens"].values[np.repeat(starts.T.ravel(), sizes) + ranges(sizes)]
+        ids = chunks.read("tokens", np.repeat(starts.T.ravel(), sizes) + ranges(sizes))
         words, tokens = np.unique(ids.astype(np.int64), return_inverse=True)
         batch = {"words": chunks.send(words), "tokens": chunks.send(tokens)}
         for number, side in enumerate(lengths.T):

@@ -13,6 +13,7 @@ from stagework.formats import tables
 from stagework.formats.tables.rows import NoHeader
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, SourceFile, open_source
+from stagework.sources.parallel import read_ahead
 from stagework.sources.skips import Skips
 from stagework.splitting import named_split
 from stagework.store.labels import canonical_label
@@ -25,7 +26,8 @@ SNLI = Download(
     "sha256:afb3d70a5af5d8de0d9d81e2637e0fb8c22d1235c2749d83125ca43dab0dbd3e",
 )
 _COLUMNS = ("file", "id", "group", "fingerprint", "stratum", "text", "text_pair", "label")
-_BLOCK_ROWS = 10_000
+_BLOCK_ROWS = 2000
+_LARGE_BYTES = 1 << 20  # worth a second process
 
 
 def _snli() -> Source:
@@ -59,9 +61,13 @@ class Reader(task.Reader[Settings]):
         settings = self.settings.ingest
         unlabelled = set(map(canonical_label, settings.unlabelled))
         label_of = lru_cache(1024)(canonical_label)
-        for sheet, line, cells, fault in tables.read_rows(
+        group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
+        rows: Iterator[Any] = tables.read_rows(
             file.path, partial(choose_columns, settings=settings)
-        ):
+        )
+        if file.path.stat().st_size > _LARGE_BYTES:
+            rows = read_ahead(map(tuple, rows))  # plain tuples travel faster
+        for sheet, line, cells, fault in rows:
             name = f"{file.name}/{sheet}" if sheet else file.name
             if fault:
                 skips.bad(name, fault, line)
@@ -83,11 +89,10 @@ class Reader(task.Reader[Settings]):
                 skips.left_out(name, "a text is empty", line)
             else:
                 folded = text.casefold()
-                group = group or f"{stable_hash(folded):x}"
                 yield (
                     name,
                     f"{name}:{line}",
-                    group,
+                    group or group_of(folded),
                     stable_hash(folded, pair.casefold()),
                     label,
                     text,
@@ -100,10 +105,9 @@ def _tables(source: Source, skips: Skips) -> Iterator[SourceFile]:
     """One file of each name: sets such as SNLI ship the same rows in two formats."""
     seen: dict[str, str] = {}
     for file in source.files:
-        stem = file.name[: file.name.lower().rfind(file.ending)]
         if file.ending not in tables.ENDINGS and len(source.files) > 1:
             skips.left_out(file.name, "not a table (CSV, TSV, JSON, JSON Lines or xlsx)")
-        elif seen.setdefault(stem, file.name) != file.name:
-            skips.left_out(file.name, f"taken for another copy of {seen[stem]}")
+        elif seen.setdefault(file.stem, file.name) != file.name:
+            skips.left_out(file.name, f"taken for another copy of {seen[file.stem]}")
         else:
             yield file

@@ -63,16 +63,13 @@ class ScanClassifier(Classifier[Settings]):
         self, chunks: Chunks, rows: np.ndarray, draws: Draws | None, columns: list[str]
     ) -> list[Tensor]:
         """One box of each column for each row, all under the same random map."""
-        table, centres = chunks.table, self.centres(chunks.table, rows, draws)
+        centres = self.centres(chunks.table, rows, draws)
         size = (
             self.patch + 2 * np.ceil(self.patch * (_MARGIN - 1) / 2).astype(int)
             if draws
             else self.patch
         )
-        boxes = [
-            chunks.send(cut_boxes(table, column, rows, centres - size // 2, size))
-            for column in columns
-        ]
+        boxes = [cut_boxes(chunks, column, rows, centres - size // 2, size) for column in columns]
         if draws is None:
             return [box.float() for box in boxes]
         patch = self.patch.tolist()
@@ -147,6 +144,7 @@ class Segmenter(ScanClassifier):
         """The class of each voxel, on the scan's own grid."""
 
         def predict(box: np.ndarray) -> Tensor:
+            chunks.keep_budget()
             voxels = chunks.send(box[None]).float()
             # Only the baseline looks at `label`, for its shape.
             return model({"voxels": voxels, "label": voxels[:, 0]})[0].softmax(0)

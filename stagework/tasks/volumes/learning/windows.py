@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stagework.engine.batches import Chunks
 from stagework.store.columns import Table
 
 
@@ -26,14 +27,13 @@ def cut(
 
 
 def cut_boxes(
-    table: Table, column: str, rows: np.ndarray, starts: np.ndarray, size: np.ndarray
-) -> np.ndarray:
-    return np.stack(
-        [
-            cut(volume(table, column, row), start, size)
-            for row, start in zip(rows, starts, strict=True)
-        ]
-    )
+    chunks: Chunks, column: str, rows: np.ndarray, starts: np.ndarray, size: np.ndarray
+) -> Tensor:
+    boxes = []
+    for row, start in zip(rows, starts, strict=True):
+        boxes.append(cut(volume(chunks.table, column, row), start, size))
+        chunks.keep_budget()
+    return chunks.send(np.stack(boxes))
 
 
 def _starts(length: int, window: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,10 @@ def scan_columns(name: str, scan: Scan, modality: str | None = None) -> dict[str
 
 def from_arrays(source: Source, labelled: bool = True) -> Iterator[dict[str, Any]]:
     for file, volumes, labels in labelled_arrays(source, labelled):
-        if volumes.ndim != 4:
+        if len(volumes.shape) != 4:
             raise StageworkError(f"{file} has the shape {volumes.shape}, not (scans, x, y, z).")
         for index, (voxels, label) in enumerate(
-            zip(volumes, map(canonical_label, labels), strict=True)
+            zip(chain.from_iterable(volumes.blocks()), map(canonical_label, labels), strict=True)
         ):
             scan = Scan(voxels[None].astype(np.float32), np.ones(3), np.eye(4))
             columns = scan_columns(

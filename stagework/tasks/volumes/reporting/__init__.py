@@ -1,6 +1,5 @@
 """Slices with truth and prediction, Dice for each case, and the predicted masks."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +13,14 @@ from stagework.scoring.class_reports import report_classes
 from stagework.scoring.pictures import picture, short
 from stagework.tasks.volumes.learning import Segmenter
 from stagework.tasks.volumes.learning.windows import volume
+from stagework.tasks.volumes.reading.cases import stem
 from stagework.tasks.volumes.settings import Settings
 
 _CLASSIFIED_SHOWN = 6
 
 
 def mask_name(scan: str) -> str:
-    return (re.sub(r"\.nii(\.gz)?$|^\.$", "", scan, flags=re.IGNORECASE) or "series") + ".nii.gz"
+    return ("series" if stem(scan) in ("", ".") else stem(scan)) + ".nii.gz"
 
 
 def write_mask(path: Path, learner: Segmenter, classes: np.ndarray, affine: np.ndarray) -> None:
@@ -56,34 +56,39 @@ class Reporter(task.Reporter[Settings]):
 
         ranked = np.argsort(self.learner.merit(results), kind="stable")
         titles = {ranked[-1]: "best", ranked[len(ranked) // 2]: "median", ranked[0]: "worst"}
+        shown = {}
+        for case, (row, example) in enumerate(zip(results["row"], results["example"], strict=True)):
+            predicted = self.learner.segment(evaluation.model, evaluation.chunks, row)
+            path = details / "masks" / mask_name(names[case])
+            write_mask(path, self.learner, predicted, examples["affine"][example])
+            if case in titles:
+                shown[case] = f"{titles[case]}: {short(Path(names[case]).name, 28)}", predicted
+        self._draw_masks(plots / "slices.png", evaluation, {case: shown[case] for case in titles})
+
+    def _draw_masks(
+        self, path: Path, evaluation: task.Evaluation, shown: dict[int, tuple[str, np.ndarray]]
+    ) -> None:
+        """`shown` has a heading and the predicted mask for each case."""
+        results, examples, labels = evaluation.results, evaluation.examples, self.learner.labels
         palette = colormaps["tab10"]
-        with picture(plots / "slices.png", 9, 0.4 + 2.8 * len(titles)) as figure:
-            lines = dict(zip(titles, figure.subplots(len(titles), 3, squeeze=False), strict=True))
-            for case, (row, example) in enumerate(
-                zip(results["row"], results["example"], strict=True)
-            ):
-                predicted = self.learner.segment(evaluation.model, evaluation.chunks, row)
-                write_mask(
-                    details / "masks" / mask_name(names[case]),
-                    self.learner,
-                    predicted,
-                    examples["affine"][example],
-                )
-                if case not in lines:
-                    continue
+        with picture(path, 9, 0.4 + 2.8 * len(shown)) as figure:
+            lines = figure.subplots(len(shown), 3, squeeze=False)
+            for line, (case, (heading, predicted)) in zip(lines, shown.items(), strict=True):
+                row, example = results["row"][case], results["example"][case]
                 truth = evaluation.chunks.table["truth"][row].reshape(predicted.shape)
                 at = np.count_nonzero(truth, axis=(1, 2)).argmax()
                 voxels = examples["voxels"][example].reshape(-1, *truth.shape)[0, at]
                 aspect = examples["spacing"][example, 2] / examples["spacing"][example, 1]
                 dice = ", ".join(
-                    "none" if score is None else f"{score:.2f}" for score in scores[case][:4]
+                    "none" if np.isnan(score) else f"{score:.2f}"
+                    for score in results["dice"][case, :4]
                 )
                 panels = [
-                    (f"{titles[case]}: {short(Path(names[case]).name, 28)}", 0 * truth),
+                    (heading, 0 * truth),
                     ("truth", truth),
                     (f"prediction (Dice {dice})", predicted),
                 ]
-                for axes, (title, mask) in zip(lines[case], panels, strict=True):
+                for axes, (title, mask) in zip(line, panels, strict=True):
                     colours = palette((mask[at].T.astype(int) - 1) % palette.N)
                     colours[..., 3] = 0.55 * (mask[at].T > 0)
                     axes.imshow(voxels.T, cmap="gray", origin="lower", aspect=aspect)
