@@ -19,7 +19,7 @@ def matrix_rate(precision: str) -> float:
     side = 2048 if device.type == "cpu" else 8192
     first, second, product = torch.randn(3, side, side, dtype=dtype, device=device)
     seconds = []
-    for _ in range(20):
+    for _ in range(12):
         started = time.perf_counter()
         torch.mm(first, second, out=product)[0, 0].item()
         seconds.append(time.perf_counter() - started)

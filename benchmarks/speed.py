@@ -92,7 +92,7 @@ def spread(values: Sequence[float], form: str) -> str:
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def _compare(project: Project, task: str, options: argparse.Namespace, rate: float) -> dict:
+def _compare(project: Project, task: str, options: argparse.Namespace) -> dict:
     steps = options.steps or STEPS[task]
     workers = _best_workers(project, steps)
     _limit_steps(project, steps)
@@ -102,13 +102,15 @@ def _compare(project: Project, task: str, options: argparse.Namespace, rate: flo
         "tight loop, stock layers": (contenders.tight_stock,),
         "Lightning": (contenders.lightning, workers),
     }
-    outcomes = defaultdict(list)
+    outcomes, rates = defaultdict(list), []
     for repeat in range(options.repeats):
         project.set({"seed": repeat})
+        rates.append(apart(arithmetic.matrix_rate, options.precision))
         for name in list(entrants)[:: -1 if repeat % 2 else 1]:  # so that drift favours nobody
             outcomes[name].append(apart(contenders.run, project.root, *entrants[name]))
     speeds = {name: [run.examples_per_second for run in runs] for name, runs in outcomes.items()}
-    operations = apart(arithmetic.useful_operations, project.root)
+    operations, rate = apart(arithmetic.useful_operations, project.root), median(rates)
+    say(f"Matrix products: {spread([rate / 1e9 for rate in rates], ',.0f')} GFLOP/s")
     say_table(
         ["contender", "examples a second", "validation"],
         [
@@ -141,7 +143,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--vectors", help="for text: a path or a name")
     parser.add_argument("--scale", type=float, default=1, help="of the generated data")
     parser.add_argument("--steps", type=int, help="in each run")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     options = parser.parse_args(arguments)
     if not set(options.tasks) <= set(STEPS) or (options.data and len(options.tasks) != 1):
@@ -149,17 +151,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.repeats < 1 or (options.steps or 99) <= contenders.WARM_UP:
         parser.error(f"it takes at least one repeat, and more than {contenders.WARM_UP} steps")
 
-    rate = apart(arithmetic.matrix_rate, options.precision)
     say(
         f"{choose_device()}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
-        f"{options.precision}. Matrix products: {rate / 1e9:,.0f} GFLOP/s. "
+        f"{options.precision}. "
         f"Figures are the median (lowest to highest) of {options.repeats} runs."
     )
     ratios = {}
     for task in options.tasks or STEPS:
         say(f"\n{task}")
         with tempfile.TemporaryDirectory() as folder:
-            ratios[task] = _compare(_prepare(Path(folder), task, options), task, options, rate)
+            ratios[task] = _compare(_prepare(Path(folder), task, options), task, options)
     say("")
     say_table(
         ["task", *ratios[task]],

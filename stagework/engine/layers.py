@@ -19,21 +19,21 @@ class Dropout(nn.Module):
     torch draws every value of every mask, which on a CPU can cost as much as the layers do.
     """
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: float, inplace: bool = False) -> None:
         super().__init__()
-        self.rate = rate
+        self.rate, self.inplace = rate, inplace
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return values
         if values.device.type != "cpu" or torch.compiler.is_compiling():
             return functional.dropout(values, self.rate)
-        window = _long_mask(self.rate, values.numel() + _WINDOWS)[
-            int(torch.randint(_WINDOWS, ())) :
-        ]
+        start = int(torch.randint(_WINDOWS, ()))
+        window = _long_mask(self.rate, values.numel() + _WINDOWS)[start:]
         is_dense = values.is_contiguous() or values.movedim(1, -1).is_contiguous()
         strides = values.stride() if is_dense else values.contiguous().stride()
-        return values * window.as_strided(values.shape, strides).to(values.dtype)
+        mask = window.as_strided(values.shape, strides).to(values.dtype)
+        return values.mul_(mask) if self.inplace else values * mask
 
 
 def _long_mask(rate: float, length: int) -> Tensor:

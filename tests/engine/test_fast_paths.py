@@ -136,6 +136,14 @@ def test_dropout_drops_each_value_by_its_own_chance(rate):
     assert Dropout(rate).eval()(values) is values
 
 
+def test_dropout_in_place_is_the_same():
+    values, found = torch.randn(30, 7, requires_grad=True), []
+    for inplace in (False, True):
+        torch.manual_seed(0)
+        found.append(with_gradients(Dropout(0.3, inplace)(2 * values), values))
+    assert_close(*found, share=0)
+
+
 def test_a_dropout_mask_does_not_depend_on_earlier_ones(monkeypatch):
     monkeypatch.setattr(layers, "_MASKS", {})
     masks = []

@@ -68,11 +68,14 @@ class Words(nn.Module):
         return torch.cat([nearest, nearest**4, nearest**32], 1)
 
 
-def feed_forward(inputs: int, settings: Model, layers: int = 2) -> nn.Sequential:
+def feed_forward(
+    inputs: int, settings: Model, layers: int = 2, overwrites: bool = False
+) -> nn.Sequential:
+    """If it `overwrites` its input, that must have no other use."""
     steps: list[nn.Module] = []
     for width in [inputs, *[settings.hidden] * (layers - 1)]:
         steps += [
-            Dropout(settings.dropout),
+            Dropout(settings.dropout, inplace=overwrites and not steps),
             nn.Linear(width, settings.hidden),
             nn.ReLU(inplace=True),
         ]
@@ -90,11 +93,13 @@ class _Enhanced(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, own: Tensor, other: Tensor) -> Tensor:
         context.save_for_backward(own, other)
-        views = own.new_empty(len(own), 4, own.shape[1])
-        views[:, 0], views[:, 1] = own, other
-        torch.sub(own, other, out=views[:, 2])
-        torch.mul(own, other, out=views[:, 3])
-        return views.flatten(1)
+        joined = own.new_empty(len(own), 4 * own.shape[1])
+        first, second, difference, product = joined.chunk(4, 1)
+        first.copy_(own)
+        second.copy_(other)
+        torch.sub(own, other, out=difference)
+        torch.mul(own, other, out=product)
+        return joined
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -179,7 +184,7 @@ class Decomposable(Aligner):
         self.words = Words(normaliser, settings, matches=True)
         self.intra = IntraAttention(settings) if intra else None
         self.attend = feed_forward(hidden, settings)
-        self.compare = feed_forward((4 if self.enhanced else 2) * hidden, settings)
+        self.compare = feed_forward((4 if self.enhanced else 2) * hidden, settings, overwrites=True)
         self.classify = _head(
             _side_count(normaliser) * (1 + self.enhanced) * hidden, normaliser, settings, 2
         )
@@ -220,7 +225,7 @@ class Esim(Aligner):
         self.words = Words(normaliser, settings, matches=True)
         self.dropout = Dropout(settings.dropout)
         self.encode = BothWays(hidden)
-        self.compare = feed_forward(4 * hidden, settings, layers=1)
+        self.compare = feed_forward(4 * hidden, settings, layers=1, overwrites=True)
         self.compose = BothWays(hidden)
         self.classify = _head(_side_count(normaliser) * 2 * hidden, normaliser, settings, 1)
 

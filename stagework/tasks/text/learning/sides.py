@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from stagework.task import Batch
 
@@ -27,7 +28,11 @@ class _SumAndMax(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, side: "Side") -> tuple[Tensor, Tensor]:
         grid = side.pad(values)
-        greatest, places = grid.max(1)
+        # As pooling over an image with its channels last, which is vectorised where `max` is not.
+        pooled = functional.max_pool2d(
+            grid[:, None].movedim(3, 1), (1, grid.shape[1]), return_indices=True
+        )
+        greatest, places = (part.flatten(1).clone() for part in pooled)
         context.save_for_backward(side.texts, side.sources.view_as(side.mask).gather(1, places))
         return (side.mask[:, None].to(grid.dtype) @ grid)[:, 0].to(grid.dtype), greatest
 
