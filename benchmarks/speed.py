@@ -27,7 +27,7 @@ from stagework.core.log import say, say_table
 from stagework.engine.devices import choose_device
 from tests.projects import PREPARATION, Project
 
-STEPS = {"text": 160, "orchestration": 280, "melody": 52, "images": 90, "volumes": 16}
+STEPS = {"text": 160, "orchestration": 280, "melody": 90, "images": 90, "volumes": 30}
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["benchmarks.arithmetic", "benchmarks.lightning_peer"])
 

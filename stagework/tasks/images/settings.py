@@ -52,7 +52,7 @@ class Evaluate(Section):
 class Settings(TaskSettings):
     default_data = "fashion-mnist"
     recipes = {
-        "resnet": Recipe(lr=4e-3, batch_size=128, epochs=12),
+        "resnet": Recipe(lr=4e-3, batch_size=128, epochs=8),
         **dict.fromkeys(["mlp", "lenet", "chopra"], Recipe(lr=2e-3, batch_size=128, epochs=12)),
     }
 

@@ -37,12 +37,14 @@ class Evaluate(Section):
     beam: PositiveInt = 1
 
 
-_RECIPE = Recipe(lr=5e-3, batch_size=16, epochs=15)
-
-
 class Settings(TaskSettings):
     default_data = "folk"
-    recipes = dict.fromkeys(["recall", "basic", "lookback", "attention", "ngram"], _RECIPE)
+    recipes = {
+        "recall": Recipe(lr=1e-2, batch_size=8, epochs=8),
+        **dict.fromkeys(
+            ["basic", "lookback", "attention", "ngram"], Recipe(lr=5e-3, batch_size=16, epochs=15)
+        ),
+    }
 
     ingest: Ingest
     model: Model

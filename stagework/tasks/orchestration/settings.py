@@ -46,7 +46,7 @@ class Train(TrainSettings):
 class Settings(TaskSettings):
     default_data = "quartets"
     recipes = {
-        "pitchwise": Recipe(lr=3e-3, batch_size=256, epochs=10),
+        "pitchwise": Recipe(lr=6e-3, batch_size=256, epochs=6),
         "recurrent": Recipe(lr=3e-3, batch_size=256, epochs=15),
         "mlp": Recipe(lr=3e-3, batch_size=256, epochs=15),
         "nade": Recipe(lr=3e-3, batch_size=256, epochs=10),

@@ -55,7 +55,7 @@ class Settings(TaskSettings):
         "decomposable": Recipe(lr=1e-3, epochs=10),
         "decomposable_intra": Recipe(lr=1e-3, epochs=10),
         "esim": Recipe(lr=2e-3, epochs=8),
-        "ensemble": Recipe(lr=2e-3, epochs=9),
+        "ensemble": Recipe(lr=1.5e-3, epochs=8),
         "bag": Recipe(lr=2e-3, epochs=15),
         "majority": Recipe(),
     }

@@ -68,7 +68,7 @@ class Evaluate(Section):
 class Settings(TaskSettings):
     default_data = "hippocampus"
     recipes = {
-        **dict.fromkeys(["auto", "unet", "majority"], Recipe(lr=4e-3, batch_size=8, epochs=25)),
+        **dict.fromkeys(["auto", "unet", "majority"], Recipe(lr=6e-3, batch_size=4, epochs=14)),
         **dict.fromkeys(["poolnet", "resnet"], Recipe(lr=3e-3, batch_size=32, epochs=36)),
     }
 
