@@ -115,7 +115,7 @@ def linked_groups(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 def find_leaks(examples: Table, splits: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For "example" and "group": the rows that recur in a more held-out split, and where."""
-    keys = {"group": _hashes(examples["group"])}
+    keys = {"group": np.fromiter(map(hash, examples["group"]), np.int64)}  # only equality counts
     if "fingerprint" in examples:
         keys = {"example": examples["fingerprint"], **keys}
     rank = np.where(splits == TEST, splits.max() + 1, splits)

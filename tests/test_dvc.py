@@ -77,7 +77,7 @@ def test_temporary_and_queued_experiments_leave_the_workspace_alone(repository):
 
 def test_metrics_and_plots_diff_against_main(repository):
     repository.shell("git switch -qc faster")
-    repository.set({"lr": 0.02}).shell("dvc repro")
+    repository.set({"lr": 0.005, "tasks.text.model.hidden": 64}).shell("dvc repro")
     repository.commit()
     change = json.loads(repository.shell("dvc metrics diff main --json"))
     assert change["reports/metrics.json"]["text.accuracy"]["diff"] > 0

@@ -9,7 +9,6 @@ import pandas as pd
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import write_json
-from stagework.core.hashing import file_digest
 from stagework.core.log import say
 from stagework.engine.devices import seed_torch
 from stagework.engine.diagnosis import dump_batch, first_bad_tensor
@@ -21,9 +20,9 @@ from stagework.scoring.measures import as_metrics
 
 
 class Outputs:
-    def __init__(self, training: Training) -> None:
+    def __init__(self, training: Training, digests: dict[Path, str]) -> None:
         self.training, self.job, self.validator = training, training.job, training.validator
-        self._data = {name: file_digest(paths.CHUNKS / f"{name}.h5") for name in self.job.chunks}
+        self._data = {name: digests[paths.CHUNKS / f"{name}.h5"] for name in self.job.chunks}
 
     def _save(self, folder: Path, weights: Weights, step: int) -> None:
         name, measure = next(iter(self.job.learner.measures().items()))

@@ -49,7 +49,9 @@ def score_rows(
     lengths, size = learner.lengths(chunks.table), learner.score_batch_size
     blocks = batches_in_order(rows, None, SORTED_TOGETHER)
     batches = [batch for block in blocks for batch in batches_in_order(block, lengths, size)]
-    scored = []
+    # Filled in place: small arrays kept from every batch would keep freed memory from being reused.
+    scored: dict[str, np.ndarray] = {}
+    room, done = sum(map(len, batches[team.rank :: team.size])), 0
     for number in range(team.rank, len(batches), team.size):
         if should_stop():
             break
@@ -63,13 +65,17 @@ def score_rows(
         }
         if "weight" in batch:
             columns["weight"] = batch["weight"]
-        scored.append(
-            {"row": batches[number], **{name: c.cpu().numpy() for name, c in columns.items()}}
-        )
-    parts = [part for share in team.gather(scored) for part in share]
-    if len(parts) < len(batches):
+        arrays = {name: column.cpu().numpy() for name, column in columns.items()}
+        for name, values in {"row": batches[number], **arrays}.items():
+            if not done:
+                scored[name] = np.empty((room, *values.shape[1:]), values.dtype)
+            scored[name][done : done + len(batches[number])] = values
+        done += len(batches[number])
+    shares = team.gather((done, scored))
+    if sum(count for count, _ in shares) < len(rows):
         raise Abandoned
 
+    parts = [part for count, part in shares if count]
     joined = Table({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
     results = joined.take(np.argsort(joined["row"], kind="stable"))
     whole: dict[str, np.ndarray] = {}

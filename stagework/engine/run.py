@@ -7,6 +7,7 @@ from typing import Any
 
 from stagework.core.errors import StageworkError
 from stagework.core.files import write_json
+from stagework.core.hashing import file_digest
 from stagework.core.inputs import StageInputs
 from stagework.core.log import say
 from stagework.core.settings import Settings
@@ -25,7 +26,8 @@ from stagework.engine.team import join_team, said_once
 def train(settings: Settings[Any], inputs: StageInputs) -> None:
     device = choose_device()
     set_up(device, settings.train)
-    key = state.run_key(settings, inputs.files())
+    digests = {path: file_digest(path) for path in inputs.files()}
+    key = state.run_key(settings, digests)
     with said_once(), memory_advice(), join_team(device) as team, Interrupts() as interrupts:
         if len(set(team.gather(key))) > 1:
             raise StageworkError(
@@ -33,12 +35,12 @@ def train(settings: Settings[Any], inputs: StageInputs) -> None:
                 "Give them the same checkout and chunks."
             )
         with state.claim(key) if team.leads else nullcontext(Path()) as folder:
-            training = _train(Job.open(settings, device, team), folder, interrupts)
+            training = _train(Job.open(settings, device, team), folder, interrupts, digests)
             inputs.check_unchanged()  # before the state is given up
             training.pause_if_signalled()
 
 
-def _train(job: Job, folder: Path, interrupts: Interrupts) -> Training:
+def _train(job: Job, folder: Path, interrupts: Interrupts, digests: dict[Path, str]) -> Training:
     leads = job.team.leads
     if leads:
         overview.say_settings(job.settings, job.device, job.team.size)
@@ -67,12 +69,12 @@ def _train(job: Job, folder: Path, interrupts: Interrupts) -> Training:
         try:
             training.run()
         except NonFinite as failure:
-            explanation = Outputs(training).explain(failure) if leads else SystemExit(1)
+            explanation = Outputs(training, digests).explain(failure) if leads else SystemExit(1)
             job.team.highest(0)  # until the leader has saved it all
             raise explanation from None
     best_sets = _measure_best(training)
     if leads:
-        Outputs(training).write(best_sets)
+        Outputs(training, digests).write(best_sets)
     return training
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ import torch
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.hashing import file_digest
 from stagework.core.log import say
 from stagework.core.settings import Settings
 
@@ -26,10 +25,10 @@ _MOST_IDLE_SECONDS = 14 * 86400
 _MOST_BYTES = 5 * 10**9
 
 
-def run_key(settings: Settings[Any], files: Iterable[Path]) -> str:
+def run_key(settings: Settings[Any], digests: Mapping[Path, str]) -> str:
     """Equal for two runs exactly when their settings, code and data are."""
     libraries = [torch.__version__.split("+")[0], np.__version__]
-    contents = [(str(path), file_digest(path)) for path in files]
+    contents = [(str(path), digest) for path, digest in digests.items()]
     identity = json.dumps([settings.of_training(), contents, libraries])
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
 

@@ -33,12 +33,14 @@ class Record:
         tested, place, sizes = np.unique(
             results["example"], return_inverse=True, return_counts=True
         )
-        columns = [examples[name] for name in shown if name in examples]
+        about: list[str] = []
+        names = [name for name in shown if name in examples]
+        for _, block in examples.select("id", *names).blocks(tested):
+            texts = zip(block["id"], *(block[name] for name in names), strict=True)
+            about += [" | ".join(filter(None, cells)) for _, *cells in texts]
         described = {
             "id": examples["id"].take(tested),
-            "about": [
-                " | ".join(filter(None, (column[row] for column in columns))) for row in tested
-            ],
+            "about": about,
             "group": [stable_hash(group) for group in examples["group"].take(tested)],
             "merit": np.bincount(place, merit) / sizes,
         }

@@ -245,7 +245,8 @@ def test_the_up_criterion_by_hand():
 def test_the_best_weights_are_kept_and_tested_not_the_last(text):
     text.set(
         {
-            "lr": 0.02,
+            "lr": 0.005,
+            "tasks.text.model.hidden": 64,  # a narrower net may learn nothing in three epochs
             "train.mode": "min",
             "train.keep_best": "loss",
             "train.snapshot_every_epochs": 1,
