@@ -5,7 +5,7 @@ import io
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,9 +48,8 @@ class Trial:
         self.sizes = [len(self.order.at(step)) for step in range(self.steps)]
         self.waiting: float | None = None
         self.times: list[float] = []
-        register_optimizer_step_post_hook(self._tick)
 
-    def _tick(self, *_: object) -> None:
+    def tick(self, *_: object) -> None:
         if self.device.type != "cpu" and len(self.times) + 1 in (WARM_UP, self.steps):
             torch.accelerator.synchronize()
         self.times.append(time.perf_counter())
@@ -87,7 +86,8 @@ def stagework(trial: Trial) -> Weights:
     return read_weights(paths.MODELS / "last" / WEIGHTS)
 
 
-def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -> None:
+def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -> Iterator[None]:
+    """Pauses after each step."""
     train, parameters = trial.settings.train, list(model.parameters())
     (optimiser,) = build_optimisers(model, train.optimiser[0], train.weight_decay)
     rates = [trial.settings.lr * trial.rate_factor(step) for step in range(trial.steps)]
@@ -103,6 +103,7 @@ def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -
         for group in optimiser.param_groups:
             group["lr"] = rate
         optimiser.step()
+        yield
 
 
 def own_loss(trial: Trial, model: nn.Module) -> Callable:
@@ -116,17 +117,15 @@ def own_loss(trial: Trial, model: nn.Module) -> Callable:
     return loss
 
 
-def tight(trial: Trial) -> None:
+def _tight(trial: Trial) -> Iterator[None]:
     """stagework's model on batches made beforehand."""
-    set_up(trial.device, trial.settings.train)
     model, feed = trial.job.new_model(print), trial.job.feed()
     batches = [feed.whole(step) for step in range(trial.steps)]
-    _tight_loop(trial, model, own_loss(trial, model), batches)
+    return _tight_loop(trial, model, own_loss(trial, model), batches)
 
 
-def tight_stock(trial: Trial) -> None:
+def _tight_stock(trial: Trial) -> Iterator[None]:
     """The same loop and rows with stock layers, so that the layers are all that differs."""
-    set_up(trial.device, trial.settings.train)
     model, examples = trial.stock_model(), trial.stock_examples()
     batches = [
         {
@@ -135,7 +134,7 @@ def tight_stock(trial: Trial) -> None:
         }
         for rows in map(trial.order.at, range(trial.steps))
     ]
-    _tight_loop(trial, model, model.loss, batches)
+    return _tight_loop(trial, model, model.loss, batches)
 
 
 def lightning(trial: Trial, workers: int) -> Weights:
@@ -147,6 +146,41 @@ def lightning(trial: Trial, workers: int) -> Weights:
 def run(root: Path, contender: Callable, *arguments: int, scored: bool = True) -> Outcome:
     os.chdir(root)
     trial = Trial()
+    register_optimizer_step_post_hook(trial.tick)
     weights = contender(trial, *arguments)
-    quality = trial.quality(weights) if weights and scored else None
+    quality = trial.quality(weights) if scored else None
     return Outcome(trial.examples_per_second(), quality, trial.waiting)
+
+
+def in_turns(root: Path) -> list[float]:
+    """Examples a second of stagework, the tight loop, and the tight loop with stock layers.
+
+    They take their steps in turn in one process. Between separate runs, a shared machine's
+    speed drifts by more than the engine's overhead.
+    """
+    os.chdir(root)
+    trial = Trial()
+    set_up(trial.device, trial.settings.train)
+    loops, seconds = [_tight(trial), _tight_stock(trial)], [[], [], []]
+    last, is_busy = time.perf_counter(), False
+
+    def lap(times: list[float]) -> None:
+        nonlocal last
+        if trial.device.type != "cpu":
+            torch.accelerator.synchronize()
+        started, last = last, time.perf_counter()
+        times.append(last - started)
+
+    def after_step(*_: object) -> None:
+        nonlocal is_busy
+        if not is_busy:  # the loops' own optimisers call this too
+            is_busy = True
+            lap(seconds[0])
+            for loop, times in zip(loops, seconds[1:], strict=True):
+                next(loop)
+                lap(times)
+            is_busy = False
+
+    register_optimizer_step_post_hook(after_step)
+    stagework(trial)
+    return [sum(trial.sizes[WARM_UP:]) / sum(times[WARM_UP:]) for times in seconds]

@@ -27,7 +27,8 @@ from stagework.core.log import say, say_table
 from stagework.engine.devices import choose_device
 from tests.projects import PREPARATION, Project
 
-STEPS = {"text": 160, "orchestration": 280, "melody": 90, "images": 90, "volumes": 30}
+STEPS = {"text": 140, "orchestration": 240, "melody": 64, "images": 64, "volumes": 24}
+_IN_TURNS = ("in turns: stagework", "in turns: tight loop", "in turns: tight loop, stock layers")
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["benchmarks.arithmetic", "benchmarks.lightning_peer"])
 
@@ -77,13 +78,11 @@ def _limit_steps(project: Project, steps: int) -> None:
 def _best_workers(project: Project, steps: int) -> int:
     cores = os.cpu_count() or 1
     _limit_steps(project, contenders.WARM_UP + max(steps // 4, 2))
-    speeds = {
-        workers: apart(
-            contenders.run, project.root, contenders.lightning, workers, scored=False
-        ).examples_per_second
-        for workers in (0, 1, 2, 4, 8, 16)
-        if workers <= cores
-    }
+    speeds: dict[int, float] = defaultdict(float)
+    for workers in (0, 1, 2, 4, 8, 16, 0):  # the first run may find the machine cold
+        if workers <= cores:
+            run = apart(contenders.run, project.root, contenders.lightning, workers, scored=False)
+            speeds[workers] = max(speeds[workers], run.examples_per_second)
     say("Lightning by workers: " + ", ".join(f"{n}: {speed:,.1f}" for n, speed in speeds.items()))
     return max(speeds, key=speeds.__getitem__)
 
@@ -96,41 +95,35 @@ def _compare(project: Project, task: str, options: argparse.Namespace) -> dict:
     steps = options.steps or STEPS[task]
     workers = _best_workers(project, steps)
     _limit_steps(project, steps)
-    entrants = {
-        "stagework": (contenders.stagework,),
-        "tight loop": (contenders.tight,),
-        "tight loop, stock layers": (contenders.tight_stock,),
-        "Lightning": (contenders.lightning, workers),
-    }
-    outcomes, rates = defaultdict(list), []
+    entrants = {"stagework": (contenders.stagework,), "Lightning": (contenders.lightning, workers)}
+    outcomes, turns, rates = defaultdict(list), [], []
     for repeat in range(options.repeats):
         project.set({"seed": repeat})
         rates.append(apart(arithmetic.matrix_rate, options.precision))
         for name in list(entrants)[:: -1 if repeat % 2 else 1]:  # so that drift favours nobody
             outcomes[name].append(apart(contenders.run, project.root, *entrants[name]))
+        turns.append(apart(contenders.in_turns, project.root))
     speeds = {name: [run.examples_per_second for run in runs] for name, runs in outcomes.items()}
+    speeds |= dict(zip(_IN_TURNS, zip(*turns, strict=True), strict=True))
+    quality = {
+        name: spread([run.quality for run in runs], ".3f") for name, runs in outcomes.items()
+    }
     operations, rate = apart(arithmetic.useful_operations, project.root), median(rates)
     say(f"Matrix products: {spread([rate / 1e9 for rate in rates], ',.0f')} GFLOP/s")
     say_table(
         ["contender", "examples a second", "validation"],
         [
-            *(
-                [
-                    name,
-                    spread(speeds[name], ",.1f"),
-                    "" if runs[0].quality is None else spread([run.quality for run in runs], ".3f"),
-                ]
-                for name, runs in outcomes.items()
-            ),
+            *([name, spread(runs, ",.1f"), quality.get(name, "")] for name, runs in speeds.items()),
             [f"arithmetic alone, {operations / 1e6:,.1f} MFLOP", f"{rate / operations:,.1f}", ""],
         ],
     )
-    ours, tight, tight_stock, lightning = (median(speeds[name]) for name in entrants)
+    ours, lightning = (median(speeds[name]) for name in entrants)
+    layers = median(tight / stock for _, tight, stock in turns)
     return {
         "times Lightning": ours / lightning,
-        "by the layers": tight / tight_stock,
-        "by the engine": ours / lightning / (tight / tight_stock),
-        "overhead %": 100 * (tight / ours - 1),
+        "by the layers": layers,
+        "by the engine": ours / lightning / layers,
+        "overhead %": 100 * median(tight / engine - 1 for engine, tight, _ in turns),
         "waiting %": 100 * median(run.waiting for run in outcomes["stagework"]),
         "% of matrix rate": 100 * ours * operations / rate,
     }
