@@ -2,7 +2,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro test lint bench setup pin
+.PHONY: repro test test-slow lint bench setup pin
 
 # Outside a git checkout, such as an unpacked tarball, DVC must be told not to look for one.
 repro: $(READY)
@@ -10,7 +10,10 @@ repro: $(READY)
 	.venv/bin/dvc repro
 
 test: $(READY)
-	.venv/bin/pytest -n 2 --dist worksteal
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow'
+
+test-slow: $(READY)
+	.venv/bin/pytest -n 2 --dist worksteal -m slow
 
 lint: $(READY)
 	.venv/bin/ruff check .

@@ -1,5 +1,5 @@
 # Code is listed under deps so that an edit reruns just the stages that use it.
-# tests/test_declarations.py checks these lists against what each stage really uses.
+# tests/pipeline/test_declarations.py checks these lists against what each stage really uses.
 stages:
   ingest:
     desc: Get a named set or read your files, and parse them once.
@@ -9,23 +9,34 @@ stages:
       - data/raw
       - stages/__main__.py
       - stages/ingest.py
-      - stagework/__init__.py
-      - stagework/task.py
-      - stagework/splitting.py
+      - stagework/api.py
       - stagework/core
+      - stagework/config/params.py
+      - stagework/config/section.py
+      - stagework/pipeline/guards.py
       - stagework/store
-      - stagework/sources
-      - stagework/formats
-      - stagework/tasks/orchestration/settings.py
-      - stagework/tasks/orchestration/reading
-      - stagework/tasks/text/settings.py
-      - stagework/tasks/text/reading
-      - stagework/tasks/melody/settings.py
-      - stagework/tasks/melody/reading
-      - stagework/tasks/images/settings.py
-      - stagework/tasks/images/reading
-      - stagework/tasks/volumes/settings.py
-      - stagework/tasks/volumes/reading
+      - stagework/config/data.py
+      - stagework/config/registry.py
+      - stagework/task.py
+      - stagework/io/sources
+      - stagework/io/tables
+      - stagework/io/scores
+      - stagework/io/imaging
+      - stagework/tasks/orchestration/data_settings.py
+      - stagework/tasks/orchestration/reader.py
+      - stagework/tasks/orchestration/toy.py
+      - stagework/tasks/text/data_settings.py
+      - stagework/tasks/text/reader.py
+      - stagework/tasks/text/toy.py
+      - stagework/tasks/melody/data_settings.py
+      - stagework/tasks/melody/reader.py
+      - stagework/tasks/melody/toy.py
+      - stagework/tasks/images/data_settings.py
+      - stagework/tasks/images/reader.py
+      - stagework/tasks/images/toy.py
+      - stagework/tasks/volumes/data_settings.py
+      - stagework/tasks/volumes/reader.py
+      - stagework/tasks/volumes/toy.py
     params:
       - task
       - data
@@ -44,13 +55,16 @@ stages:
       - data/ingested
       - stages/__main__.py
       - stages/split.py
-      - stagework/__init__.py
-      - stagework/splitting.py
+      - stagework/api.py
       - stagework/core
+      - stagework/config/params.py
+      - stagework/config/section.py
+      - stagework/pipeline/guards.py
       - stagework/store
-      - stagework/tasks/${task}/settings.py
+      - stagework/config/split.py
+      - stagework/pipeline/splitting.py
+      - stagework/io/sources/split_names.py
     params:
-      - task
       - fold
       - split
     outs:
@@ -65,15 +79,24 @@ stages:
       - data/split
       - stages/__main__.py
       - stages/normalise.py
-      - stagework/__init__.py
-      - stagework/task.py
-      - stagework/splitting.py
+      - stagework/api.py
       - stagework/core
+      - stagework/config/params.py
+      - stagework/config/section.py
+      - stagework/pipeline/guards.py
       - stagework/store
-      - stagework/sources
-      - stagework/formats
-      - stagework/tasks/${task}/settings.py
-      - stagework/tasks/${task}/encoding
+      - stagework/config/data.py
+      - stagework/config/registry.py
+      - stagework/task.py
+      - stagework/io/sources
+      - stagework/io/words
+      - stagework/io/scores
+      - stagework/io/imaging/images.py
+      - stagework/targets/classes/labels.py
+      - stagework/targets/identities/labels.py
+      - stagework/targets/masks/labels.py
+      - stagework/tasks/${task}/data_settings.py
+      - stagework/tasks/${task}/preprocessor.py
     params:
       - task
       - tasks.${task}.normalise
@@ -89,14 +112,24 @@ stages:
       - data/normaliser
       - stages/__main__.py
       - stages/chunk.py
-      - stagework/__init__.py
-      - stagework/task.py
+      - stagework/api.py
       - stagework/core
+      - stagework/config/params.py
+      - stagework/config/section.py
+      - stagework/pipeline/guards.py
       - stagework/store
-      - stagework/sources
-      - stagework/formats
-      - stagework/tasks/${task}/settings.py
-      - stagework/tasks/${task}/encoding
+      - stagework/config/data.py
+      - stagework/config/registry.py
+      - stagework/task.py
+      - stagework/io/sources
+      - stagework/io/words
+      - stagework/io/scores
+      - stagework/io/imaging/images.py
+      - stagework/targets/classes/labels.py
+      - stagework/targets/identities/labels.py
+      - stagework/targets/masks/labels.py
+      - stagework/tasks/${task}/data_settings.py
+      - stagework/tasks/${task}/preprocessor.py
     params:
       - task
       - tasks.${task}.chunk
@@ -112,17 +145,33 @@ stages:
       - models/pretrained
       - stages/__main__.py
       - stages/train.py
-      - stagework/__init__.py
-      - stagework/task.py
+      - stagework/api.py
       - stagework/core
+      - stagework/config
+      - stagework/pipeline/guards.py
       - stagework/store
-      - stagework/sources
-      - stagework/formats
-      - stagework/engine
-      - stagework/scoring
+      - stagework/task.py
+      - stagework/runtime
+      - stagework/models
+      - stagework/training
+      - stagework/evaluation/measures.py
+      - stagework/evaluation/scoring.py
+      - stagework/evaluation/pictures.py
+      - stagework/inference/saved.py
+      - stagework/inference/weights.py
+      - stagework/targets/target.py
+      - stagework/targets/supervised.py
+      - stagework/targets/classes/measures.py
+      - stagework/targets/classes/target.py
+      - stagework/targets/identities/measures.py
+      - stagework/targets/identities/target.py
+      - stagework/targets/masks/labels.py
+      - stagework/targets/masks/objectives.py
+      - stagework/targets/masks/target.py
+      - stagework/tasks/${task}/data_settings.py
       - stagework/tasks/${task}/settings.py
-      - stagework/tasks/${task}/encoding
-      - stagework/tasks/${task}/learning
+      - stagework/tasks/${task}/learner.py
+      - stagework/tasks/${task}/models.py
     params:  # the model's card records the earlier stages' settings too
       - task
       - data
@@ -163,16 +212,19 @@ stages:
       - reports/curves.csv
       - stages/__main__.py
       - stages/evaluate.py
-      - stagework/__init__.py
-      - stagework/task.py
+      - stagework/api.py
       - stagework/core
+      - stagework/config
+      - stagework/pipeline/guards.py
       - stagework/store
-      - stagework/sources
-      - stagework/formats
-      - stagework/engine
-      - stagework/scoring
-      - stagework/prediction.py
-      - stagework/tasks
+      - stagework/task.py
+      - stagework/runtime
+      - stagework/models
+      - stagework/evaluation
+      - stagework/inference
+      - stagework/io
+      - stagework/targets
+      - stagework/tasks/${task}
     params:  # all of it, so that a misspelt key never goes unnoticed
       - params.yaml:
     outs:

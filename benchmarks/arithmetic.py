@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.contenders import WARM_UP, Trial, own_loss
-from stagework.engine.devices import choose_device
+from stagework.runtime.devices import choose_device
 
 
 def matrix_rate(precision: str) -> float:
@@ -54,11 +54,15 @@ def useful_operations(root: Path) -> float:
     os.chdir(root)
     os.environ["STAGEWORK_DEVICE"] = "cpu"
     trial = Trial()
-    steps, examples, feed = range(WARM_UP, trial.steps), trial.stock_examples(), trial.job.feed()
-    rows = [row for step in steps for row in trial.order.at(step)]
+    steps, examples, loader = (
+        range(WARM_UP, trial.steps),
+        trial.stock_examples(),
+        trial.context.loader(),
+    )
+    rows = [row for step in steps for row in trial.sampler.at(step)]
     alone = (trial.stock.collate([examples[row]]) for row in rows)
     counts = [
         count_operations(trial.stock_model().loss, alone),
-        count_operations(own_loss(trial, trial.job.new_model(print)), map(feed.whole, steps)),
+        count_operations(own_loss(trial, trial.context.new_model()), map(loader.whole, steps)),
     ]
     return min(counts) / len(rows)

@@ -14,18 +14,20 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import stock
+from stagework.config.settings import load_settings
 from stagework.core import paths
-from stagework.core.inputs import StageInputs
-from stagework.core.params import load_settings
-from stagework.engine.devices import choose_device, set_up
-from stagework.engine.job import Job
-from stagework.engine.objectives import Loss
-from stagework.engine.optimisers import build_optimisers
-from stagework.engine.results import score_rows
-from stagework.engine.run import train
-from stagework.engine.saved import WEIGHTS, Weights, read_weights
-from stagework.engine.schedules import rate_factor
-from stagework.engine.team import Team
+from stagework.evaluation.scoring import score_rows
+from stagework.inference.saved import WEIGHTS
+from stagework.inference.weights import Weights, read_weights
+from stagework.models.loss import Loss
+from stagework.pipeline.guards import StageInputs
+from stagework.runtime.devices import choose_device, set_up
+from stagework.training.context import RunContext
+from stagework.training.distributed.process_group import ProcessGroup
+from stagework.training.optim.groups import ParameterGroup
+from stagework.training.optim.optimisers import build_optimisers
+from stagework.training.optim.schedules import rate_factor
+from stagework.training.run import train
 
 WARM_UP = 4  # steps that are not timed
 
@@ -42,10 +44,10 @@ class Trial:
 
     def __init__(self) -> None:
         self.settings, self.device = load_settings(), choose_device()
-        self.job = Job.open(self.settings, self.device, Team())
-        self.steps, self.order = self.settings.train.max_steps, self.job.feed().order
+        self.context = RunContext.open(self.settings, self.device, ProcessGroup())
+        self.steps, self.sampler = self.settings.train.max_steps, self.context.loader().sampler
         self.stock = stock.of_task(self.settings.task)
-        self.sizes = [len(self.order.at(step)) for step in range(self.steps)]
+        self.sizes = [len(self.sampler.at(step)) for step in range(self.steps)]
         self.waiting: float | None = None
         self.times: list[float] = []
 
@@ -59,29 +61,32 @@ class Trial:
         return sum(self.sizes[WARM_UP:]) / (self.times[-1] - self.times[WARM_UP - 1])
 
     def stock_model(self) -> nn.Module:
-        model = self.stock.Model(self.job.learner).to(self.device)
-        model.load_state_dict(self.job.new_model(print).state_dict())
+        model = self.stock.Model(self.context.learner).to(self.device)
+        model.load_state_dict(self.context.new_model().state_dict())
         return model
 
     def stock_examples(self, augment: bool = True) -> torch.utils.data.Dataset:
-        return self.stock.Examples(self.job.learner, self.job.chunks["train"].table, augment)
+        return self.stock.Examples(
+            self.context.learner, self.context.chunks["train"].table, augment
+        )
 
     def rate_factor(self, step: int) -> float:
-        settings, per_epoch = self.settings, self.order.steps_per_epoch
+        settings, per_epoch = self.settings, self.sampler.steps_per_epoch
         return rate_factor(settings.train, settings.lr, step, per_epoch, self.steps)
 
     def quality(self, weights: Weights) -> float:
         """One scorer for all: the weights go into stagework's model."""
-        model, learner = self.job.new_model(print), self.job.learner
+        model, learner = self.context.new_model(), self.context.learner
         model.load_state_dict(weights)
         name, measure = next(iter(learner.measures().items()))
-        results = score_rows(learner, model, self.job.chunks["valid"], None, {name: measure})
+        results = score_rows(learner, model, self.context.chunks["valid"], None, {name: measure})
         return float(measure.compute(results))
 
 
 def stagework(trial: Trial) -> Weights:
     with contextlib.redirect_stdout(io.StringIO()) as log:
-        train(trial.settings, StageInputs("train"))
+        inputs = StageInputs("train")
+        train(trial.settings, inputs.files(), inputs.check_unchanged)
     trial.waiting = float(re.findall(r"waiting for data \(([\d.]+)%", log.getvalue())[0]) / 100
     return read_weights(paths.MODELS / "last" / WEIGHTS)
 
@@ -89,7 +94,9 @@ def stagework(trial: Trial) -> Weights:
 def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -> Iterator[None]:
     """Pauses after each step."""
     train, parameters = trial.settings.train, list(model.parameters())
-    (optimiser,) = build_optimisers(model, train.optimiser[0], train.weight_decay)
+    (optimiser,) = build_optimisers(
+        model, train.optimiser[0], train.weight_decay, [ParameterGroup(parameters)]
+    )
     rates = [trial.settings.lr * trial.rate_factor(step) for step in range(trial.steps)]
     autocast = torch.autocast(trial.device.type, torch.bfloat16, train.precision == "bf16")
     model.train()
@@ -107,7 +114,7 @@ def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -
 
 
 def own_loss(trial: Trial, model: nn.Module) -> Callable:
-    objectives = Loss(trial.job.learner)
+    objectives = Loss(trial.context.learner)
 
     def loss(batch: dict) -> torch.Tensor:
         values = objectives.per_example(model(batch), batch).sum(0)
@@ -119,8 +126,8 @@ def own_loss(trial: Trial, model: nn.Module) -> Callable:
 
 def _tight(trial: Trial) -> Iterator[None]:
     """stagework's model on batches made beforehand."""
-    model, feed = trial.job.new_model(print), trial.job.feed()
-    batches = [feed.whole(step) for step in range(trial.steps)]
+    model, loader = trial.context.new_model(), trial.context.loader()
+    batches = [loader.whole(step) for step in range(trial.steps)]
     return _tight_loop(trial, model, own_loss(trial, model), batches)
 
 
@@ -132,7 +139,7 @@ def _tight_stock(trial: Trial) -> Iterator[None]:
             name: values.to(trial.device)
             for name, values in trial.stock.collate([examples[row] for row in rows]).items()
         }
-        for rows in map(trial.order.at, range(trial.steps))
+        for rows in map(trial.sampler.at, range(trial.steps))
     ]
     return _tight_loop(trial, model, model.loss, batches)
 

@@ -3,7 +3,7 @@
 python -m benchmarks.false_alarms
 """
 
-from tests.test_intervals import SIMULATIONS, alarms
+from tests.evaluation.test_intervals import SIMULATIONS, alarms
 
 TRIALS = 1500
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from stagework.formats.scans import write_nifti
-from stagework.formats.scores.midi import write_midi
-from stagework.formats.scores.score import Part, Score, note_array
+from stagework.io.imaging.scans import write_nifti
+from stagework.io.scores.midi import write_midi
+from stagework.io.scores.score import Part, Score, note_array
 
 CORPUS_WORDS = 40_000
 _SCALE = np.array([0, 2, 4, 5, 7, 9, 11])

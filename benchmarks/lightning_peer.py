@@ -40,7 +40,7 @@ def fit(trial, workers):
     module = Module(trial)
     lightning.seed_everything(settings.seed, workers=True, verbose=False)
     loader = DataLoader(
-        Subset(trial.stock_examples(), np.asarray(trial.order.rows).tolist()),
+        Subset(trial.stock_examples(), np.asarray(trial.sampler.rows).tolist()),
         settings.batch_size,
         shuffle=True,
         collate_fn=trial.stock.collate,

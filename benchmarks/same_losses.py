@@ -33,7 +33,7 @@ MODELS = {
     "volumes": ["unet", "poolnet", "resnet"],
 }
 EVERY_CONTROL = {
-    "optimiser": [{"name": "muon", "patience": 1, "min_delta": 9}, {"name": "sgd", "lr": 0.01}],
+    "optimiser": [{"name": "adamw", "patience": 1, "min_delta": 9}, {"name": "sgd", "lr": 0.01}],
     "accumulate": 2,
     "average": "ema",
     "weight_norm": True,
@@ -52,6 +52,7 @@ CASES = {
         for task in ("text", "images", "volumes")
     },
     "text swapped": ("text", "bag", {"train": {"symmetric_labels": "neutral"}}),
+    "text muon": ("text", "bag", {"train": {"optimiser": "muon"}}),
     "text fp16": ("text", "bag", {"train": {"precision": "fp16"}}),
     "volumes overlap": ("volumes", "poolnet", {"train": {"objectives": {"xent": 1, "dice": 1}}}),
     "images verification": ("images", "resnet", VERIFY),
@@ -108,12 +109,14 @@ def _run(version: str, names: list[str]) -> dict:
             archive = subprocess.check_output(["git", "archive", version], cwd=REPOSITORY)
             (code := Path(folder, "code")).mkdir()
             subprocess.run(["tar", "x"], input=archive, cwd=code, check=True)
-        subprocess.run(
+        done = subprocess.run(
             [sys.executable, "-P", __file__, code, "--record", output, "--only", *names],
             env={**os.environ, "OMP_NUM_THREADS": "1"},
             stdout=subprocess.DEVNULL,
-            check=True,
+            check=False,
         )
+        if done.returncode:
+            raise SystemExit(f"The run of {version} failed.")
         return json.loads(output.read_text())
 
 

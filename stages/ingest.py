@@ -3,19 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from stagework.core import paths, registry
+from stagework.config import registry
+from stagework.config.data import parse_data_settings
+from stagework.core import paths
 from stagework.core.errors import StageworkError, choices
-from stagework.core.inputs import StageInputs
 from stagework.core.log import say
-from stagework.core.settings import Settings
-from stagework.sources.files import Source, open_source, tracked_path
-from stagework.sources.skips import Skips
+from stagework.core.tracking import tracked_path
+from stagework.io.sources.files import Source, open_source
+from stagework.io.sources.skips import Skips
+from stagework.pipeline.guards import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter
 from stagework.task import Reader
 
 
-def run(settings: Settings[Any], inputs: StageInputs) -> None:
+def run(inputs: StageInputs) -> None:
+    settings = parse_data_settings(inputs.params)
     reader: Reader[Any] = registry.task_part(settings.task, "Reader")(settings.sections)
     source = _locate(settings.data, reader)
     skips = Skips()

@@ -1,27 +1,23 @@
-"""In a project of your own: note which stagework is installed, so that an upgrade reruns all."""
+"""In a project made by `init`: note which code is installed, so that an upgrade reruns stages."""
 
-import hashlib
 from pathlib import Path
-from typing import Any
 
-import stagework
+from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.inputs import StageInputs
-from stagework.core.params import read_yaml
-from stagework.core.settings import Settings, TaskSettings
+from stagework.pipeline.guards import StageInputs
+from stagework.pipeline.library import write_locks
+from stagework.pipeline.templates import missing_sections
 
 
-def run(settings: Settings[Any], inputs: StageInputs) -> None:
+def run(inputs: StageInputs) -> None:
+    task = parse_data_settings(inputs.params).task
     # DVC would refuse the next stages for a missing key, without saying what to write.
-    written = (read_yaml(paths.PARAMS).get("tasks") or {}).get(settings.task) or {}
-    if missing := [name for name in TaskSettings.model_fields if name not in written]:
+    if missing := missing_sections(inputs.params, task):
         sections = ", ".join(f"{name}: {{}}" for name in missing)
-        raise StageworkError(f"{paths.PARAMS}: under tasks, add\n  {settings.task}: {{{sections}}}")
-
-    digest = hashlib.sha256()
-    for root in (Path(stagework.__file__).parent, paths.shipped("stages")):
-        for path in sorted([*root.rglob("*.py"), *root.rglob("*.html")]):
-            if "shipped" not in path.relative_to(root).parts:
-                digest.update(path.read_bytes())
-    paths.LIBRARY.write_text(f"stagework {stagework.__version__}\nsha256 {digest.hexdigest()}\n")
+        raise StageworkError(
+            f"{paths.PARAMS} lacks settings of the task {task}. 'stagework upgrade' writes them, "
+            f"or under tasks, add\n  {task}: {{{sections}}}"
+        )
+    # The first release's projects track `library.lock` alone.
+    write_locks(task, Path(__file__).parent, for_each_stage=paths.STAGE_LOCKS in inputs.outs)

@@ -1,21 +1,21 @@
 """Assign train, validation and test by group, or keep the given split."""
 
-from typing import Any
-
 import numpy as np
 
+from stagework.config.split import SPLITS, parse_split_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import write_csv
-from stagework.core.inputs import StageInputs
 from stagework.core.log import say
-from stagework.core.settings import SPLITS, Settings
-from stagework.splitting import DROPPED, assign, find_leaks
+from stagework.pipeline.guards import StageInputs
+from stagework.pipeline.splitting import assign, find_leaks
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table, write_table
+from stagework.store.splits import DROPPED
 
 
-def run(settings: Settings[Any], inputs: StageInputs) -> None:
+def run(inputs: StageInputs) -> None:
+    settings = parse_split_settings(inputs.params)
     examples = read_table(paths.EXAMPLES)
     names = [*SPLITS, *settings.split.extra]
     splits = assign(examples, settings.split, settings.fold)

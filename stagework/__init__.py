@@ -1,22 +1,6 @@
 """A DVC and PyTorch training pipeline. docs/interface.md lists what is public."""
 
-from __future__ import annotations
+from stagework.api import load
+from stagework.core.version import __version__
 
-import os
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from stagework.prediction import Model
-
-__version__ = "0.1.0"
-
-
-def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> Model:
-    """Open a model's folder, such as `models/current/best`.
-
-    A model of a project's own task or architecture carries that code. Outside its project, the
-    code is run only with `trust_code`.
-    """
-    from stagework.prediction import Model
-
-    return Model(path, trust_code)
+__all__ = ["__version__", "load"]

@@ -1,15 +1,15 @@
 """The interface of a task.
 
-A task is six classes with fixed names. In a built-in task each has its own module, so that DVC
-reruns only the stages that an edit can affect, and the first four stages never import torch.
-A project's own task defines them in one file, and may leave out the last two.
+A task is six classes with fixed names. A built-in task has a module for each, so that DVC reruns
+only the stages that an edit can affect, and the first four stages never import torch. A project's
+own task defines them in one file, and may leave out the last two.
 
-    settings.py   Settings    a subclass of `TaskSettings`
-    reading/      Reader      for `ingest`
-    encoding/     Encoder     for `normalise` and `chunk`
-    learning/     Learner     for `train` and `evaluate`
-    reporting/    Reporter    for `evaluate`
-    predicting/   Predictor   for `stagework predict`
+    settings.py       Settings       a subclass of `TaskSettings`
+    reader.py         Reader         for `ingest`
+    preprocessor.py   Preprocessor   for `normalise` and `chunk`
+    learner.py        Learner        for `train` and `evaluate`
+    reporter.py       Reporter       for `evaluate`
+    predictor.py      Predictor      for `stagework predict`
 """
 
 from __future__ import annotations
@@ -18,34 +18,45 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from stagework.core.errors import StageworkError
-from stagework.core.settings import Sections
-from stagework.core.train_settings import ObjectiveSettings
+from stagework.config.data import Data
+from stagework.core.errors import StageworkError, choices
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor, nn
 
-    from stagework.engine.batches import Chunks, Draws
-    from stagework.scoring.measures import Measure
-    from stagework.sources.files import Source
-    from stagework.sources.skips import Skips
+    from stagework.config.settings import TaskSettings
+    from stagework.config.train import ObjectiveSettings
+    from stagework.evaluation.measures import Measure
+    from stagework.io.sources.files import Source
+    from stagework.io.sources.skips import Skips
+    from stagework.runtime.batching import BatchRng
+    from stagework.runtime.chunks import Chunks
     from stagework.store.columns import Table
     from stagework.store.normaliser import Normaliser
 
 Batch = dict[str, Any]
+Sections = TypeVar("Sections", bound="TaskSettings")
 
 
-class Reader(ABC, Generic[Sections]):
+def _link_names(cls: type, released: str, current: str) -> None:
+    """Let a subclass override a renamed method under either name, and be called under both."""
+    nearest = next(vars(base) for base in cls.__mro__ if {released, current} & vars(base).keys())
+    for given, other in ((released, current), (current, released)):
+        if other not in nearest:
+            setattr(cls, other, nearest[given])
+
+
+class Reader(ABC, Generic[Data]):
     """Parses the user's files into examples."""
 
     named_sets: ClassVar[Mapping[str, Callable[[], Source]]] = {}
 
-    def __init__(self, settings: Sections) -> None:
+    def __init__(self, settings: Data) -> None:
         self.settings = settings
         self.meta: dict[str, Any] = {}  # stored with the examples once `read` has ended
 
@@ -63,10 +74,14 @@ class Reader(ABC, Generic[Sections]):
         """
 
 
-class Encoder(ABC, Generic[Sections]):
+class Preprocessor(ABC, Generic[Data]):
     """Turns examples into rows that a model can take."""
 
-    def __init__(self, settings: Sections) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _link_names(cls, "encoding", "make_transform")
+
+    def __init__(self, settings: Data) -> None:
         self.settings = settings
 
     @abstractmethod
@@ -74,15 +89,17 @@ class Encoder(ABC, Generic[Sections]):
         """Fit on the `train` rows. The `held_out` rows are for checks and look-ups only."""
 
     @abstractmethod
-    def encoding(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
-        """A function from a block of examples to columns.
+    def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
+        """Return a function from a block of examples to columns.
 
         If examples and rows are not one to one, the column `example` holds each row's place
         in the block.
         """
 
+    encoding = make_transform
+
     def notes(self) -> list[str]:
-        """What the user should know about the rows encoded since the last call."""
+        """What the user should know about the rows transformed since the last call."""
         return []
 
 
@@ -97,17 +114,27 @@ class Objective:
 class Learner(ABC, Generic[Sections]):
     """Models, batches, objectives and measures. A model is called as `model(batch)`."""
 
+    models: ClassVar[Mapping[str, Callable[[Any], nn.Module]]] = {}  # each is given the learner
     score_batch_size = 256
     baselines: tuple[str, ...] = ()  # models that `evaluate` scores beside the trained one
     monitor: str | None = None  # what an empty `train.monitor` means, if not the first measure
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _link_names(cls, "chances", "sampling_weights")
+        _link_names(cls, "merit", "example_scores")
 
     def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         self.settings = settings
         self.normaliser = normaliser
 
-    @abstractmethod
     def build(self, model: str) -> nn.Module:
-        """A new model. One without parameters, such as a baseline, is not trained."""
+        """Make a new model. One without parameters, such as a baseline, is not trained."""
+        if model not in self.models:
+            raise StageworkError(
+                f"model: the task's Learner cannot build '{model}'. {choices(model, self.models)}"
+            )
+        return self.models[model](self)
 
     def prepare(self, model: nn.Module, train: Table) -> None:
         """Fit whatever the model takes from the training rows without gradients."""
@@ -116,17 +143,19 @@ class Learner(ABC, Generic[Sections]):
         """The rows that are trained on and scored."""
         return np.arange(len(table))
 
-    def chances(self, table: Table) -> np.ndarray | None:
+    def sampling_weights(self, table: Table) -> np.ndarray | None:
         """A weight for each row, if epochs should draw rows by it rather than take each once."""
         return None
+
+    chances = sampling_weights
 
     def lengths(self, table: Table) -> np.ndarray | None:
         """A size for each row, if batches should hold rows of like size."""
         return None
 
     @abstractmethod
-    def batch(self, chunks: Chunks, rows: np.ndarray, draws: Draws | None) -> Batch:
-        """Gather the rows. `draws` is the only randomness allowed, and is None when scoring.
+    def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
+        """Gather the rows. `rng` is the only randomness allowed, and is None when scoring.
 
         An optional `weight` says how many items (steps, say) each example counts for in a mean.
         """
@@ -135,9 +164,16 @@ class Learner(ABC, Generic[Sections]):
     def objectives(self) -> dict[str, Objective]:
         """What `train.objectives` chooses from."""
 
+    def default_objectives(self) -> dict[str, float]:
+        """The objectives that an empty `train.objectives` means, with their weights."""
+        return {next(iter(self.objectives())): 1.0}
+
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        from stagework.config.train import ObjectiveSettings  # which `ingest` must not depend on
+
         return self.settings.train.objectives or {
-            next(iter(self.objectives())): ObjectiveSettings()
+            name: ObjectiveSettings(weight=weight)
+            for name, weight in self.default_objectives().items()
         }
 
     @abstractmethod
@@ -154,9 +190,11 @@ class Learner(ABC, Generic[Sections]):
     def measures(self) -> dict[str, Measure]:
         """The first is the headline measure."""
 
-    def merit(self, results: Table) -> np.ndarray:
+    def example_scores(self, results: Table) -> np.ndarray:
         """How well each row went, higher being better. It ranks the worst, fixed and broken."""
         return -results["loss"]
+
+    merit = example_scores
 
 
 @dataclass(frozen=True)
@@ -168,6 +206,7 @@ class Evaluation:
     results: Table
     examples: Table
     train: Table
+    baselines: Mapping[str, Table]  # each baseline's results
 
 
 class Reporter(ABC, Generic[Sections]):
@@ -188,7 +227,8 @@ class Reporter(ABC, Generic[Sections]):
 class Predictor(ABC, Generic[Sections]):
     """Runs a saved model on new inputs.
 
-    `chunks` encodes a block of examples as the `chunk` stage does, and `results` also scores it.
+    `chunks` transforms a block of examples as the `chunk` stage does. `results` also scores it as
+    `evaluate` does, for which the examples must have their true answers.
     """
 
     options: ClassVar[tuple[str, ...]] = ()

@@ -1,12 +1,15 @@
 """All that a project's own task or model may import from stagework."""
 
+from stagework.config.data import IngestSettings
+from stagework.config.section import Section
+from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.train import TrainSettings
 from stagework.core.errors import StageworkError
-from stagework.core.section import Section
-from stagework.core.settings import IngestSettings, Recipe, TaskSettings
-from stagework.core.train_settings import TrainSettings
-from stagework.scoring.measures import Measure, mean
+from stagework.evaluation.measures import Measure, mean
 from stagework.store.normaliser import Normaliser
-from stagework.task import Encoder, Learner, Objective, Predictor, Reader, Reporter
+from stagework.task import Learner, Objective, Predictor, Preprocessor, Reader, Reporter
+
+Encoder = Preprocessor  # its name in the first release
 
 __all__ = [
     "Encoder",
@@ -16,6 +19,7 @@ __all__ = [
     "Normaliser",
     "Objective",
     "Predictor",
+    "Preprocessor",
     "Reader",
     "Recipe",
     "Reporter",

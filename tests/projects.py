@@ -15,10 +15,10 @@ import safetensors.torch
 import torch
 from ruamel.yaml import YAML
 
-from stagework.core.inputs import StageInputs
-from stagework.core.params import load_settings
-from stagework.engine.job import Job
-from stagework.engine.team import Team
+from stagework.config.settings import load_settings
+from stagework.pipeline.guards import StageInputs
+from stagework.training.context import RunContext
+from stagework.training.distributed.process_group import ProcessGroup
 
 REPOSITORY = Path(__file__).parents[1]
 PREPARATION = ("ingest", "split", "normalise", "chunk")
@@ -136,15 +136,16 @@ class Project:
         with contextlib.chdir(self.root):
             for stage in stages:
                 self.clear_outputs(stage)
-                importlib.import_module(f"stages.{stage}").run(load_settings(), StageInputs(stage))
+                importlib.import_module(f"stages.{stage}").run(StageInputs(stage))
         return self
 
     def train(self, values=None, model="last"):
         """The weights after training with these settings changed."""
         return self.set(values or {}).run("train").weights(model)
 
-    def job(self, device="cpu"):
-        return Job.open(load_settings(), torch.device(device), Team(), self.root)
+    def context(self, device="cpu"):
+        with contextlib.chdir(self.root):
+            return RunContext.open(load_settings(), torch.device(device), ProcessGroup())
 
     def start(self, command, **variables):
         return subprocess.Popen(

@@ -5,12 +5,13 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from stagework.core.params import parse_settings
-from stagework.core.settings import SplitSettings
-from stagework.core.train_settings import (
+from stagework.config.settings import parse_settings
+from stagework.config.split import SplitSettings
+from stagework.config.train import (
     AugmentSettings,
     ObjectiveSettings,
     OptimiserSettings,
+    ParameterGroupSettings,
     PretrainedSettings,
     TrainSettings,
 )
@@ -26,6 +27,7 @@ def defaults():
         "split": SplitSettings().model_dump(mode="json"),
         "train": {**shared, "optimiser": shared["optimiser"][0]["name"]},
         "train.optimiser": {**OptimiserSettings(name="sgd").model_dump(mode="json"), "name": None},
+        "train.parameter_groups": {**ParameterGroupSettings(match="").model_dump(), "match": None},
         "train.objectives": ObjectiveSettings().model_dump(mode="json"),
         "train.init_from": {**PretrainedSettings(path="").model_dump(mode="json"), "path": None},
         "augment": AugmentSettings().model_dump(mode="json"),
@@ -78,6 +80,7 @@ def test_links_lead_somewhere(page):
             assert f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower(), anchor
 
 
+@pytest.mark.slow
 def test_the_own_data_page_works_as_typed(project):
     commands = re.search(
         r"```sh\n(.*?)```", (REPOSITORY / "docs/own-data.md").read_text(), re.DOTALL

@@ -5,8 +5,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
-from stagework.formats.scores.melodies import CLASSES
-from stagework.tasks.melody.encoding.cues import CUES
+from stagework.store.melody_events import CLASSES, CUES
 
 _USED = [name for name in CUES if name != "second_previous"]
 _PADDING = -100  # what cross_entropy ignores

@@ -8,9 +8,9 @@ from torch.nn import functional
 from torch.utils.data import Dataset, default_collate
 
 from benchmarks.stock.images import Residual
-from stagework.engine.augmentation import random_maps
-from stagework.engine.batches import Draws
-from stagework.tasks.volumes.learning.windows import cut, volume
+from stagework.runtime.augmentation import random_maps
+from stagework.runtime.batching import BatchRng
+from stagework.runtime.patches import cut, volume
 
 collate = default_collate
 
@@ -29,13 +29,13 @@ class Examples(Dataset):
         return len(self.scans)
 
     def __getitem__(self, row):
-        draws = Draws(random.getrandbits(62), 0, 1, slice(None)) if self.augment else None
+        rng = BatchRng(random.getrandbits(62), 0, 1, slice(None)) if self.augment else None
         patch, settings = self.learner.patch, self.learner.augment
         size = patch + 2 * np.ceil(patch / 8).astype(int) * self.augment
-        start = self.learner.centres(self.table, np.array([row]), draws)[0] - size // 2
+        start = self.learner.centres(self.table, np.array([row]), rng)[0] - size // 2
         voxels, mask = (torch.tensor(cut(values, start, size))[None] for values in self.scans[row])
-        if draws:
-            theta = random_maps(settings, draws, patch) * [*patch, 2] / size[:, None]
+        if rng:
+            theta = random_maps(settings, rng, patch) * [*patch, 2] / size[:, None]
             theta = torch.tensor(theta).float().flip(1)[..., [2, 1, 0, 3]]
             grid = functional.affine_grid(theta, [1, 1, *patch], align_corners=False)
             gain, lift = (random.uniform(-1, 1) * settings.brightness for _ in range(2))

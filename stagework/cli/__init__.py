@@ -1,1 +1,1 @@
-"""The `stagework` command."""
+"""The `stagework` command, with one module for each subcommand."""

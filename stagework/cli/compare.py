@@ -1,165 +1,36 @@
-"""`stagework compare`: is the difference between two runs real?"""
+"""`stagework compare`."""
 
-import json
-import math
-import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+import argparse
 from typing import Any
 
-import numpy as np
+from stagework.cli.arguments import add_format, positive
 
-from stagework.cli.output import show
-from stagework.cli.revisions import fetch
-from stagework.core import paths
-from stagework.core.errors import StageworkError, choices
-from stagework.core.params import parse_settings
-from stagework.core.settings import flattened
-from stagework.engine.saved import make_learner
-from stagework.scoring.intervals import half_widths, verdict
-from stagework.scoring.measures import Measure, measure_all
-from stagework.scoring.record import Record
-from stagework.store.normaliser import Normaliser
-
-WORSE_EXIT_CODE = 3
-_FILES = [
-    *(paths.DETAILS / name for name in ("results.h5", "examples.h5")),
-    *(paths.BEST_MODEL / name for name in ("normaliser.json", "normaliser.safetensors")),
-]
+SUMMARY = "Say whether two runs really differ on the test split."
 
 
-@dataclass(frozen=True)
-class Run:
-    name: str
-    record: Record
-    measures: Mapping[str, Measure]
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.record.examples.meta["settings"]
-
-
-def _open(revision: str) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
-        root = fetch(revision, _FILES, Path(folder))
-        record = Record.load(root / paths.DETAILS)
-        # The measures do not depend on the model, which the workspace may no longer have.
-        settings = parse_settings(
-            {**record.examples.meta["settings"], "model": None}, f"the settings of {revision}"
-        )
-        return Run(
-            revision,
-            record,
-            make_learner(settings, Normaliser.load(root / paths.BEST_MODEL)).measures(),
-        )
-
-
-def compare(first: Run, second: Run, chosen: list[str], examples: int) -> dict[str, Any]:
-    ours, theirs = first.record.examples, second.record.examples
-    if (
-        first.settings["task"] != second.settings["task"]
-        or ours.meta["test_set"] != theirs.meta["test_set"]
-    ):
-        described = (
-            f"{run.name} has {len(run.record.results):,} rows of "
-            f"{run.settings['task']} from {run.settings['data']}"
-            for run in (first, second)
-        )
-        raise StageworkError(
-            f"the test sets differ: {', and '.join(described)}. "
-            "A paired comparison needs the same data, split "
-            "and fold. 'stagework summary' sets folds side by side."
-        )
-    shared = [name for name in first.measures if name in second.measures]
-    for name in chosen:
-        if name not in shared:
-            raise StageworkError(f"there is no measure '{name}'. {choices(name, shared)}")
-    runs = [
-        (run.record.results, {name: run.measures[name] for name in chosen or shared})
-        for run in (first, second)
-    ]
-    units = first.record.units()
-    before, after = (measure_all(measures, results) for results, measures in runs)
-    measures = {}
-    for name, width in half_widths(runs, units).items():
-        difference = after[name] - before[name]
-        numbers = {
-            "a": before[name],
-            "b": after[name],
-            "difference": difference,
-            "low": difference - width,
-            "high": difference + width,
-        }
-        measures[name] = {
-            **{key: value if math.isfinite(value) else None for key, value in numbers.items()},
-            "verdict": verdict(difference, width, first.measures[name].maximise),
-        }
-
-    gains = theirs["merit"] - ours["merit"]
-
-    def changed(sign: int) -> dict[str, Any]:
-        count = int((sign * gains > 1e-9).sum())
-        rows = np.argsort(-sign * gains, kind="stable")[: min(count, examples)]
-        listed = [
-            {
-                "id": theirs["id"][row],
-                "a": ours["merit"][row],
-                "b": theirs["merit"][row],
-                "about": theirs["about"][row],
-            }
-            for row in rows
-        ]
-        return {"count": count, "examples": listed}
-
-    a, b = flattened(first.settings), flattened(second.settings)
-    return {
-        "a": first.name,
-        "b": second.name,
-        "settings": {key: [a.get(key), b.get(key)] for key in a | b if a.get(key) != b.get(key)},
-        "measures": measures,
-        "covers": units.covers,
-        "fixed": changed(1),
-        "broken": changed(-1),
-    }
-
-
-def _show(found: dict[str, Any], style: str) -> None:
-    names = [found["a"], found["b"]]
-    settings = [[key, *map(str, values)] for key, values in found["settings"].items()]
-    show(
-        style,
-        "Settings that differ:" if settings else "No setting differs.",
-        ["setting", *names],
-        settings,
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="a branch, commit or experiment")
+    parser.add_argument(
+        "b", metavar="B", nargs="?", default="workspace", help="another (default: the workspace)"
     )
-    rows = []
-    for name, row in found["measures"].items():
-        difference = "" if row["difference"] is None else f"{row['difference']:+.4f}"
-        interval = "" if row["low"] is None else f"{row['low']:+.4f} to {row['high']:+.4f}"
-        rows.append([name, row["a"], row["b"], difference, interval, row["verdict"]])
-    show(
-        style,
-        f"{names[1]} against {names[0]} on the test split:",
-        ["measure", *names, "difference", "95% interval", "verdict"],
-        rows,
+    parser.add_argument(
+        "--measure", action="append", default=[], help="compare just this one; may be repeated"
     )
-    show(style, f"{found['covers']} They do not cover another seed: see 'stagework summary'.")
-    for kind in ("fixed", "broken"):
-        listed = [
-            [row["id"], row["a"], row["b"], row["about"][:120]] for row in found[kind]["examples"]
-        ]
-        show(style, f"Examples {kind}: {found[kind]['count']:,}", ["example", *names, ""], listed)
+    parser.add_argument(
+        "--examples",
+        type=positive,
+        default=10,
+        help="fixed and broken ones to list (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--fail-if-worse",
+        action="store_true",
+        help="exit with 3 if B is worse on the headline measure, or on any --measure",
+    )
+    add_format(parser)
 
 
-def main(
-    a: str, b: str, measure: list[str], examples: int, format: str, fail_if_worse: bool
-) -> None:
-    found = compare(_open(a), _open(b), measure, examples)
-    if format == "json":
-        print(json.dumps(found, indent=2))
-    else:
-        _show(found, format)
-    decisive = measure or list(found["measures"])[:1]
-    if fail_if_worse and any(found["measures"][name]["verdict"] == "worse" for name in decisive):
-        raise SystemExit(WORSE_EXIT_CODE)
+def run(**options: Any) -> None:
+    from stagework.pipeline.comparing import compare_revisions
+
+    compare_revisions(**options)

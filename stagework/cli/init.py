@@ -1,129 +1,25 @@
-"""`stagework init`: a project of one's own, made from the repository's pipeline files."""
+"""`stagework init`."""
 
-import io
-import json
-import os
-import re
-import shutil
-import subprocess
-import sys
+import argparse
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
-from stagework.core import paths, registry
-from stagework.core.errors import StageworkError, choices, listing
-from stagework.core.log import say
-from stagework.core.params import read_yaml
-
-_KEPT_FOLDERS = (paths.RAW, paths.PRETRAINED, paths.CUSTOM / "tasks", paths.CUSTOM / "models")
+SUMMARY = "Make a git and DVC project for your own data, tasks and models."
 
 
-def project_pipeline() -> str:
-    """The repository's `dvc.yaml`, depending on the installed library instead of on its files."""
-    pipeline = read_yaml(paths.shipped("dvc.yaml"))
-    for name, stage in pipeline["stages"].items():
-        stage["cmd"] = stage["cmd"].replace("-m stages", "-m stagework.stages")
-        own = ["tasks", "models"] if name in ("train", "evaluate") else ["tasks"]
-        stage["deps"] = [
-            *(dep for dep in stage["deps"] if not dep.startswith(("stages/", "stagework/"))),
-            str(paths.LIBRARY),
-            *(str(paths.CUSTOM / kind) for kind in own),
-        ]
-    ingest = pipeline["stages"]["ingest"]
-    ingest["params"] = [key for key in ingest["params"] if "." not in key] + [
-        "tasks.${task}.ingest"
-    ]
-    library: dict[str, Any] = {
-        "desc": "Note which stagework is installed, so that an upgrade reruns the other stages.",
-        "cmd": "python3 -m stagework.stages library",
-        "always_changed": True,
-        "outs": [{str(paths.LIBRARY): {"cache": False}}],
-    }
-    pipeline["stages"] = {"library": library, **pipeline["stages"]}
-    yaml, text = YAML(), io.StringIO()
-    yaml.indent(sequence=4, offset=2)
-    yaml.dump(pipeline, text)
-    return text.getvalue()
-
-
-def _params(task: str | None, data: str | None) -> str:
-    text = paths.shipped("params.yaml").read_text("utf-8")
-    for key, value in (("task", task), ("data", data)):
-        if value:
-            written = value if value.isidentifier() else json.dumps(value, ensure_ascii=False)
-            line = f"{key}: {written}  "
-            text = re.sub(rf"^{key}:[^#\n]*", line.replace("\\", r"\\"), text, flags=re.MULTILINE)
-    return text
-
-
-def _run(folder: Path, *command: str) -> None:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise StageworkError(f"'{' '.join(command)}' failed in {folder}: {done.stderr.strip()}")
-
-
-def main(folder: Path, task: str | None, data: str | None) -> None:
-    if task and task not in registry.task_names():
-        raise StageworkError(f"there is no task '{task}'. {choices(task, registry.task_names())}")
-    source = (
-        Path(data).expanduser().resolve()
-        if data and os.path.exists(os.path.expanduser(data))
-        else None
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", type=Path, metavar="DIR", help="where; nothing in it is overwritten"
     )
-    root, copy = folder.resolve(), None
-    if source and source.is_relative_to(root / paths.RAW):
-        data = source.relative_to(root).as_posix()
-    elif source and root.is_relative_to(source):
-        raise StageworkError(
-            f"--data: {data} holds the project's own folder. Choose a folder beside it."
-        )
-    elif source:
-        data = (paths.RAW / source.name).as_posix()
-        copy = folder / data
-    elif data and data not in (
-        names := ["toy", *registry.task_part(task or "orchestration", "Reader").named_sets]
-    ):
-        raise StageworkError(f"--data: {data} is no file, folder or set. {choices(data, names)}")
-
-    files = {
-        folder / paths.PIPELINE: project_pipeline(),
-        folder / paths.PARAMS: _params(task, data),
-    }
-    if taken := [path for path in (*files, copy) if path and os.path.lexists(path)]:
-        raise StageworkError(f"init overwrites nothing, and this exists: {listing(taken)}.")
-    for name in (".gitignore", ".dvcignore"):
-        if (folder / name).exists():
-            say(f"Kept your {name}. Compare it with {paths.shipped(name)}.")
-        else:
-            files[folder / name] = paths.shipped(name).read_text("utf-8")
-    files |= {
-        path: "" for kept in _KEPT_FOLDERS if not (path := folder / kept / ".gitkeep").exists()
-    }
-    for path, content in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, "utf-8")
-    if source and copy:
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, copy)
-    _start_version_control(folder, [str(path.relative_to(folder)) for path in files])
-    say(f"Made the project {folder}. Next: cd {folder} && dvc repro")
+    parser.add_argument(
+        "--task", help="orchestration (the default), text, melody, images or volumes"
+    )
+    parser.add_argument(
+        "--data", metavar="PATH", help="a file or folder to copy into data/raw, or a set's name"
+    )
 
 
-def _start_version_control(folder: Path, files: list[str]) -> None:
-    is_new = not (folder / ".git").exists()
-    if is_new:
-        _run(folder, "git", "init", "--quiet", "--initial-branch=main")
-    if not (folder / ".dvc").exists():
-        _run(folder, sys.executable, "-m", "dvc", "init", "--quiet")
-        shutil.copyfile(paths.shipped(".dvc/config"), folder / ".dvc/config")
-    if is_new:
-        _run(folder, "git", "add", "--force", ".dvc/config", *files)
-        if not subprocess.run(
-            ["git", "commit", "-qm", "Start a stagework project"],
-            cwd=folder,
-            capture_output=True,
-            check=False,
-        ).returncode:
-            return
-    say("Commit the new files: 'dvc exp run' needs a commit to start from.")
+def run(**options: Any) -> None:
+    from stagework.pipeline.new_project import make_project
+
+    make_project(**options)

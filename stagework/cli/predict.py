@@ -1,49 +1,46 @@
-"""`stagework predict`: a saved model on new files."""
+"""`stagework predict`."""
 
-import sys
-from contextlib import redirect_stdout
-from itertools import chain
+import argparse
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
-from stagework.core.errors import StageworkError
-from stagework.core.files import write_csv, write_rows
-from stagework.prediction import Model
+SUMMARY = "Run a trained model on new files. It needs only the model's folder."
 
 
-def main(
-    model: Path, input: Path | None, output: Path | None, settings: list[str], trust_code: bool
-) -> None:
-    is_table = output is not None and output.suffix.lower() == ".csv"
-    target = output if output is None or is_table else output / "predictions.csv"
-    if target and input and target.exists() and target.resolve().is_relative_to(input.resolve()):
-        raise StageworkError(f"writing {target} would replace an input. Choose another output.")
-    folder = Path("predictions") if output is None else output.parent if is_table else output
-    table = sys.stdout
-    with redirect_stdout(sys.stderr):  # progress and warnings stay out of the table
-        blocks = Model(model, trust_code).predict_blocks(
-            input, folder, **dict(map(_option, settings))
-        )
-        first = next(blocks)
-        rows = (
-            row
-            for block in chain([first], blocks)
-            for row in block.itertuples(index=False, name=None)
-        )
-        if target is None or ("output" in first and not is_table):
-            write_rows(table, list(first), rows)
-        else:
-            write_csv(target, list(first), rows)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a folder such as models/current/best"
+    )
+    parser.add_argument(
+        "input",
+        type=Path,
+        metavar="INPUT",
+        nargs="?",
+        help="a file, folder or archive; for melody, an optional primer",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        help="a .csv file or a folder (default: print the table; put files in predictions/)",
+    )
+    parser.add_argument(
+        "-S",
+        "--set",
+        dest="settings",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="text: text, text_pair (columns); melody: temperature, length, count, seed, beam",
+    )
+    parser.add_argument(
+        "--trust-code",
+        action="store_true",
+        help="run the task's or model's own code that the folder carries",
+    )
 
 
-def _option(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    try:
-        if equals:
-            return key, YAML(typ="safe", pure=True).load(value) if value.startswith("[") else value
-    except YAMLError:
-        pass
-    raise StageworkError(f"-S {text}: write it like -S temperature=0.8 or -S 'primer=[60, -2]'.")
+def run(**options: Any) -> None:
+    from stagework.inference.writing import write_predictions
+
+    write_predictions(**options)

@@ -1,164 +1,21 @@
-"""`stagework summary`: experiments that differ only in seed or fold, taken together."""
+"""`stagework summary`."""
 
-import json
-import statistics
-import sys
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import redirect_stdout
-from dataclasses import dataclass
-from pathlib import Path
+import argparse
 from typing import Any
 
-from stagework.cli.output import show
-from stagework.cli.revisions import fetch, open_repository
-from stagework.core import paths
-from stagework.core.errors import StageworkError
-from stagework.core.files import read_json
-from stagework.core.hashing import stable_hash
-from stagework.core.params import read_yaml
-from stagework.core.settings import flattened
-from stagework.sources.skips import say_skipped
+from stagework.cli.arguments import add_format
 
-_CARD, _LOCK = paths.BEST_MODEL / "card.json", Path("dvc.lock")
-_MADE_BY_STAGES = {
-    str(path) for path in (paths.INGESTED, paths.SPLIT, paths.NORMALISER, paths.CHUNKS)
-}
+SUMMARY = "Rank this commit's experiments, with seeds and folds averaged."
 
 
-@dataclass(frozen=True)
-class Run:
-    name: str
-    recipe: dict[str, Any]  # all that shaped it but the seed and the fold
-    repeat: tuple[int, int | None]
-    headline: dict[str, Any]
-    valid: float
-    test: float
-
-
-def _read(name: str, revision: str) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
-        root = fetch(revision, [_CARD, _LOCK, paths.METRICS, paths.VALIDATION], Path(folder))
-        card, stages = read_json(root / _CARD), read_yaml(root / _LOCK)["stages"]
-        recipe = flattened(card["settings"])
-        values = [
-            read_json(root / path).get(recipe["task"], {}).get(card["headline"]["name"])
-            for path in (paths.VALIDATION, paths.METRICS)
-        ]
-    if None in values:
-        raise StageworkError(f"it has no {card['headline']['name']}")
-    deps = (
-        dep
-        for stage, entry in stages.items()
-        if stage != "evaluate"
-        for dep in entry.get("deps", [])
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--all-commits", action="store_true", help="take every commit's experiments"
     )
-    inputs = sorted(
-        {f"{dep['path']} {dep['md5']}" for dep in deps if dep["path"] not in _MADE_BY_STAGES}
-    )
-    recipe["code and files"] = f"{stable_hash(*inputs):016x}"[:6]
-    return Run(
-        name,
-        recipe,
-        (recipe.pop("seed"), recipe.pop("fold")),
-        card["headline"],
-        values[0],
-        values[1],
-    )
+    add_format(parser)
 
 
-def _runs(all_commits: bool) -> Iterator[Run]:
-    with open_repository() as repository:
-        by_commit = repository.experiments.ls(rev="HEAD", all_commits=all_commits)
-    for name, revision in [
-        *sorted(entry for found in by_commit.values() for entry in found),
-        ("HEAD", "HEAD"),
-    ]:
-        try:
-            yield _read(name, revision or name)
-        except StageworkError as error:
-            if name != "HEAD":
-                say_skipped(name, str(error))
+def run(**options: Any) -> None:
+    from stagework.pipeline.experiments import summarise_experiments
 
-
-def summarise(runs: list[Run]) -> list[dict[str, Any]]:
-    """A ranking for each task and data."""
-    sets: dict[tuple[str, ...], dict[str, dict[Any, Run]]] = defaultdict(lambda: defaultdict(dict))
-    for run in runs:
-        # Folds test other examples than the plain split does, so the two are not averaged.
-        kind = (
-            run.recipe["task"],
-            run.recipe["data"],
-            run.headline["name"],
-            "one split" if run.repeat[1] is None else "folds",
-        )
-        sets[kind][json.dumps(run.recipe)].setdefault(run.repeat, run)
-    rankings = []
-    for (task, data, measure, tested), by_recipe in sets.items():
-        groups = [list(repeats.values()) for repeats in by_recipe.values()]
-        recipes = [group[0].recipe for group in groups]
-        varying = [
-            key
-            for key in recipes[0]
-            if any(recipe.get(key) != recipes[0][key] for recipe in recipes)
-        ]
-        rows: list[dict[str, Any]] = [
-            {
-                "settings": {key: group[0].recipe.get(key) for key in varying},
-                "experiments": [run.name for run in group],
-                "valid": _spread([run.valid for run in group]),
-                "test": _spread([run.test for run in group]),
-            }
-            for group in groups
-        ]
-        rows.sort(key=lambda row: row["valid"]["mean"], reverse=groups[0][0].headline["maximise"])
-        rankings.append(
-            {"task": task, "data": data, "measure": measure, "tested_on": tested, "groups": rows}
-        )
-    return rankings
-
-
-def _spread(values: list[float]) -> dict[str, float | None]:
-    return {
-        "mean": statistics.fmean(values),
-        "deviation": statistics.stdev(values) if len(values) > 1 else None,
-    }
-
-
-def _written(spread: dict[str, Any]) -> str:
-    return f"{spread['mean']:.4f}" + (
-        "" if spread["deviation"] is None else f" ± {spread['deviation']:.4f}"
-    )
-
-
-def main(all_commits: bool, format: str) -> None:
-    with redirect_stdout(sys.stderr):
-        rankings = summarise(list(_runs(all_commits)))
-    if not rankings:
-        raise StageworkError(
-            "this commit has no experiments with results. Try 'dvc exp run --queue -S seed=0,1,2' "
-            "and 'dvc exp run --run-all', or --all-commits."
-        )
-    if format == "json":
-        print(json.dumps(rankings, indent=2))
-        return
-    for ranking in rankings:
-        rows = [
-            [
-                " ".join(f"{key}={value}" for key, value in group["settings"].items())
-                or "(all alike)",
-                len(group["experiments"]),
-                _written(group["valid"]),
-                _written(group["test"]),
-                ", ".join(group["experiments"]),
-            ]
-            for group in ranking["groups"]
-        ]
-        title = "{task} on {data}, {tested_on}: {measure} as mean ± deviation, by validation"
-        show(
-            format,
-            title.format(**ranking),
-            ["settings", "runs", "valid", "test", "experiments"],
-            rows,
-        )
+    summarise_experiments(**options)

@@ -1,1 +1,1 @@
-"""What every stage needs: settings, errors, messages and file helpers."""
+"""Errors, messages, paths, files and hashes: the helpers that every other package uses."""

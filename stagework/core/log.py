@@ -68,3 +68,8 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
         yield lambda reached, note: display.update(
             bar, completed=reached, description=f"{title} {status(reached, note)}"
         )
+
+
+def say_skipped(name: str, reason: str) -> None:
+    """Name an input that is left out, in a command that writes no `skipped.csv`."""
+    say(f"Skipped {name}: {reason}")

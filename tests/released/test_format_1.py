@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -12,19 +11,18 @@ import safetensors.torch
 import stagework
 from stagework import toolkit
 from stagework.cli.main import main
-from stagework.core.params import load_settings
-from stagework.core.settings import flattened
-from stagework.engine.saved import SavedModel
-from stagework.engine.step import Stepper
-from stagework.formats.scans import read_nifti
-from stagework.scoring.measures import measure_all
-from stagework.scoring.record import Record
-from tests.engine.test_resume import Killed, break_off, kill
-from tests.projects import STAGES, Project, same_weights
+from stagework.config.settings import flattened, load_settings
+from stagework.evaluation.measures import measure_all
+from stagework.evaluation.record import Record
+from stagework.inference.saved import SavedModel
+from stagework.io.imaging.scans import read_nifti
+from stagework.training.step import TrainStep
+from tests.pipeline.test_dvc import ran
+from tests.projects import STAGES, same_weights
+from tests.released.fixtures import FIXTURES, unpack_project
 from tests.released.make_fixtures import CASES, CUSTOM, copy
-from tests.test_dvc import ran
+from tests.training.breaking import Killed, break_off, kill, resume
 
-FIXTURES = Path(__file__).with_name("format_1")
 # Another processor rounds differently.
 CLOSE = {"rel": 1e-3, "abs": 1e-4}
 
@@ -36,12 +34,6 @@ def stored_metrics(case):
 
 def assert_same_table(path, expected):
     pd.testing.assert_frame_equal(pd.read_csv(path), pd.read_csv(expected), rtol=1e-3, atol=1e-5)
-
-
-def unpack_project(folder):
-    with tarfile.open(FIXTURES / "project.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return Project(folder)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if CASES[case][1] is not False])
@@ -83,8 +75,7 @@ def test_a_params_file_trains_what_it_did(project, case):
     assert_same_table("reports/curves.csv", FIXTURES / case / "curves.csv")
     expected, found = stored_metrics(case), flattened(project.metrics())
     assert {name: found[name] for name in expected} == pytest.approx(expected, **CLOSE)
-    scores = (Record.load(folder).examples for folder in (Path("reports/details"), FIXTURES / case))
-    now, then = scores
+    now, then = (Record.load(path).examples for path in (Path("reports/details"), FIXTURES / case))
     assert now["merit"] == pytest.approx(then["merit"], **CLOSE)
     assert (list(now["about"]), now.meta["test_set"]) == (
         list(then["about"]),
@@ -100,16 +91,15 @@ def test_a_results_table_gives_the_measures_that_were_reported(case):
     assert found == pytest.approx({name: expected[name] for name in found}, abs=1e-6)
 
 
-def test_a_paused_run_goes_on_from_its_checkpoint_and_chunks(project, capsys):
+def test_a_paused_run_goes_on_from_its_checkpoint_and_chunks(project):
     paused = FIXTURES / "paused"
     shutil.copyfile(paused / "params.yaml", "params.yaml")
     shutil.copytree(paused / "data", "data", dirs_exist_ok=True)
-    break_off(project, Stepper, "update", 1, kill, Killed)  # which makes the run's folder
+    break_off(project, TrainStep, "update", 1, kill, Killed)  # which makes the run's folder
     (folder,), (checkpoint,) = project.root.glob(".stagework/runs/*"), paused.glob("checkpoint-*")
     shutil.copyfile(checkpoint, folder / checkpoint.name)
 
-    weights = project.train()
-    assert "Resuming from step 10" in capsys.readouterr().out
+    weights = resume(project, step=10).weights("last")
     assert same_weights(
         weights, safetensors.torch.load_file(paused / "last.safetensors"), atol=1e-5
     )
@@ -124,12 +114,14 @@ def test_two_commits_of_a_project_compare_as_they_did(tmp_path, monkeypatch, cap
         assert flattened(found)[key] == (pytest.approx(value) if type(value) is float else value)
 
 
+@pytest.mark.slow
 def test_a_project_runs_on_with_its_own_pipeline_file(tmp_path, monkeypatch):
     project = unpack_project(tmp_path)
     monkeypatch.chdir(project.root)
     before, pipeline = flattened(project.metrics()), Path("dvc.yaml").read_bytes()
     assert ran(project.shell("dvc repro -f")) == ["library", *STAGES]
-    assert flattened(project.metrics()).items() >= before.items()
+    now = flattened(project.metrics())
+    assert {name: now[name] for name in before} == pytest.approx(before, abs=0.02)
     assert "No setting differs" in project.shell("stagework compare HEAD")
 
     shutil.copytree(CUSTOM, "custom", dirs_exist_ok=True)

@@ -4,17 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from sklearn import metrics
 
 from stagework.core.errors import StageworkError
-from stagework.scoring import classes, verification
-from stagework.scoring.measures import measure_all
-from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.tasks.images import reading
-from stagework.tasks.images.learning import pairs
+from stagework.tasks.images import reader
 from tests.projects import PREPARATION, STAGES
 
 KEY = "tasks.images"
@@ -156,14 +150,14 @@ def test_mixed_sizes_are_fitted_and_a_cut_off_file_is_named(pictures):
 
 
 def test_fashion_mnist_uses_debians_copy(project, tmp_path, monkeypatch):
-    for part in reading.FASHION:
+    for part in reader.FASHION:
         write_idx(
             tmp_path / part.name,
             (PIXELS if "images" in part.name else LABELS)[
                 slice(4) if "t10k" in part.name else slice(4, None)
             ],
         )
-    monkeypatch.setattr(reading, "DEBIAN_FASHION", tmp_path)
+    monkeypatch.setattr(reader, "DEBIAN_FASHION", tmp_path)
     project.set({"task": "images"}).run(*PREPARATION)
     assert np.array_equal(read_table(Path("data/chunks/test.h5"))["pixels"][..., 0], PIXELS[:4])
     assert set(ingested()["label"]) == {"t-shirt", "trouser"}
@@ -186,88 +180,11 @@ def test_balanced_sampling_draws_classes_equally(pictures):
             f"{KEY}.train": {"balanced_sampling": True, "min_epoch_examples": 2000},
         }
     )
-    job = pictures.run(*PREPARATION).job()
-    order = job.feed().order
+    context = pictures.run(*PREPARATION).context()
+    order = context.loader().sampler
     rows = np.concatenate([order.at(step) for step in range(order.steps_per_epoch)])
-    assert np.bincount(job.chunks["train"].table["label"][rows]) / len(rows) == pytest.approx(
+    assert np.bincount(context.chunks["train"].table["label"][rows]) / len(rows) == pytest.approx(
         [0.25] * 4, abs=0.03
-    )
-
-
-def test_partners_are_another_of_the_same_and_one_of_any_other():
-    rng = np.random.default_rng(0)
-    table, rows = Table({"identity": np.array([7, 3, 7, 9, 3, 7])}), np.arange(6).repeat(100)
-    positive, negative = pairs.partners(table, rows, rng.random((600, 2)))
-    assert (set(positive[rows == 0]), set(negative[rows == 0]), set(positive[rows == 3])) == (
-        {2, 5},
-        {1, 3, 4},
-        {3},
-    )
-    assert (table["identity"][negative] != table["identity"][rows]).all()
-
-
-def test_pair_losses_by_hand():
-    embeddings = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.8]])  # squared distances 2 and 0.8
-    assert pairs.random_triplet(embeddings, 1, 0.5).item() == pytest.approx(1.7)
-    assert pairs.contrastive(embeddings, 1, 1.5).item() == pytest.approx(
-        (2 / 2 + (1.5 - 0.8**0.5) ** 2 / 2) / 2
-    )
-
-
-def test_online_mining_by_its_definition():
-    embeddings = torch.nn.functional.normalize(
-        torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
-    )
-    identity, distances, expected = (
-        torch.arange(12) % 3,
-        torch.cdist(embeddings, embeddings) ** 2,
-        [],
-    )
-    for row, person in zip(distances, identity, strict=True):
-        positive, negatives = row[identity == person].max(), row[identity != person]
-        negative = min(negatives[negatives > positive], default=negatives.max())
-        expected.append(max(float(positive - negative) + 0.5, 0))
-    assert pairs.mined_triplet(embeddings, identity, 12, 0.5).tolist() == pytest.approx(
-        expected, abs=1e-5
-    )
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_verification_measures_agree_with_scikit_learn(seed):
-    rng = np.random.default_rng(seed)
-    identity, enrols = np.arange(25).repeat(8), np.tile(np.arange(8) < 3, 25)
-    embeddings = rng.normal(size=(25, 6))[identity] + rng.normal(size=(200, 6))
-    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-    found = measure_all(
-        verification.verification_measures(),
-        Table({"embedding": embeddings, "identity": identity, "enrols": enrols}),
-    )
-
-    scores = metrics.pairwise.cosine_similarity(
-        embeddings[~enrols], embeddings[enrols].reshape(25, 3, 6).mean(1)
-    )
-    accepts, hits, _ = metrics.roc_curve(
-        np.eye(25)[identity[~enrols]].ravel(), scores.ravel(), drop_intermediate=False
-    )
-    assert found["eer"] == pytest.approx(np.maximum(accepts, 1 - hits).min(), abs=0.005)
-    for rate in (0.1, 0.01, 0.001):
-        assert found[f"frr_at_far_{rate}"] == pytest.approx(1 - hits[accepts <= rate].max())
-    for rank in (1, 10):
-        assert found[f"rank_{rank}"] == metrics.top_k_accuracy_score(
-            identity[~enrols], scores, k=rank
-        )
-
-
-@pytest.mark.parametrize("count", [2, 4])
-def test_auc_agrees_with_scikit_learn_also_with_ties(count):
-    rng = np.random.default_rng(count)
-    true, weights = rng.integers(0, count, 60), rng.integers(1, 4, (60, count))
-    probabilities = weights / weights.sum(1, keepdims=True)
-    expected = metrics.roc_auc_score(
-        true, probabilities[:, 1] if count == 2 else probabilities, multi_class="ovr"
-    )
-    assert classes.auc(Table({"label": true, "probabilities": probabilities})) == pytest.approx(
-        expected
     )
 
 

@@ -8,18 +8,19 @@ import pytest
 import torch
 
 from stagework.core.errors import StageworkError
-from stagework.engine.batches import Chunks
-from stagework.engine.results import score_rows
-from stagework.formats.scores import read_score
-from stagework.formats.scores.melodies import melodies_of
-from stagework.formats.scores.midi import write_midi
-from stagework.formats.scores.score import Part, Score, note_array
-from stagework.scoring.measures import measure_all
+from stagework.evaluation.measures import measure_all
+from stagework.evaluation.scoring import score_rows
+from stagework.io.scores.melodies import melodies_of
+from stagework.io.scores.midi import write_midi
+from stagework.io.scores.read import read_score
+from stagework.io.scores.score import Part, Score, note_array
+from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.tasks.melody.encoding.cues import CUES, NOTHING, cues_of
-from stagework.tasks.melody.predicting.generation import generate, read_primer
-from stagework.tasks.melody.reporting.copying import copied_shares
+from stagework.store.melody_events import CUES, NOTHING
+from stagework.tasks.melody.predictor import generate, read_primer
+from stagework.tasks.melody.preprocessor import cues_of
+from stagework.tasks.melody.reporter import copied_shares
 from stagework.tasks.melody.settings import Evaluate
 
 MODELS = ["basic", "lookback", "attention", "recall", "ngram"]
@@ -43,7 +44,7 @@ def cues(events):
 
 
 def untrained(project, model):
-    return project.set({"model": model}).job().new_model(print).eval().requires_grad_(False)
+    return project.set({"model": model}).context().new_model().eval().requires_grad_(False)
 
 
 def test_a_melody_by_hand():
@@ -146,7 +147,7 @@ def test_carried_state_equals_rereading(tunes, model):
 
 
 def test_measures_count_real_steps_only(tunes):
-    network, learner = untrained(tunes, "attention"), tunes.job().learner
+    network, learner = untrained(tunes, "attention"), tunes.context().learner
     events = [np.random.default_rng(size).integers(0, 38, size) for size in (3, 90, 41)]
     rows = [cues(steps[None])[0] for steps in events]
     table = Table(

@@ -9,20 +9,20 @@ import torch
 from sklearn.decomposition import IncrementalPCA
 
 from stagework.core.errors import StageworkError
-from stagework.engine.objectives import Loss
-from stagework.engine.results import score_rows
-from stagework.formats.scores import read_score
-from stagework.formats.scores.midi import write_midi
-from stagework.formats.scores.score import Part, note_array
-from stagework.sources.files import SourceFile
-from stagework.sources.skips import Skips
+from stagework.evaluation.scoring import score_rows
+from stagework.io.scores.instruments import instruments_of
+from stagework.io.scores.midi import write_midi
+from stagework.io.scores.pairing import find_pieces, work_of
+from stagework.io.scores.read import read_score
+from stagework.io.scores.score import Part, note_array
+from stagework.io.sources.files import SourceFile
+from stagework.io.sources.skips import Skips
+from stagework.models.loss import Loss
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
-from stagework.tasks.orchestration.learning.frames import frame_measures
-from stagework.tasks.orchestration.predicting.arranging import arrange
-from stagework.tasks.orchestration.reading import Reader
-from stagework.tasks.orchestration.reading.instruments import instruments_of
-from stagework.tasks.orchestration.reading.pairing import find_pieces, work_of
+from stagework.tasks.orchestration.learner import frame_measures
+from stagework.tasks.orchestration.predictor import arrange
+from stagework.tasks.orchestration.reader import Reader
 from tests.projects import PREPARATION, same_weights
 
 KEY = "tasks.orchestration"
@@ -85,9 +85,9 @@ def test_each_model_learns_and_its_arrangement_is_the_true_one(music, model):
 
 
 def test_an_arrangement_keeps_timing_that_is_off_the_grid(music):
-    job = music.job()
+    context = music.context()
     piano = note_array([[0, 1 / 3, 48, 50], [1 / 3, 2 / 3, 48, 99], [2, 3.01, 50, 70]])
-    (cello,) = arrange(job.learner, job.learner.build("mlp"), piano, job.device)[-1:]
+    (cello,) = arrange(context.learner, context.learner.build("mlp"), piano, context.device)[-1:]
     assert cello.notes.tolist() == piano.tolist()
 
 
@@ -105,14 +105,14 @@ def test_no_window_crosses_pieces_and_silence_is_no_target(mine):
 
     for piece in range(1, 13):
         rewrite(f"piece_{piece:02}/orchestra.mid", pause)
-    job = mine.set({f"{KEY}.model.temporal_order": 3}).run(*PREPARATION).job()
-    table = job.chunks["train"].table
-    batch = job.learner.batch(job.chunks["train"], np.arange(len(table)), None)
+    context = mine.set({f"{KEY}.model.temporal_order": 3}).run(*PREPARATION).context()
+    table = context.chunks["train"].table
+    batch = context.learner.batch(context.chunks["train"], np.arange(len(table)), None)
     for row, lag in itertools.product(range(len(table)), (1, 2)):
         same_piece = row >= lag and table["example"][row - lag] == table["example"][row]
         assert torch.equal(batch["past"][row, -lag], batch["target"][row - lag] * bool(same_piece))
-    assert job.learner.rows(table).tolist() == batch["target"].any(1).nonzero()[:, 0].tolist()
-    assert len(job.learner.rows(table)) == len(table) - 9
+    assert context.learner.rows(table).tolist() == batch["target"].any(1).nonzero()[:, 0].tolist()
+    assert len(context.learner.rows(table)) == len(table) - 9
 
 
 def test_frame_level_keeps_what_event_level_counts(music):
@@ -123,10 +123,10 @@ def test_frame_level_keeps_what_event_level_counts(music):
 
 
 def test_long_range_and_free_running_feed_the_models_own_frames_back(music):
-    job = music.job()
-    chunks = job.chunks["valid"]
-    results = score_rows(job.learner, job.learner.build("repeat"), chunks)
-    target = job.learner.batch(chunks, results["row"], None)["target"].numpy()
+    context = music.context()
+    chunks = context.chunks["valid"]
+    results = score_rows(context.learner, context.learner.build("repeat"), chunks)
+    target = context.learner.batch(chunks, results["row"], None)["target"].numpy()
     before_gap = np.vstack([0 * target[:1], target])[results["row"] // 5 * 5]
     assert results["long_accuracy"] == pytest.approx(
         (target * before_gap).sum(1) / np.maximum(target, before_gap).sum(1), abs=1e-5
@@ -168,8 +168,8 @@ def test_the_piano_normalisers(music):
 @pytest.mark.parametrize("model", ["pitchwise", "recurrent"])
 def test_the_duration_is_an_input_only_on_request(music, model):
     for wanted in (False, True):
-        job = music.set({"model": model, f"{KEY}.model.duration": wanted}).job()
-        network, batch = job.new_model(print).eval(), job.feed().whole(0)
+        context = music.set({"model": model, f"{KEY}.model.duration": wanted}).context()
+        network, batch = context.new_model().eval(), context.loader().whole(0)
         assert (
             same_weights(network(batch), network({**batch, "duration": batch["duration"] * 4}))
             != wanted
@@ -178,10 +178,10 @@ def test_the_duration_is_an_input_only_on_request(music, model):
 
 def test_the_sparsity_penalty_is_its_coefficient_times_the_probabilities(music):
     def loss(coefficient):
-        job = music.set({f"{KEY}.train.sparsity": coefficient}).job()
+        context = music.set({f"{KEY}.train.sparsity": coefficient}).context()
         return (
-            Loss(job.learner)
-            .per_example({"logits": torch.zeros(64, 36)}, job.feed().whole(0))
+            Loss(context.learner)
+            .per_example({"logits": torch.zeros(64, 36)}, context.loader().whole(0))
             .sum(0)
         )
 
@@ -191,9 +191,9 @@ def test_the_sparsity_penalty_is_its_coefficient_times_the_probabilities(music):
 def test_the_instrument_mask_limits_the_loss(mine):
     for piece in range(1, 7):
         rewrite(f"piece_{piece:02}/orchestra.mid", lambda parts: parts[1:])
-    job = mine.set({f"{KEY}.train.instrument_mask": True}).run(*PREPARATION).job()
-    batch, logits = job.feed().whole(0), torch.zeros(64, 36, requires_grad=True)
-    Loss(job.learner).totals({"logits": logits}, batch).sum().backward()
+    context = mine.set({f"{KEY}.train.instrument_mask": True}).run(*PREPARATION).context()
+    batch, logits = context.loader().whole(0), torch.zeros(64, 36, requires_grad=True)
+    Loss(context.learner).totals({"logits": logits}, batch).sum().backward()
     flute_plays = batch["target"][:, :12].any(1)
     assert 0 < flute_plays.sum() < 64
     assert torch.equal(logits.grad[:, :12].any(1), flute_plays)
@@ -202,8 +202,8 @@ def test_the_instrument_mask_limits_the_loss(mine):
 def test_the_nade_samples_what_its_conditionals_define(music):
     model = (
         music.set({"model": "nade", f"{KEY}.model.num_ordering": 20000})
-        .job()
-        .new_model(print)
+        .context()
+        .new_model()
         .requires_grad_(False)
     )
     model.units = 2
@@ -222,8 +222,8 @@ def test_the_nade_samples_what_its_conditionals_define(music):
 
 
 def test_the_nade_hides_some_units_and_never_sees_them(music):
-    job = music.set({"model": "nade", f"{KEY}.model.dropout": 0, "batch_size": 370}).job()
-    model, batch = job.new_model(print), job.feed().whole(0)
+    context = music.set({"model": "nade", f"{KEY}.model.dropout": 0, "batch_size": 370}).context()
+    model, batch = context.new_model(), context.loader().whole(0)
     counts = batch["revealed"].sum(1)
     assert (counts.min(), counts.max()) == (0, 35)
     assert same_weights(

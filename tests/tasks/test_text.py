@@ -7,22 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler, normalize
 
 from stagework.core.errors import StageworkError
-from stagework.engine.batches import Chunks, Draws
-from stagework.scoring import classes
-from stagework.sources.downloads import Download
+from stagework.io.sources.downloads import Download
+from stagework.io.words.vocabulary import Vocabulary
+from stagework.models.sequences import Sides
+from stagework.runtime.batching import BatchRng
+from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
-from stagework.tasks.text import encoding, reading
-from stagework.tasks.text.encoding.vocabulary import Vocabulary
-from stagework.tasks.text.learning.models import BothWays
-from stagework.tasks.text.learning.sides import Sides
-from stagework.tasks.text.settings import Normalise
+from stagework.tasks.text import preprocessor, reader
+from stagework.tasks.text.data_settings import Normalise
+from stagework.tasks.text.models import BothWays
 from tests.projects import PREPARATION, STAGES
 
 MODELS = ["bag", "decomposable", "decomposable_intra", "esim", "ensemble"]
@@ -71,7 +70,7 @@ def test_each_model_learns_single_texts_with_vectors_from_scratch(project, model
 @pytest.mark.parametrize("enhanced", [True, False])
 @pytest.mark.parametrize("model", MODELS)
 def test_a_prediction_depends_on_neither_padding_nor_its_batch(text, model, enhanced):
-    job = text.set({"model": model, "tasks.text.model.enhanced": enhanced}).job()
+    context = text.set({"model": model, "tasks.text.model.enhanced": enhanced}).context()
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 30, (24, 2))
     chunks = Chunks(
@@ -82,16 +81,16 @@ def test_a_prediction_depends_on_neither_padding_nor_its_batch(text, model, enha
                 "label": np.zeros(24, int),
             }
         ),
-        job.device,
+        context.device,
     )
-    network = job.new_model(print).eval()
+    network = context.new_model().eval()
     alone = torch.cat(
-        [network(job.learner.batch(chunks, np.array([row]), None)) for row in range(24)]
+        [network(context.learner.batch(chunks, np.array([row]), None)) for row in range(24)]
     )
     for size in (2, 7, 24):
         rows = rng.permutation(24)[:size]
         assert torch.allclose(
-            network(job.learner.batch(chunks, rows, None)), alone[rows], atol=1e-5
+            network(context.learner.batch(chunks, rows, None)), alone[rows], atol=1e-5
         )
 
 
@@ -114,8 +113,10 @@ def test_the_lstm_equals_torchs_packed_bidirectional_one():
 
 
 def test_only_symmetric_labels_are_swapped(text):
-    job = text.set({"tasks.text.train.symmetric_labels": "Contradiction"}).job()
-    batch = job.learner.batch(job.chunks["train"], np.arange(600), Draws(0, 0, 600, slice(None)))
+    context = text.set({"tasks.text.train.symmetric_labels": "Contradiction"}).context()
+    batch = context.learner.batch(
+        context.chunks["train"], np.arange(600), BatchRng(0, 0, 600, slice(None))
+    )
     swapped = batch["mask1"].sum(1) == 8  # the length of every premise
     assert set(batch["label"][swapped].tolist()) == {0}
     assert 70 < swapped.sum() < 130
@@ -130,8 +131,12 @@ def test_class_weights_tilt_the_predictions(text):
 
 def test_balanced_weights_give_each_class_the_same_total(project):
     own_table(project, REVIEWS + "".join(f"more {n};not liked\n" for n in range(200)))
-    job = project.set({"tasks.text.train.class_weights": "balanced"}).run(*PREPARATION).job()
-    batch = job.learner.batch(job.chunks["train"], np.arange(len(job.chunks["train"].table)), None)
+    context = (
+        project.set({"tasks.text.train.class_weights": "balanced"}).run(*PREPARATION).context()
+    )
+    batch = context.learner.batch(
+        context.chunks["train"], np.arange(len(context.chunks["train"].table)), None
+    )
     first, second = np.bincount(batch["label"], batch["weight"])
     assert first == pytest.approx(second, rel=1e-5)
 
@@ -151,28 +156,6 @@ def test_mistakes_are_listed_with_their_texts_surest_first(text):
     assert mistakes.loc[0, ["text", "text_pair", "label"]].tolist() == list(row.values())
 
 
-@pytest.mark.filterwarnings("ignore:y_pred contains classes")
-@pytest.mark.parametrize("seed", range(10))
-def test_measures_agree_with_scikit_learn(seed):
-    rng = np.random.default_rng(seed)
-    true, probabilities = rng.integers(0, 5, 12), rng.random((12, 6))
-    results, predicted = (
-        Table({"label": true, "probabilities": probabilities}),
-        probabilities.argmax(1),
-    )
-    assert classes.accuracy(results) == metrics.accuracy_score(true, predicted)
-    assert classes.macro_f1(results) == pytest.approx(
-        metrics.f1_score(true, predicted, average="macro")
-    )
-    assert np.array_equal(
-        classes.confusion(results), metrics.confusion_matrix(true, predicted, labels=range(6))
-    )
-    expected = metrics.precision_recall_fscore_support(
-        true, predicted, labels=range(6), zero_division=0
-    )
-    assert np.allclose(list(classes.per_class(results).values()), expected[:3])
-
-
 def test_normalisations_agree_with_scikit_learn_and_keep_zero_vectors():
     vectors = np.random.default_rng(0).normal(2, 3, (40, 6)).astype(np.float32)
     vectors[0] = 0
@@ -184,7 +167,7 @@ def test_normalisations_agree_with_scikit_learn_and_keep_zero_vectors():
         "remove_top": vectors - pca.inverse_transform(pca.transform(vectors)),
     }
     for method, values in expected.items():
-        got = encoding.normalise_vectors(vectors, np.arange(30), Normalise(method=method))
+        got = preprocessor.normalise_vectors(vectors, np.arange(30), Normalise(method=method))
         assert np.allclose(got[1:], values[1:], atol=1e-4)
         assert not got[0].any()
 
@@ -259,12 +242,12 @@ def test_named_sets_come_from_a_mirror(text, tmp_path, monkeypatch):
         for ending in ("jsonl", "txt")
         for folder in ("snli_1.0/", "__MACOSX/snli_1.0/._")
     }
-    monkeypatch.setattr(reading, "SNLI", mirrored("snli_1.0.zip", members))
+    monkeypatch.setattr(reader, "SNLI", mirrored("snli_1.0.zip", members))
     glove = mirrored(
         "glove.6B.zip", {"glove.6B.50d.txt": "test.jsonl", "glove.6B.300d.txt": "vectors.vec"}
     )
     monkeypatch.setitem(
-        encoding.NAMED_VECTORS, "glove.6B", (glove, encoding.NAMED_VECTORS["glove.6B"][1])
+        preprocessor.NAMED_VECTORS, "glove.6B", (glove, preprocessor.NAMED_VECTORS["glove.6B"][1])
     )
     monkeypatch.setenv("STAGEWORK_MIRROR", str(tmp_path))
     text.set({"data": None}).run(*PREPARATION)

@@ -8,12 +8,10 @@ import torch
 from sklearn import metrics
 
 from stagework.core.errors import StageworkError
-from stagework.engine.batches import Draws
+from stagework.runtime.batching import BatchRng
 from stagework.store.hdf5 import read_table
-from stagework.tasks.volumes.learning.models import log_mean_exp
-from stagework.tasks.volumes.learning.objectives import OVERLAPS, voxel_xent
-from stagework.tasks.volumes.learning.windows import slide
-from tests.formats.test_scans import write_series
+from stagework.tasks.volumes.models import log_mean_exp
+from tests.io.test_scans import write_series
 from tests.projects import PREPARATION, STAGES
 
 KEY = "tasks.volumes"
@@ -98,14 +96,14 @@ def test_a_classifier_starts_from_a_unets_encoder_and_keeps_it_frozen(scans):
 
 
 def test_a_classifier_learns_from_weight_norm_initialisation(scans):
-    job = (
+    context = (
         with_classes(scans)
         .set({"train.weight_norm": True, f"{KEY}.model.norm": "none"})
         .run(*STAGES)
-        .job()
+        .context()
     )
     assert next(iter(scans.metrics().items())) == ("auc", 1)
-    first = job.new_model(print).regions[0][0](job.feed().whole(0)["voxels"]).detach()
+    first = context.new_model().regions[0][0](context.loader().whole(0)["voxels"]).detach()
     assert first.std((0, 2, 3, 4)).tolist() == pytest.approx([1] * 4, abs=0.01)
 
 
@@ -166,50 +164,22 @@ def test_patients_are_told_from_names(mine):
 
 
 def test_half_the_patches_are_on_the_foreground(scans):
-    job = scans.set({f"{KEY}.model.patch": [4, 4, 4]}).job()
-    table, rows = job.chunks["train"].table, np.zeros(1000, int)
+    context = scans.set({f"{KEY}.model.patch": [4, 4, 4]}).context()
+    table, rows = context.chunks["train"].table, np.zeros(1000, int)
     assert not table["voxels"].values.flags.owndata
     mask = table["mask"][0].reshape(table["shape"][0])
-    centres = job.learner.centres(table, rows, Draws(0, 0, 1000, slice(None)))
+    centres = context.learner.centres(table, rows, BatchRng(0, 0, 1000, slice(None)))
     assert (mask[tuple(centres.T)] > 0).mean() == pytest.approx(
         0.5 + (mask > 0).mean() / 2, abs=0.06
     )
 
 
 def test_one_map_serves_a_scan_and_its_mask(scans):
-    batch = scans.set({f"{KEY}.train.augment": ALL_MAPS}).job().feed().whole(0)
+    batch = scans.set({f"{KEY}.train.augment": ALL_MAPS}).context().loader().whole(0)
     bright, dark = (
         float(batch["voxels"][:, 0][batch["label"] == label].mean()) for label in (1, 2)
     )
     assert bright > 1.5 > -1.5 > dark
-
-
-@pytest.mark.parametrize("shape", [(23, 9, 17), (3, 20, 8), (8, 8, 8)])
-def test_the_sliding_window_covers_every_voxel_with_boxes_of_its_size(shape):
-    classes = np.random.default_rng(0).integers(0, 3, (1, *shape))
-
-    def predict(box):
-        assert box.shape == (1, 8, 8, 8)
-        return torch.eye(3)[box[0]].movedim(-1, 0)
-
-    assert np.array_equal(slide(predict, classes, [8, 8, 8]), classes[0])
-
-
-def test_objectives_by_hand():
-    foreground = torch.tensor([[0.9, 0.5, 0.2]])
-    logits, batch = (
-        torch.stack([1 - foreground, foreground], 1).log(),
-        {"label": torch.tensor([[1, 1, 0]])},
-    )
-    found = {name: objective.compute(logits, batch).item() for name, objective in OVERLAPS.items()}
-    assert found == pytest.approx(
-        {"dice": 3.8 / 4.6, "jaccard": 2.4 / 3.2, "precision": 2.4 / 2.6, "recall": 2.4 / 3}
-    )
-    weights = torch.tensor([1.0, 5])
-    expected = torch.nn.functional.cross_entropy(logits, batch["label"], weights)
-    assert voxel_xent(logits, {**batch, "class_weights": weights}, 0).item() == pytest.approx(
-        expected.item()
-    )
 
 
 def test_log_mean_exp_runs_from_mean_to_maximum():

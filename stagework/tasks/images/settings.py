@@ -1,29 +1,13 @@
-"""The schema of `tasks.images`."""
+"""The schema of all of `tasks.images`, and the recipes of its models."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from stagework.core.section import OneOrMore, Section
-from stagework.core.settings import LabelTableSettings, Recipe, TaskSettings
-from stagework.core.train_settings import (
-    AugmentSettings,
-    ClassifierTrainSettings,
-    Norm,
-    Schedule,
-    Share,
-)
-
-
-class Ingest(LabelTableSettings):
-    goal: Literal["classes", "verification"] = "classes"
-    enrol: OneOrMore[str] = []
-    max_side: PositiveInt = 256
-    max_pixels: PositiveInt = 100_000_000
-
-
-class Normalise(Section):
-    size: Annotated[int, Field(ge=4)] | None = None
+from stagework.config.section import Section, Share
+from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.train import AugmentSettings, ClassifierTrainSettings, Norm, Schedule
+from stagework.tasks.images.data_settings import DataSections
 
 
 class Model(Section):
@@ -35,6 +19,8 @@ class Model(Section):
 
 
 class Train(ClassifierTrainSettings):
+    needed_for_inference = ("augment.reflect",)  # it decides whether mirror images are averaged
+
     schedule: Schedule = "linear"
     warmup: Share = 0.15
     weight_decay: NonNegativeFloat = 0.05
@@ -49,15 +35,12 @@ class Evaluate(Section):
     mistakes: NonNegativeInt = 40
 
 
-class Settings(TaskSettings):
-    default_data = "fashion-mnist"
+class Settings(DataSections, TaskSettings):
     recipes = {
         "resnet": Recipe(lr=4e-3, batch_size=128, epochs=8),
         **dict.fromkeys(["mlp", "lenet", "chopra"], Recipe(lr=2e-3, batch_size=128, epochs=12)),
     }
 
-    ingest: Ingest
-    normalise: Normalise
     model: Model
     train: Train
     evaluate: Evaluate

@@ -1,18 +1,13 @@
-"""The schema of `tasks.melody`."""
+"""The schema of all of `tasks.melody`, and the recipes of its models."""
 
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from stagework.core.section import Section
-from stagework.core.settings import IngestSettings, Recipe, TaskSettings
-from stagework.core.train_settings import Schedule, Share, TrainSettings
-
-
-class Ingest(IngestSettings):
-    min_bars: PositiveInt = 7
-    min_pitch_classes: Annotated[int, Field(ge=1, le=12)] = 5
-    max_steps: Annotated[int, Field(ge=16)] = 512
+from stagework.config.section import Section, Share
+from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.train import Schedule, TrainSettings
+from stagework.tasks.melody.data_settings import DataSections
 
 
 class Model(Section):
@@ -37,8 +32,7 @@ class Evaluate(Section):
     beam: PositiveInt = 1
 
 
-class Settings(TaskSettings):
-    default_data = "folk"
+class Settings(DataSections, TaskSettings):
     recipes = {
         "recall": Recipe(lr=1e-2, batch_size=8, epochs=8),
         **dict.fromkeys(
@@ -46,7 +40,6 @@ class Settings(TaskSettings):
         ),
     }
 
-    ingest: Ingest
     model: Model
     train: Train
     evaluate: Evaluate

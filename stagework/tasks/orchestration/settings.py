@@ -1,28 +1,13 @@
-"""The schema of `tasks.orchestration`."""
+"""The schema of all of `tasks.orchestration`, and the recipes of its models."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stagework.core.section import Section
-from stagework.core.settings import IngestSettings, Recipe, TaskSettings
-from stagework.core.train_settings import Schedule, Share, TrainSettings
-
-
-class Ingest(IngestSettings):
-    align: Literal["auto", "always", "never"] = "auto"
-    min_match: Annotated[float, Field(ge=0, le=1)] = 0.4
-    instruments: dict[str, str] = {}
-    works: Literal["auto", "folder", "file"] = "auto"
-
-
-class Normalise(Section):
-    method: Literal["none", "standardise", "pca"] = "standardise"
-    components: Annotated[int, Field(ge=1, le=128)] = 48
-
-
-class Chunk(Section):
-    level: Literal["event", "frame"] = "event"
+from stagework.config.section import Section, Share
+from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.train import Schedule, TrainSettings
+from stagework.tasks.orchestration.data_settings import DataSections
 
 
 class Model(Section):
@@ -43,8 +28,7 @@ class Train(TrainSettings):
     sparsity: NonNegativeFloat = 0.0
 
 
-class Settings(TaskSettings):
-    default_data = "quartets"
+class Settings(DataSections, TaskSettings):
     recipes = {
         "pitchwise": Recipe(lr=6e-3, batch_size=256, epochs=6),
         "recurrent": Recipe(lr=3e-3, batch_size=256, epochs=15),
@@ -54,8 +38,5 @@ class Settings(TaskSettings):
         "repeat": Recipe(),
     }
 
-    ingest: Ingest
-    normalise: Normalise
-    chunk: Chunk
     model: Model
     train: Train

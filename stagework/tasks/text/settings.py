@@ -1,34 +1,11 @@
-"""The schema of `tasks.text`."""
-
-from typing import Literal
+"""The schema of all of `tasks.text`, and the recipes of its models."""
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from stagework.core.section import OneOrMore, Section
-from stagework.core.settings import IngestSettings, Recipe, TaskSettings
-from stagework.core.train_settings import ClassifierTrainSettings, Schedule, Share
-
-
-class Ingest(IngestSettings):
-    text: str | None = None
-    text_pair: str | None = None
-    label: str | None = None
-    group: str | None = None
-    unlabelled: OneOrMore[str] = ["-", "-1"]
-
-
-class Normalise(Section):
-    vectors: str | None = None
-    member: str | None = None
-    method: Literal["unit", "none", "standardise", "remove_top"] = "unit"
-    components: NonNegativeInt = 2
-    keep_common: NonNegativeInt = 20_000
-    dimensions: PositiveInt = 100
-    min_count: PositiveInt = 2
-
-
-class Chunk(Section):
-    max_tokens: PositiveInt = 256
+from stagework.config.section import OneOrMore, Section, Share
+from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.train import ClassifierTrainSettings, Schedule
+from stagework.tasks.text.data_settings import DataSections
 
 
 class Model(Section):
@@ -49,8 +26,7 @@ class Evaluate(Section):
     mistakes: NonNegativeInt = 50
 
 
-class Settings(TaskSettings):
-    default_data = "snli"
+class Settings(DataSections, TaskSettings):
     recipes = {
         "decomposable": Recipe(lr=1e-3, epochs=10),
         "decomposable_intra": Recipe(lr=1e-3, epochs=10),
@@ -60,9 +36,6 @@ class Settings(TaskSettings):
         "majority": Recipe(),
     }
 
-    ingest: Ingest
-    normalise: Normalise
-    chunk: Chunk
     model: Model
     train: Train
     evaluate: Evaluate

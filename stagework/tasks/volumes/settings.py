@@ -1,4 +1,4 @@
-"""The schema of `tasks.volumes`."""
+"""The schema of all of `tasks.volumes`, and the recipes of its models."""
 
 from typing import Annotated, Literal
 
@@ -8,36 +8,12 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
 )
 
-from stagework.core.section import Section
-from stagework.core.settings import LabelTableSettings, Recipe, TaskSettings
-from stagework.core.train_settings import (
-    AugmentSettings,
-    ClassifierTrainSettings,
-    Norm,
-    Pattern,
-    Schedule,
-    Share,
-)
-
-
-class Ingest(LabelTableSettings):
-    patient: Pattern = r"(?i)(?<![a-z])(sub|subject|patient|pat)[-_ ]?[a-z]*\d+"
-
-
-class Normalise(Section):
-    modality: Literal["ct", "mri", "bytes"] | None = None
-    window: tuple[float, float] = (-1000, 400)
-    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-
-    @field_validator("window")
-    @classmethod
-    def _rises(cls, window: tuple[float, float]) -> tuple[float, float]:
-        if window[0] >= window[1]:
-            raise ValueError("its first value should be the lower")
-        return window
+from stagework.config.section import Section, Share
+from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.train import AugmentSettings, ClassifierTrainSettings, Norm, Schedule
+from stagework.tasks.volumes.data_settings import DataSections
 
 
 class Model(Section):
@@ -65,8 +41,7 @@ class Evaluate(Section):
     mistakes: NonNegativeInt = 40
 
 
-class Settings(TaskSettings):
-    default_data = "hippocampus"
+class Settings(DataSections, TaskSettings):
     recipes = {
         **dict.fromkeys(["auto", "unet", "majority"], Recipe(lr=6e-3, batch_size=4, epochs=14)),
         **dict.fromkeys(["poolnet", "resnet"], Recipe(lr=3e-3, batch_size=32, epochs=36)),
@@ -76,8 +51,6 @@ class Settings(TaskSettings):
     def default_model(cls, data: str) -> str:
         return "poolnet" if data == "vessel" or data.lower().endswith(".npz") else "auto"
 
-    ingest: Ingest
-    normalise: Normalise
     model: Model
     train: Train
     evaluate: Evaluate

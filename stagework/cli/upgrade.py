@@ -1,0 +1,16 @@
+"""`stagework upgrade`."""
+
+import argparse
+from typing import Any
+
+SUMMARY = "Bring a project's pipeline files up to date, and keep your edits to them."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
+
+
+def run(**options: Any) -> None:
+    from stagework.pipeline.upgrade import upgrade
+
+    upgrade(**options)

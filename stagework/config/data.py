@@ -1,0 +1,103 @@
+"""The settings that the `ingest`, `normalise` and `chunk` stages read."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import Field
+
+from stagework.config import registry
+from stagework.config.params import (
+    BadSetting,
+    mistakes_in,
+    validate,
+    validate_own_keys,
+    without_blanks,
+)
+from stagework.config.section import Section
+from stagework.core import paths
+from stagework.core.errors import choices
+
+
+class IngestSettings(Section):
+    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+
+class LabelTableSettings(IngestSettings):
+    """The columns of a table that labels files. Empty recognises the usual names."""
+
+    path: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+
+class TextTableSettings(IngestSettings):
+    """The columns of a table of texts. Empty recognises the usual names."""
+
+    needed_for_inference = ("text", "text_pair")
+
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+
+class DataSections(Section):
+    """The sections under `tasks.<task>` that prepare the data."""
+
+    default_data: ClassVar[str] = "toy"
+
+    ingest: IngestSettings
+    normalise: Section
+    chunk: Section
+
+
+Data = TypeVar("Data", bound=DataSections)
+
+
+class DataParams(Section):
+    """The top-level keys of `params.yaml` that lead to a task's sections."""
+
+    task: str = "orchestration"
+    data: str | None = None
+    train: dict[str, Any] = {}
+    tasks: dict[str, dict[str, dict[str, Any]]] = {}
+
+    def check_task_names(self) -> None:
+        known = registry.task_names()
+        for key, name in [("task", self.task), *(("tasks", name) for name in self.tasks)]:
+            if name not in known:
+                raise BadSetting(f"{key}: there is no task '{name}'. {choices(name, known)}")
+
+    def sections(self, task: str, schema: type[Data]) -> Data:
+        """Validate those of the task's sections that the schema has."""
+        written = self.tasks.get(task, {})
+        given = {name: written.get(name, {}) for name in schema.model_fields}
+        own_train = written.get("train", {})
+        if "train" in given and task == self.task:
+            given["train"] = self.train | own_train
+        try:
+            return validate(schema, given, ("tasks", task))
+        except BadSetting as mistake:
+            # Name the key where the user wrote it.
+            message = str(mistake)
+            key = message.removeprefix(f"tasks.{task}.train").split()[0].rstrip(":").split(".")[1:2]
+            if message.startswith(f"tasks.{task}.train") and not set(key) & set(own_train):
+                message = message.removeprefix(f"tasks.{task}.")
+            raise BadSetting(message) from None
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """The effective settings of the stages that prepare the data."""
+
+    task: str
+    data: str
+    sections: DataSections
+
+
+def parse_data_settings(written: dict[str, Any]) -> DataSettings:
+    with mistakes_in(paths.PARAMS):
+        params = validate_own_keys(DataParams, without_blanks(written))
+        params.check_task_names()
+        sections = params.sections(params.task, registry.task_part(params.task, "DataSections"))
+    return DataSettings(params.task, params.data or sections.default_data, sections)

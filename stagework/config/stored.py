@@ -1,0 +1,64 @@
+"""Reading the settings that are stored with a model or with its results.
+
+They may come from another release, whose training keys differ. Only the keys that inference needs
+must be valid. Any other key is used if it is valid, and takes its default if it is not.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from stagework.config import registry
+from stagework.config.data import DataParams
+from stagework.config.params import mistakes_in, validate, without_blanks
+from stagework.config.section import Section
+from stagework.config.settings import TaskSettings
+
+_LENIENT_SECTIONS = ("ingest", "train", "evaluate")
+
+
+def stored_sections(stored: dict[str, Any], origin: object) -> TaskSettings:
+    """`stored` has the layout of `params.yaml`."""
+    with mistakes_in(origin):
+        task = str(stored.get("task"))
+        DataParams(task=task).check_task_names()
+        schema: type[TaskSettings] = registry.task_part(task, "Settings")
+        written = without_blanks(stored.get("tasks", {}).get(task, {}))
+        given = {name: written.get(name, {}) for name in schema.model_fields}
+        for name in _LENIENT_SECTIONS:
+            section: Any = schema.model_fields[name].annotation
+            if isinstance(section, type) and issubclass(section, Section):
+                given[name] = _usable(section, given[name])
+        return validate(schema, given, ("tasks", task))
+
+
+def _usable(schema: type[Section], values: dict[str, Any]) -> dict[str, Any]:
+    """The keys that inference needs, and as many of the others as are valid."""
+    if _is_valid(schema, values):
+        return values
+    required = [key for key, field in schema.model_fields.items() if field.is_required()]
+    kept = _selected(values, [*schema.needed_for_inference, *required])
+    for key, value in values.items():
+        if _is_valid(schema, kept | {key: value}):
+            kept[key] = value
+    return kept
+
+
+def _is_valid(schema: type[Section], values: dict[str, Any]) -> bool:
+    try:
+        schema.model_validate(values)
+    except ValidationError:
+        return False
+    return True
+
+
+def _selected(values: dict[str, Any], dotted_keys: Sequence[str]) -> dict[str, Any]:
+    selected = {}
+    for key, value in values.items():
+        inner = [name.removeprefix(f"{key}.") for name in dotted_keys if name.startswith(f"{key}.")]
+        if key in dotted_keys:
+            selected[key] = value
+        elif inner:
+            selected[key] = _selected(value, inner) if isinstance(value, dict) else value
+    return selected

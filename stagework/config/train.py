@@ -1,0 +1,147 @@
+"""The schema of `train`: the trainer's settings, which every task shares."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from stagework.config.section import OneOrMore, Pattern, Section, Share, Shorthand
+
+Mode = Literal["min", "max"]
+Schedule = Literal["constant", "table", "exponential", "cosine", "linear"]
+Norm = Literal["batch", "group", "none"]
+Averaging = Literal["none", "ema", "mean"]
+
+
+class OptimiserSettings(Shorthand):
+    name: Literal["sgd", "adam", "adamw", "adagrad", "adadelta", "rmsprop", "muon"]
+    lr: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat | None = None
+    momentum: Share | None = None
+    betas: tuple[Share, Share] | None = None
+    eps: PositiveFloat | None = None
+    patience: PositiveInt = 2
+    window: PositiveInt = 3
+    min_delta: NonNegativeFloat = 0.0
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        refused = {
+            "momentum": self.name not in ("sgd", "rmsprop", "muon"),
+            "betas": self.name not in ("adam", "adamw"),
+            "eps": self.name == "sgd",
+        }
+        for option, is_refused in refused.items():
+            if is_refused and getattr(self, option) is not None:
+                raise ValueError(f"{self.name} takes no {option}")
+        return self
+
+
+class ObjectiveSettings(Shorthand):
+    weight: NonNegativeFloat = 1.0
+    reduce: Literal["mean", "sum"] = "mean"
+    mode: Mode | None = None
+
+
+class ParameterGroupSettings(Section):
+    """Parameters, chosen by name, that train with their own rate or decay."""
+
+    match: OneOrMore[Pattern] = Field(min_length=1)
+    lr: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat | None = None
+
+
+class PretrainedSettings(Shorthand):
+    path: str
+    match: OneOrMore[Pattern] = []
+    rename: dict[str, str] = {}
+
+
+class TrainSettings(Section):
+    """A task subclasses this to change defaults and to add settings of its own."""
+
+    monitor: str | None = None
+    mode: Mode | None = None
+    early_stopping: Literal["patience", "up", "none"] = "patience"
+    patience: PositiveInt = 5
+    min_delta: NonNegativeFloat = 0.0
+    up_strips: PositiveInt = 3
+    up_order: PositiveInt = 2
+    min_epochs: NonNegativeInt = 0
+    max_steps: PositiveInt | None = None
+    min_epoch_examples: NonNegativeInt = 0
+
+    validate_every_epochs: PositiveInt = 1
+    validate_every_steps: PositiveInt | None = None
+    validate_train_sample: NonNegativeInt = 0
+    keep_best: OneOrMore[str] = []
+    snapshot_every_epochs: PositiveInt | None = None
+
+    optimiser: OneOrMore[OptimiserSettings] = Field([OptimiserSettings(name="adamw")], min_length=1)
+    weight_decay: NonNegativeFloat = 0.0
+    parameter_groups: OneOrMore[ParameterGroupSettings] = []
+    clip_norm: NonNegativeFloat = 0.0
+    accumulate: PositiveInt = 1
+    objectives: dict[str, ObjectiveSettings] = {}
+
+    schedule: Schedule = "constant"
+    warmup: Share = 0.05
+    rates: dict[NonNegativeInt, PositiveFloat] = {}
+    decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.9
+    decay_epochs: PositiveFloat = 1.0
+    staircase: bool = False
+    plateau_patience: NonNegativeInt = 0
+
+    average: Averaging = "none"
+    average_decay: Share = 0.999
+    average_after_epochs: NonNegativeInt = 0
+
+    trainable: OneOrMore[Pattern] = []
+    init_from: OneOrMore[PretrainedSettings] = []
+    weight_norm: bool = False
+
+    checkpoint_every_seconds: PositiveFloat = 60.0
+    checkpoint_every_steps: PositiveInt | None = None
+    log_every_steps: PositiveInt = 50
+    plot_weights: bool = False
+    debug: bool = False
+
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    compile: bool = False
+    deterministic: bool = True
+    gpu_memory: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.schedule == "table") != bool(self.rates):
+            raise ValueError("schedule: table and rates, such as {0: 0.01, 5: 0.001}, go together")
+        if self.objectives and not any(term.weight for term in self.objectives.values()):
+            raise ValueError("at least one of the objectives needs a weight above 0")
+        return self
+
+
+class ClassifierTrainSettings(TrainSettings):
+    class_weights: Literal["balanced"] | dict[str, PositiveFloat] = {}
+    balanced_sampling: bool = False
+    label_smoothing: Share = 0.0
+
+
+class AugmentSettings(Section):
+    """The limits of the random affine maps. An empty one means the task's default."""
+
+    scale: Share | None = None
+    rotation: Annotated[float, Field(ge=0, le=180)] | None = None  # degrees
+    shear: Share | None = None
+    shift: Share | None = None  # of the size
+    reflect: list[Annotated[int, Field(ge=0, le=2)]] | None = None  # axes
+    swap_axes: bool | None = None
+    brightness: Share | None = None
+
+    def over(self, defaults: Self) -> Self:
+        return defaults.model_copy(update=self.model_dump(exclude_none=True))

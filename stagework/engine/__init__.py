@@ -1,1 +1,0 @@
-"""Training. It knows no task by name."""

@@ -1,0 +1,126 @@
+"""Running a model over a split, to get a table with one result for each row."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.evaluation.measures import Measure
+from stagework.models.loss import Loss
+from stagework.runtime.batching import batches_in_order
+from stagework.runtime.chunks import Chunks
+from stagework.runtime.devices import seed_torch
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table
+from stagework.task import Learner
+
+SORTED_TOGETHER = 10_240  # rows; prediction works in such blocks, and so forms the same batches
+
+
+class ScoringStopped(Exception):
+    """Scoring was asked to stop before its end."""
+
+
+def _mean_loss(results: Table) -> float:
+    weights = results["weight"] if "weight" in results else None  # noqa: SIM401
+    return float(np.average(results["loss"].astype(np.float64), weights=weights))
+
+
+def measures_of(learner: Learner[Any]) -> dict[str, Measure]:
+    return {**learner.measures(), "loss": Measure(_mean_loss, maximise=False)}
+
+
+class Processes(Protocol):
+    """What scoring needs of the trainer's process group."""
+
+    rank: int
+    size: int
+
+    def all_gather(self, value: Any) -> list[Any]: ...
+
+
+@torch.no_grad()
+def map_batches(
+    learner: Learner[Any],
+    chunks: Chunks,
+    rows: np.ndarray,
+    compute: Callable[[np.ndarray], Mapping[str, Tensor]],
+    processes: Processes | None = None,
+    should_stop: Callable[[], object] = lambda: False,
+) -> Table:
+    """Call `compute` on the rows in batches, and join its columns in the order of the rows.
+
+    Several processes take whole batches in turn, so their number changes no result.
+    """
+    lengths, size = learner.lengths(chunks.table), learner.score_batch_size
+    blocks = batches_in_order(rows, None, SORTED_TOGETHER)
+    batches = [batch for block in blocks for batch in batches_in_order(block, lengths, size)]
+    own = slice(processes.rank, None, processes.size) if processes else slice(None)
+
+    # Filled in place: small arrays kept from every batch would keep freed memory from being reused.
+    columns: dict[str, np.ndarray] = {}
+    room, done = sum(map(len, batches[own])), 0
+    for number, batch in list(enumerate(batches))[own]:
+        if should_stop():
+            break
+        seed_torch(chunks.device, "score", number)
+        arrays = {name: column.cpu().numpy() for name, column in compute(batch).items()}
+        for name, values in {"row": batch, **arrays}.items():
+            if not done:
+                columns[name] = np.empty((room, *values.shape[1:]), values.dtype)
+            columns[name][done : done + len(batch)] = values
+        done += len(batch)
+
+    shares = processes.all_gather((done, columns)) if processes else [(done, columns)]
+    if sum(count for count, _ in shares) < len(rows):
+        raise ScoringStopped
+    parts = [part for count, part in shares if count]
+    joined = Table({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    return joined.take(np.argsort(joined["row"], kind="stable"))
+
+
+@torch.no_grad()
+def score_rows(
+    learner: Learner[Any],
+    model: nn.Module,
+    chunks: Chunks,
+    rows: np.ndarray | None = None,
+    measures: Mapping[str, Measure] | None = None,
+    processes: Processes | None = None,
+    should_stop: Callable[[], object] = lambda: False,
+) -> Table:
+    """Give each row's loss, and the columns that `measures` (by default all) are computed from."""
+    loss = Loss(learner)
+
+    def score_batch(rows: np.ndarray) -> dict[str, Tensor]:
+        batch = learner.batch(chunks, rows, None)
+        chunks.keep_budget()
+        outputs = model(batch)
+        return {
+            **learner.score(model, outputs, batch),
+            "loss": loss.per_example(outputs, batch).sum(0),
+            **({"weight": batch["weight"]} if "weight" in batch else {}),
+        }
+
+    model.eval()
+    rows = learner.rows(chunks.table) if rows is None else rows
+    results = map_batches(learner, chunks, rows, score_batch, processes, should_stop)
+    whole: dict[str, np.ndarray] = {}
+    wanted = learner.measures() if measures is None else measures
+    for name in sorted({measure.needs for measure in wanted.values() if measure.needs}):
+        seed_torch(chunks.device, "score", name)
+        whole |= learner.score_whole(name, model, chunks, results["row"])
+    examples = chunks.table["example"][results["row"]]
+    chunks.table.release()
+    return Table({**results.columns, **whole, "example": examples})
+
+
+def open_chunks(name: str, learner: Learner[Any], device: torch.device) -> Chunks:
+    table = read_table(paths.CHUNKS / f"{name}.h5")
+    if not len(learner.rows(table)):
+        raise StageworkError(f"the {name} split has nothing to learn from or to score. Add data.")
+    return Chunks(table, device)

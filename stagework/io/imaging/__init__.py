@@ -1,0 +1,1 @@
+"""Images, scans and arrays, and the tables that label them."""

@@ -1,0 +1,119 @@
+"""Labelled arrays: NumPy's `.npz`, and pairs of IDX files."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from stagework.core.errors import listing
+from stagework.io.imaging.stacks import Stack, checked, reading
+from stagework.io.sources.files import Source, SourceFile
+from stagework.io.sources.streams import open_bytes
+
+_INPUT_WORD = re.compile(r"(?<![a-z])(images|image|x|data|volumes)(?![a-z])", re.IGNORECASE)
+_LABEL_WORDS = ("labels", "label", "y", "targets", "target")
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+def is_array_file(file: SourceFile) -> bool:
+    return bool(re.search(r"\.npz$|(ubyte|\.idx\d?)(\.gz)?$", file.name.lower()))
+
+
+def labelled_arrays(
+    source: Source, labelled: bool = True
+) -> Iterator[tuple[str, Stack, list[str]]]:
+    """A name that tells the split, the inputs, and their labels (empty if not `labelled`)."""
+    files = [file for file in source.files if is_array_file(file)]
+    for file in files:
+        with reading(file.name):
+            parts = (
+                _npz(file, labelled) if file.ending == ".npz" else _idx_pair(file, files, labelled)
+            )
+            for name, inputs, labels in parts:
+                count = inputs.shape[0]
+                yield name, inputs, [""] * count if labels is None else _as_labels(labels, count)
+
+
+def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, Stack, np.ndarray | None]]:
+    with np.load(file.path, allow_pickle=False) as arrays:
+        keys = {key.lower(): key for key in arrays}
+        inputs = [key for key in keys if _INPUT_WORD.search(key)]
+        for key in inputs:
+            partners = [
+                keys[name] for word in _LABEL_WORDS if (name := _INPUT_WORD.sub(word, key)) in keys
+            ]
+            if labelled and not partners:
+                raise ValueError(f"{keys[key]} has no labels among {listing(arrays)}")
+            labels = arrays[partners[0]] if labelled else None
+            yield f"{file.name}/{key}", _member(file, arrays, keys[key]), labels
+        if not inputs:
+            raise ValueError(
+                f"it has {listing(arrays)}, not arrays such as x and y, "
+                "or train_images and train_labels"
+            )
+
+
+def _member(file: SourceFile, arrays: Any, key: str) -> Stack:
+    name = key if key in arrays.zip.namelist() else f"{key}.npy"
+
+    @contextmanager
+    def opened() -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(file.path) as archive, archive.open(name) as member:
+            yield member
+
+    with opened() as member:
+        if np.lib.format.read_magic(member) == (1, 0):
+            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(member)
+            if shape and not by_columns and dtype.kind in "uifb":
+                return Stack.in_file(file.name, opened, member.tell(), shape, dtype)
+    return Stack.of(checked(np.atleast_1d(arrays[key])))
+
+
+def _idx_pair(
+    file: SourceFile, files: list[SourceFile], labelled: bool
+) -> Iterator[tuple[str, Stack, np.ndarray | None]]:
+    def stem(other: SourceFile) -> str:
+        return re.sub(r"images|labels|idx\d|\.gz$|\W", "", other.name.lower())
+
+    if "labels" not in Path(file.name).name.lower():
+        partners = [
+            other
+            for other in files
+            if other != file and stem(other) == stem(file) and "labels" in other.name.lower()
+        ]
+        if labelled and not partners:
+            raise ValueError("there is no file of the same name with 'labels' for 'images'")
+        name = f"test/{file.name}" if "t10k" in file.name else file.name
+        labels = (
+            np.concatenate([*_idx(partners[0]).blocks()] or [np.empty(0)]) if labelled else None
+        )
+        yield name, _idx(file), labels
+
+
+def _idx(file: SourceFile) -> Stack:
+    with open_bytes(file.path) as content:
+        start = content.read(4)
+        if len(start) < 4 or any(start[:2]) or start[2] not in _IDX_TYPES or not start[3]:
+            raise ValueError(f"{file.path.name} is not an IDX file")
+        sizes = content.read(4 * start[3])
+    if len(sizes) < 4 * start[3]:
+        raise ValueError(f"{file.path.name} is cut off")
+    shape, dtype = tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(_IDX_TYPES[start[2]])
+    return Stack.in_file(file.name, partial(open_bytes, file.path), 4 + len(sizes), shape, dtype)
+
+
+def _as_labels(labels: np.ndarray, count: int) -> list[str]:
+    if len(labels) != count:
+        raise ValueError(f"it has {count:,} inputs but {len(labels):,} labels")
+    labels = labels.reshape(count, -1)
+    if labels.shape[1] > 1:
+        if not ((labels != 0).sum(1) == 1).all():
+            raise ValueError("an example has several labels, and each must have one")
+        labels = labels.argmax(1)
+    distinct, places = np.unique(labels.ravel(), return_inverse=True)
+    return distinct.astype(str).astype(object)[places].tolist()

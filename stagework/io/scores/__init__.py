@@ -1,0 +1,1 @@
+"""Music in MIDI, MusicXML and ABC, and its piano rolls and melodies."""

@@ -1,0 +1,103 @@
+"""Melodies as an event each sixteenth: 0 holds, 1 ends the note, 2 to 37 start a pitch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stagework.io.scores.score import END, PITCH, START, Score, note_array, on_grid
+from stagework.store.melody_events import FIRST_PITCH, HIGHEST, HOLD, LOWEST, OFF
+
+STEPS_PER_QUARTER = 4
+_MAJOR = np.array([0, 2, 4, 5, 7, 9, 11])
+
+
+@dataclass(frozen=True)
+class Melody:
+    events: np.ndarray
+    bars: np.ndarray  # for each step, its place in its bar and the bar's length
+    shift: int  # semitones that were added to reach C
+
+    @property
+    def bar_count(self) -> int:
+        return int((self.bars[:, 0] == 0).sum())
+
+    @property
+    def pitch_classes(self) -> int:
+        return len(np.unique(self.events[self.events >= FIRST_PITCH] % 12))
+
+
+def melodies_of(score: Score, most_steps: int) -> Iterator[Melody]:
+    """Each pitched part's top line, divided wherever it rests for a bar."""
+    for part in score.pitched:
+        notes = _top_line(on_grid(part.notes, STEPS_PER_QUARTER))
+        bars = _bars(score, int(notes[-1, END]))
+        rests = notes[1:, START] - notes[:-1, END] >= bars[notes[:-1, END] - 1, 1]
+        for phrase in np.split(notes, np.flatnonzero(rests) + 1):
+            place, length = bars[phrase[0, START]]
+            first = phrase[0, START] - place  # before 0 if the score opens with a pickup
+            phrase = phrase[phrase[:, START] < first + most_steps]
+            if not len(phrase):
+                continue
+            last = min(phrase[-1, END], first + most_steps)
+            shift = _shift_to_c(phrase)
+            events = np.zeros(last - first, np.uint8)
+            events[phrase[:-1, END] - first] = OFF
+            events[phrase[:, START] - first] = event_of(phrase[:, PITCH] + shift)
+            lead_in = np.stack([np.arange(place), np.full(place, length)], 1)
+            yield Melody(
+                events,
+                np.concatenate([lead_in, bars[phrase[0, START] : last]]).astype(np.int16),
+                shift,
+            )
+
+
+def event_of(pitches: np.ndarray) -> np.ndarray:
+    """A pitch outside the range is folded into it by octaves."""
+    folded = np.where(pitches < LOWEST, LOWEST + pitches % 12, pitches)
+    return np.where(folded > HIGHEST, HIGHEST - 11 + folded % 12, folded) - LOWEST + FIRST_PITCH
+
+
+def notes_of(events: np.ndarray, shift: int = 0) -> np.ndarray:
+    """The notes, moved back by `shift`."""
+    changes = np.flatnonzero(events != HOLD)
+    times = np.append(changes, len(events)) / STEPS_PER_QUARTER
+    pitches = np.clip(events[changes].astype(int) - FIRST_PITCH + LOWEST - shift, 0, 127)
+    rows = np.stack([times[:-1], times[1:], pitches, np.full(len(changes), 90)], 1)
+    return note_array(rows[events[changes] != OFF])
+
+
+def _top_line(notes: np.ndarray) -> np.ndarray:
+    line: list[list[int]] = []
+    for start, end, pitch, _ in notes[np.lexsort((-notes[:, PITCH], notes[:, START]))].tolist():
+        if line:
+            before = line[-1]
+            if start == before[START] or (pitch < before[PITCH] and end <= before[END]):
+                continue
+            before[END] = min(before[END], start)
+        line.append([start, end, pitch])
+    return np.array(line)
+
+
+def _bars(score: Score, steps: int) -> np.ndarray:
+    bars = np.zeros((steps, 2), int)
+    in_force = None
+    for time, beats, unit in [(0.0, 4, 4), *score.metres]:
+        if (beats, unit) != in_force:
+            in_force, length = (beats, unit), max(round(4 * STEPS_PER_QUARTER * beats / unit), 1)
+            start = round(time * STEPS_PER_QUARTER)
+            bar_line = start or round(score.pickup * STEPS_PER_QUARTER)
+            bars[start:, 0] = (np.arange(start, steps) - bar_line) % length
+            bars[start:, 1] = length
+    return bars
+
+
+def _shift_to_c(notes: np.ndarray) -> int:
+    """To the major key that holds most of the sound, then to the middle of the range."""
+    sound = np.bincount(notes[:, PITCH] % 12, notes[:, END] - notes[:, START], 12)
+    keys = np.arange(12)[:, None]
+    # Where the notes fit two keys, the tonic chord decides.
+    fit = sound[(keys + _MAJOR) % 12].sum(1) + 1e-3 * sound[(keys + _MAJOR[[0, 2, 4]]) % 12].sum(1)
+    shift = -int(fit.argmax())
+    middle = (notes[:, PITCH].min() + notes[:, PITCH].max()) / 2 + shift
+    return shift + 12 * round(((LOWEST + HIGHEST) / 2 - middle) / 12)

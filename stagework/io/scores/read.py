@@ -1,0 +1,46 @@
+"""One reader for MIDI, MusicXML and ABC."""
+
+from pathlib import Path
+
+from stagework.core.errors import Unreadable
+from stagework.io.scores.abc import read_abc
+from stagework.io.scores.midi import read_midi
+from stagework.io.scores.musicxml import read_musicxml
+from stagework.io.scores.score import Score
+from stagework.io.sources.files import DAMAGED_ARCHIVE, Source, SourceFile
+from stagework.io.sources.skips import Skips
+from stagework.io.sources.streams import open_bytes, open_text
+
+MIDI_ENDINGS = (".mid", ".midi", ".kar", ".rmi", ".smf")
+MUSICXML_ENDINGS = (".mxl", ".musicxml", ".xml")
+ENDINGS = (*MIDI_ENDINGS, *MUSICXML_ENDINGS, ".abc")
+
+
+def score_files(source: Source, skips: Skips, silently: tuple[str, ...] = ()) -> list[SourceFile]:
+    for file in source.files:
+        if file.ending not in (*ENDINGS, *silently):
+            skips.left_out(file.name, "not a score (MIDI, MusicXML or ABC)")
+    return [file for file in source.files if file.ending in ENDINGS]
+
+
+def read_scores(path: Path) -> list[Score | Unreadable]:
+    """An ABC file may hold many tunes, and one bad tune spoils no other."""
+    ending = SourceFile(path.name, path).ending
+    try:
+        if ending == ".abc":
+            with open_text(path) as text:
+                return read_abc(text.read())
+        with open_bytes(path) as file:
+            content = file.read()
+    except (OSError, *DAMAGED_ARCHIVE) as error:
+        raise Unreadable(f"it cannot be opened ({getattr(error, 'strerror', error)})") from None
+    return [read_musicxml(content) if ending in MUSICXML_ENDINGS else read_midi(content)]
+
+
+def read_score(path: Path) -> Score:
+    first, *more = read_scores(path)
+    if more:
+        raise Unreadable(f"it holds {len(more) + 1} tunes, where one score is needed")
+    if isinstance(first, Unreadable):
+        raise first
+    return first

@@ -1,0 +1,1 @@
+"""Finding the files behind a set's name or a path, and opening them."""

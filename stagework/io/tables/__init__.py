@@ -1,0 +1,1 @@
+"""Tables in CSV, TSV, JSON, JSON Lines and xlsx."""

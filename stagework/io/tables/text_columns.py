@@ -1,0 +1,131 @@
+"""Telling which columns of a table hold the texts and the label."""
+
+from collections.abc import Sequence
+
+from stagework.config.data import TextTableSettings
+from stagework.core.errors import listing
+from stagework.io.tables.rows import Columns, column_key
+
+_PAIRS = {
+    "sentence1": "sentence2",
+    "premise": "hypothesis",
+    "sentencea": "sentenceb",
+    "text1": "text2",
+    "texta": "textb",
+    "question1": "question2",
+    "text": "textpair",
+}
+# The first tier that is present decides, and only if just one of its names is.
+_TEXTS = [
+    {"text"},
+    {
+        "sentence",
+        "review",
+        "message",
+        "comment",
+        "tweet",
+        "content",
+        "body",
+        "question",
+        "utterance",
+        "document",
+    },
+]
+_LABELS = [
+    {"goldlabel"},
+    {"label"},
+    {
+        "labels",
+        "class",
+        "category",
+        "target",
+        "sentiment",
+        "intent",
+        "topic",
+        "entailmentjudgment",
+        "isduplicate",
+    },
+]
+_NO_PAIR = "none"
+
+
+def _usual(keys: Sequence[str], tiers: list[set[str]]) -> str | None:
+    for tier in tiers:
+        if present := tier.intersection(keys):
+            return present.pop() if len(present) == 1 else None
+    return None
+
+
+def _roles(
+    header: Sequence[str], settings: TextTableSettings, labelled: bool
+) -> dict[str, int | None]:
+    """The place of each column that is needed, or None where it cannot be told."""
+    keys = [column_key(name) for name in header]
+    given = {role: column_key(name) for role, name in _given(settings, labelled).items()}
+    free = [key for key in keys if key not in given.values()]
+    firsts = [first for first, second in _PAIRS.items() if first in free and second in keys]
+    text = given.get("text") or (firsts[0] if firsts else _usual(free, _TEXTS))
+    wanted = {"text": text}
+    if labelled:
+        wanted["label"] = given.get("label") or _usual(free, _LABELS)
+    if "text_pair" in given:
+        wanted["text_pair"] = given["text_pair"]
+    elif text and _PAIRS.get(text) in free and settings.text_pair != _NO_PAIR:
+        wanted["text_pair"] = _PAIRS[text]
+    if "group" in given:
+        wanted["group"] = given["group"]
+    return {
+        role: keys.index(key) if key and keys.count(key) == 1 else None
+        for role, key in wanted.items()
+    }
+
+
+def _given(settings: TextTableSettings, labelled: bool) -> dict[str, str]:
+    given = settings.model_dump(
+        include={"text", "text_pair", *(["label", "group"] if labelled else [])}, exclude_none=True
+    )
+    return {role: name for role, name in given.items() if (role, name) != ("text_pair", _NO_PAIR)}
+
+
+def choose_columns(
+    header: Sequence[str], settings: TextTableSettings, labelled: bool = True
+) -> Columns | None:
+    """In the order text, label, then the second text and the group if there are any."""
+    places = list(_roles(header, settings, labelled).values())
+    if None not in places:
+        return Columns([place for place in places if place is not None])
+    given = _given(settings, labelled)
+    if {"text", "label" if labelled else "text"} <= given.keys() and all(
+        name.startswith("#") and name[1:].isdecimal() for name in given.values()
+    ):
+        numbers = [
+            int(given[role][1:])
+            for role in ("text", "label", "text_pair", "group")
+            if role in given
+        ]
+        if min(numbers) >= 1 and max(numbers) <= len(header):
+            return Columns([number - 1 for number in numbers], in_header=False)
+    return None
+
+
+def explain_columns(
+    header: Sequence[str], settings: TextTableSettings, labelled: bool = True
+) -> str:
+    if not header:
+        return "it is empty."
+    given = _given(settings, labelled)
+    problems = [
+        f"there is not exactly one column '{given[role]}'"
+        if role in given
+        else f"the {role} column cannot be told"
+        for role, place in _roles(header, settings, labelled).items()
+        if place is None
+    ]
+    found = listing(f"'{name[:40]}'" for name in header)
+    keys = (
+        "tasks.text.ingest.text, .text_pair and .label"
+        if labelled
+        else "the options text and text_pair"
+    )
+    cause = " and ".join(problems) or "no header is near its top"
+    return f"{cause}. Found: {found}. Name the columns in {keys}."

@@ -1,0 +1,77 @@
+"""From texts to rows of the table of vectors."""
+
+import json
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stagework.core.hashing import stable_hash
+from stagework.io.words.tokens import tokenise
+from stagework.store.columns import Ragged
+
+UNKNOWN_ROWS = 100  # they follow the known words; a word without a vector gets one by its hash
+STRETCHES_KEPT = 1 << 17  # what lies between spaces recurs, and is tokenised only once
+
+
+class WordIds(dict[str, int]):
+    """A word's own row, else that of its lower case, else an unknown row."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        super().__init__((word, row) for row, word in enumerate(words))
+        self.known = len(words)
+
+    def __missing__(self, word: str) -> int:
+        lower = word.lower()
+        self[word] = self[lower] if lower != word else self.known + stable_hash(word) % UNKNOWN_ROWS
+        return self[word]
+
+
+class _StretchIds(dict[str, bytes]):
+    """The rows of the words in a stretch, as packed 32-bit numbers."""
+
+    def __init__(self, ids: WordIds) -> None:
+        self._ids = ids
+
+    def __missing__(self, stretch: str) -> bytes:
+        if len(self) >= STRETCHES_KEPT:
+            self.clear()
+        self[stretch] = array("i", [self._ids[word] for word in tokenise(stretch)]).tobytes()
+        return self[stretch]
+
+
+class Vocabulary:
+    """Built from the normaliser's facts: `words`, or a Hugging Face `tokenizer`."""
+
+    def __init__(self, facts: dict[str, Any]) -> None:
+        self._ids = WordIds(facts.get("words", []))
+        self._stretch_ids = _StretchIds(self._ids)
+        self._tokenizer: Any = None
+        self.unknown_id = -1  # the tokenizer's, if it has one
+        if "tokenizer" in facts:
+            from tokenizers import Tokenizer
+
+            definition = json.loads(facts["tokenizer"]) | {"padding": None, "truncation": None}
+            self._tokenizer = Tokenizer.from_str(json.dumps(definition)).compile()
+            model = definition["model"]
+            if model.get("unk_token"):
+                self.unknown_id = model["vocab"][model["unk_token"]]
+            elif model.get("unk_id") is not None:
+                self.unknown_id = model["unk_id"]
+
+    def encode(self, texts: Iterable[str]) -> Ragged:
+        """Even a text of control characters alone gets one token."""
+        if self._tokenizer:
+            encoded = self._tokenizer.encode_batch(list(texts), add_special_tokens=False)
+            packed = [array("i", encoding.ids or [0]).tobytes() for encoding in encoded]
+        else:
+            ids_of, nothing = self._stretch_ids.__getitem__, array("i", [self._ids[""]]).tobytes()
+            packed = [b"".join(map(ids_of, text.split())) or nothing for text in texts]
+        lengths = np.fromiter(map(len, packed), np.int64, len(packed)) // 4
+        return Ragged.from_lengths(np.frombuffer(b"".join(packed), np.int32), lengths)
+
+    def tokens(self, text: str) -> list[str]:
+        if self._tokenizer:
+            return [self._tokenizer.id_to_token(row) for row in self.encode([text])[0].tolist()]
+        return tokenise(text) or [""]

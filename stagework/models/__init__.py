@@ -1,0 +1,1 @@
+"""Layers and losses that are not particular to one task."""

@@ -1,0 +1,75 @@
+"""Moving between a batch's real tokens, end to end, and the padded grids that attention needs."""
+
+import torch
+from torch import Tensor
+
+from stagework.models.kernels.sequences import Pad, SumAndMax
+from stagework.task import Batch
+
+
+class Side:
+    """Where the tokens of a batch's first, or second, texts lie in a padded grid."""
+
+    def __init__(self, mask: Tensor, slots: Tensor) -> None:
+        self.mask = mask  # (examples, longest)
+        self.slots = slots  # of the real tokens in the flattened grid
+        self.sources = mask.flatten().cumsum(0) - 1  # the token in each place of that grid
+        self.texts = slots // mask.shape[1]  # of each token
+
+    def pad(self, values: Tensor) -> Tensor:
+        """Each text's last token fills its padding, where the result must not be used."""
+        grid: Tensor = Pad.apply(values, self.sources, self.slots)
+        return grid.view(*self.mask.shape, -1)
+
+    def unpad(self, grid: Tensor) -> Tensor:
+        return grid.flatten(0, 1).index_select(0, self.slots)
+
+    def mirror(self, values: Tensor) -> Tensor:
+        """Each text's tokens from last to first."""
+        longest = self.mask.shape[1]
+        last = self.mask.sum(1).index_select(0, self.texts) - 1
+        opposite = self.sources.index_select(0, self.slots + last - 2 * (self.slots % longest))
+        mirrored: Tensor = Pad.apply(values, opposite, opposite)
+        return mirrored
+
+    def attention(self, scores: Tensor) -> Tensor:
+        """Softmax over this side's tokens, which are the last axis."""
+        return scores.masked_fill(~self.mask[:, None], -torch.inf).softmax(2)
+
+    def pool(self, values: Tensor, with_max: bool, average: bool) -> Tensor:
+        total, greatest = SumAndMax.apply(values, self)
+        if average:
+            total = total / self.mask.sum(1, keepdim=True)
+        return torch.cat([total, greatest] if with_max else [total], 1)
+
+
+class Sides(list[Side]):
+    """A batch's one or two sides. Its tokens run through all first texts, then all second ones."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(
+            Side(batch[f"mask{n}"], batch[f"slots{n}"]) for n in (0, 1) if f"mask{n}" in batch
+        )
+
+    def split(self, values: Tensor) -> list[tuple[Side, Tensor]]:
+        return list(zip(self, values.split([len(side.slots) for side in self]), strict=True))
+
+    def pad(self, values: Tensor) -> list[Tensor]:
+        return [side.pad(part) for side, part in self.split(values)]
+
+    def unpad(self, grids: list[Tensor]) -> Tensor:
+        return torch.cat([side.unpad(grid) for side, grid in zip(self, grids, strict=True)])
+
+    def align(self, keys: list[Tensor], values: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """For each token a blend of the other text, and the first text's attention."""
+        scores = keys[0] @ keys[-1].mT
+        attention = self[-1].attention(scores)
+        blends = [attention @ values[-1]]
+        if len(self) == 2:
+            blends.append(self[0].attention(scores.mT) @ values[0])
+        return self.unpad(blends), attention
+
+    def pool(self, values: Tensor, with_max: bool, average: bool = False) -> Tensor:
+        return torch.cat(
+            [side.pool(part, with_max, average) for side, part in self.split(values)], 1
+        )

@@ -1,0 +1,1 @@
+"""What surrounds the stages: guards, splitting, and making, upgrading and reading projects."""

@@ -1,0 +1,42 @@
+"""A three-way merge of YAML documents, which keeps the user's edits and comments."""
+
+import json
+from typing import Any
+
+_ABSENT = object()
+
+
+def merge(base: Any, users: Any, new: Any, place: str = "") -> list[str]:
+    """Apply to the mapping `users`, in place, what changed from `base` to `new`.
+
+    Where the user changed the same value, theirs stays. Return a sentence for each such place.
+    """
+    conflicts = []
+    for key in {**base, **new}:
+        old, own, wanted = (side.get(key, _ABSENT) for side in (base, users, new))
+        if wanted in (old, own):
+            continue
+        if all(isinstance(value, dict) for value in (old, own, wanted)):
+            conflicts += merge(old, own, wanted, f"{place}{key}.")
+        elif all(isinstance(value, list) for value in (old, own, wanted)):
+            _merge_list(old, own, wanted)
+        elif own != old:
+            yours = "you removed it" if own is _ABSENT else f"yours is {json.dumps(own)}"
+            ours = "has none" if wanted is _ABSENT else f"has {json.dumps(wanted)}"
+            conflicts.append(f"{place}{key}: {yours}, and the new pipeline {ours}.")
+        elif wanted is _ABSENT:
+            del users[key]
+        else:
+            users[key] = wanted
+    return conflicts
+
+
+def _merge_list(base: list[Any], users: list[Any], new: list[Any]) -> None:
+    added = [item for item in new if item not in base and item not in users]
+    for item in base:
+        if item in users and item not in new:
+            if added:
+                users[users.index(item)] = added.pop(0)  # in its place, which keeps its comment
+            else:
+                del users[users.index(item)]
+    users.extend(added)

@@ -1,0 +1,96 @@
+"""A project's `dvc.yaml` and `params.yaml`, which are derived from the repository's own."""
+
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from stagework.config import registry
+from stagework.config.params import read_yaml
+from stagework.config.settings import TaskSettings
+from stagework.core import paths
+
+
+def is_code(dep: str) -> bool:
+    return dep.startswith(("stages/", "stagework/"))
+
+
+def stage_lock(stage: str) -> Path:
+    return paths.STAGE_LOCKS / f"{stage}.lock"
+
+
+def round_trip_yaml() -> YAML:
+    """A reader and writer that keeps comments and quotes."""
+    yaml = YAML()
+    yaml.indent(sequence=4, offset=2)
+    yaml.preserve_quotes = True
+    return yaml
+
+
+def dump_yaml(content: object, yaml: YAML | None = None) -> str:
+    text = io.StringIO()
+    (yaml or round_trip_yaml()).dump(content, text)
+    return text.getvalue()
+
+
+def project_pipeline() -> dict[str, Any]:
+    """The repository's pipeline, with each stage's code replaced by the hash that stands for it."""
+    pipeline = read_yaml(paths.shipped("dvc.yaml"))
+    for name, stage in pipeline["stages"].items():
+        stage["cmd"] = stage["cmd"].replace("-m stages", "-m stagework.stages")
+        own = [] if name == "split" else ["tasks"]
+        own += ["models"] if name in ("train", "evaluate") else []
+        stage["deps"] = [
+            *(dep for dep in stage["deps"] if not is_code(dep)),
+            str(stage_lock(name)),
+            *(str(paths.CUSTOM / kind) for kind in own),
+        ]
+    # The `library` stage has checked the task's name by now, so `ingest` may use it.
+    ingest = pipeline["stages"]["ingest"]
+    ingest["params"] = [
+        *(key for key in ingest["params"] if "." not in key),
+        "tasks.${task}.ingest",
+    ]
+    library = {
+        "desc": "Note which stagework is installed, so that an upgrade reruns the other stages.",
+        "cmd": "python3 -m stagework.stages library",
+        "always_changed": True,
+        "outs": [{str(path): {"cache": False}} for path in (paths.LIBRARY, paths.STAGE_LOCKS)],
+    }
+    pipeline["stages"] = {"library": library, **pipeline["stages"]}
+    return pipeline
+
+
+def _shipped_params() -> tuple[str, dict[str, str]]:
+    """The text up to the tasks' sections, and the text of each section."""
+    top, tasks = re.split(
+        r"(?<=^tasks:\n)", paths.shipped("params.yaml").read_text("utf-8"), flags=re.M
+    )
+    return top, {found[1]: found[0] for found in re.finditer(r"  (\w+):.*\n(?:   .*\n)*", tasks)}
+
+
+def task_section(task: str) -> str:
+    """The lines to put under `tasks:`. They leave every setting of the task at its default."""
+    empty = ", ".join(f"{name}: {{}}" for name in TaskSettings.model_fields)
+    built_in = {} if task in registry.custom("tasks") else _shipped_params()[1]
+    return built_in.get(task, f"  {task}: {{{empty}}}\n")
+
+
+def missing_sections(params: dict[str, Any], task: str) -> list[str]:
+    """The task's sections that `params.yaml` lacks. DVC refuses a stage that tracks one of them."""
+    written = (params.get("tasks") or {}).get(task) or {}
+    return [name for name in TaskSettings.model_fields if name not in written]
+
+
+def project_params(task: str | None, data: str | None) -> str:
+    """Hold only the chosen task's section, or every task's if none is chosen yet."""
+    text, sections = _shipped_params()
+    for key, value in (("task", task), ("data", data)):
+        if value:
+            written = value if value.isidentifier() else json.dumps(value, ensure_ascii=False)
+            line = f"{key}: {written}  "
+            text = re.sub(rf"^{key}:[^#\n]*", line.replace("\\", r"\\"), text, flags=re.MULTILINE)
+    return text + (task_section(task) if task else "".join(sections.values()))

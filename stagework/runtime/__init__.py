@@ -1,0 +1,1 @@
+"""Devices and batches, as training, evaluation and inference all use them."""

@@ -1,0 +1,107 @@
+"""Choosing the device, and setting torch up for it."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+from stagework.config.train import TrainSettings
+from stagework.core.errors import StageworkError, listing
+from stagework.core.hashing import stable_hash
+
+_LEAST_DATA_MEMORY, _USUAL_DATA_MEMORY = 16 << 20, 128 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def choose_device() -> torch.device:
+    """`STAGEWORK_DEVICE` if it is set, else CUDA, else MPS, else the CPU."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = [
+        *(["cuda"] if gpus else []),
+        *(f"cuda:{index}" for index in range(gpus)),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
+    wanted = os.environ.get("STAGEWORK_DEVICE", "").strip().lower() or "auto"
+    if wanted not in ("auto", *present):
+        raise StageworkError(
+            f"STAGEWORK_DEVICE is '{wanted}', but this machine has: {listing(present)}. "
+            "Name one of those, or unset it."
+        )
+    device = torch.device(present[0] if wanted == "auto" else wanted)
+    if device.type != "cuda":
+        return device
+    index = (device.index or 0) + int(os.environ.get("LOCAL_RANK", 0))
+    if index >= gpus:
+        raise StageworkError(
+            f"there are more processes than GPUs ({gpus}). Lower STAGEWORK_PROCESSES."
+        )
+    return torch.device("cuda", index)
+
+
+def data_memory(device: torch.device) -> int:
+    """The bytes of chunks that a process may hold. An accelerator has no time for streaming."""
+    given = os.environ.get("STAGEWORK_DATA_MEMORY", "").strip()
+    if not given:
+        return _USUAL_DATA_MEMORY if device.type == "cpu" else psutil.virtual_memory().total
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt])(?:i?b)?", given.lower())
+    nbytes = int(float(size[1]) * 1024 ** (2 + "mgt".index(size[2]))) if size else 0
+    if nbytes < _LEAST_DATA_MEMORY:
+        raise StageworkError(
+            f"STAGEWORK_DATA_MEMORY is '{given}'. Write it like 500M or 8G, and give at least 16M."
+        )
+    return nbytes
+
+
+def set_up(device: torch.device, settings: TrainSettings) -> None:
+    # Denormal floats slow a CPU many times over, and are too small to matter.
+    torch.set_flush_denormal(True)
+    _keep_freed_memory()
+    if device.type != "cuda":
+        return
+    torch.cuda.set_device(device)
+    torch.cuda.set_per_process_memory_fraction(settings.gpu_memory, device)
+    torch.backends.cudnn.benchmark = not settings.deterministic
+    if settings.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    if settings.precision == "bf16" and not torch.cuda.is_bf16_supported():
+        raise StageworkError("train.precision: this GPU has no bf16. Use fp16 or fp32.")
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, which then zeroes them anew in every step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)
+
+
+def seed_torch(device: torch.device, *parts: str | int) -> None:
+    """Make what torch draws next, such as dropout masks, a function of `parts` alone."""
+    seed = stable_hash(*parts)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+@contextmanager
+def memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+        is_memory = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not is_memory and not any(sign in str(error) for sign in signs):
+            raise
+        raise StageworkError(
+            "the device ran out of memory. Halve batch_size and double train.accumulate, which "
+            "gives the same steps; or set train.precision to bf16; or choose a smaller model; or "
+            "raise train.gpu_memory if you capped it."
+        ) from None

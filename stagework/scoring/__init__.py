@@ -1,1 +1,0 @@
-"""Measures and pictures that several tasks share."""

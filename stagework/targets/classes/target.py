@@ -1,0 +1,124 @@
+"""The class target: a softmax head, cross-entropy, and accuracy with its kin."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stagework.config.train import ClassifierTrainSettings
+from stagework.evaluation.measures import Measure
+from stagework.runtime.chunks import Chunks
+from stagework.store.columns import Table
+from stagework.store.labels import label_index
+from stagework.targets.classes.measures import auc, class_measures
+from stagework.targets.target import Crop, ExampleTarget, Mistakes, Outputs
+from stagework.task import Batch, Evaluation, Objective
+
+
+class ClassPrior(nn.Module):
+    """Answers with the training split's class shares, for each example or for each voxel."""
+
+    log_shares: Tensor
+
+    def __init__(self, counts: list[int], input_name: str, per_voxel: bool = False) -> None:
+        super().__init__()
+        self.input_name, self.per_voxel = input_name, per_voxel
+        self.register_buffer(
+            "log_shares", (torch.tensor(counts) / sum(counts)).clamp(min=1e-12).log()
+        )
+
+    def forward(self, batch: Batch) -> Tensor:
+        values = batch[self.input_name]
+        grid = values.shape[2:] if self.per_voxel else ()
+        return self.log_shares.expand(len(values), *grid, -1).movedim(-1, 1)
+
+
+def class_weights(facts: dict[str, Any], settings: ClassifierTrainSettings) -> np.ndarray | None:
+    """Each class's weight in the loss, or None if all count alike."""
+    if settings.class_weights == "balanced":
+        counts = np.array(facts["label_counts"], np.float32)
+        return np.asarray(counts.mean() / counts.clip(1))
+    if not settings.class_weights:
+        return None
+    weights = np.ones(len(facts["labels"]), np.float32)
+    for label, weight in settings.class_weights.items():
+        weights[label_index(label, facts["labels"], "class_weights")] = weight
+    return weights
+
+
+class ClassTarget(ExampleTarget):
+    def __init__(
+        self, facts: dict[str, Any], settings: ClassifierTrainSettings, auc_first: bool = False
+    ) -> None:
+        """`facts` are the normaliser's. With `auc_first`, AUC is the headline, not accuracy."""
+        self.facts, self.settings, self.auc_first = facts, settings, auc_first
+        self.labels: list[str] = facts["labels"]
+
+    @cached_property
+    def _weights(self) -> np.ndarray | None:
+        return class_weights(self.facts, self.settings)
+
+    def head(self, features: int) -> nn.Module:
+        return nn.Linear(features, len(self.labels))
+
+    def prior(self, input_name: str) -> nn.Module:
+        return ClassPrior(self.facts["label_counts"], input_name)
+
+    def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
+        labels = chunks.table["label"][rows].astype(np.int64)
+        batch = {"label": chunks.send(labels)}
+        if self._weights is not None:
+            batch["weight"] = chunks.send(self._weights[labels])
+        return batch
+
+    def sampling_weights(self, table: Table) -> np.ndarray | None:
+        if not self.settings.balanced_sampling:
+            return None
+        return 1 / np.bincount(table["label"])[table["label"]]
+
+    def objectives(self) -> dict[str, Objective]:
+        return {"xent": Objective(self._cross_entropy)}
+
+    def _cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:
+        """An ensemble's members lie along a third axis. A label of -1 adds no loss."""
+        logits = torch.atleast_3d(logits)
+        labels = batch["label"][:, None].expand(-1, logits.shape[2])
+        return functional.cross_entropy(
+            logits,
+            labels,
+            reduction="none",
+            ignore_index=-1,
+            label_smoothing=self.settings.label_smoothing,
+        ).mean(1)
+
+    def predict(self, outputs: Outputs) -> dict[str, Tensor]:
+        return {"probabilities": outputs["logits"].softmax(1)}
+
+    def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        return {"label": batch["label"], **self.predict(outputs)}
+
+    def measures(self) -> dict[str, Measure]:
+        return ({"auc": Measure(auc)} if self.auc_first else {}) | class_measures(self.labels)
+
+    def example_scores(self, results: Table) -> np.ndarray:
+        return results["probabilities"].argmax(1) == results["label"]
+
+    def columns(self, predictions: Table) -> dict[str, Any]:
+        probabilities = predictions["probabilities"]
+        each = zip(self.labels, probabilities.T, strict=True)
+        return {
+            "label": [self.labels[index] for index in probabilities.argmax(1)],
+            **{f"p_{label}": column for label, column in each},
+        }
+
+    def report(
+        self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
+    ) -> Mistakes:
+        from stagework.targets.classes.report import report_classes  # `train` draws nothing
+
+        return report_classes(evaluation, self.labels, plots, details, most, shown)

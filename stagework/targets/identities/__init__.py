@@ -1,0 +1,1 @@
+"""An embedding that tells apart people who were not seen in training."""

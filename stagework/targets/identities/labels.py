@@ -1,0 +1,35 @@
+"""Who is in each example, and which of a person's examples enrol them."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from stagework.core.errors import StageworkError
+from stagework.core.hashing import stable_hash
+from stagework.store.columns import Table, each
+from stagework.targets.classes.labels import fit_classes
+
+
+def fit_identities(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
+    """The people of the training split become classes. The held-out people must be others."""
+    if both := sorted(set(each(examples, train, "label")) & set(each(examples, held_out, "label"))):
+        raise StageworkError(
+            f"verification tests on people unseen in training, but '{both[0]}' is on both sides. "
+            "Move that person's images, or set split.leaks to drop."
+        )
+    return fit_classes(examples, train, held_out[:0])
+
+
+def identity_columns(block: Table, seen: Counter[str]) -> dict[str, Any]:
+    """Give `identity` and `enrols`, if the block has labels. `seen` counts across blocks."""
+    if "label" not in block:
+        return {}
+    labels, in_turn = list(block["label"]), []
+    for label in labels:  # unless named, a person's first, third, fifth... images enrol
+        in_turn.append(seen[label] % 2 == 0)
+        seen[label] += 1
+    return {
+        "identity": np.array([stable_hash(label) for label in labels]),
+        "enrols": block.columns.get("enrols", np.array(in_turn)),
+    }

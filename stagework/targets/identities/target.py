@@ -1,0 +1,64 @@
+"""The identity target: train on some people as classes, and verify others by their embeddings."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from stagework.config.train import ClassifierTrainSettings
+from stagework.evaluation.measures import Measure
+from stagework.runtime.chunks import Chunks
+from stagework.store.columns import Table
+from stagework.targets.classes.target import ClassTarget
+from stagework.targets.identities.measures import probes, ranks, verification_measures
+from stagework.targets.target import Crop, ExampleTarget, Mistakes, Outputs
+from stagework.task import Batch, Evaluation, Objective
+
+
+class IdentityTarget(ExampleTarget):
+    monitor = "separation"
+
+    def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
+        self._people = ClassTarget(facts, settings)
+
+    def head(self, features: int) -> nn.Module:
+        return self._people.head(features)
+
+    def prior(self, input_name: str) -> nn.Module:
+        return self._people.prior(input_name)
+
+    def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
+        own = {name: chunks.take(name, rows) for name in ("identity", "enrols")}
+        return self._people.truth(chunks, rows) | own
+
+    def sampling_weights(self, table: Table) -> np.ndarray | None:
+        return self._people.sampling_weights(table)
+
+    def objectives(self) -> dict[str, Objective]:
+        return self._people.objectives()
+
+    def predict(self, outputs: Outputs) -> dict[str, Tensor]:
+        return {"embedding": outputs["embedding"]}
+
+    def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        return {**self.predict(outputs), "identity": batch["identity"], "enrols": batch["enrols"]}
+
+    def measures(self) -> dict[str, Measure]:
+        return verification_measures()
+
+    def example_scores(self, results: Table) -> np.ndarray:
+        is_right = np.ones(len(results), bool)
+        is_right[probes(results)] = ranks(results) == 1
+        return is_right
+
+    def columns(self, predictions: Table) -> dict[str, Any]:
+        return {f"e_{index}": column for index, column in enumerate(predictions["embedding"].T)}
+
+    def report(
+        self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
+    ) -> Mistakes:
+        from stagework.targets.identities.report import report_identities  # `train` draws nothing
+
+        return report_identities(evaluation, plots, details, most)

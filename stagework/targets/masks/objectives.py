@@ -1,0 +1,46 @@
+"""Objectives on soft counts of voxels. An example's single label counts as one voxel."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from stagework.task import Batch, Objective
+
+_SMOOTHING = 1.0
+
+
+def _one_hot(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Logits and truth, both shaped (examples, classes, voxels)."""
+    logits = logits.float().reshape(*logits.shape[:2], -1)
+    classes = torch.arange(logits.shape[1], device=logits.device).float()[:, None]
+    # In floats throughout, which a CPU vectorises.
+    return logits, (batch["label"].reshape(len(logits), 1, -1).float() - classes).eq_(0)
+
+
+def _on_counts(ratio: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]) -> Objective:
+    def compute(outputs: Tensor, batch: Batch) -> Tensor:
+        logits, truth = _one_hot(outputs, batch)
+        probabilities = logits.softmax(1)
+        part, whole = ratio((probabilities * truth).sum(2), truth.sum(2), probabilities.sum(2))
+        return ((part + _SMOOTHING) / (whole + _SMOOTHING))[:, 1:].mean(1)  # class 0 is background
+
+    return Objective(compute, maximise=True)
+
+
+OVERLAPS = {
+    "dice": _on_counts(lambda right, true, predicted: (2 * right, true + predicted)),
+    "jaccard": _on_counts(lambda right, true, predicted: (right, true + predicted - right)),
+    "precision": _on_counts(lambda right, true, predicted: (right, predicted)),
+    "recall": _on_counts(lambda right, true, predicted: (right, true)),
+}
+
+
+def voxel_xent(outputs: Tensor, batch: Batch, smoothing: float) -> Tensor:
+    """Each scan's mean over its voxels, by the batch's `class_weights` if it has any."""
+    logits, truth = _one_hot(outputs, batch)
+    surprise = -logits.log_softmax(1)
+    if smoothing:
+        surprise = torch.lerp(surprise, surprise.mean(1, keepdim=True), smoothing)
+    weights = batch.get("class_weights", 1)
+    return (weights * (truth * surprise).sum(2)).sum(1) / (weights * truth.sum(2)).sum(1)

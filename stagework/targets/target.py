@@ -1,0 +1,77 @@
+"""The interface of a target: everything that follows from what is predicted, whatever the input.
+
+Each kind has a folder. Its `labels.py` serves `normalise` and `chunk` without torch, its
+`target.py` implements this interface, and its `report.py` serves `evaluate`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from stagework.evaluation.measures import Measure
+from stagework.runtime.chunks import Chunks
+from stagework.store.columns import Table
+from stagework.task import Batch, Evaluation, Objective
+
+Outputs = dict[str, Tensor]  # `logits`, and from some models an `embedding`
+Head = Callable[[int], nn.Module]  # makes a model's last layer for that many features
+Crop = Callable[[str], Tensor]  # cuts a column of per-voxel labels as the batch's input was cut
+Mistakes = tuple[np.ndarray, list[str]]  # rows of the results, worst first, and their answers
+
+
+class Target(ABC):
+    monitor: str | None = None  # the measure that picks the best model, if not the first
+    default_objectives: tuple[str, ...] = ("xent",)
+
+    @abstractmethod
+    def head(self, features: int) -> nn.Module:
+        """Make the layer that turns a model's features into logits."""
+
+    @abstractmethod
+    def prior(self, input_name: str) -> nn.Module:
+        """Make the baseline that ignores its input, and reads only the shape of that tensor."""
+
+    @abstractmethod
+    def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
+        """Gather the right answers, and how much each counts."""
+
+    def sampling_weights(self, table: Table) -> np.ndarray | None:
+        return None
+
+    @abstractmethod
+    def objectives(self) -> dict[str, Objective]:
+        """Each is computed from the logits and the batch."""
+
+    @abstractmethod
+    def predict(self, outputs: Outputs) -> dict[str, Tensor]:
+        """Turn a model's outputs into predictions. It needs no truth."""
+
+    @abstractmethod
+    def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        """Give the result columns that the measures are computed from."""
+
+    @abstractmethod
+    def measures(self) -> dict[str, Measure]:
+        """The first is the headline measure."""
+
+    @abstractmethod
+    def example_scores(self, results: Table) -> np.ndarray:
+        """How well each row went, higher being better."""
+
+
+class ExampleTarget(Target):
+    """A target with one answer for each example, which fits in a row of a table."""
+
+    @abstractmethod
+    def columns(self, predictions: Table) -> dict[str, Any]:
+        """Give the columns that `stagework predict` prints."""
+
+    @abstractmethod
+    def report(
+        self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
+    ) -> Mistakes:
+        """Write the target's plots, and list `most` mistakes with the examples' `shown` columns."""

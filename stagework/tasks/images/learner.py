@@ -1,0 +1,109 @@
+"""Batches of images, for classes and for verification."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stagework.config.train import AugmentSettings, ObjectiveSettings
+from stagework.core.errors import StageworkError
+from stagework.models import metric_learning
+from stagework.runtime import augmentation
+from stagework.runtime.batching import BatchRng
+from stagework.runtime.chunks import Chunks
+from stagework.store.normaliser import Normaliser
+from stagework.targets.classes.target import ClassTarget
+from stagework.targets.identities.target import IdentityTarget
+from stagework.targets.supervised import SupervisedLearner
+from stagework.targets.target import Outputs
+from stagework.task import Batch, Objective
+from stagework.tasks.images.models import MODELS
+from stagework.tasks.images.settings import Settings
+
+_AUGMENT = {
+    "classes": AugmentSettings(shift=0.05, reflect=[1]),
+    "verification": AugmentSettings(
+        shift=0.08, scale=0.12, rotation=12, shear=0.1, reflect=[1], brightness=0.25
+    ),
+}
+
+
+class Learner(SupervisedLearner[Settings]):
+    models = MODELS
+
+    def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
+        self.verifies = normaliser.facts["goal"] == "verification"
+        kind = IdentityTarget if self.verifies else ClassTarget
+        super().__init__(settings, normaliser, kind(normaliser.facts, settings.train))
+        self.augment = settings.train.augment.over(_AUGMENT[normaliser.facts["goal"]])
+        if self.verifies:
+            self.baselines = ("pixels",)
+
+    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        chosen = super().chosen_objectives()
+        if not self.verifies and "xent" not in chosen:
+            raise StageworkError(
+                "train.objectives: classes are learnt by xent. Add it, "
+                "or set tasks.images.ingest.goal to verification."
+            )
+        return chosen
+
+    @cached_property
+    def _views(self) -> int:
+        """How many images each example brings: an anchor, a positive, a negative."""
+        chosen = {name for name, term in self.chosen_objectives().items() if term.weight}
+        is_random = "triplet" in chosen and self.settings.train.mining == "random"
+        return 3 if is_random or "contrastive" in chosen else 2 if "triplet" in chosen else 1
+
+    def inputs(
+        self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, view: int = 0
+    ) -> Batch:
+        """Each `view` is augmented with random numbers of its own."""
+        images = chunks.take("pixels", rows).permute(0, 3, 1, 2) / 255
+        if rng:
+            size = images.shape[2:]
+            maps = augmentation.random_maps(self.augment, rng, size, view)
+            images = augmentation.Warp(chunks, maps, size, size, "border").blended(images)
+            images = augmentation.vary_brightness(images, self.augment, chunks, rng, view)
+        return {"images": images}
+
+    def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
+        """For the pair objectives, the rows' images are followed by those of their partners."""
+        batch = super().batch(chunks, rows, rng)
+        if self._views > 1:
+            # Scoring has no `rng`, so there the partners follow from the row numbers.
+            uniform = (
+                rng.uniform("partners", 2) if rng else rows[:, None] * [0.618034, 0.414214] % 1
+            )
+            partners = metric_learning.partners(chunks.table, rows, uniform)[: self._views - 1]
+            more = [
+                self.inputs(chunks, others, rng, view)["images"]
+                for view, others in enumerate(partners, 1)
+            ]
+            batch["images"] = torch.cat([batch["images"], *more])
+            batch["image_identity"] = chunks.take("identity", np.concatenate([rows, *partners]))
+        return batch
+
+    def outputs_of_rows(self, outputs: Tensor | Outputs, batch: Batch) -> Outputs:
+        named, anchors = super().outputs_of_rows(outputs, batch), slice(self._anchors(batch))
+        return {name: named[name][anchors] for name in ("logits", "embedding") if name in named}
+
+    def _anchors(self, batch: Batch) -> int:
+        return len(batch["images"]) // self._views
+
+    def objectives(self) -> dict[str, Objective]:
+        margin = self.settings.train.margin
+
+        def contrastive(outputs: Outputs, batch: Batch) -> Tensor:
+            return metric_learning.contrastive(outputs["embedding"], self._anchors(batch), margin)
+
+        def triplet(outputs: Outputs, batch: Batch) -> Tensor:
+            embedding, anchors = outputs["embedding"], self._anchors(batch)
+            if self.settings.train.mining == "random":
+                return metric_learning.random_triplet(embedding, anchors, margin)
+            identity = batch["image_identity"]
+            return metric_learning.mined_triplet(embedding, identity, anchors, margin)
+
+        pairs = {"contrastive": Objective(contrastive), "triplet": Objective(triplet)}
+        return super().objectives() | pairs

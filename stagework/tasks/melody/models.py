@@ -1,0 +1,136 @@
+"""Models that give logits for each next event, and can carry their state from step to step."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stagework.models.layers import Dropout, EmbeddingSum
+from stagework.store.columns import Table
+from stagework.store.melody_events import CLASSES, CUES
+from stagework.task import Batch
+from stagework.tasks.melody.settings import Model
+
+State = list[Tensor]  # each with a leading axis of melodies; empty at the start
+
+_LOOKBACK = ("previous", "event_1", "event_2", "repeat_1", "repeat_2", "place")
+_RECALL = tuple(name for name in CUES if name != "second_previous")
+
+
+class EventModel(nn.Module):
+    def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
+        """From cues shaped (melodies, steps, cues), the logits and the state after them."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.advance(batch["cues"], [])[0]
+
+
+class Ngram(EventModel):
+    """Trigrams, smoothed by Witten and Bell's method."""
+
+    table: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("table", torch.zeros(CLASSES + 1, CLASSES + 1, CLASSES))
+
+    def count(self, train: Table) -> None:
+        counts = np.zeros(self.table.shape)
+        for _, block in train.blocks(np.arange(len(train))):
+            previous, second = block["cues"].values[:, :2].T
+            np.add.at(counts, (second, previous, block["events"].values), 1)
+        probabilities = np.full(CLASSES, 1 / CLASSES)
+        for seen in (counts.sum((0, 1)), counts.sum(0), counts):
+            kinds = np.maximum((seen > 0).sum(-1, keepdims=True), 1)
+            probabilities = (seen + kinds * probabilities) / (seen.sum(-1, keepdims=True) + kinds)
+        self.table.copy_(torch.from_numpy(np.log(probabilities)))
+
+    def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
+        return self.table[cues[..., 1].long(), cues[..., 0].long()], state
+
+
+class WindowAttention(nn.Module):
+    """Each output attends to the `length` outputs before it."""
+
+    def __init__(self, hidden: int, length: int) -> None:
+        super().__init__()
+        self.length = length
+        self.query = nn.Linear(hidden, hidden, bias=False)
+        self.distance = nn.Embedding(length, 1)
+        nn.init.zeros_(self.distance.weight)
+        self.merge = nn.Linear(hidden, hidden)
+
+    def forward(self, outputs: Tensor, earlier: Tensor | None) -> tuple[Tensor, Tensor]:
+        if earlier is None:
+            earlier = outputs.new_zeros(len(outputs), self.length, outputs.shape[2])
+        memory = torch.cat([earlier, outputs], 1)
+        places = torch.arange(memory.shape[1], device=outputs.device)
+        back = places[self.length :, None] - places - 1
+        bias = self.distance(back.clamp(0, self.length - 1))[..., 0]
+        bias = bias.masked_fill((back < 0) | (back >= self.length), -torch.inf)
+        scores = self.query(outputs) @ memory.mT / outputs.shape[2] ** 0.5 + bias
+        return outputs + self.merge(scores.softmax(2) @ memory), memory[:, -self.length :]
+
+
+class Recurrent(EventModel):
+    """An LSTM over the sum of its cues' embeddings.
+
+    For each cue that recalls an event it also learns how far to raise that event's logit.
+    """
+
+    columns: Tensor
+    offsets: Tensor
+    recalled: Tensor
+
+    def __init__(self, cues: Sequence[str], settings: Model, attends: bool = False) -> None:
+        super().__init__()
+        order, hidden = list(CUES), settings.hidden
+        *offsets, rows = accumulate((CUES[name] for name in cues), initial=0)
+        recalled = [order.index(name) for name in cues if name.startswith("event_")]
+        for name, values in (
+            ("columns", [order.index(name) for name in cues]),
+            ("offsets", offsets),
+            ("recalled", recalled),
+        ):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
+        self.embed = EmbeddingSum(rows, hidden)
+        nn.init.normal_(self.embed.weight, std=len(cues) ** -0.5)
+        self.layers = nn.ModuleList(
+            nn.LSTM(hidden, hidden, batch_first=True) for _ in range(settings.layers)
+        )
+        self.dropout = Dropout(settings.dropout)
+        self.attention = WindowAttention(hidden, settings.attention_length) if attends else None
+        self.output = nn.Linear(hidden, CLASSES + len(recalled))
+
+    def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
+        cues = cues.long()
+        rows = (cues.index_select(2, self.columns) + self.offsets).flatten(0, 1)
+        values = self.embed(rows).view(*cues.shape[:2], -1)
+        after = []
+        for number, layer in enumerate(self.layers):
+            carried = tuple(part[None] for part in state[2 * number : 2 * number + 2]) or None
+            outputs, (hidden, cell) = layer(self.dropout(values), carried)
+            values = values + outputs
+            after += [hidden[0], cell[0]]
+        if self.attention is not None:
+            values, window = self.attention(values, state[-1] if state else None)
+            after.append(window)
+        logits, trust = self.output(self.dropout(values)).split([CLASSES, len(self.recalled)], 2)
+        raised = functional.pad(logits, (0, 1)).scatter_add(
+            2, cues.index_select(2, self.recalled), trust
+        )
+        return raised[..., :CLASSES], after
+
+
+MODELS: dict[str, Callable[[Any], nn.Module]] = {
+    "recall": lambda learner: Recurrent(_RECALL, learner.settings.model),
+    "basic": lambda learner: Recurrent(["previous"], learner.settings.model),
+    "lookback": lambda learner: Recurrent(_LOOKBACK, learner.settings.model),
+    "attention": lambda learner: Recurrent(["previous"], learner.settings.model, attends=True),
+    "ngram": lambda learner: Ngram(),
+}

@@ -1,0 +1,132 @@
+"""New melodies as MIDI, continued from a primer by sampling or by beam search."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stagework import task
+from stagework.config.params import validate
+from stagework.core.errors import StageworkError, Unreadable
+from stagework.inference.files import input_source, is_path, output_path
+from stagework.io.scores.melodies import STEPS_PER_QUARTER, Melody, event_of, melodies_of, notes_of
+from stagework.io.scores.midi import write_midi
+from stagework.io.scores.read import read_score
+from stagework.io.scores.score import Part, Score
+from stagework.store.melody_events import CLASSES, HOLD, OFF
+from stagework.tasks.melody.models import EventModel, State
+from stagework.tasks.melody.preprocessor import Memory
+from stagework.tasks.melody.settings import Evaluate, Settings
+
+
+class Predictor(task.Predictor[Settings]):
+    options = tuple(Evaluate.model_fields)
+
+    def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
+        if not isinstance(self.model, EventModel):
+            raise StageworkError("this model carries no state, so it cannot generate.")
+        primer = (
+            {} if inputs is None else {"primer": str(inputs) if is_path(inputs) else list(inputs)}
+        )
+        settings = validate(Evaluate, options | primer)
+        given = settings.primer
+        files = input_source(given).files if isinstance(given, str) else []
+        start = read_primer(Path(given) if isinstance(given, str) else given, settings.length)
+        for number, melody in enumerate(
+            generate(self.model, start, settings, self.device) if settings.count else [], 1
+        ):
+            path = output_path(output, f"sample_{number}.mid", files)
+            write_midi(path, as_score(melody))
+            yield {"id": [number], "output": [str(path)]}
+
+
+_COMMON_TIME = 16  # steps a bar
+_TEMPO = 120
+
+
+def read_primer(primer: Path | list[int], most_steps: int) -> Melody:
+    """A score's first melody, or a list of pitches with -2 for hold and -1 for off."""
+    if isinstance(primer, list):
+        given = np.array(primer, int)
+        events = np.select([given == -2, given == -1], [HOLD, OFF], event_of(given))
+        return Melody(events, _bars_after(np.empty((0, 2), int), len(events)), shift=0)
+    try:
+        melody = next(melodies_of(read_score(primer), most_steps), None)
+    except Unreadable as error:
+        raise StageworkError(f"the primer {primer} cannot be read: {error}.") from None
+    if melody is None:
+        raise StageworkError(f"the primer {primer} has no pitched notes.")
+    return melody
+
+
+def _bars_after(bars: np.ndarray, steps: int) -> np.ndarray:
+    """`bars`, carried on in its last metre to `steps` in all."""
+    place, length = bars[-1] if len(bars) else (-1, _COMMON_TIME)
+    more = (place + 1 + np.arange(steps - len(bars))) % length
+    return np.concatenate([bars, np.stack([more, np.full_like(more, length)], 1)])
+
+
+def _proposals(
+    log_probabilities: np.ndarray, settings: Evaluate, rng: np.random.Generator
+) -> np.ndarray:
+    """Which events each hypothesis may go on with: at temperature 0 all, else those it draws."""
+    if not settings.temperature:
+        return np.ones(log_probabilities.shape, bool)
+    noise = rng.gumbel(size=(min(settings.beam, 2), *log_probabilities.shape))
+    drawn = (log_probabilities + settings.temperature * noise).argmax(-1)
+    return (drawn[..., None] == np.arange(CLASSES)).any(0)
+
+
+@torch.no_grad()
+def generate(
+    model: EventModel, primer: Melody, settings: Evaluate, device: torch.device
+) -> list[Melody]:
+    """`count` melodies of `length` steps, the primer's included. Each step is read once."""
+    if len(primer.events) >= settings.length:
+        raise StageworkError(
+            f"the primer has {len(primer.events)} steps, so length must be above that."
+        )
+    rng = np.random.default_rng(settings.seed)
+    count, beam = settings.count, settings.beam
+    bars = _bars_after(primer.bars, settings.length)
+    events = np.zeros((count * beam, settings.length), np.uint8)
+    totals = np.where(np.arange(beam) == 0, 0.0, -np.inf) + np.zeros((count, 1))
+    memory = Memory(count * beam)
+    state: State = []
+    model.eval()
+    for step, (place, length) in enumerate(bars):
+        cues = memory.cues(np.full(len(events), place), np.full(len(events), length))
+        logits, state = model.advance(torch.from_numpy(cues)[:, None].to(device), state)
+        if step < len(primer.events):
+            events[:, step] = primer.events[step]
+        else:
+            log_probabilities = (
+                logits[:, 0].log_softmax(1).cpu().numpy().reshape(count, beam, CLASSES)
+            )
+            allowed = _proposals(log_probabilities, settings, rng)
+            scores = np.where(allowed, totals[..., None] + log_probabilities, -np.inf).reshape(
+                count, -1
+            )
+            best = np.argsort(-scores, 1, kind="stable")[:, :beam]
+            totals = np.take_along_axis(scores, best, 1)
+            parents = (best // CLASSES + beam * np.arange(count)[:, None]).ravel()
+            events = events[parents]
+            events[:, step] = best.ravel() % CLASSES
+            memory.keep(parents)
+            state = [part[torch.from_numpy(parents).to(device)] for part in state]
+        memory.push(events[:, step], np.full(len(events), place == length - 1))
+    return [Melody(best_of_beam, bars, primer.shift) for best_of_beam in events[::beam]]
+
+
+def as_score(melody: Melody) -> Score:
+    """In the primer's key and metre."""
+    lengths = melody.bars[:, 1]
+    metres = []
+    for step in np.flatnonzero(np.diff(lengths, prepend=0)).tolist():
+        steps_a_beat = next(steps for steps in (4, 2, 1) if lengths[step] % steps == 0)
+        metres.append(
+            (step / STEPS_PER_QUARTER, int(lengths[step]) // steps_a_beat, 16 // steps_a_beat)
+        )
+    return Score([Part("Melody", 0, notes_of(melody.events, melody.shift))], [(0, _TEMPO)], metres)

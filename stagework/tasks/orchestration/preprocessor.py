@@ -1,0 +1,134 @@
+"""Pieces as rows of binary frames, and the piano normaliser."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from stagework import task
+from stagework.io.scores.rolls import PITCHES, changes, frame_count, piano_roll
+from stagework.io.scores.score import VELOCITY
+from stagework.store.columns import Table
+from stagework.store.normaliser import Normaliser
+from stagework.tasks.orchestration.data_settings import DataSections, Normalise
+
+_LEAST_DEVIATION = 0.1  # or a pitch that hardly ever sounds would swamp the rest
+_INSTRUMENT = VELOCITY  # the column of an ensemble's notes
+
+
+class Preprocessor(task.Preprocessor[DataSections]):
+    _outside = 0
+
+    def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
+        known = examples.meta["instruments"]
+        played = np.zeros((len(known), PITCHES), bool)
+        count, total, products = 0, np.zeros(PITCHES), np.zeros((PITCHES, PITCHES))
+        thickness = np.zeros(PITCHES + 1)
+        for row in train:
+            piano, ensemble = _rolls(examples, row)
+            examples.release()
+            events = changes(piano) | changes(ensemble)
+            frames = piano[events].astype(np.float64)
+            count, total, products = (
+                count + len(frames),
+                total + frames.sum(0),
+                products + frames.T @ frames,
+            )
+            played |= ensemble.any(0)
+            thickness += np.bincount(
+                (piano | ensemble.any(1))[events].sum(1), minlength=PITCHES + 1
+            )
+
+        instruments: list[dict[str, Any]] = []
+        units = []
+        for index in sorted(np.flatnonzero(played.any(1)), key=lambda index: known[index]["place"]):
+            pitches = np.flatnonzero(played[index])
+            units += [(len(instruments), pitch) for pitch in range(pitches[0], pitches[-1] + 1)]
+            instruments.append({key: known[index][key] for key in ("name", "program")})
+        mean = total / count
+        shift, matrix = _piano_map(
+            mean, products / count - np.outer(mean, mean), self.settings.normalise
+        )
+        most_pitches = int(np.searchsorted(thickness.cumsum(), 0.998 * count))
+        return Normaliser(
+            {"instruments": instruments, "most_pitches": max(most_pitches, 1)},
+            {
+                "units": np.array(units),
+                "shift": shift.astype(np.float32),
+                "matrix": matrix.astype(np.float32),
+            },
+        )
+
+    def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
+        instrument, pitch = normaliser.arrays["units"].T
+
+        def transform_piece(block: Table, row: int) -> dict[str, np.ndarray]:
+            names = [known["name"] for known in block.meta["instruments"]]
+            source = np.array(
+                [names.index(known["name"]) for known in normaliser.facts["instruments"]]
+            )
+            piano, ensemble = _rolls(block, row)
+            kept = (
+                (changes(piano) | changes(ensemble))
+                if self.settings.chunk.level == "event"
+                else np.ones(len(piano), bool)
+            )
+            target = ensemble[kept][:, source[instrument], pitch]
+            sounding = ensemble[kept].sum((1, 2))
+            self._outside += int(sounding.sum() - target.sum())
+            return {
+                **piano_rows(piano, kept, self.settings.chunk.level),
+                "ensemble": np.packbits(target, 1),
+                "sounding": sounding.astype(np.int16),  # also counts notes that have no unit
+                "playing": np.tile(ensemble[:, source].any((0, 2)), (len(target), 1)),
+                "example": np.full(len(target), row),
+            }
+
+        def transform(block: Table) -> dict[str, np.ndarray]:
+            pieces = [transform_piece(block, row) for row in range(len(block))]
+            return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+        return transform
+
+    def notes(self) -> list[str]:
+        outside, self._outside = self._outside, 0
+        return (
+            [f"{outside:,} notes outside the training split's ranges count as missed"]
+            if outside
+            else []
+        )
+
+
+def piano_rows(piano: np.ndarray, kept: np.ndarray, level: str) -> dict[str, np.ndarray]:
+    """The columns that the piano alone decides, for the kept frames."""
+    return {
+        "piano": np.packbits(piano[kept], 1),
+        "position": np.arange(kept.sum(), dtype=np.int32),
+        "duration": np.diff(np.flatnonzero(kept), append=len(piano)).astype(np.float32),
+        # The rows that someone who has only the piano part would know of.
+        "cue": changes(piano)[kept] | (level == "frame"),
+    }
+
+
+def _rolls(examples: Table, row: int) -> tuple[np.ndarray, np.ndarray]:
+    """The matched frames: (frames, pitches) and (frames, instruments, pitches)."""
+    piano, notes, frames = (examples[name][row] for name in ("piano", "ensemble", "frames"))
+    count = frame_count(piano, notes)
+    ensemble = np.zeros((len(frames), len(examples.meta["instruments"]), PITCHES), bool)
+    for index in np.unique(notes[:, _INSTRUMENT]).astype(int):
+        ensemble[:, index] = piano_roll(notes[notes[:, _INSTRUMENT] == index], count)[frames[:, 1]]
+    return piano_roll(piano, count)[frames[:, 0]], ensemble
+
+
+def _piano_map(
+    mean: np.ndarray, covariance: np.ndarray, settings: Normalise
+) -> tuple[np.ndarray, np.ndarray]:
+    """The normalised frame is (frame - shift) @ matrix."""
+    if settings.method == "none":
+        return np.zeros(PITCHES), np.eye(PITCHES)
+    if settings.method == "standardise":
+        return mean, np.diag(
+            1 / np.maximum(np.sqrt(covariance.diagonal().clip(0)), _LEAST_DEVIATION)
+        )
+    axes = np.linalg.eigh(covariance).eigenvectors[:, ::-1][:, : settings.components]
+    return mean, axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])])

@@ -1,0 +1,50 @@
+"""The first test piece, arranged from its piano part alone: as MIDI, and as a picture."""
+
+from pathlib import Path
+
+import numpy as np
+
+from stagework import task
+from stagework.evaluation.piano_rolls import draw_rolls
+from stagework.io.scores.midi import write_midi
+from stagework.io.scores.rolls import FRAMES_PER_QUARTER
+from stagework.io.scores.score import END, START, VELOCITY, Part, Score
+from stagework.tasks.orchestration.predictor import arrange
+from stagework.tasks.orchestration.settings import Settings
+
+_QUARTERS_DRAWN = 48
+
+
+class Reporter(task.Reporter[Settings]):
+    def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
+        examples, row = evaluation.examples, evaluation.results["example"][0]
+        piano, truth, frames = (examples[name][row] for name in ("piano", "ensemble", "frames"))
+        tempos, metres = [
+            [tuple(change) for change in examples[name][row].tolist()]
+            for name in ("tempos", "metres")
+        ]
+        parts = arrange(self.learner, evaluation.model, piano, evaluation.chunks.device)
+        write_midi(details / "arrangement.mid", Score(parts, tempos, metres))
+        write_midi(details / "piano.mid", Score([Part("Piano", 0, piano)], tempos, metres))
+
+        truth = truth.copy()
+        quarters = frames / FRAMES_PER_QUARTER
+        if (frames[:, 0] != frames[:, 1]).any():  # show it in the piano's time
+            truth[:, START : END + 1] = np.interp(
+                truth[:, START : END + 1], quarters[:, 1], quarters[:, 0]
+            )
+        names = [known["name"] for known in examples.meta["instruments"]]
+        start = max(piano[0, START], quarters[0, 0])
+        draw_rolls(
+            plots / "piano_roll.png",
+            {
+                f"Input: the piano part of {examples['id'][row]}": {"": piano},
+                "Truth": {
+                    name: truth[truth[:, VELOCITY] == index] for index, name in enumerate(names)
+                },
+                "Prediction, from the piano part alone": {part.name: part.notes for part in parts},
+            },
+            (start, start + _QUARTERS_DRAWN),
+            [known["name"] for known in self.learner.normaliser.facts["instruments"]],
+        )
+        return {}

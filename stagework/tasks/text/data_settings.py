@@ -1,0 +1,35 @@
+"""The schema of the sections of `tasks.text` that prepare the data."""
+
+from typing import Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from stagework.config import data
+from stagework.config.data import TextTableSettings
+from stagework.config.section import OneOrMore, Section
+
+
+class Ingest(TextTableSettings):
+    unlabelled: OneOrMore[str] = ["-", "-1"]
+
+
+class Normalise(Section):
+    vectors: str | None = None
+    member: str | None = None
+    method: Literal["unit", "none", "standardise", "remove_top"] = "unit"
+    components: NonNegativeInt = 2
+    keep_common: NonNegativeInt = 20_000
+    dimensions: PositiveInt = 100
+    min_count: PositiveInt = 2
+
+
+class Chunk(Section):
+    max_tokens: PositiveInt = 256
+
+
+class DataSections(data.DataSections):
+    default_data = "snli"
+
+    ingest: Ingest
+    normalise: Normalise
+    chunk: Chunk

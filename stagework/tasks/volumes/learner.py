@@ -1,0 +1,107 @@
+"""Batches of scans: whole ones for a class, and patches for a mask."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stagework.config.train import AugmentSettings
+from stagework.runtime.batching import BatchRng
+from stagework.runtime.chunks import Chunks
+from stagework.runtime.patches import Patches, slide, volume
+from stagework.store.columns import Table
+from stagework.store.normaliser import Normaliser
+from stagework.targets.classes.target import ClassTarget
+from stagework.targets.masks.labels import nearest
+from stagework.targets.masks.objectives import OVERLAPS
+from stagework.targets.masks.target import MaskTarget
+from stagework.targets.supervised import SupervisedLearner
+from stagework.targets.target import Target
+from stagework.task import Batch, Objective
+from stagework.tasks.volumes.data_settings import USUAL_MOST_PATCH
+from stagework.tasks.volumes.models import MODELS
+from stagework.tasks.volumes.settings import Settings
+
+_CLASS_AUGMENT = AugmentSettings(reflect=[0, 1, 2], swap_axes=True)
+_MASK_AUGMENT = AugmentSettings(scale=0.1, rotation=10, shear=0.05, shift=0.05, brightness=0.15)
+_WIDEST_WINDOW = 1.5  # patches; a scan that fits in one window is predicted in one pass
+
+
+class Learner(SupervisedLearner[Settings]):
+    models = MODELS
+    score_batch_size = 8
+
+    def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
+        facts, train = normaliser.facts, settings.train
+        self.segments = "mask_values" in facts
+        target: Target
+        if self.segments:
+            target, augment = MaskTarget(facts, train), _MASK_AUGMENT
+            patch = [min(max(side // 8 * 8, 8), USUAL_MOST_PATCH) for side in facts["usual_shape"]]
+        else:
+            target, augment = ClassTarget(facts, train, auc_first=True), _CLASS_AUGMENT
+            patch = facts["usual_shape"]
+        super().__init__(settings, normaliser, target)
+        self.augment = train.augment.over(augment)
+        self.patch = self._whole_levels(np.array(settings.model.patch or patch))
+
+    def _whole_levels(self, size: np.ndarray) -> np.ndarray:
+        """Round the size up, so that every level of the network halves it evenly."""
+        step = 2 ** (self.settings.model.levels - 1)
+        return (np.ceil(size / step) * step).astype(int)
+
+    def centres(self, table: Table, rows: np.ndarray, rng: BatchRng | None) -> np.ndarray:
+        """Choose each patch's centre: at random when learning a mask, else the scan's own."""
+        shapes = table["shape"][rows]
+        if rng is None or not self.segments:
+            return shapes // 2
+        centres = (rng.uniform("centre", 3) * shapes).astype(int)
+        for index, (chance, which) in enumerate(rng.uniform("foreground", 2).tolist()):
+            places = table["foreground"][rows[index]]
+            if len(places) and chance < self.settings.train.foreground_share:
+                centres[index] = np.unravel_index(places[int(which * len(places))], shapes[index])
+        # Keep the patch inside the scan where there is room.
+        return centres.clip(
+            np.minimum(self.patch // 2, shapes // 2),
+            np.maximum(shapes - self.patch // 2, shapes // 2),
+        )
+
+    def _patches(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Patches:
+        centres = self.centres(chunks.table, rows, rng)
+        return Patches(chunks, rows, centres, self.patch, self.augment, rng)
+
+    def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
+        return {"voxels": self._patches(chunks, rows, rng).intensities("voxels")}
+
+    def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
+        """The input and the truth share their patches, so that a mask moves with its scan."""
+        patches = self._patches(chunks, rows, rng)
+        voxels = patches.intensities("voxels")
+        return {"voxels": voxels, **self.target.truth(chunks, rows, patches.labels)}
+
+    def objectives(self) -> dict[str, Objective]:
+        return super().objectives() | OVERLAPS  # which also suit a scan's single label
+
+    @torch.no_grad()
+    def segment(self, model: nn.Module, chunks: Chunks, row: int) -> np.ndarray:
+        """Predict the class of each voxel, on the scan's own grid."""
+
+        def predict(box: np.ndarray) -> Tensor:
+            chunks.keep_budget()
+            inputs = {"voxels": chunks.send(box[None]).float()}
+            return self.predict_batch(model, inputs)["probabilities"][0]
+
+        shape = chunks.table["shape"][row]
+        window = np.where(
+            shape <= _WIDEST_WINDOW * self.patch,
+            self._whole_levels(np.maximum(shape, self.patch)),
+            self.patch,
+        )
+        classes = slide(predict, volume(chunks.table, "voxels", row), window.tolist())
+        return nearest(classes, chunks.table["own_shape"][row])
+
+    def score_whole(
+        self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        assert isinstance(self.target, MaskTarget)  # no other target's measures need this pass
+        masks = (self.segment(model, chunks, row) for row in rows)
+        return self.target.score_masks(masks, chunks.table, rows)

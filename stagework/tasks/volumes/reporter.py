@@ -1,0 +1,53 @@
+"""The target's report and, for classes, slices of the scans that went worst."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from stagework import task
+from stagework.evaluation.pictures import picture, short
+from stagework.runtime.patches import volume
+from stagework.targets.masks.report import report_masks
+from stagework.tasks.volumes.settings import Settings
+
+_CLASSIFIED_SHOWN = 6
+
+
+class Reporter(task.Reporter[Settings]):
+    shown = ("label",)
+
+    def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
+        target = self.learner.target
+        if self.learner.segments:
+            segment = partial(self.learner.segment, evaluation.model, evaluation.chunks)
+            report_masks(evaluation, target, segment, plots, details)
+        else:
+            target.report(evaluation, plots, details, self.settings.evaluate.mistakes, ())
+            self._draw_classified(plots / "slices.png", evaluation)
+        return {}
+
+    def _draw_classified(self, path: Path, evaluation: task.Evaluation) -> None:
+        """The scans whose true class got the least probability."""
+        results, labels = evaluation.results, self.learner.labels
+        chances = results["probabilities"][np.arange(len(results)), results["label"]]
+        shown = np.argsort(chances, kind="stable")[:_CLASSIFIED_SHOWN]
+        with picture(path, 1.2 + 1.6 * len(shown), 4.2) as figure:
+            grid = figure.subplots(2, len(shown), squeeze=False)
+            for (middle, brightest), case in zip(grid.T, shown, strict=True):
+                voxels = volume(evaluation.chunks.table, "voxels", results["row"][case])[0].astype(
+                    float
+                )
+                for axes, values in (
+                    (middle, voxels[..., voxels.shape[2] // 2]),
+                    (brightest, voxels.max(2)),
+                ):
+                    axes.imshow(values.T, cmap="gray", origin="lower")
+                    axes.set(xticks=[], yticks=[])
+                true, predicted = (
+                    labels[results["label"][case]],
+                    labels[results["probabilities"][case].argmax()],
+                )
+                middle.set_title(f"true: {short(true, 12)}\npredicted: {short(predicted, 12)}")
+            grid[0, 0].set_ylabel("middle slice")
+            grid[1, 0].set_ylabel("brightest along z")

@@ -1,0 +1,1 @@
+"""The trainer and its hooks. This package knows no task by name."""

@@ -1,0 +1,140 @@
+"""The folder that holds an unfinished run, outside DVC's outputs."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stagework.config.settings import Settings, parse_settings
+from stagework.core import paths
+from stagework.core.errors import StageworkError, listing
+from stagework.core.files import read_json, write_json
+from stagework.core.log import say
+
+RUN_FILE = "run.json"  # tells `stagework watch` what is training, and where
+SNAPSHOTS = "snapshots"
+_LOCK_WAIT_SECONDS = 10.0  # long enough for an orphaned run to save and leave
+_EVENTS_KEPT_SECONDS = 14 * 86400
+
+
+def run_key(settings: Settings[Any], digests: Mapping[Path, str]) -> str:
+    """Make a name that two runs share exactly when their settings, code and data are equal."""
+    libraries = [torch.__version__.split("+")[0], np.__version__]
+    contents = [(str(path), digest) for path, digest in digests.items()]
+    identity = json.dumps([settings.of_training(), contents, libraries])
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def runs_folder() -> Path:
+    return paths.scratch() / "runs"
+
+
+def events_folder() -> Path:
+    return paths.scratch() / "tensorboard"
+
+
+@contextmanager
+def claim(key: str, settings: dict[str, Any]) -> Iterator[Path]:
+    """Lock the run's folder for this process, and delete it if the block succeeds."""
+    folder = runs_folder() / key
+    give_up = time.monotonic() + _LOCK_WAIT_SECONDS
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _lock(folder) as held:
+            if held:
+                (paths.scratch() / ".gitignore").write_text("*\n")
+                write_json(folder / RUN_FILE, {"root": str(Path.cwd()), "settings": settings})
+                _review_other_runs(folder, settings)
+                _delete_old_events()
+                yield folder
+                shutil.rmtree(folder)
+                return
+        if time.monotonic() > give_up:
+            raise StageworkError(
+                f"another run with the same settings, code and data is using {folder}. "
+                "Wait for it, or stop it."
+            )
+        time.sleep(0.1)
+
+
+def is_running(folder: Path) -> bool:
+    with _lock(folder) as held:
+        return not held and folder.exists()
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[bool]:
+    """Try to lock the folder. The system releases the lock however its holder dies."""
+    try:
+        file = (folder / "lock").open("a")
+    except FileNotFoundError:
+        yield False
+        return
+    with file:
+        held = False
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have deleted the folder while this process waited.
+            held = os.path.samestat(os.fstat(file.fileno()), (folder / "lock").stat())
+        yield held
+
+
+def _review_other_runs(own: Path, settings: dict[str, Any]) -> None:
+    """Name the unfinished work that other runs left. Only the user ever deletes it."""
+    sizes = {}
+    for folder in sorted(runs_folder().glob("*/")):
+        with _lock(folder) as held:
+            if not held:
+                continue
+            if work := _work_in(folder):
+                sizes[folder] = sum(path.stat().st_size for path in work)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+    if sizes:
+        say(
+            f"{len(sizes)} other unfinished run(s) keep {sum(sizes.values()) / 1e6:,.1f} MB in "
+            f"{runs_folder()}: {listing((folder.name for folder in sizes), 5)}. "
+            "Delete those that you will not resume."
+        )
+    alike = [folder for folder in sizes if _was_run_with(folder, settings)]
+    if alike and not _work_in(own):
+        latest = max(alike, key=lambda folder: folder.stat().st_mtime)
+        there, here = shlex.quote(str(latest)), shlex.quote(str(own))
+        say(
+            f"{latest.name} has these settings but other code or data, so this run starts afresh. "
+            "If only stagework was upgraded, you can resume that one instead: stop this run, and "
+            f"start it again after: rm -r {here} && mv {there} {here}"
+        )
+
+
+def _work_in(folder: Path) -> list[Path]:
+    return [
+        path for path in folder.rglob("*") if path.is_file() and path.name not in ("lock", RUN_FILE)
+    ]
+
+
+def _was_run_with(folder: Path, settings: dict[str, Any]) -> bool:
+    """Compare the parsed settings, since an earlier release may have lacked some keys."""
+    with suppress(StageworkError, OSError):
+        return parse_settings(read_json(folder / RUN_FILE)["settings"]).of_training() == settings
+    return False
+
+
+def _delete_old_events() -> None:
+    """Delete the TensorBoard events of runs that finished long ago."""
+    for folder in events_folder().glob("*/"):
+        is_finished = not (runs_folder() / folder.name.split("-")[-1]).exists()
+        with suppress(FileNotFoundError):  # another run may be deleting it
+            if is_finished and time.time() - folder.stat().st_mtime > _EVENTS_KEPT_SECONDS:
+                say(f"Deleting the old TensorBoard events {folder}")
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,58 @@
+"""What a run starts from: its settings, task, data, device and processes."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from stagework.config.settings import Settings
+from stagework.core import paths
+from stagework.core.log import say
+from stagework.evaluation.scoring import open_chunks
+from stagework.inference.saved import build_model, make_learner
+from stagework.runtime.chunks import Chunks
+from stagework.runtime.devices import seed_torch
+from stagework.store.normaliser import Normaliser
+from stagework.task import Learner
+from stagework.training.distributed.process_group import ProcessGroup
+from stagework.training.initialise import add_weight_norm, freeze_others, load_pretrained
+from stagework.training.loader import Loader
+
+
+@dataclass
+class RunContext:
+    settings: Settings[Any]
+    learner: Learner[Any]
+    chunks: dict[str, Chunks]  # never the test split
+    device: torch.device
+    group: ProcessGroup
+    pretrained: set[str] = field(default_factory=set)  # the tensors that `new_model` loaded
+
+    @classmethod
+    def open(cls, settings: Settings[Any], device: torch.device, group: ProcessGroup) -> Self:
+        learner = make_learner(settings.task, settings.sections, Normaliser.load(paths.NORMALISER))
+        names = ["train", "valid", *settings.split.extra]
+        chunks = {name: open_chunks(name, learner, device) for name in names}
+        return cls(settings, learner, chunks, device, group)
+
+    def say(self, message: str) -> None:
+        """Print from the main process only."""
+        if self.group.is_main:
+            say(message)
+
+    def loader(self) -> Loader:
+        return Loader(self.settings, self.learner, self.chunks["train"], self.group)
+
+    def new_model(self) -> nn.Module:
+        """Make the model as it is before the first step."""
+        train = self.settings.train
+        seed_torch(self.device, self.settings.seed, "weights")
+        model = build_model(self.learner, self.settings.model)
+        self.learner.prepare(model, self.chunks["train"].table)
+        self.pretrained = load_pretrained(model, train.init_from, self.learner.normaliser, self.say)
+        freeze_others(model, train.trainable)
+        model.to(self.device)
+        if train.weight_norm:
+            add_weight_norm(model, self.pretrained, self.loader().whole(0))
+        return model

@@ -1,0 +1,58 @@
+"""Starting several training processes under torchrun."""
+
+import logging
+import os
+import sys
+
+import torch
+
+from stagework.core.errors import Paused, StageworkError
+from stagework.training.checkpoint.interrupts import JOB_START, job_start
+from stagework.training.distributed.process_group import is_worker
+
+
+def processes_to_launch() -> int:
+    """How many processes this one must start; 0 if it trains itself."""
+    given = os.environ.get("STAGEWORK_PROCESSES", "").strip() or "1"
+    if not given.isdecimal() or int(given) < 1:
+        raise StageworkError(f"STAGEWORK_PROCESSES is '{given}', but it should be 1 or more.")
+    return 0 if is_worker() or (int(given) == 1 and not _several_nodes()) else int(given)
+
+
+def _several_nodes() -> bool:
+    return "PET_NNODES" in os.environ  # torchrun reads each of its options from PET_*
+
+
+def launch(processes: int, module: str, *arguments: str) -> None:
+    """Run torchrun in this process, so that signals reach the workers that it starts."""
+    from torch.distributed.elastic.multiprocessing import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.elastic.rendezvous import RendezvousError
+    from torch.distributed.run import parse_args, run
+
+    os.environ[JOB_START] = repr(job_start())
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // processes)))
+    logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    alone = [] if _several_nodes() else ["--standalone", "--local-addr=127.0.0.1"]
+    sys.stdout.flush()
+    try:
+        run(parse_args([*alone, f"--nproc-per-node={processes}", "-m", module, *arguments]))
+    except SignalException:
+        raise Paused(
+            "the training processes were stopped. Run the same command to go on."
+        ) from None
+    except (torch.distributed.DistError, RendezvousError) as error:
+        raise StageworkError(
+            f"the nodes could not meet ({str(error).splitlines()[0]}). Check PET_MASTER_ADDR and "
+            "PET_MASTER_PORT, and that every node runs the train stage."
+        ) from None
+    except ChildFailedError as error:
+        codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
+        if Paused.exit_code in codes.values():
+            raise SystemExit(Paused.exit_code) from None
+        rank = error.get_first_failure()[0]
+        raise StageworkError(
+            f"training process {rank} ended with code {codes[rank]}, so the others were stopped. "
+            "If it gave a cause, that stands above. The last checkpoint is kept."
+        ) from None

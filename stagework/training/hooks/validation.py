@@ -1,0 +1,78 @@
+"""Deciding when to validate, and telling the other hooks the result."""
+
+import time
+from typing import Any
+
+from torch import nn
+
+from stagework.config.train import TrainSettings
+from stagework.evaluation.scoring import ScoringStopped
+from stagework.training.hooks.checkpointing import Checkpointing
+from stagework.training.hooks.losses import LossTracker
+from stagework.training.initialise import set_training
+from stagework.training.trainer import Hook, RunState, Trainer
+from stagework.training.validation import ValidationResult, Validator
+
+_LONG_SECONDS = 10.0
+
+
+class Validation(Hook):
+    name = "validation"
+
+    def __init__(
+        self, validator: Validator, losses: LossTracker, checkpointing: Checkpointing
+    ) -> None:
+        self.validator, self._losses, self._checkpointing = validator, losses, checkpointing
+
+    def on_fit_start(self, trainer: Trainer) -> None:
+        self._validate_if_due(trainer)  # a checkpoint may precede its step's validation
+
+    def after_step(self, trainer: Trainer) -> None:
+        self._validate_if_due(trainer)
+
+    def _is_due(self, state: RunState, train: TrainSettings) -> bool:
+        history = self.validator.history
+        if history and history[-1].step == state.step:
+            return False
+        if state.step == state.total_steps:
+            return True
+        if state.step == 0:
+            return bool(train.init_from)
+        every = train.validate_every_steps or train.validate_every_epochs * state.steps_per_epoch
+        return state.step % every == 0
+
+    def _validate_if_due(self, trainer: Trainer) -> None:
+        state = trainer.state
+        if not self._is_due(state, trainer.settings):
+            return
+        self._losses.read()  # a bad step must be named before its weights are scored
+        sets = self.measure(trainer, trainer.evaluated_model)
+        training = {}
+        if state.step:
+            training = {"lr": trainer.lr_at(state.step - 1), **self._losses.take_means("curves")}
+        result = ValidationResult(state.step, state.epoch, training, sets)
+        self.validator.record(result, trainer.evaluated_model)
+        trainer.call_hooks("on_validation", result)
+        set_training(trainer.model)
+
+    def measure(
+        self, trainer: Trainer, model: nn.Module, everything: bool = False
+    ) -> dict[str, dict[str, float]]:
+        """Measure the model on each held-out set, or pause if a reason comes up meanwhile."""
+        started, saver = time.monotonic(), self._checkpointing
+        # A pass over a whole set cannot be broken off, and a kill may not wait for it.
+        if trainer.context.group.all_max(saver.interrupts.longest["validation"] > _LONG_SECONDS):
+            saver.save(trainer)
+        try:
+            sets = self.validator.measure(model, saver.reason_to_pause, everything)
+        except ScoringStopped:
+            saver.save(trainer)
+            raise saver.paused(trainer) from None
+        saver.interrupts.took("validation", time.monotonic() - started)
+        return sets
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.validator.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.validator.load_state_dict(state)

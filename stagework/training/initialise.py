@@ -1,0 +1,130 @@
+"""A model's starting point: pretrained parts, frozen parts and weight normalisation."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from stagework.config.train import PretrainedSettings
+from stagework.core import paths
+from stagework.core.errors import StageworkError, listing
+from stagework.core.tracking import tracked_path
+from stagework.inference.saved import WEIGHTS, read_card
+from stagework.inference.weights import Weights, read_weights
+from stagework.store.normaliser import Normaliser
+from stagework.task import Batch
+
+_NORMED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+def matching(names: Iterable[str], patterns: Sequence[str], key: str) -> list[str]:
+    """The names that any pattern finds, or all if there is none. Each pattern must find one."""
+    names = list(names)
+    for pattern in patterns:
+        if not any(re.search(pattern, name) for name in names):
+            raise StageworkError(f"{key}: '{pattern}' matches nothing among: {listing(names)}.")
+    return [name for name in names if not patterns or any(re.search(p, name) for p in patterns)]
+
+
+def load_pretrained(
+    model: nn.Module,
+    sources: Sequence[PretrainedSettings],
+    normaliser: Normaliser,
+    tell: Callable[[str], None],
+) -> set[str]:
+    """Copy the chosen tensors in, later sources over earlier ones, and return their names."""
+    own = model.state_dict()
+    loaded: set[str] = set()
+    for source in sources:
+        weights = _read_source(source, normaliser, tell)
+        for name, tensor in weights.items():
+            if name not in own or own[name].shape != tensor.shape:
+                here = f"has shape {list(own[name].shape)}" if name in own else "does not exist"
+                raise StageworkError(
+                    f"train.init_from: {name} has shape {list(tensor.shape)} in {source.path}, but "
+                    f"{here} in this model. Take only the parts that fit, "
+                    "with 'match' and 'rename'."
+                )
+        model.load_state_dict(weights, strict=False)
+        loaded |= weights.keys()
+        tell(f"Loaded {len(weights)} tensors from {source.path}: {listing(weights)}")
+    if sources and (fresh := [name for name in own if name not in loaded]):
+        tell(f"Not loaded, so starting fresh: {listing(fresh)}")
+    return loaded
+
+
+def _read_source(
+    source: PretrainedSettings, normaliser: Normaliser, tell: Callable[[str], None]
+) -> Weights:
+    inside = paths.PRETRAINED / source.path
+    given = str(inside) if inside.exists() else source.path
+    path = tracked_path(given, "train.init_from", paths.PRETRAINED)
+    if path.is_dir():
+        labels = read_card(path)["labels"]
+        if labels != normaliser.facts.get("labels", []):
+            tell(f"Note: {source.path} was trained with other labels: {listing(labels, 10)}")
+        path /= WEIGHTS
+    weights = read_weights(path)
+    chosen = {
+        name: weights[name]
+        for name in matching(sorted(weights), source.match, "train.init_from.match")
+    }
+    for old, new in source.rename.items():
+        matching(chosen, ["^" + re.escape(old)], "train.init_from.rename")
+        chosen = {
+            new + name.removeprefix(old) if name.startswith(old) else name: tensor
+            for name, tensor in chosen.items()
+        }
+    return chosen
+
+
+def freeze_others(model: nn.Module, patterns: Sequence[str]) -> None:
+    parameters = dict(model.named_parameters())
+    for name in parameters.keys() - set(matching(parameters, patterns, "train.trainable")):
+        parameters[name].requires_grad_(False)
+
+
+def set_training(model: nn.Module) -> None:
+    """Switch to training mode, but keep a frozen layer's running statistics frozen too."""
+    model.train()
+    for layer in model.modules():
+        own = list(layer.parameters(recurse=False))
+        if hasattr(layer, "running_mean") and own and not any(p.requires_grad for p in own):
+            layer.eval()
+
+
+def add_weight_norm(model: nn.Module, loaded: set[str], batch: Batch) -> None:
+    """Write each trained layer's weight as g·V/‖V‖, and fit g and the bias to the batch.
+
+    Every channel's pre-activation starts with mean 0 and deviation 1 (Salimans and Kingma,
+    2016). Pretrained layers keep their values.
+    """
+    hooks: dict[nn.Module, Any] = {}
+
+    def fit(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        hooks.pop(layer).remove()  # a layer that is used twice is fitted at its first use
+        channels = output.movedim(-1 if isinstance(layer, nn.Linear) else 1, 0)
+        deviation, mean = torch.std_mean(channels.reshape(len(channels), -1), 1, correction=0)
+        deviation = torch.where(deviation > 1e-6, deviation, 1)
+        gain = layer.parametrizations.weight.original0
+        gain /= deviation.view_as(gain)
+        if layer.bias is not None:
+            layer.bias.sub_(mean).div_(deviation)
+        fitted: Tensor = layer(*inputs)
+        return fitted
+
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, _NORMED_LAYERS) and layer.weight.requires_grad:
+            is_fresh = f"{name}.weight" not in loaded
+            if is_fresh and not layer.weight.any():  # all zeros have no direction
+                nn.init.normal_(layer.weight, std=0.05)
+            weight_norm(layer)
+            if is_fresh:
+                hooks[layer] = layer.register_forward_hook(fit)
+    with torch.no_grad():
+        model.eval()(batch)
+    for hook in hooks.values():
+        hook.remove()

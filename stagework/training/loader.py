@@ -1,0 +1,95 @@
+"""Gathering each step's batch, ahead of time where that helps."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from stagework.config.settings import Settings
+from stagework.runtime.batching import BatchRng
+from stagework.runtime.chunks import Chunks
+from stagework.task import Batch, Learner
+from stagework.training.distributed.process_group import ProcessGroup
+from stagework.training.sampler import Sampler
+
+_READY_BYTES, _READY_STEPS = 1 << 23, 8
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """What one process puts through the model at once."""
+
+    number: int  # within the step, counted over all processes
+    batch: Batch
+    rows: np.ndarray  # empty if the step ran out of rows and `batch` is a stand-in
+
+
+class Loader:
+    """Divides each step's batch into micro-batches, over processes and accumulation."""
+
+    def __init__(
+        self, settings: Settings[Any], learner: Learner[Any], chunks: Chunks, group: ProcessGroup
+    ) -> None:
+        self.learner, self.chunks, self.group = learner, chunks, group
+        self.accumulate = settings.train.accumulate
+        rows, lengths = learner.rows(chunks.table), learner.lengths(chunks.table)
+        rows = np.tile(rows, max(1, -(-settings.train.min_epoch_examples // len(rows))))
+        size = settings.batch_size * self.accumulate
+        self.sampler = Sampler(
+            rows, lengths, size, settings.seed, learner.sampling_weights(chunks.table)
+        )
+        self._ready: dict[int, list[MicroBatch]] = {}
+        self._ahead: dict[int, Future[list[MicroBatch]]] = {}
+        self._worker: ThreadPoolExecutor | None = None
+        if chunks.device.type == "cuda" and not chunks.resident:
+            self.prefetch(lambda: torch.cuda.set_device(chunks.device))
+
+    def prefetch(self, set_up_thread: Callable[[], None] | None = None) -> None:
+        """From now on, gather the next step's batch while this one is computed."""
+        self._worker = ThreadPoolExecutor(1, initializer=set_up_thread)
+
+    def batch_size(self, step: int) -> int:
+        """The number of examples in the step, over all processes."""
+        return len(self.sampler.at(step))
+
+    def whole(self, step: int) -> Batch:
+        """Gather the step's batch undivided."""
+        rows = self.sampler.at(step)
+        return self.learner.batch(
+            self.chunks, rows, BatchRng(self.sampler.seed, step, len(rows), slice(None))
+        )
+
+    def micro_batches(self, step: int) -> list[MicroBatch]:
+        if self._worker is not None:
+            current = self._ahead.get(step) or self._worker.submit(self._gather, step)
+            self._ahead = {step + 1: self._worker.submit(self._gather, step + 1)}
+            return current.result()
+        if step not in self._ready:
+            # A step leaves the processor's caches cold, so small batches are cheaper together.
+            self._ready = {step: self._gather(step)}
+            size = sum(
+                getattr(value, "nbytes", 0)
+                for part in self._ready[step]
+                for value in part.batch.values()
+            )
+            for later in range(step + 1, step + min(_READY_BYTES // max(size, 1), _READY_STEPS)):
+                self._ready[later] = self._gather(later)
+        return self._ready.pop(step)
+
+    def _gather(self, step: int) -> list[MicroBatch]:
+        rows = self.sampler.at(step)
+        count = self.accumulate * self.group.size
+        parts = []
+        for number in range(self.group.rank, count, self.group.size):
+            share = slice(len(rows) * number // count, len(rows) * (number + 1) // count)
+            # Every process must run every pass, so one without rows borrows the first.
+            used = share if share.stop > share.start else slice(1)
+            rng = BatchRng(self.sampler.seed, step, len(rows), used)
+            parts.append(
+                MicroBatch(number, self.learner.batch(self.chunks, rows[used], rng), rows[share])
+            )
+        self.chunks.keep_budget()
+        return parts

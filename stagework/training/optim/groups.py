@@ -1,0 +1,33 @@
+"""Dividing a model's parameters into groups with their own learning rate and weight decay."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from stagework.config.train import TrainSettings
+from stagework.core.errors import StageworkError
+from stagework.training.initialise import matching
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    parameters: list[nn.Parameter]
+    lr_scale: float = 1.0  # times the scheduled rate
+    weight_decay: float | None = None  # None: the optimiser's
+
+
+def parameter_groups(model: nn.Module, settings: TrainSettings, lr: float) -> list[ParameterGroup]:
+    """Put each trained parameter in the first group that matches it, or else in a last one."""
+    left = {name: value for name, value in model.named_parameters() if value.requires_grad}
+    trained, first_lr = list(left), settings.optimiser[0].lr or lr
+    groups = []
+    for group in settings.parameter_groups:
+        names = matching(trained, group.match, "train.parameter_groups.match")
+        own = [left.pop(name) for name in names if name in left]
+        if not own:
+            raise StageworkError(
+                f"train.parameter_groups: earlier groups take all that {group.match} matches. "
+                "Put the narrower group first."
+            )
+        groups.append(ParameterGroup(own, (group.lr or first_lr) / first_lr, group.weight_decay))
+    return [*groups, ParameterGroup(list(left.values()))]

@@ -1,0 +1,119 @@
+"""Building the optimisers that `train.optimiser` lists, and stepping the one in use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stagework.config.settings import Settings
+from stagework.config.train import OptimiserSettings
+from stagework.core.errors import StageworkError
+from stagework.training.optim.groups import ParameterGroup, parameter_groups
+
+_CLASSES: dict[str, Any] = {
+    "sgd": torch.optim.SGD,
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "adagrad": torch.optim.Adagrad,
+    "adadelta": torch.optim.Adadelta,
+    "rmsprop": torch.optim.RMSprop,
+    "muon": torch.optim.Muon,
+}
+
+
+def build_optimisers(
+    model: nn.Module, settings: OptimiserSettings, weight_decay: float, groups: list[ParameterGroup]
+) -> list[torch.optim.Optimizer]:
+    """Build the optimisers for one entry of `train.optimiser`.
+
+    Muon takes only the layers' matrices, so it comes with an AdamW for the other parameters.
+    """
+    decay = weight_decay if settings.weight_decay is None else settings.weight_decay
+    options = settings.model_dump(include={"momentum", "betas", "eps"}, exclude_none=True)
+    if settings.name != "muon":
+        return _build(settings.name, groups, decay, options, lambda parameter: True)
+
+    tables = {id(layer.weight) for layer in model.modules() if isinstance(layer, nn.Embedding)}
+
+    def is_matrix(parameter: nn.Parameter) -> bool:
+        return parameter.ndim == 2 and min(parameter.shape) > 1 and id(parameter) not in tables
+
+    muon = _build("muon", groups, decay, {**options, "adjust_lr_fn": "match_rms_adamw"}, is_matrix)
+    rest = _build("adamw", groups, decay, {}, lambda parameter: not is_matrix(parameter))
+    if rest and not muon:
+        raise StageworkError("train.optimiser: muon needs weight matrices, and none is trained.")
+    return muon + rest
+
+
+def _build(
+    name: str,
+    groups: list[ParameterGroup],
+    decay: float,
+    options: dict[str, Any],
+    takes: Callable[[nn.Parameter], bool],
+) -> list[torch.optim.Optimizer]:
+    """Build one optimiser for the parameters that it `takes`, or none if there are none."""
+    entries: list[dict[str, Any]] = []
+    for group in groups:
+        own = list(filter(takes, group.parameters))
+        weights, biases = [p for p in own if p.ndim > 1], [p for p in own if p.ndim <= 1]
+        own_decay = decay if group.weight_decay is None else group.weight_decay
+        entries += [
+            {"params": parameters, "weight_decay": strength, "lr_scale": group.lr_scale}
+            for parameters, strength in ((weights, own_decay), (biases, 0.0))
+            if parameters
+        ]
+    if not entries:
+        return []
+    if name in ("sgd", "adam", "adamw") and entries[0]["params"][0].device.type in ("cpu", "cuda"):
+        # Fused SGD would keep its momentum uninitialised if fp16 made it skip the first step.
+        options = {**options, "fused": name != "sgd" or "momentum" not in options}
+    return [_CLASSES[name](entries, **options)]
+
+
+class OptimiserChain:
+    """The entry of `train.optimiser` that is in use, and the loss scaler for fp16."""
+
+    def __init__(self, model: nn.Module, settings: Settings[Any], device: torch.device) -> None:
+        self._model, self._settings = model, settings
+        self._groups = parameter_groups(model, settings.train, settings.lr)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=settings.train.precision == "fp16")
+        self.switch_to(0)
+
+    def switch_to(self, index: int) -> None:
+        train = self._settings.train
+        self.index, entry = index, train.optimiser[index]
+        self.base_lr = entry.lr or self._settings.lr
+        self._optimisers = build_optimisers(self._model, entry, train.weight_decay, self._groups)
+
+    def unscale(self) -> None:
+        for optimiser in self._optimisers:
+            self.scaler.unscale_(optimiser)
+
+    def step(self, lr: float) -> None:
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = lr * group["lr_scale"]
+            self.scaler.step(optimiser)
+        self.scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "index": self.index,
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.switch_to(state["index"])
+        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
+            # The groups' options follow from the settings and this device, not from the file.
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": saved["state"]})
+            # A fused kernel walks memory in order, so its moments must be laid out as the weights
+            # are. Files hold them contiguous, and convolutions' weights are not.
+            for parameter, kept in optimiser.state.items():
+                for name, value in kept.items():
+                    if isinstance(value, Tensor) and value.ndim and value.shape == parameter.shape:
+                        kept[name] = torch.empty_like(parameter).copy_(value)
+        self.scaler.load_state_dict(state["scaler"])

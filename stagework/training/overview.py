@@ -1,0 +1,91 @@
+"""What the log says before the first step."""
+
+import subprocess
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stagework.config.settings import Settings
+from stagework.core.log import say, say_table
+from stagework.task import Batch
+
+
+def say_settings(settings: Settings[Any], device: torch.device, processes: int) -> None:
+    top = settings.of_training()
+    sections = top.pop("tasks")[settings.task]
+    del top["split"]
+    say(f"Settings: {_pairs(top)}")
+    say(f"  model: {_pairs(sections['model'])}")
+    say(f"  train: {_pairs(sections['train'])}")
+    threads = f", {torch.get_num_threads()} threads" if device.type == "cpu" else ""
+    say(f"Device: {device}{threads}; processes: {processes}; git revision: {git_revision()}")
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    return " ".join(
+        f"{key}={_brief(value)}" for key, value in values.items() if value not in (None, [], {})
+    )
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"({_pairs(value)})"
+    return ",".join(map(_brief, value)) if isinstance(value, list) else str(value)
+
+
+def git_revision() -> str:
+    command = [
+        "git",
+        "--no-optional-locks",
+        "describe",
+        "--always",
+        "--dirty",
+        "--abbrev=10",
+        "--exclude=*",
+    ]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    except OSError:
+        return "none"
+    return answer.stdout.strip() or "none"
+
+
+def say_layers(model: nn.Module, batch: Batch) -> None:
+    shapes: dict[nn.Module, list[int]] = {}
+
+    def note(layer: nn.Module, inputs: object, output: object) -> None:
+        for tensor in tensors_in(output):
+            shapes.setdefault(layer, list(tensor.shape))
+
+    hooks = [layer.register_forward_hook(note) for layer in model.modules()]
+    with torch.no_grad():
+        model.eval()(batch)
+    for hook in hooks:
+        hook.remove()
+
+    rows = []
+    for name, layer in model.named_modules():
+        own = list(layer.parameters(recurse=hasattr(layer, "parametrizations")))
+        if own and "parametrizations" not in name:
+            count = sum(parameter.numel() for parameter in own)
+            trained = sum(parameter.numel() for parameter in own if parameter.requires_grad)
+            kind = type(layer).__name__
+            rows.append(
+                [name or "(model)", kind, shapes.get(layer, ""), f"{count:,}", f"{trained:,}"]
+            )
+    count = sum(parameter.numel() for parameter in model.parameters())
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    total = ["total", "", "", f"{count:,}", f"{trained:,}"]
+    say_table(["layer", "type", "output", "parameters", "trained"], [*rows, total])
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, dict):
+        yield from tensors_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)

@@ -1,0 +1,106 @@
+"""Measuring a model on the held-out sets, and keeping the history and the best weights."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from stagework.config.settings import Settings
+from stagework.core.errors import StageworkError, choices
+from stagework.core.hashing import stable_hash
+from stagework.evaluation.measures import measure_all
+from stagework.evaluation.scoring import measures_of, score_rows
+from stagework.inference.weights import Weights, plain_weights
+from stagework.runtime.chunks import Chunks
+from stagework.task import Learner
+from stagework.training.distributed.process_group import ProcessGroup
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    """The measures of every held-out set at one step."""
+
+    step: int
+    epoch: float
+    training: dict[str, float]  # the rate, and the means since the validation before
+    sets: dict[str, dict[str, float]]
+
+
+class Validator:
+    def __init__(
+        self,
+        settings: Settings[Any],
+        learner: Learner[Any],
+        chunks: dict[str, Chunks],
+        group: ProcessGroup,
+    ) -> None:
+        self.learner, self.group = learner, group
+        train, measures = settings.train, measures_of(learner)
+        self.monitor = train.monitor or learner.monitor or next(iter(measures))
+        for key, name in [("monitor", self.monitor), *(("keep_best", n) for n in train.keep_best)]:
+            if name not in measures:
+                raise StageworkError(
+                    f"train.{key}: there is no measure '{name}'. {choices(name, measures)}"
+                )
+        self._maximise = {
+            name: measures[name].maximise for name in [self.monitor, *train.keep_best]
+        }
+        if train.mode:
+            self._maximise[self.monitor] = train.mode == "max"
+        passes = {None, *(measures[name].needs for name in self._maximise)}
+        self._routine = {
+            name: measure for name, measure in measures.items() if measure.needs in passes
+        }
+
+        self._sets: dict[str, tuple[Chunks, np.ndarray | None]] = {
+            name: (held_out, None) for name, held_out in chunks.items() if name != "train"
+        }
+        if train.validate_train_sample:
+            rng = np.random.default_rng(stable_hash(settings.seed, "sample"))
+            rows = rng.permutation(learner.rows(chunks["train"].table))
+            self._sets["sample"] = chunks["train"], np.sort(rows[: train.validate_train_sample])
+        self.history: list[ValidationResult] = []
+        self.best_weights: dict[str, Weights] = {}
+
+    def measure(
+        self, model: nn.Module, should_stop: Callable[[], object], everything: bool = False
+    ) -> dict[str, dict[str, float]]:
+        self.group.broadcast_buffers(model)
+        measures = measures_of(self.learner) if everything else self._routine
+        return {
+            name: measure_all(
+                measures,
+                score_rows(self.learner, model, chunks, rows, measures, self.group, should_stop),
+            )
+            for name, (chunks, rows) in self._sets.items()
+        }
+
+    def record(self, result: ValidationResult, model: nn.Module) -> None:
+        if not self.history and math.isnan(result.sets["valid"][self.monitor]):
+            raise StageworkError(
+                f"the validation split gives no {self.monitor}: it holds "
+                "too few classes or people. "
+                "Raise split.valid, or set train.monitor to loss."
+            )
+        self.history.append(result)
+        if improved := [name for name in self._maximise if self.best(name) is result]:
+            self.best_weights |= dict.fromkeys(improved, plain_weights(model.state_dict()))
+
+    def cost(self, result: ValidationResult, measure: str) -> float:
+        """The result's validation value, signed so that lower is better."""
+        value = result.sets["valid"][measure]
+        return math.inf if math.isnan(value) else -value if self._maximise[measure] else value
+
+    def best(self, measure: str) -> ValidationResult:
+        """The earliest validation with the best value."""
+        return min(self.history, key=lambda result: self.cost(result, measure))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": [asdict(result) for result in self.history], "best": self.best_weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.history = [ValidationResult(**result) for result in state["history"]]
+        self.best_weights = state["best"]

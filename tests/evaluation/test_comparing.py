@@ -1,0 +1,112 @@
+"""`compare`, `summary`, and sharing results through a remote."""
+
+import contextlib
+import json
+import shutil
+
+import pytest
+
+from stagework.cli.main import main
+from tests.projects import SMALL, Project
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    """A weak model on main, and a good one as the experiment `good` and in the workspace."""
+    project = Project.create(tmp_path_factory.mktemp("compared"))
+    project.set({**SMALL["text"], "task": "text", "data": "toy", "epochs": 1}).under_dvc().shell(
+        "dvc repro"
+    )
+    project.commit()
+    project.shell("dvc exp run -n good -S lr=0.01 -S epochs=10")
+    return project
+
+
+def run(project, capsys, *arguments, code=0):
+    with (
+        contextlib.chdir(project.root),
+        pytest.raises(SystemExit) if code else contextlib.nullcontext() as stop,
+    ):
+        main(arguments)
+    assert not code or stop.value.code == code
+    output = capsys.readouterr()
+    return output.out + output.err
+
+
+def test_a_real_gain_is_called_better_and_nothing_is_touched(compared, capsys):
+    before = compared.shell("git status --porcelain --ignored"), compared.outputs()
+    found = json.loads(
+        run(compared, capsys, "compare", "main", "--format", "json", "--fail-if-worse")
+    )
+    assert found["settings"] == {"lr": [0.001, 0.01], "epochs": [1, 10]}
+    accuracy = found["measures"]["accuracy"]
+    assert accuracy["verdict"] == "better"
+    assert accuracy["b"] == pytest.approx(compared.metrics()["accuracy"], abs=1e-6)
+    assert 0 < accuracy["low"] < accuracy["difference"] < accuracy["high"]
+    assert (found["fixed"]["count"] - found["broken"]["count"]) / 90 == pytest.approx(
+        accuracy["difference"]
+    )
+    assert " | The " in found["fixed"]["examples"][0]["about"]
+    assert (compared.shell("git status --porcelain --ignored"), compared.outputs()) == before
+
+
+def test_worse_can_fail_and_equal_cannot_be_told(compared, capsys):
+    markdown = run(
+        compared,
+        capsys,
+        "compare",
+        "good",
+        "HEAD",
+        "--format",
+        "markdown",
+        "--fail-if-worse",
+        code=3,
+    )
+    assert "| accuracy | " in markdown
+    assert "| worse |" in markdown
+    assert r" \| The " in markdown
+    table = run(compared, capsys, "compare", "good", "--measure", "macro_f1")
+    assert "No setting differs" in table
+    assert "+0.0000 to +0.0000  cannot tell" in table
+
+
+def test_what_cannot_be_compared_is_explained(compared, capsys, tmp_path):
+    assert "'nowhere' is no branch" in run(compared, capsys, "compare", "nowhere", code=1)
+    other = Project(shutil.copytree(compared.root, tmp_path / "other"))
+    other.set({"fold": 0, "epochs": 1}).run("split", "normalise", "chunk", "train", "evaluate")
+    assert "the test sets differ" in run(other, capsys, "compare", "main", code=1)
+    shutil.rmtree(other.root / ".dvc/cache")
+    assert "dvc fetch" in run(other, capsys, "compare", "main", code=1)
+
+
+def test_a_second_clone_evaluates_and_compares_without_training(compared, capsys, tmp_path):
+    first = Project(shutil.copytree(compared.root, tmp_path / "first"))
+    first.shell(f"dvc remote add -d shared {tmp_path}/remote")
+    first.commit()
+    first.shell("dvc push && git clone -q . ../second")
+    second = Project(tmp_path / "second")
+    output = second.shell(
+        "dvc pull && dvc repro && dvc repro -sf evaluate && git status --porcelain"
+    )
+    assert output.count("Running stage") == 1
+    assert second.outputs() == first.outputs()
+    assert "not in the cache" in run(second, capsys, "compare", "HEAD~1", code=1)
+    first.shell(f"dvc remote add --local -d shared {tmp_path}/remote && dvc push --all-commits")
+    assert "better" in run(second, capsys, "compare", "HEAD~1")
+
+
+def test_summary_averages_seeds_and_ranks_by_validation(compared, capsys, tmp_path):
+    project = Project(shutil.copytree(compared.root, tmp_path / "seeds"))
+    first = project.metrics()["accuracy"]
+    project.shell("dvc exp run -n again -S seed=1")
+    second = project.metrics()["accuracy"]
+    (ranking,) = json.loads(run(project, capsys, "summary", "--format", "json"))
+    best, weak = ranking["groups"]
+    assert (best["experiments"], weak["experiments"]) == (["again", "good"], ["HEAD"])
+    assert best["settings"] == {"lr": 0.01, "epochs": 10}
+    assert best["test"] == pytest.approx(
+        {"mean": (first + second) / 2, "deviation": abs(first - second) / 2**0.5}
+    )
+    assert "lr=0.01 epochs=10  2 " in run(project, capsys, "summary")

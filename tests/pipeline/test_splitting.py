@@ -1,0 +1,101 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from stagework.config.split import SplitSettings
+from stagework.core.errors import StageworkError
+from stagework.io.sources.split_names import named_split
+from stagework.pipeline.splitting import assign
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table
+from stagework.store.splits import TEST, TRAIN, VALID, linked_groups
+
+
+def examples(groups, files=None, **more):
+    return Table(
+        {"group": [str(group) for group in groups], "file": files or ["all"] * len(groups), **more}
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("snli_1.0_dev.jsonl", VALID),
+        ("SICK_trial.txt", VALID),
+        ("myTestSet.csv", TEST),
+        ("TRAIN/test_piece.mid", TRAIN),
+        ("contest.csv", None),
+        ("interval.csv", None),
+        ("train_test/val2.csv", VALID),
+    ],
+)
+def test_names_give_the_split_by_whole_words(name, split):
+    assert named_split(name) == split
+
+
+def test_groups_stay_together_whatever_the_order_of_the_rows():
+    groups = np.random.default_rng(0).integers(0, 100, 1000)
+    splits = assign(examples(groups), SplitSettings(), None)
+    of_group = set(zip(groups, splits, strict=True))
+    assert Counter(split for _, split in of_group) == {TRAIN: 75, VALID: 10, TEST: 15}
+    assert np.array_equal(assign(examples(groups[::-1]), SplitSettings(), None), splits[::-1])
+    assert not np.array_equal(assign(examples(groups), SplitSettings(seed=1), None), splits)
+
+
+def test_a_given_split_is_kept_and_the_missing_one_cut_from_training():
+    splits = assign(
+        examples(range(30), ["train.csv"] * 20 + ["test.csv"] * 10), SplitSettings(), None
+    )
+    assert Counter(splits[:20]) == {TRAIN: 18, VALID: 2}
+    assert set(splits[20:]) == {TEST}
+
+
+def test_a_rare_class_keeps_its_share():
+    labels = np.array(["rare"] * 20 + ["usual"] * 180)
+    splits = assign(examples(range(200), stratum=labels.tolist()), SplitSettings(), None)
+    assert Counter(splits[labels == "rare"]) == {TRAIN: 15, VALID: 2, TEST: 3}
+
+
+def test_each_group_is_tested_in_exactly_one_fold():
+    table = examples(np.arange(69) % 23, ["train"] * 60 + ["test"] * 9)
+    assert set(sum(assign(table, SplitSettings(), fold) == TEST for fold in range(5))) == {1}
+
+
+def test_too_few_groups_are_an_error():
+    with pytest.raises(StageworkError, match="2 group"):
+        assign(examples([0, 1, 1]), SplitSettings(), None)
+
+
+def test_links_are_followed_through_any_number_of_groups():
+    assert linked_groups(
+        np.array([5, 4, 4, 3, 3, 2, 9]), np.array([0, 0, 1, 1, 2, 2, 3])
+    ).tolist() == [2] * 6 + [9]
+
+
+def test_leaks_are_reported_dropped_or_fatal(project):
+    rows = "".join(f"premise {n},hypothesis {n},{n % 2}\n" for n in range(20))
+    project.write("data/raw/d/train.csv", f"premise,hypothesis,label\n{rows}")
+    project.write(
+        "data/raw/d/test.csv",
+        "premise,hypothesis,label\nPREMISE 3,hypothesis 3,1\npremise 4,new,0\n",
+    )
+    project.set({"task": "text", "data": "data/raw/d"}).run("ingest", "split")
+    leaks = project.table("data/split/leaks.csv")
+    assert leaks[["same", "id"]].values.tolist() == [
+        ["example", "train.csv:5"],
+        ["group", "train.csv:5"],
+        ["group", "train.csv:6"],
+    ]
+
+    project.set({"split.leaks": "drop"}).run("split")
+    examples, splits = (
+        read_table(project.root / "data/ingested/examples.h5"),
+        read_table(project.root / "data/split/assignment.h5"),
+    )
+    assert [examples["id"][row] for row in np.flatnonzero(splits["split"] < 0)] == [
+        "train.csv:5",
+        "train.csv:6",
+    ]
+    with pytest.raises(StageworkError, match=r"leaks\.csv"):
+        project.set({"split.leaks": "fail"}).run("split")
