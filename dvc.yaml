@@ -9,7 +9,6 @@ stages:
       - data/raw
       - stages/__main__.py
       - stages/ingest.py
-      - stagework/api.py
       - stagework/core
       - stagework/config/params.py
       - stagework/config/section.py
@@ -55,7 +54,6 @@ stages:
       - data/ingested
       - stages/__main__.py
       - stages/split.py
-      - stagework/api.py
       - stagework/core
       - stagework/config/params.py
       - stagework/config/section.py
@@ -79,7 +77,6 @@ stages:
       - data/split
       - stages/__main__.py
       - stages/normalise.py
-      - stagework/api.py
       - stagework/core
       - stagework/config/params.py
       - stagework/config/section.py
@@ -112,7 +109,6 @@ stages:
       - data/normaliser
       - stages/__main__.py
       - stages/chunk.py
-      - stagework/api.py
       - stagework/core
       - stagework/config/params.py
       - stagework/config/section.py
@@ -145,7 +141,6 @@ stages:
       - models/pretrained
       - stages/__main__.py
       - stages/train.py
-      - stagework/api.py
       - stagework/core
       - stagework/config
       - stagework/pipeline/guards.py
@@ -153,6 +148,7 @@ stages:
       - stagework/task.py
       - stagework/runtime
       - stagework/models
+      - stagework/version.py
       - stagework/training
       - stagework/evaluation/measures.py
       - stagework/evaluation/scoring.py
@@ -212,7 +208,6 @@ stages:
       - reports/curves.csv
       - stages/__main__.py
       - stages/evaluate.py
-      - stagework/api.py
       - stagework/core
       - stagework/config
       - stagework/pipeline/guards.py

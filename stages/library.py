@@ -15,9 +15,12 @@ def run(inputs: StageInputs) -> None:
     # DVC would refuse the next stages for a missing key, without saying what to write.
     if missing := missing_sections(inputs.params, task):
         sections = ", ".join(f"{name}: {{}}" for name in missing)
+        fix = f"under tasks, add\n  {task}: {{{sections}}}"
+        if task in (inputs.params.get("tasks") or {}):
+            fix = f"under tasks.{task}, add these keys: {sections}"
         raise StageworkError(
             f"{paths.PARAMS} lacks settings of the task {task}. 'stagework upgrade' writes them, "
-            f"or under tasks, add\n  {task}: {{{sections}}}"
+            f"or {fix}"
         )
     # The first release's projects track `library.lock` alone.
     write_locks(task, Path(__file__).parent, for_each_stage=paths.STAGE_LOCKS in inputs.outs)

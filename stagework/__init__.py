@@ -1,6 +1,6 @@
 """A DVC and PyTorch training pipeline. docs/interface.md lists what is public."""
 
 from stagework.api import load
-from stagework.core.version import __version__
+from stagework.version import __version__
 
 __all__ = ["__version__", "load"]

@@ -164,17 +164,12 @@ class Learner(ABC, Generic[Sections]):
     def objectives(self) -> dict[str, Objective]:
         """What `train.objectives` chooses from."""
 
-    def default_objectives(self) -> dict[str, float]:
-        """The objectives that an empty `train.objectives` means, with their weights."""
-        return {next(iter(self.objectives())): 1.0}
-
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        """Those in `train.objectives`, or else the first one."""
         from stagework.config.train import ObjectiveSettings  # which `ingest` must not depend on
 
-        return self.settings.train.objectives or {
-            name: ObjectiveSettings(weight=weight)
-            for name, weight in self.default_objectives().items()
-        }
+        first = next(iter(self.objectives()))
+        return self.settings.train.objectives or {first: ObjectiveSettings()}
 
     @abstractmethod
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """The layout that docs/architecture.md describes."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,7 @@ LAYERS = [
     "store",
     "config",
     "core",
+    "version",
 ]
 # Further down, but still out of bounds.
 FORBIDDEN = {"tasks": {"training"}, "training": {"targets", "io"}, "models": {"io"}}
@@ -103,8 +105,7 @@ def test_every_task_has_the_same_files(task):
 
 def test_the_trainer_knows_no_task_by_name():
     for path in (PACKAGE / "training").rglob("*.py"):
-        values = (getattr(node, "value", None) for node in ast.walk(ast.parse(path.read_text())))
-        assert not [value for value in values if value in TASKS], path
+        assert not re.search(rf"[\"'.]({'|'.join(TASKS)})[\"'.]", path.read_text()), path
 
 
 def test_every_package_has_its_tests():

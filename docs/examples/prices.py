@@ -28,13 +28,13 @@ class Reader(toolkit.Reader):
             }
 
 
-class Encoder(toolkit.Encoder):
+class Preprocessor(toolkit.Preprocessor):
     def fit(self, examples, train, held_out):
         x, y = examples["x"][train], examples["y"][train]
         facts = {"y_mean": float(y.mean()), "y_scale": float(y.std())}
         return toolkit.Normaliser(facts, {"mean": x.mean(0), "scale": x.std(0) + 1e-6})
 
-    def encoding(self, normaliser):
+    def make_transform(self, normaliser):
         mean, scale = normaliser.arrays["mean"], normaliser.arrays["scale"]
         return lambda block: {"x": (block["x"] - mean) / scale, "y": block["y"]}
 
@@ -54,7 +54,7 @@ class Learner(toolkit.Learner):
     def build(self, model):
         return Mlp(self.normaliser)
 
-    def batch(self, chunks, rows, draws):
+    def batch(self, chunks, rows, rng):
         return {"x": chunks.take("x", rows), "y": chunks.take("y", rows)}
 
     def objectives(self):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from stagework.cli import compare, init, predict, profile, summary, upgrade, watch
 from stagework.core.errors import explained
-from stagework.core.version import __version__
+from stagework.version import __version__
 
 _COMMANDS = {
     "init": init,

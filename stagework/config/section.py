@@ -37,7 +37,7 @@ class Section(BaseModel):
         protected_namespaces=(),
     )
 
-    # Dotted keys of `ingest` and `train` without which a saved model would predict wrongly.
+    # Dotted keys that change a saved model's answers. All of `chunk` and `model` count as such.
     needed_for_inference: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("*", mode="before")

@@ -15,7 +15,7 @@ from stagework.config.params import mistakes_in, validate, without_blanks
 from stagework.config.section import Section
 from stagework.config.settings import TaskSettings
 
-_LENIENT_SECTIONS = ("ingest", "train", "evaluate")
+_LENIENT_SECTIONS = ("ingest", "normalise", "train", "evaluate")
 
 
 def stored_sections(stored: dict[str, Any], origin: object) -> TaskSettings:

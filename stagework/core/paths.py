@@ -6,7 +6,7 @@ from pathlib import Path
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
 LIBRARY = Path("library.lock")
-STAGE_LOCKS = Path("library")
+STAGE_LOCKS = Path("stagework.locks")
 CUSTOM = Path("custom")
 
 RAW = Path("data/raw")

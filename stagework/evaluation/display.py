@@ -9,7 +9,7 @@ from stagework.core.log import cell_text, say, say_table
 def show(
     style: str, text: str, header: Sequence[str] = (), rows: Sequence[Sequence[object]] = ()
 ) -> None:
-    """A sentence, then the table if it has rows."""
+    """Print a sentence, and then the table if it has any rows."""
     say(_escaped(text) if style == "markdown" else text)
     if rows and style == "markdown":
         lines = [[_escaped(cell_text(cell)) for cell in row] for row in (header, *rows)]
@@ -21,6 +21,6 @@ def show(
 
 
 def _escaped(text: str) -> str:
-    """An underscore inside a word is no markup, so measures' names stay readable."""
+    """Escape Markdown. An underscore inside a word is left, so that names stay readable."""
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace("@", "@\u200b")
     return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)

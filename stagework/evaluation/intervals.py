@@ -17,14 +17,14 @@ _SHORTEST_PASSAGE = 20  # rows
 
 @dataclass(frozen=True)
 class Units:
-    """What is drawn at random: `rows[i]` are the results of unit i."""
+    """The units that the bootstrap resamples. `rows[i]` holds the result rows of unit i."""
 
     rows: Ragged
     covers: str
 
 
 def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
-    """Groups if there are enough of them; else their examples; else passages of those."""
+    """Resample by group if there are enough groups, else by example, else by passage."""
     groups, examples = len(np.unique(group)), len(np.unique(example))
     if groups >= _ENOUGH_UNITS:
         return _units(
@@ -62,7 +62,7 @@ def _units(unit_of_row: np.ndarray, covers: str) -> Units:
 def half_widths(
     runs: Sequence[tuple[Table, Mapping[str, Measure]]], units: Units, resamples: int = 1000
 ) -> dict[str, float]:
-    """For one run's measures, or for the paired difference of two runs' measures.
+    """Give the intervals' half-widths for one run, or for the paired difference of two.
 
     The spread is the bootstrap's, scaled by Student's t. Plain percentiles are too narrow when
     the units are few.

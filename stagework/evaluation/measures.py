@@ -11,7 +11,11 @@ from stagework.store.columns import Table
 
 @dataclass(frozen=True)
 class Measure:
-    """`needs` names a pass of `Learner.score_whole`. Validation makes it only if it is watched."""
+    """A number computed from the results.
+
+    `needs` names a pass of `Learner.score_whole`. During training, that pass is run only if the
+    measure is in `train.monitor` or `train.keep_best`.
+    """
 
     compute: Callable[[Table], float]
     maximise: bool = True
@@ -27,5 +31,5 @@ def measure_all(measures: Mapping[str, Measure], results: Table) -> dict[str, fl
 
 
 def as_metrics(values: Mapping[str, float]) -> dict[str, float]:
-    """For a metrics file. JSON cannot hold NaN, so a measure that is undefined is left out."""
+    """Round the values for a metrics file, and leave out undefined ones: JSON has no NaN."""
     return {name: round(value, 6) for name, value in values.items() if math.isfinite(value)}

@@ -15,7 +15,7 @@ Voices = Mapping[str, np.ndarray]  # rows that begin (start, end, pitch), with t
 def draw_rolls(
     path: Path, panels: Mapping[str, Voices], span: tuple[float, float], legend: Sequence[str]
 ) -> None:
-    """The voices in `legend` get colours. Voices in unison lie side by side, not on each other."""
+    """Draw a roll in each panel. The voices in `legend` are coloured, and shifted in a unison."""
     palette = colormaps["tab10" if len(legend) <= 10 else "tab20"]
     with picture(path, 10, 0.7 + 1.7 * len(panels)) as figure:
         grid = figure.subplots(len(panels), sharex=True, sharey=True, squeeze=False)[:, 0]

@@ -52,13 +52,13 @@ class Model:
     def predict(
         self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any
     ) -> pd.DataFrame:
-        """A row for each input. Tasks that make files write them in the folder `output`."""
+        """Return a row for each input. A task that makes files writes them in `output`."""
         return pd.concat(self.predict_blocks(inputs, output, **options), ignore_index=True)
 
     def predict_blocks(
         self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any
     ) -> Iterator[pd.DataFrame]:
-        """The same rows a block at a time, for inputs too many to hold."""
+        """Like `predict`, but yield the rows in blocks, for inputs that do not fit in memory."""
         for name in options.keys() - self._predictor.options:
             raise StageworkError(
                 f"the task {self.task} has no option '{name}'. "

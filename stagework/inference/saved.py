@@ -14,10 +14,10 @@ from stagework.config.stored import stored_sections
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version, read_json, write_atomically, write_json
-from stagework.core.version import __version__
 from stagework.inference.weights import Weights, read_weights, write_weights
 from stagework.store.normaliser import Normaliser
 from stagework.task import Learner
+from stagework.version import __version__
 
 FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"

@@ -48,7 +48,7 @@ class Loss:
         return (values * batch["weight"] if "weight" in batch else values).sum(1)
 
     def reduce(self, totals: Tensor, items: Tensor | int) -> Tensor:
-        """`items` counts the whole step, so that its parts add up to one large batch."""
+        """Sum the objectives. `items` counts the whole step, so that micro-batches add up."""
         parts = [
             total if term.summed else total / items
             for total, term in zip(totals, self._terms.values(), strict=True)

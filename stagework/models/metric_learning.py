@@ -32,7 +32,7 @@ def _squared_distances(embeddings: Tensor, examples: int) -> tuple[Tensor, Tenso
 
 
 def contrastive(embeddings: Tensor, examples: int, margin: float) -> Tensor:
-    """The mean over each anchor's two pairs."""
+    """The contrastive loss, averaged over each anchor's positive and negative pair."""
     same, different = _squared_distances(embeddings, examples)
     return (same + (margin - different.clamp(min=1e-12).sqrt()).relu().square()) / 4
 
@@ -43,7 +43,7 @@ def random_triplet(embeddings: Tensor, examples: int, margin: float) -> Tensor:
 
 
 def mined_triplet(embeddings: Tensor, identity: Tensor, examples: int, margin: float) -> Tensor:
-    """Every image with its farthest positive, and the nearest negative that is farther still.
+    """The triplet loss with each image's farthest positive and the nearest negative beyond it.
 
     If no negative is that far, the farthest one serves.
     """

@@ -8,7 +8,7 @@ from stagework.task import Batch
 
 
 class Side:
-    """Where the tokens of a batch's first, or second, texts lie in a padded grid."""
+    """The layout of a batch's first texts, or of its second texts, in a padded grid."""
 
     def __init__(self, mask: Tensor, slots: Tensor) -> None:
         self.mask = mask  # (examples, longest)
@@ -17,7 +17,7 @@ class Side:
         self.texts = slots // mask.shape[1]  # of each token
 
     def pad(self, values: Tensor) -> Tensor:
-        """Each text's last token fills its padding, where the result must not be used."""
+        """Arrange tokens as (texts, longest, features). Padding repeats a token, so mask it."""
         grid: Tensor = Pad.apply(values, self.sources, self.slots)
         return grid.view(*self.mask.shape, -1)
 
@@ -25,7 +25,7 @@ class Side:
         return grid.flatten(0, 1).index_select(0, self.slots)
 
     def mirror(self, values: Tensor) -> Tensor:
-        """Each text's tokens from last to first."""
+        """Reverse the order of each text's tokens."""
         longest = self.mask.shape[1]
         last = self.mask.sum(1).index_select(0, self.texts) - 1
         opposite = self.sources.index_select(0, self.slots + last - 2 * (self.slots % longest))
@@ -44,7 +44,7 @@ class Side:
 
 
 class Sides(list[Side]):
-    """A batch's one or two sides. Its tokens run through all first texts, then all second ones."""
+    """One `Side` for single texts, or two for pairs. The first texts' tokens come first."""
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(
@@ -61,7 +61,7 @@ class Sides(list[Side]):
         return torch.cat([side.unpad(grid) for side, grid in zip(self, grids, strict=True)])
 
     def align(self, keys: list[Tensor], values: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """For each token a blend of the other text, and the first text's attention."""
+        """Return what each token attends to in the other text, and the first text's weights."""
         scores = keys[0] @ keys[-1].mT
         attention = self[-1].attention(scores)
         blends = [attention @ values[-1]]

@@ -1,1 +1,1 @@
-"""What surrounds the stages: guards, splitting, and making, upgrading and reading projects."""
+"""What surrounds the stages: guards, splitting, projects, revisions, and looking into a run."""

@@ -46,6 +46,12 @@ def check_settings(inputs: "StageInputs") -> None:
         inputs.check_declared(custom_files(task, model if uses_model else None))
 
 
+def outputs_of(definition: dict[str, Any]) -> list[Path]:
+    """The `outs` of a stage in `dvc.yaml`."""
+    outs = definition.get("outs", [])
+    return [Path(out if isinstance(out, str) else next(iter(out))) for out in outs]
+
+
 class StageInputs:
     """What `dvc.yaml` declares for a stage, as it was when the stage started."""
 
@@ -55,10 +61,7 @@ class StageInputs:
         self._task = str(self.params.get("task"))
         definition = read_yaml(paths.PIPELINE)["stages"][stage]
         self.deps = [Path(self._fill(dep)) for dep in definition.get("deps", [])]
-        self.outs = [
-            Path(out if isinstance(out, str) else next(iter(out)))
-            for out in definition.get("outs", [])
-        ]
+        self.outs = outputs_of(definition)
         self.keys = self._keys(definition)
         self._at_start = self._snapshot(self.params)
 

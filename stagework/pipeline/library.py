@@ -7,12 +7,12 @@ from pathlib import Path
 from stagework.config import registry
 from stagework.config.params import read_yaml
 from stagework.core import paths
-from stagework.core.version import __version__
 from stagework.pipeline.templates import is_code, stage_lock
+from stagework.version import __version__
 
 
 def write_locks(task: str, stage_folder: Path, for_each_stage: bool) -> None:
-    """`library.lock` stands for all code, and `library/<stage>.lock` for what one stage uses."""
+    """Write `library.lock` for all the code, and a lock for the code that each stage uses."""
     roots = {"stagework": Path(__file__).parents[1], "stages": stage_folder}
     whole = _digest(roots.values())
     paths.LIBRARY.write_text(f"stagework {__version__}\nsha256 {whole}\n")

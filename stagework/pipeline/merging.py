@@ -19,7 +19,10 @@ def merge(base: Any, users: Any, new: Any, place: str = "") -> list[str]:
         if all(isinstance(value, dict) for value in (old, own, wanted)):
             conflicts += merge(old, own, wanted, f"{place}{key}.")
         elif all(isinstance(value, list) for value in (old, own, wanted)):
-            _merge_list(old, own, wanted)
+            conflicts += [
+                f"{place}{key}: you removed {gone}, so {successor}, which replaces it, is left out."
+                for gone, successor in _merge_list(old, own, wanted)
+            ]
         elif own != old:
             yours = "you removed it" if own is _ABSENT else f"yours is {json.dumps(own)}"
             ours = "has none" if wanted is _ABSENT else f"has {json.dumps(wanted)}"
@@ -31,12 +34,16 @@ def merge(base: Any, users: Any, new: Any, place: str = "") -> list[str]:
     return conflicts
 
 
-def _merge_list(base: list[Any], users: list[Any], new: list[Any]) -> None:
+def _merge_list(base: list[Any], users: list[Any], new: list[Any]) -> list[tuple[Any, Any]]:
+    """An added item replaces a dropped one. Return the pairs whose first the user had removed."""
     added = [item for item in new if item not in base and item not in users]
-    for item in base:
-        if item in users and item not in new:
-            if added:
-                users[users.index(item)] = added.pop(0)  # in its place, which keeps its comment
-            else:
-                del users[users.index(item)]
+    unused = []
+    for item in (item for item in base if item not in new):
+        if item in users and added:
+            users[users.index(item)] = added.pop(0)  # in its place, which keeps its comment
+        elif item in users:
+            del users[users.index(item)]
+        elif added:
+            unused.append((item, added.pop(0)))
     users.extend(added)
+    return unused

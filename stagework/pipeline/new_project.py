@@ -48,7 +48,8 @@ def make_project(folder: Path, task: str | None, data: str | None) -> None:
         folder / paths.PIPELINE: dump_yaml(project_pipeline()),
         folder / paths.PARAMS: project_params(task, data),
     }
-    if taken := [path for path in (*files, copy) if path and os.path.lexists(path)]:
+    outputs = (folder / paths.LIBRARY, folder / paths.STAGE_LOCKS)  # which DVC would delete
+    if taken := [path for path in (*files, *outputs, copy) if path and os.path.lexists(path)]:
         raise StageworkError(f"init overwrites nothing, and this exists: {listing(taken)}.")
     for name in (".gitignore", ".dvcignore"):
         if (folder / name).exists():

@@ -82,7 +82,7 @@ def _shuffled_groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray
 
 
 def find_leaks(examples: Table, splits: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For "example" and "group": the rows that recur in a more held-out split, and where."""
+    """Find rows whose example or group recurs in a more held-out split, and those twins."""
     keys = {"group": np.fromiter(map(hash, examples["group"]), np.int64)}  # only equality counts
     if "fingerprint" in examples:
         keys = {"example": examples["fingerprint"], **keys}

@@ -27,6 +27,7 @@ def round_trip_yaml() -> YAML:
     yaml = YAML()
     yaml.indent(sequence=4, offset=2)
     yaml.preserve_quotes = True
+    yaml.width = 10_000  # so that no line of the user's is folded
     return yaml
 
 

@@ -1,6 +1,7 @@
 """Bringing a project's pipeline files up to date, without losing the user's edits."""
 
 import difflib
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import write_atomically
 from stagework.core.log import say
+from stagework.pipeline.guards import outputs_of
 from stagework.pipeline.merging import merge
 from stagework.pipeline.templates import (
     dump_yaml,
@@ -72,7 +74,16 @@ def _upgraded_pipeline() -> tuple[str | None, list[str]]:
     users = yaml.load(paths.PIPELINE.read_bytes())
     before = _leaves(users)
     conflicts = merge(base, users, new)
+    if taken := sorted(filter(os.path.lexists, _outputs(users) - _outputs(written))):
+        raise StageworkError(
+            f"the new pipeline writes {listing(taken)}, and DVC would delete what is there now. "
+            "Move that away, and upgrade again."
+        )
     return None if _leaves(users) == before else dump_yaml(users, yaml), conflicts
+
+
+def _outputs(pipeline: dict[str, Any]) -> set[Path]:
+    return {path for stage in pipeline["stages"].values() for path in outputs_of(stage)}
 
 
 def _leaves(value: Any, place: str = "") -> set[str]:
@@ -94,7 +105,8 @@ def _upgraded_params() -> str | None:
     params = yaml.load(paths.PARAMS.read_bytes())
     tasks = params["tasks"] = params.get("tasks") or {}
     if tasks.get(task):
-        tasks[task].update({name: {} for name in missing})
+        for position, name in enumerate(missing):  # first, since a comment may follow the last
+            tasks[task].insert(position, name, {})
     else:
         tasks[task] = yaml.load(f"tasks:\n{task_section(task)}")["tasks"][task]
     return dump_yaml(params, yaml)

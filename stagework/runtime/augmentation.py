@@ -19,7 +19,7 @@ def _signed(rng: BatchRng, purpose: str, most: float | None, *shape: int) -> np.
 def random_maps(
     settings: AugmentSettings, rng: BatchRng, size: Sequence[int], view: int = 0
 ) -> np.ndarray:
-    """For each example, the map from a place in the result to one in the source.
+    """Draw for each example an affine map from the result's positions to the source's.
 
     Shaped (examples, axes, axes + 1), in pixels from the centres. Each `view` draws its own.
     """

@@ -45,7 +45,7 @@ def choose_device() -> torch.device:
 
 
 def data_memory(device: torch.device) -> int:
-    """The bytes of chunks that a process may hold. An accelerator has no time for streaming."""
+    """The bytes of chunks that a process may hold. Streaming would slow an accelerator."""
     given = os.environ.get("STAGEWORK_DATA_MEMORY", "").strip()
     if not given:
         return _USUAL_DATA_MEMORY if device.type == "cpu" else psutil.virtual_memory().total
@@ -75,7 +75,7 @@ def set_up(device: torch.device, settings: TrainSettings) -> None:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, which then zeroes them anew in every step."""
+    """Stop glibc from returning large blocks, which the system would zero again each step."""
     if platform.libc_ver()[0] == "glibc":
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 1 << 30)

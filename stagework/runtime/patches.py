@@ -80,7 +80,7 @@ def _starts(length: int, window: int) -> list[int]:
 def slide(
     predict: Callable[[np.ndarray], Tensor], voxels: np.ndarray, window: Sequence[int]
 ) -> np.ndarray:
-    """Each voxel's class. `predict` gives a box's probabilities, which count most at its centre.
+    """Classify each voxel by a sliding window, whose probabilities count most at its centre.
 
     Probabilities are held for one slab of windows at a time, never for the whole scan.
     """

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from stagework.config.train import ObjectiveSettings
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.scoring import map_batches
 from stagework.runtime.batching import BatchRng
@@ -52,8 +53,9 @@ class SupervisedLearner(Learner[Sections]):
 
         return {name: on_logits(found) for name, found in self.target.objectives().items()}
 
-    def default_objectives(self) -> dict[str, float]:
-        return dict.fromkeys(self.target.default_objectives, 1.0)
+    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        usual = dict.fromkeys(self.target.default_objectives, ObjectiveSettings())
+        return self.settings.train.objectives or usual
 
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         return self.target.score(self.outputs_of_rows(outputs, batch), batch)

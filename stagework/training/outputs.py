@@ -20,10 +20,10 @@ from stagework.training.validation import ValidationResult, Validator
 
 class OutputWriter:
     def __init__(
-        self, context: RunContext, validator: Validator, run_folder: Path, digests: dict[Path, str]
+        self, context: RunContext, validator: Validator, run_folder: Path, chunks: dict[str, str]
     ) -> None:
         self.context, self.validator, self._run_folder = context, validator, run_folder
-        self._data = {name: digests[paths.CHUNKS / f"{name}.h5"] for name in context.chunks}
+        self._data = {name: chunks[name] for name in context.chunks}
 
     def save(self, folder: Path, weights: Weights, step: int) -> None:
         name, measure = next(iter(self.context.learner.measures().items()))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stagework.config.settings import Settings
+from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
 from stagework.inference.saved import build_model
@@ -37,12 +38,13 @@ class Run:
     """A trainer with the standard hooks. `folder` holds its state until it has finished."""
 
     def __init__(
-        self, context: RunContext, folder: Path, interrupts: Interrupts, digests: dict[Path, str]
+        self, context: RunContext, folder: Path, interrupts: Interrupts, chunks: dict[str, str]
     ) -> None:
+        """`chunks` has the hash of each split's file."""
         settings, model = context.settings, context.new_model()
         self.context = context
         self.validator = Validator(settings, context.learner, context.chunks, context.group)
-        self.outputs = OutputWriter(context, self.validator, folder, digests)
+        self.outputs = OutputWriter(context, self.validator, folder, chunks)
         losses, timing = LossTracker(context), Timing()
         frozen = FrozenWeights(model, context.pretrained)
         self.checkpointing = Checkpointing(folder, frozen, interrupts, timing)
@@ -91,16 +93,18 @@ def train(
     set_up(device, settings.train)
     digests = {path: file_digest(path) for path in files}
     key = run_key(settings, digests)
+    chunks = {path.stem: digest for path, digest in digests.items() if path.parent == paths.CHUNKS}
+    description = {"settings": settings.of_training(), "chunks": chunks}
     with report_errors_once(), memory_advice(), join_group(device) as group, Interrupts() as stops:
         if len(set(group.all_gather(key))) > 1:
             raise StageworkError(
                 "the nodes differ in settings, code or data. "
                 "Give them the same checkout and chunks."
             )
-        with claim(key, settings.of_training()) if group.is_main else nullcontext(Path()) as folder:
+        with claim(key, description) if group.is_main else nullcontext(Path()) as folder:
             if group.is_main:
                 say_settings(settings, device, group.size)
-            run = Run(RunContext.open(settings, device, group), folder, stops, digests)
+            run = Run(RunContext.open(settings, device, group), folder, stops, chunks)
             run.complete()
             check_unchanged()  # before the run's state is deleted
             run.checkpointing.pause_if_signalled(run.trainer)

@@ -18,7 +18,11 @@ from stagework.training.validation import ValidationResult
 
 @dataclass
 class RunState:
-    """How far the run has come. Hooks change the last two fields to steer it."""
+    """How far the run has come.
+
+    A hook steers the run by changing `lr_scale` or `stop_reason`. Checkpoints hold neither, so
+    after a resume it sets them again in `on_fit_start`, from its own state.
+    """
 
     steps_per_epoch: int
     total_steps: int

@@ -23,6 +23,7 @@ STRANGE = {
     "train.class_weights": {"absent": 2},
     "train.patience": 0,
     "train.renamed": True,
+    "normalise.method": "whiten",
     "ingest.max_bad_share": "a third",
 }
 

@@ -12,7 +12,8 @@ from tests.projects import PREPARATION, REPOSITORY, SMALL, STAGES, TASKS
 
 
 def has_code(path):
-    return Path(path).name != "__init__.py"  # tests/test_architecture.py holds them to that
+    """Importing the package also brings in `load` and the version, which no output depends on."""
+    return Path(path).name not in ("__init__.py", "api.py", "version.py")
 
 
 def test_every_task_is_under_test():
@@ -77,7 +78,9 @@ def test_an_added_or_edited_file_is_noticed(project, edited):
         ("targets/classes/report.py", ["evaluate"]),
         ("evaluation/report.html", ["evaluate"]),
         ("pipeline/upgrade.py", []),
+        ("pipeline/watch.py", []),
         ("cli/main.py", []),
+        ("version.py", ["train"]),  # whose model cards name it
     ],
 )
 def test_an_edit_reaches_only_the_stages_that_use_the_file(project, edited, stages):
@@ -87,3 +90,10 @@ def test_an_edit_reaches_only_the_stages_that_use_the_file(project, edited, stag
     assert stages == [
         stage for stage in STAGES if any(map(path.is_relative_to, StageInputs(stage).deps))
     ]
+
+
+def test_the_check_of_all_settings_imports_no_torch(project):
+    script = "from stagework.pipeline.guards import *; check_settings(StageInputs('ingest'))"
+    output = project.shell(f'python -c "{script}; import sys; print(*sys.modules)"').split()
+    assert "stagework.tasks.volumes.settings" in output
+    assert "torch" not in output

@@ -15,6 +15,7 @@ from tests.projects import STAGES
 from tests.released.fixtures import unpack_project
 
 PIPELINE = Path("dvc.yaml")
+FETCH = "./fetch.sh 'é'" + " --long" * 20
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def test_it_shows_the_change_first_and_then_makes_it_once(old, capsys):
     before = old.outputs(["."])
     main(["upgrade", "--dry-run"])
     shown = capsys.readouterr().out
-    assert "\n-      - library.lock\n+      - library/ingest.lock\n" in shown
+    assert "\n-      - library.lock\n+      - stagework.locks/ingest.lock\n" in shown
     assert old.outputs(["."]) == before
 
     main(["upgrade"])
@@ -55,7 +56,7 @@ def test_it_shows_the_change_first_and_then_makes_it_once(old, capsys):
 
 def test_the_users_own_edits_stay(old, capsys):
     edit(
-        ("stages:\n", "# Ours.\nstages:\n  fetch:\n    cmd: ./fetch.sh 'é'  # nightly\n"),
+        ("stages:\n", f"# Ours.\nstages:\n  fetch:\n    cmd: {FETCH}  # nightly\n"),
         ("      - library.lock\n", "      - library.lock  # the code\n      - notes.txt\n"),
         ("cmd: python3 -m stagework.stages train", "cmd: nice python3 -m stagework.stages train"),
         ("      - models/pretrained\n", ""),
@@ -63,7 +64,8 @@ def test_the_users_own_edits_stay(old, capsys):
     main(["upgrade"])
     expected = project_pipeline()
     stages = expected["stages"]
-    stages["fetch"] = {"cmd": "./fetch.sh 'é'"}
+    stages["fetch"] = {"cmd": FETCH}
+    assert FETCH in PIPELINE.read_text()
     stages["ingest"]["deps"].insert(2, "notes.txt")
     stages["train"]["cmd"] = "nice python3 -m stagework.stages train"
     stages["train"]["deps"].remove("models/pretrained")
@@ -125,3 +127,21 @@ def test_an_upgraded_project_gives_the_same_results(old):
         before, abs=0.02
     )
     assert "No setting differs" in old.shell("stagework compare HEAD")
+
+
+def test_a_dependency_that_the_user_removed_gets_no_successor(old, capsys):
+    edit(("      - library.lock\n", ""))
+    main(["upgrade"])
+    assert read_yaml(PIPELINE)["stages"]["ingest"]["deps"] == ["data/raw", "custom/tasks"]
+    assert "stages.ingest.deps: you removed library.lock" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", [["upgrade"], ["init", "new"]])
+def test_files_where_dvc_would_write_stop_it(old, capsys, command):
+    for folder in (".", "new"):
+        old.write(f"{folder}/stagework.locks/mine.txt", "mine")
+    before = old.outputs(["."])
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "stagework.locks" in capsys.readouterr().err
+    assert old.outputs(["."]) == before

@@ -19,7 +19,7 @@ used = {"settings": set(), "files": set()}
 
 def note_setting(settings, name):
     kind = type(settings).__name__
-    if kind in ("DataSections", "Settings") and isinstance(settings, BaseModel):
+    if kind in ("DataSections", "Settings") and issubclass(type(settings), BaseModel):
         if name in SECTIONS:
             used["settings"].add(f"tasks.${{task}}.{name}")
     elif kind in ("DataSettings", "SplitParams", "Settings") and name in TOP_LEVEL:

@@ -207,12 +207,22 @@ def test_muon_and_its_adamw_both_follow_the_groups(text):
     [
         ([{"match": "encoder"}], "'encoder' matches nothing"),
         ([{"match": "^classify"}, {"match": "^classify.6"}], "narrower group first"),
+        ([{"match": "bias$", "weight_decay": 1}], "only biases and norms"),
         ([{"lr": 0.1}], "train.parameter_groups.match: Field required"),
     ],
 )
 def test_a_group_without_parameters_is_an_error(text, groups, expected):
     with pytest.raises(StageworkError, match=expected):
         text.train({"train.parameter_groups": groups})
+
+
+def test_a_group_names_normalised_weights_plainly_and_ignores_an_untrained_model(text):
+    group = {"match": r"^classify\.6\.weight$", "lr": 1e-12}
+    trained = text.train({**SGD, "train.weight_norm": True, "train.parameter_groups": group})
+    start = plain_weights(initial(text))
+    assert torch.allclose(trained["classify.6.weight"], start["classify.6.weight"], atol=1e-7)
+    assert not torch.allclose(trained["classify.4.weight"], start["classify.4.weight"], atol=1e-5)
+    assert list(text.train({"model": "majority"})) == ["log_shares"]
 
 
 def test_averages_are_what_is_saved(text):

@@ -88,3 +88,9 @@ def test_two_processes_pause_together_and_resume_exactly(long_text):
     assert "Training is saved at step" in output
     assert "Resuming" in long_text.shell(TRAIN, STAGEWORK_PROCESSES="2")
     assert long_text.outputs() == unbroken
+
+
+def test_two_processes_report_a_non_finite_loss_once(long_text):
+    output = long_text.set({"lr": 1e30}).shell(TRAIN, fails=True, STAGEWORK_PROCESSES="2")
+    assert output.count("is not finite at step") == 1
+    assert len(list(long_text.root.glob(".stagework/runs/*/failure/batch.safetensors"))) == 1

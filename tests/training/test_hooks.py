@@ -83,3 +83,13 @@ def test_a_failure_reaches_the_hooks_and_closes_their_resources(text):
     with pytest.raises(ValueError, match="no"):
         Trainer(context, context.new_model(), [Failing()]).fit()
     assert seen == ["no", "closed"]
+
+
+def test_a_run_that_a_hook_stops_between_validations_is_validated_at_its_end(text, monkeypatch):
+    class Stop(Hook):
+        def after_step(self, trainer):
+            if trainer.state.step == 3:
+                trainer.state.stop_reason = "enough"
+
+    add_hook(monkeypatch, Stop)
+    assert text.run("train").curves()["step"].tolist() == [3]

@@ -2,6 +2,8 @@ import json
 import re
 from pathlib import Path
 
+import safetensors.torch
+
 from stagework.cli.main import main
 from stagework.training.step import TrainStep
 from tests.training.breaking import logged_steps
@@ -37,13 +39,18 @@ def test_weights_are_drawn_on_request(text):
 
 
 def test_watch_waits_validates_each_checkpoint_and_ends_with_the_run(text, monkeypatch):
+    safetensors.torch.save_file(text.train({"lr": 0.01}), "models/pretrained/old.safetensors")
+    # Checkpoints leave the frozen part out, so the watcher must load it.
+    text.set({"train.init_from": "old.safetensors", "train.trainable": "^(compare|classify)"})
     watcher = text.with_code().start("python -m stagework.cli watch")
     assert "Waiting for a training" in watcher.stdout.readline()
     lines, update = [], TrainStep.update
 
     def wait_for_the_watcher(train_step, record, rate):
-        if record.step % 10 == 0:
-            lines.append(watcher.stdout.readline())
+        while record.step % 10 == 0:
+            if not (line := watcher.stdout.readline()).startswith("Loaded"):
+                lines.append(line)
+                break
         update(train_step, record, rate)
 
     monkeypatch.setattr(TrainStep, "update", wait_for_the_watcher)
@@ -54,7 +61,7 @@ def test_watch_waits_validates_each_checkpoint_and_ends_with_the_run(text, monke
     assert watcher.returncode == 0
     assert "Waiting for a checkpoint" in lines[0]
     assert len(lines) == 3
-    for line, (_, row) in zip(lines[1:], text.curves().iterrows(), strict=False):
+    for line, (_, row) in zip(lines[1:], text.curves()[1:].iterrows(), strict=False):
         assert line.startswith(
             f"Step {row['step']:.0f}  valid  accuracy {row['valid_accuracy']:.4f}"
         )

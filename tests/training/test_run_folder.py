@@ -5,12 +5,14 @@ import os
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 from stagework.core.errors import Paused, StageworkError
 from stagework.training.checkpoint import files, run_folder
 from stagework.training.step import TrainStep
+from tests.released.fixtures import FIXTURES
 from tests.training.breaking import Killed, break_off, kill, resume, terminate
 
 
@@ -77,3 +79,21 @@ def test_a_run_that_was_paused_before_an_upgrade_is_resumed_as_the_log_says(text
     (command,) = re.findall("start it again after: (.*)", capsys.readouterr().out)
     subprocess.run(command, shell=True, check=True)
     assert resume(text, step=5).outputs() == unbroken
+
+
+def test_a_run_on_other_chunks_is_not_offered(text, capsys):
+    break_off(text, TrainStep, "update", 5, terminate, Paused)
+    text.write("data/chunks/valid.h5", Path("data/chunks/test.h5").read_bytes())
+    break_off(text, TrainStep, "update", 1, kill, Killed)
+    output = capsys.readouterr().out
+    assert "1 other unfinished run" in output
+    assert "start it again after" not in output
+
+
+def test_a_run_of_the_first_release_is_offered(text, capsys):
+    settings = json.loads((FIXTURES / "text/model/card.json").read_text())["settings"]
+    text.write(".stagework/runs/old/run.json", json.dumps({"root": ".", "settings": settings}))
+    text.write(".stagework/runs/old/checkpoint-1-0.safetensors", "work")
+    text.write("params.yaml", (FIXTURES / "text/params.yaml").read_bytes())
+    break_off(text, TrainStep, "update", 1, kill, Killed)
+    assert "old has these settings" in capsys.readouterr().out

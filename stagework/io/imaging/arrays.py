@@ -27,7 +27,7 @@ def is_array_file(file: SourceFile) -> bool:
 def labelled_arrays(
     source: Source, labelled: bool = True
 ) -> Iterator[tuple[str, Stack, list[str]]]:
-    """A name that tells the split, the inputs, and their labels (empty if not `labelled`)."""
+    """Yield each array's name, inputs and labels. The name shows which split it is for."""
     files = [file for file in source.files if is_array_file(file)]
     for file in files:
         with reading(file.name):

@@ -27,7 +27,7 @@ ENDINGS = (
 
 
 def read_image(path: Path, max_side: int, max_pixels: int) -> np.ndarray:
-    """Shaped (height, width, 1 or 3), and shrunk to `max_side` if it is larger."""
+    """Read pixels shaped (height, width, 1 or 3), shrunk to `max_side` if they are larger."""
     Image.MAX_IMAGE_PIXELS = None  # the check below has a clearer message
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:

@@ -55,7 +55,7 @@ def is_label_table(file: SourceFile) -> bool:
 
 
 def with_neighbours(source: Source) -> Source:
-    """A table that is given alone stands for the files around it."""
+    """If the source is just a label table, add the files from the table's folder."""
     (table, *others) = source.files
     if others or not is_label_table(table):
         return source
@@ -85,7 +85,7 @@ def _plain(path: str) -> str:
 def read_labels(
     source: Source, names: Iterable[str], settings: LabelTableSettings, skips: Skips
 ) -> Iterator[Labelled]:
-    """A row may give the end of a path alone, in any case, and without the file's ending."""
+    """Match the table's rows to files. A path may be partial, in any case, or lack its ending."""
     unlabelled = dict.fromkeys(names)
     known = defaultdict(list)
     for name in unlabelled:

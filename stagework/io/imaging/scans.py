@@ -59,7 +59,7 @@ def read_nifti(path: Path) -> Scan:
 
 
 def write_nifti(path: Path, values: np.ndarray, affine: np.ndarray) -> None:
-    """Write values of a turned scan, shaped (x, y, z), in the axes of the scan's own file."""
+    """Write a reoriented (x, y, z) array in the orientation of the scan's original file."""
     import nibabel
     from nibabel import orientations
 
@@ -79,7 +79,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def read_dicom(paths: Sequence[Path]) -> Scan:
-    """One series, a file for each slice. Values are rescaled, which gives CT Hounsfield units."""
+    """Read one series, with a file for each slice. CT values come out in Hounsfield units."""
     import pydicom
 
     slices = []

@@ -41,7 +41,7 @@ class Stack:
         shape: tuple[int, ...],
         dtype: np.dtype,
     ) -> Self:
-        """For values that lie row by row from the byte `start` to the file's end."""
+        """Make a stack of values that lie row by row from the byte `start` to the end."""
         row_bytes = math.prod(shape[1:]) * dtype.itemsize
         size = max(1, _BLOCK_BYTES // max(row_bytes, 1))
 
@@ -60,7 +60,7 @@ class Stack:
 
 
 def _read(file: IO[bytes], count: int) -> bytearray:
-    """In pieces, since a damaged header may ask for more than any memory holds."""
+    """Read in pieces, since a damaged header may ask for more than fits in memory."""
     content = bytearray()
     while len(content) < count and (more := file.read(min(count - len(content), _BLOCK_BYTES))):
         content += more

@@ -80,7 +80,7 @@ def _abc2midi(tune: str) -> bytes:
 
 
 def _pickup(score: Score) -> float:
-    """MIDI has no bar lines, so they are found from where the accented notes fall."""
+    """Infer the pickup's length from the accented notes, since MIDI has no bar lines."""
     if not score.parts or not score.metres:
         return 0.0
     _, beats, unit = score.metres[0]

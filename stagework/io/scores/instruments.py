@@ -57,7 +57,7 @@ def _key(name: str) -> str:
 
 
 def _named(name: str) -> Instrument | None:
-    """The longest name that occurs wins, so an English horn is no horn."""
+    """Find an instrument in a track's name. The longest match wins: English horn, not horn."""
     found = [
         (len(match.group()), instrument, programs[0])
         for instrument, (programs, pattern) in _INSTRUMENTS.items()
@@ -67,7 +67,7 @@ def _named(name: str) -> Instrument | None:
 
 
 def instruments_of(part: Part, given: Mapping[str, str]) -> list[Instrument]:
-    """None for unpitched percussion, and several where the map says "A and B"."""
+    """Return no instrument for unpitched percussion, and several for a mapped "A and B"."""
     program = part.program or 0
     if mapped := {_key(track): name for track, name in given.items()}.get(_key(part.name)):
         names = [
@@ -95,7 +95,7 @@ def place_in_score(name: str) -> int:
 
 
 def read_map(path: Path) -> dict[str, str]:
-    """Two rows: track names, then instruments."""
+    """Read an instrument map, whose two rows hold the track names and their instruments."""
     with open_text(path) as text:
         lines = [
             line.rstrip("\n")

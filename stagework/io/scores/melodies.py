@@ -28,7 +28,7 @@ class Melody:
 
 
 def melodies_of(score: Score, most_steps: int) -> Iterator[Melody]:
-    """Each pitched part's top line, divided wherever it rests for a bar."""
+    """Yield each pitched part's top line, divided wherever it rests for a bar."""
     for part in score.pitched:
         notes = _top_line(on_grid(part.notes, STEPS_PER_QUARTER))
         bars = _bars(score, int(notes[-1, END]))
@@ -53,13 +53,13 @@ def melodies_of(score: Score, most_steps: int) -> Iterator[Melody]:
 
 
 def event_of(pitches: np.ndarray) -> np.ndarray:
-    """A pitch outside the range is folded into it by octaves."""
+    """Give the event that starts each pitch, moving it into the range by octaves."""
     folded = np.where(pitches < LOWEST, LOWEST + pitches % 12, pitches)
     return np.where(folded > HIGHEST, HIGHEST - 11 + folded % 12, folded) - LOWEST + FIRST_PITCH
 
 
 def notes_of(events: np.ndarray, shift: int = 0) -> np.ndarray:
-    """The notes, moved back by `shift`."""
+    """Turn events back into notes, and undo the transposition `shift`."""
     changes = np.flatnonzero(events != HOLD)
     times = np.append(changes, len(events)) / STEPS_PER_QUARTER
     pitches = np.clip(events[changes].astype(int) - FIRST_PITCH + LOWEST - shift, 0, 127)
@@ -93,7 +93,7 @@ def _bars(score: Score, steps: int) -> np.ndarray:
 
 
 def _shift_to_c(notes: np.ndarray) -> int:
-    """To the major key that holds most of the sound, then to the middle of the range."""
+    """Find the semitones that move the best-fitting major key to C and centre the range."""
     sound = np.bincount(notes[:, PITCH] % 12, notes[:, END] - notes[:, START], 12)
     keys = np.arange(12)[:, None]
     # Where the notes fit two keys, the tonic chord decides.

@@ -142,7 +142,7 @@ def _long_message(track: _Track, tick: int, meta: int | None, data: bytes) -> No
 
 
 def _paired(strokes: list[tuple[int, int]], end: float) -> Iterator[tuple[int, float, int]]:
-    """(start, end, velocity) of one key's notes. A velocity of 0 is a release."""
+    """Pair one key's presses and releases (velocity 0) as (start, end, velocity)."""
     all_released = 2 * sum(velocity > 0 for _, velocity in strokes) <= len(strokes)
     held: list[tuple[int, int]] = []
     for tick, velocity in strokes:

@@ -24,7 +24,7 @@ class Piece:
 
 
 def find_pieces(files: Sequence[SourceFile], skips: Skips) -> list[Piece]:
-    """A pair's paths differ only in their last role word, or are alone in their folder."""
+    """Pair files whose paths differ only in a word such as `piano`, or that share a folder."""
     roles = {file: found[-1] for file in files if (found := list(_ROLE.finditer(file.stem)))}
     pieces = []
     unpaired = list(roles)

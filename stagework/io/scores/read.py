@@ -24,7 +24,7 @@ def score_files(source: Source, skips: Skips, silently: tuple[str, ...] = ()) ->
 
 
 def read_scores(path: Path) -> list[Score | Unreadable]:
-    """An ABC file may hold many tunes, and one bad tune spoils no other."""
+    """Read every tune in the file. In an ABC file, a bad tune becomes an error in the list."""
     ending = SourceFile(path.name, path).ending
     try:
         if ending == ".abc":

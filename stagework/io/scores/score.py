@@ -42,7 +42,7 @@ def note_array(notes: object) -> np.ndarray:
 
 
 def on_grid(notes: np.ndarray, per_quarter: int) -> np.ndarray:
-    """The notes in whole steps. Even the shortest takes one."""
+    """Round the notes' times to whole steps. Every note keeps at least one step."""
     steps = notes.copy()
     steps[:, :2] = np.floor(notes[:, :2] * per_quarter + 0.5)
     steps[:, END] = np.maximum(steps[:, END], steps[:, START] + 1)

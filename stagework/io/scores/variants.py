@@ -14,7 +14,7 @@ _MOST_HOLDERS = 100  # compared for one figure, which bounds the work on stock f
 
 
 def _figures(events: np.ndarray) -> np.ndarray:
-    """Runs of intervals, which stay the same in another key, octave or rhythm, each as a number."""
+    """Number each run of pitch intervals, which another key, octave or rhythm leaves alone."""
     intervals = np.mod(np.diff(events[events >= FIRST_PITCH].astype(np.int64)), 12)
     intervals = intervals[intervals != 0]
     length = min(len(intervals), _INTERVALS)

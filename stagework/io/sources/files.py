@@ -27,7 +27,7 @@ class SourceFile:
 
     @property
     def ending(self) -> str:
-        """In lower case, and looking through compression: `.csv` for `A.CSV.gz`."""
+        """The extension in lower case, ignoring compression: `.csv` for `A.CSV.gz`."""
         return PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", self.name.lower())).suffix
 
     @property

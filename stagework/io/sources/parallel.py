@@ -23,7 +23,7 @@ _SENT_TOGETHER = 200
 def parse_all(
     parse: Callable[[Job], Result], jobs: Sequence[Job], ahead: int = 8
 ) -> Iterator[Result | Unreadable]:
-    """The results in the order of the jobs. A job that is `Unreadable` yields its error.
+    """Yield the results in the order of the jobs, or a job's error if it is `Unreadable`.
 
     Each worker runs at most `ahead` jobs in front, which bounds the results that wait in memory.
     """
@@ -46,7 +46,7 @@ def parse_all(
 
 
 def read_ahead(items: Iterator[Result]) -> Iterator[Result]:
-    """The items, and then the error that ends them if any, made meanwhile by another process."""
+    """Produce the items in a background process, and raise its error here if it fails."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_send_all, args=(items, sender), daemon=True)

@@ -14,11 +14,11 @@ class Skips:
         self._bad: list[str] = []
 
     def left_out(self, file: str, reason: str, line: int | None = None) -> None:
-        """Sound input that is of no use here, such as a row without a label."""
+        """Record valid input that is of no use here, such as a row without a label."""
         self.entries.append((file, line, reason))
 
     def bad(self, file: str, reason: str, line: int | None = None) -> None:
-        """Input that could not be read. Too much of it ends the stage."""
+        """Record input that could not be read. Too much of it ends the stage."""
         self.left_out(file, reason, line)
         self._bad.append(f"{_place(file, line)}: {reason}")
 

@@ -13,7 +13,7 @@ _SPLIT_OF_WORD = {
 
 
 def named_split(file: str) -> int | None:
-    """The split that the outermost telling part of the path names."""
+    """Return the split named by the first part of the path that names exactly one."""
     for part in PurePosixPath(file).parts:
         words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
         named = {_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD}

@@ -64,7 +64,7 @@ def open_bytes(path: Path) -> io.BufferedReader[Any]:
 
 
 def wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32 if the file's first bytes look so."""
+    """Name UTF-16 or UTF-32 if the file's first bytes look like either."""
     for mark, encoding in _MARKS:
         if start.startswith(mark):
             return encoding
@@ -75,7 +75,7 @@ def wide_encoding(start: bytes) -> str | None:
 
 
 def open_text(path: Path) -> TextIO:
-    """Every kind of line end reads as a newline."""
+    """Open a file as text, with every kind of line end read as a newline."""
     with open_bytes(path) as file:
         wide = wide_encoding(file.read(1024))
     return io.TextIOWrapper(

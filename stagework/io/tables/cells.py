@@ -15,7 +15,7 @@ class _Unclosed(Exception):
 
 
 def _quoted(text: str, separator: str) -> list[str] | None:
-    """The cells by the rules of CSV, or None if the quoting breaks them."""
+    """Split the line by the rules of CSV, or return None if its quoting breaks them."""
     for attempt in (text, re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text)):
         try:
             return next(
@@ -57,7 +57,7 @@ def _over_lines(
     separator: str,
     width: int,
 ) -> list[str] | None:
-    """The row whose quoted cell runs on, if it is one. Its lines are taken out of `ahead`."""
+    """Parse a row whose quoted cell spans lines, taking them from `ahead`; else return None."""
     lines = [first]
     while len(lines) <= _MOST_LINES_IN_A_CELL:
         if len(ahead) < len(lines):

@@ -30,7 +30,7 @@ def is_json(head: list[tuple[int, str]]) -> bool:
 
 
 def _parsed(text: str) -> Any:
-    """Numbers stay as they were written, as they would in a CSV file."""
+    """Parse JSON, but keep numbers as they were written, as they would be in a CSV file."""
     try:
         try:
             return _DECODER.decode(text)

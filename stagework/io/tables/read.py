@@ -27,7 +27,7 @@ _SEPARATORS = "\t,;|"
 
 
 def read_rows(path: Path, choose: Choose) -> Iterator[Row]:
-    """The rows below the first line that `choose` takes for the header. Empty rows are no rows."""
+    """Yield the rows that are not empty, after the first line that `choose` takes as a header."""
     try:
         with open_bytes(path) as file:
             magic = file.read(4)

@@ -36,7 +36,7 @@ class NoHeader(Unreadable):
 
 
 def column_key(name: str) -> str:
-    """What is left of a header when case, spacing and punctuation are ignored."""
+    """Reduce a column's name so that case, spacing and punctuation do not matter."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\W_]+", "", folded) or folded.strip()
 
@@ -70,12 +70,12 @@ def body_rows(
 
 
 def likeliest(headers: Iterable[Sequence[str]]) -> Sequence[str]:
-    """The first of the fullest. An index column's missing name is not held against a header."""
+    """Pick the first header with the most names. An index column's empty name is ignored."""
     return max(headers, key=lambda header: (sum(map(bool, header[1:])), any(header)), default=[])
 
 
 def of_several(tables: Iterable[Iterator[Row]]) -> Iterator[Row]:
-    """The rows of those tables that have the columns. At least one must."""
+    """Yield the rows of every table that has the wanted columns, or raise if none has."""
     failures, any_read = [], False
     for table in tables:
         try:

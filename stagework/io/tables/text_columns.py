@@ -59,7 +59,7 @@ def _usual(keys: Sequence[str], tiers: list[set[str]]) -> str | None:
 def _roles(
     header: Sequence[str], settings: TextTableSettings, labelled: bool
 ) -> dict[str, int | None]:
-    """The place of each column that is needed, or None where it cannot be told."""
+    """Give the position of each column that is needed, or None where it is unclear."""
     keys = [column_key(name) for name in header]
     given = {role: column_key(name) for role, name in _given(settings, labelled).items()}
     free = [key for key in keys if key not in given.values()]
@@ -90,7 +90,7 @@ def _given(settings: TextTableSettings, labelled: bool) -> dict[str, str]:
 def choose_columns(
     header: Sequence[str], settings: TextTableSettings, labelled: bool = True
 ) -> Columns | None:
-    """In the order text, label, then the second text and the group if there are any."""
+    """Find the columns of the text, the label, and any second text and group, in that order."""
     places = list(_roles(header, settings, labelled).values())
     if None not in places:
         return Columns([place for place in places if place is not None])

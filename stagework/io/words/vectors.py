@@ -26,7 +26,7 @@ _FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
 def read_vectors(
     path: Path, wanted: Container[str], commonest: int = 0, member: str | None = None
 ) -> tuple[list[str], np.ndarray]:
-    """The wanted words and the file's first `commonest`, in its order. Of duplicates, the first.
+    """Read the wanted words and the file's first `commonest`. A repeated word keeps its first.
 
     Only the kept lines are parsed, but every line's length is checked.
     """

@@ -16,7 +16,7 @@ STRETCHES_KEPT = 1 << 17  # what lies between spaces recurs, and is tokenised on
 
 
 class WordIds(dict[str, int]):
-    """A word's own row, else that of its lower case, else an unknown row."""
+    """Maps a word to its own row, else to that of its lower case, else to an unknown row."""
 
     def __init__(self, words: Sequence[str]) -> None:
         super().__init__((word, row) for row, word in enumerate(words))
@@ -29,7 +29,7 @@ class WordIds(dict[str, int]):
 
 
 class _StretchIds(dict[str, bytes]):
-    """The rows of the words in a stretch, as packed 32-bit numbers."""
+    """A cache from text between two spaces to its words' rows, packed as int32."""
 
     def __init__(self, ids: WordIds) -> None:
         self._ids = ids
@@ -61,7 +61,7 @@ class Vocabulary:
                 self.unknown_id = model["unk_id"]
 
     def encode(self, texts: Iterable[str]) -> Ragged:
-        """Even a text of control characters alone gets one token."""
+        """Give each text's rows. Every text gets at least one, even if it has no words."""
         if self._tokenizer:
             encoded = self._tokenizer.encode_batch(list(texts), add_special_tokens=False)
             packed = [array("i", encoding.ids or [0]).tobytes() for encoding in encoded]

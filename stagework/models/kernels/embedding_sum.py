@@ -9,7 +9,7 @@ from torch.nn import functional
 
 
 class SumOfRows(torch.autograd.Function):
-    """torch's CPU gradient for this sorts slowly, and adds one row at a time."""
+    """Sums rows of a table. torch's own CPU gradient sorts slowly, and adds rows singly."""
 
     @staticmethod
     def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 
 class Pad(torch.autograd.Function):
-    """A gather whose repeated rows get no gradient, so that its backward is a gather too."""
+    """Pads by gathering. Padding gets no gradient, so the backward pass needs no scatter-add."""
 
     @staticmethod
     def forward(context: Any, values: Tensor, sources: Tensor, slots: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class SumAndMax(torch.autograd.Function):
 
 
 class EnhancedConcat(torch.autograd.Function):
-    """Two sets of features beside their difference and product, with no copies on the way."""
+    """Concatenates a, b, a - b and a * b without intermediate copies."""
 
     @staticmethod
     def forward(context: Any, own: Tensor, other: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ _OF_WEIGHT = (
 
 
 def _tiles(matrix: Tensor, slices: int) -> Iterator[tuple[slice, Tensor]]:
-    """The slices that each tile reaches, and the matrix's columns for them."""
+    """Yield the slices that each tile covers, and the matrix's columns for those slices."""
     span = matrix.shape[1]
     for start in range((_TILE - span) // 2, slices + (_TILE - span) // 2, _TILE):
         first, last = max(start, 0), min(start + span, slices)
@@ -40,7 +40,7 @@ def _tiles(matrix: Tensor, slices: int) -> Iterator[tuple[slice, Tensor]]:
 
 
 def _spread(values: Tensor, matrix: Tensor) -> tuple[Tensor, ...]:
-    """From (examples, slices, values of a slice) to six of (tiles, examples, those values)."""
+    """Transform (examples, slices, values) into six tensors of (tiles, examples, values)."""
     examples, slices, size = values.shape
     points = values.new_empty(len(matrix), slices // _TILE, examples, size)
     for tile, (reach, columns) in enumerate(_tiles(matrix, slices)):
@@ -82,7 +82,7 @@ class _Collect(torch.autograd.Function):
 
 
 def _by_tiles(values: Tensor, weight: Tensor) -> Tensor:
-    """Here and below, channels are the last axis of values and weights."""
+    """Convolve by Winograd's tiles. Here and below, channels are the last axis."""
     examples, slices, *plane = values.shape
     kernels = torch.tensordot(_OF_WEIGHT, weight, ([1], [1]))
     points = [
@@ -94,7 +94,7 @@ def _by_tiles(values: Tensor, weight: Tensor) -> Tensor:
 
 
 def _by_slabs(values: Tensor, weight: Tensor) -> Tensor:
-    """Each slice takes its two neighbours as more channels."""
+    """Convolve in 2-D, with each slice's two neighbours stacked as more channels."""
     padded = functional.pad(values, (0, 0, 0, 0, 0, 0, 1, 1))
     slabs = torch.cat([padded[:, :-2], values, padded[:, 2:]], -1)
     result = _over_planes(slabs.flatten(0, 1), weight.movedim(1, -2).flatten(-2))

@@ -18,7 +18,7 @@ def confusion(results: Table) -> np.ndarray:
 
 @lru_cache(1)  # each class's measures ask for the same table's
 def per_class(results: Table) -> dict[str, np.ndarray]:
-    """Each is 0 where it would divide by zero."""
+    """Precision, recall and F1 of each class. A value that would divide by zero is 0."""
     counts = confusion(results)
     right, true, predicted = np.diag(counts), counts.sum(1), counts.sum(0)
     return {
@@ -33,7 +33,7 @@ def accuracy(results: Table) -> float:
 
 
 def macro_f1(results: Table) -> float:
-    """Over the classes that occur, as truth or as prediction."""
+    """The mean F1 of the classes that occur, as truth or as prediction."""
     occurring = np.union1d(results["label"], results["probabilities"].argmax(1))
     return float(per_class(results)["f1"][occurring].mean())
 
@@ -71,7 +71,7 @@ def class_measures(labels: Sequence[str]) -> dict[str, Measure]:
 
 
 def confident_mistakes(results: Table, most: int) -> np.ndarray:
-    """Rows of the results, the surest wrong answer first."""
+    """The rows with a wrong answer, the most confident first."""
     probabilities = results["probabilities"]
     wrong = np.flatnonzero(probabilities.argmax(1) != results["label"])
     return wrong[np.argsort(-probabilities[wrong].max(1), kind="stable")][:most]

@@ -26,7 +26,7 @@ def probes(results: Table) -> np.ndarray:
 
 @lru_cache(1)  # every measure asks for the same table's
 def trials(results: Table) -> tuple[np.ndarray, np.ndarray]:
-    """The scores, shaped (probes, people), and which of them are of the probe's own person."""
+    """Give the cosines, shaped (probes, people), and a mask of each probe's own person."""
     embeddings, identity, enrols = (
         _unit(results["embedding"]),
         results["identity"],
@@ -67,7 +67,7 @@ def separation(results: Table) -> float:
 
 
 def ranks(results: Table) -> np.ndarray:
-    """Each probe's own person's place among all. A tie counts against it."""
+    """Rank each probe's own person among all people. A tie counts against it."""
     scores, is_genuine = trials(results)
     return (scores >= scores[is_genuine][:, None]).sum(1)
 

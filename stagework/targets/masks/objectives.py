@@ -37,7 +37,7 @@ OVERLAPS = {
 
 
 def voxel_xent(outputs: Tensor, batch: Batch, smoothing: float) -> Tensor:
-    """Each scan's mean over its voxels, by the batch's `class_weights` if it has any."""
+    """Each scan's mean cross-entropy, weighted by the batch's `class_weights` if it has any."""
     logits, truth = _one_hot(outputs, batch)
     surprise = -logits.log_softmax(1)
     if smoothing:

@@ -51,7 +51,7 @@ class Learner(SupervisedLearner[Settings]):
 
     @cached_property
     def _views(self) -> int:
-        """How many images each example brings: an anchor, a positive, a negative."""
+        """The images for each example: its own, and perhaps a positive and a negative."""
         chosen = {name for name, term in self.chosen_objectives().items() if term.weight}
         is_random = "triplet" in chosen and self.settings.train.mining == "random"
         return 3 if is_random or "contrastive" in chosen else 2 if "triplet" in chosen else 1

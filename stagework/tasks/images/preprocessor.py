@@ -55,7 +55,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
 
 def _fitted(block: Table, shape: list[int]) -> np.ndarray:
-    """Scaled to fit the shape, with black where the proportions differ."""
+    """Scale the images to fit the shape, and pad with black where the proportions differ."""
     if (block["shape"] == shape).all():
         return block["pixels"].values.reshape(-1, *shape)
     fitted = []

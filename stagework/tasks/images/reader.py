@@ -142,7 +142,7 @@ def _from_files(source: Source, settings: Ingest, skips: Skips) -> Iterator[Pict
 
 
 def _labelled(source: Source, names: list[str], settings: Ingest, skips: Skips) -> list[Labelled]:
-    """By a table if there is one, else by folder."""
+    """Label the images from a table if there is one, and otherwise by their folders."""
     by_folder = [Labelled(name, "", _folder_label(name), "") for name in names if "/" in name]
     if tables := list(filter(is_label_table, source.files)):
         try:

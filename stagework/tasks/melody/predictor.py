@@ -62,7 +62,7 @@ def read_primer(primer: Path | list[int], most_steps: int) -> Melody:
 
 
 def _bars_after(bars: np.ndarray, steps: int) -> np.ndarray:
-    """`bars`, carried on in its last metre to `steps` in all."""
+    """Extend `bars` in its last metre, to `steps` in all."""
     place, length = bars[-1] if len(bars) else (-1, _COMMON_TIME)
     more = (place + 1 + np.arange(steps - len(bars))) % length
     return np.concatenate([bars, np.stack([more, np.full_like(more, length)], 1)])
@@ -71,7 +71,7 @@ def _bars_after(bars: np.ndarray, steps: int) -> np.ndarray:
 def _proposals(
     log_probabilities: np.ndarray, settings: Evaluate, rng: np.random.Generator
 ) -> np.ndarray:
-    """Which events each hypothesis may go on with: at temperature 0 all, else those it draws."""
+    """Choose each beam's candidate events: all at temperature 0, and otherwise sampled ones."""
     if not settings.temperature:
         return np.ones(log_probabilities.shape, bool)
     noise = rng.gumbel(size=(min(settings.beam, 2), *log_probabilities.shape))
@@ -83,7 +83,7 @@ def _proposals(
 def generate(
     model: EventModel, primer: Melody, settings: Evaluate, device: torch.device
 ) -> list[Melody]:
-    """`count` melodies of `length` steps, the primer's included. Each step is read once."""
+    """Generate `count` melodies of `length` steps, counting the primer's."""
     if len(primer.events) >= settings.length:
         raise StageworkError(
             f"the primer has {len(primer.events)} steps, so length must be above that."
@@ -121,7 +121,7 @@ def generate(
 
 
 def as_score(melody: Melody) -> Score:
-    """In the primer's key and metre."""
+    """Turn a melody into a score in its primer's key and metre."""
     lengths = melody.bars[:, 1]
     metres = []
     for step in np.flatnonzero(np.diff(lengths, prepend=0)).tolist():

@@ -67,7 +67,7 @@ class Memory:
             setattr(self, name, values[melodies])
 
     def cues(self, place: np.ndarray, bar_length: np.ndarray) -> np.ndarray:
-        """For the next step, shaped (melodies, cues)."""
+        """Give the cues for the next step, shaped (melodies, cues)."""
         each = np.arange(len(self.earlier))
         cues: dict[str, np.ndarray] = {
             "previous": self.earlier[:, 0],
@@ -109,7 +109,7 @@ def _strength(notes: np.ndarray) -> np.ndarray:
 
 
 def cues_of(events: np.ndarray, bars: np.ndarray) -> np.ndarray:
-    """For padded melodies, shaped (melodies, steps) and (melodies, steps, 2)."""
+    """Give the cues of padded `events` (melodies, steps) and `bars` (melodies, steps, 2)."""
     memory, cues = Memory(len(events)), []
     for step in range(events.shape[1]):
         place, length = bars[:, step].T.astype(np.int64)

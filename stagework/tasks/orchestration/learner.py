@@ -42,7 +42,7 @@ class Learner(task.Learner[Settings]):
         return np.flatnonzero(table["sounding"])
 
     def inputs(self, chunks: Chunks, rows: np.ndarray) -> Batch:
-        """What is known of a frame without any of the ensemble's notes."""
+        """Gather the inputs that do not depend on the ensemble's notes."""
         batch = {
             "piano": take_bits(chunks, "piano", rows, PITCHES),
             "duration": chunks.take("duration", rows),
@@ -96,13 +96,11 @@ class Learner(task.Learner[Settings]):
             "sparsity": Objective(lambda outputs, batch: self.probabilities(outputs, batch).sum(1)),
         }
 
-    def default_objectives(self) -> dict[str, float]:
-        return {"xent": 20.0, "accuracy": 1.0}
-
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
-        weight = self.settings.train.sparsity
-        penalty = {"sparsity": ObjectiveSettings(weight=weight)} if weight else {}
-        return super().chosen_objectives() | penalty
+        train = self.settings.train
+        usual = {"xent": ObjectiveSettings(weight=20), "accuracy": ObjectiveSettings()}
+        penalty = {"sparsity": ObjectiveSettings(weight=train.sparsity)} if train.sparsity else {}
+        return (train.objectives or usual) | penalty
 
     def score(self, model: nn.Module, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         return frame_measures(
@@ -202,7 +200,7 @@ def _push(past: Tensor, frame: Tensor) -> Tensor:
 def fill_gaps(
     learner: Learner, model: nn.Module, chunks: Chunks
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Rows and their probabilities. Gaps tile each piece, and start from the true past."""
+    """Predict runs of `GAP` frames, each from the true past. Yield rows and probabilities."""
     position = np.append(chunks.table["position"], 0)
     starts = np.flatnonzero(position[:-1] % GAP == 0)
     for first in range(0, len(starts), learner.score_batch_size):
@@ -218,7 +216,7 @@ def fill_gaps(
 
 
 def _decide(learner: Learner, model: nn.Module, batch: Batch) -> Tensor:
-    """The frame to play. The ensemble rests when the piano does."""
+    """Choose the notes of the next frame. The ensemble rests when the piano does."""
     # A model that learnt on true pasts believes its own mistakes, and drifts. So its answer is
     # blended with the one it gives without a past, which `forget_past` trains.
     both = {name: torch.cat([value, value * (name != "past")]) for name, value in batch.items()}
@@ -236,7 +234,7 @@ def _decide(learner: Learner, model: nn.Module, batch: Batch) -> Tensor:
 
 
 def run_free(learner: Learner, model: nn.Module, chunks: Chunks) -> np.ndarray:
-    """Every row's frame, in bits, from the piano alone.
+    """Predict every row's frame from the piano alone, as packed bits.
 
     A frame is predicted at each cue and held until the next.
     """

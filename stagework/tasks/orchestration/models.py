@@ -194,7 +194,7 @@ class Exchange(nn.Module):
 
 
 def _places(unit: Tensor, units: int, frames: int) -> Tensor:
-    """Where each pitch finds its surroundings in the piano and the past frames, end to end.
+    """Give each pitch's neighbours as indices into the piano and past frames, laid end to end.
 
     `unit` gives each pitch and instrument's unit, or `units` if it has none. After the frames
     comes a zero, for what lies out of range.
@@ -278,7 +278,7 @@ class Pitchwise(nn.Module):
         return known.gather(1, places.flatten(1)).view_as(places)
 
     def scattered(self, known: Tensor, pitches: Tensor) -> Tensor:
-        """The same from the few notes that sound. A GPU would have to wait for their number."""
+        """A sparse form of `gathered` for the CPU. On a GPU it would force a synchronisation."""
         example, place = np.divmod(np.flatnonzero(known.numpy() > 0), known.shape[1])
         columns = self.columns.numpy().take(
             place[:, None] * PITCHES + pitches.numpy().take(example, 0)

@@ -53,7 +53,7 @@ class Predictor(task.Predictor[Settings]):
 def arrange(
     learner: Learner, model: nn.Module, piano: np.ndarray, device: torch.device
 ) -> list[Part]:
-    """The instruments' parts for the piano's notes, with no true past to lean on."""
+    """Arrange the piano's notes for the instruments, with the model's own frames as the past."""
     level = learner.settings.chunk.level
     roll = piano_roll(piano, frame_count(piano))
     kept = changes(roll) | (level == "frame")
@@ -63,7 +63,7 @@ def arrange(
 
 
 def _parts(learner: Learner, frames: np.ndarray, piano: np.ndarray) -> list[Part]:
-    """Notes take the piano's exact times and loudness, and are struck again where its are."""
+    """Turn frames into notes that copy the piano's exact times, loudness and repeated strikes."""
     grid = on_grid(piano, FRAMES_PER_QUARTER)
     times = np.arange(len(frames) + 1) / FRAMES_PER_QUARTER
     for column in (END, START):

@@ -100,7 +100,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
 
 def piano_rows(piano: np.ndarray, kept: np.ndarray, level: str) -> dict[str, np.ndarray]:
-    """The columns that the piano alone decides, for the kept frames."""
+    """Give the columns that depend on the piano alone, for the kept frames."""
     return {
         "piano": np.packbits(piano[kept], 1),
         "position": np.arange(kept.sum(), dtype=np.int32),
@@ -123,7 +123,7 @@ def _rolls(examples: Table, row: int) -> tuple[np.ndarray, np.ndarray]:
 def _piano_map(
     mean: np.ndarray, covariance: np.ndarray, settings: Normalise
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The normalised frame is (frame - shift) @ matrix."""
+    """Fit `shift` and `matrix`, where the normalised frame is (frame - shift) @ matrix."""
     if settings.method == "none":
         return np.zeros(PITCHES), np.eye(PITCHES)
     if settings.method == "standardise":

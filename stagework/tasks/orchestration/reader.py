@@ -190,7 +190,7 @@ def _map_beside(score: Path) -> Path | None:
 
 
 def _numbered(parts: list[tuple[Instrument, np.ndarray]]) -> list[tuple[Instrument, np.ndarray]]:
-    """In a score that is reduced, a second violin is a part of its own."""
+    """Number repeated instruments, so that a second violin is a part of its own."""
     seen: Counter[str] = Counter()
     numbered = []
     for (name, program), notes in parts:

@@ -60,7 +60,7 @@ class Words(nn.Module):
 
     @staticmethod
     def _likeness(vectors: Tensor, tokens: Tensor, sides: Sides) -> Tensor:
-        """How near each token comes to a word of the other text, at three sharpnesses."""
+        """Each token's highest cosine to a word of the other text, at the powers 1, 4 and 32."""
         directions = functional.normalize(vectors)
         first, second = (
             functional.embedding(grid[..., 0], directions) for grid in sides.pad(tokens)
@@ -126,7 +126,7 @@ class Aligner(nn.Module):
 
 
 class IntraAttention(nn.Module):
-    """Sets beside each token a blend of its own text, with a learnt bias for distance."""
+    """Self-attention within each text, with a learnt bias for distance."""
 
     def __init__(self, settings: Model) -> None:
         super().__init__()
@@ -218,7 +218,7 @@ class Esim(Aligner):
 
 
 class Ensemble(Aligner):
-    """In training it gives each member's logits, so that each learns by its own loss."""
+    """ESIM and decomposable attention, trained side by side with a loss each, then averaged."""
 
     def __init__(self, normaliser: Normaliser, settings: Model, head: Head) -> None:
         super().__init__()

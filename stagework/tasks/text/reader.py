@@ -100,7 +100,7 @@ class Reader(task.Reader[DataSections]):
 
 
 def _tables(source: Source, skips: Skips) -> Iterator[SourceFile]:
-    """One file of each name: sets such as SNLI ship the same rows in two formats."""
+    """Yield one file for each name, since sets such as SNLI ship the same rows in two formats."""
     seen: dict[str, str] = {}
     for file in source.files:
         if file.ending not in ENDINGS and len(source.files) > 1:

@@ -16,6 +16,8 @@ class Ingest(LabelTableSettings):
 
 
 class Normalise(Section):
+    needed_for_inference = ("window",)
+
     modality: Literal["ct", "mri", "bytes"] | None = None
     window: tuple[float, float] = (-1000, 400)
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None

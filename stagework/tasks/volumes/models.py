@@ -39,7 +39,7 @@ class Encoder(nn.ModuleList):
 
 
 class UNet(nn.Module):
-    """Its skips are added, not concatenated, which halves the decoder's work."""
+    """A U-Net whose skips are added, not concatenated, which halves the decoder's work."""
 
     def __init__(self, normaliser: Normaliser, settings: Model, head: Head) -> None:
         super().__init__()
@@ -107,7 +107,7 @@ class Resnet(PooledClassifier):
 
 
 class Poolnet(PooledClassifier):
-    """Halves by taking maxima from its first layer on, so it does little work at full size."""
+    """Max-pools from its first layer on, so that it does little work at full size."""
 
     def add_body(self, channels: int, settings: Model) -> int:
         widths = [channels, *_widths(settings)]

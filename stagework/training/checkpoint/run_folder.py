@@ -44,8 +44,11 @@ def events_folder() -> Path:
 
 
 @contextmanager
-def claim(key: str, settings: dict[str, Any]) -> Iterator[Path]:
-    """Lock the run's folder for this process, and delete it if the block succeeds."""
+def claim(key: str, description: dict[str, Any]) -> Iterator[Path]:
+    """Lock the run's folder for this process, and delete it if the block succeeds.
+
+    `description` has the run's `settings`, and the hashes of its `chunks`.
+    """
     folder = runs_folder() / key
     give_up = time.monotonic() + _LOCK_WAIT_SECONDS
     while True:
@@ -53,8 +56,8 @@ def claim(key: str, settings: dict[str, Any]) -> Iterator[Path]:
         with _lock(folder) as held:
             if held:
                 (paths.scratch() / ".gitignore").write_text("*\n")
-                write_json(folder / RUN_FILE, {"root": str(Path.cwd()), "settings": settings})
-                _review_other_runs(folder, settings)
+                write_json(folder / RUN_FILE, {"root": str(Path.cwd()), **description})
+                _review_other_runs(folder, description)
                 _delete_old_events()
                 yield folder
                 shutil.rmtree(folder)
@@ -89,7 +92,7 @@ def _lock(folder: Path) -> Iterator[bool]:
         yield held
 
 
-def _review_other_runs(own: Path, settings: dict[str, Any]) -> None:
+def _review_other_runs(own: Path, description: dict[str, Any]) -> None:
     """Name the unfinished work that other runs left. Only the user ever deletes it."""
     sizes = {}
     for folder in sorted(runs_folder().glob("*/")):
@@ -106,12 +109,12 @@ def _review_other_runs(own: Path, settings: dict[str, Any]) -> None:
             f"{runs_folder()}: {listing((folder.name for folder in sizes), 5)}. "
             "Delete those that you will not resume."
         )
-    alike = [folder for folder in sizes if _was_run_with(folder, settings)]
+    alike = [folder for folder in sizes if _was_run_with(folder, description)]
     if alike and not _work_in(own):
         latest = max(alike, key=lambda folder: folder.stat().st_mtime)
         there, here = shlex.quote(str(latest)), shlex.quote(str(own))
         say(
-            f"{latest.name} has these settings but other code or data, so this run starts afresh. "
+            f"{latest.name} has these settings but other code or files, so this run starts afresh. "
             "If only stagework was upgraded, you can resume that one instead: stop this run, and "
             f"start it again after: rm -r {here} && mv {there} {here}"
         )
@@ -123,10 +126,12 @@ def _work_in(folder: Path) -> list[Path]:
     ]
 
 
-def _was_run_with(folder: Path, settings: dict[str, Any]) -> bool:
-    """Compare the parsed settings, since an earlier release may have lacked some keys."""
+def _was_run_with(folder: Path, description: dict[str, Any]) -> bool:
+    """An earlier release may have lacked some settings, and may not have noted its chunks."""
     with suppress(StageworkError, OSError):
-        return parse_settings(read_json(folder / RUN_FILE)["settings"]).of_training() == settings
+        other = {**description, **read_json(folder / RUN_FILE)}
+        settings = parse_settings(other["settings"]).of_training()
+        return (settings, other["chunks"]) == (description["settings"], description["chunks"])
     return False
 
 

@@ -34,7 +34,7 @@ class Validation(Hook):
         history = self.validator.history
         if history and history[-1].step == state.step:
             return False
-        if state.step == state.total_steps:
+        if state.is_finished:
             return True
         if state.step == 0:
             return bool(train.init_from)
