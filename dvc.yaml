@@ -68,6 +68,56 @@ stages:
     outs:
       - data/split
 
+  pin:
+    desc: Pin the pretrained encoder, if there is one, to a revision.
+    cmd: python3 -m stages pin
+    deps:
+      - models/pretrained
+      - stages/__main__.py
+      - stages/pin.py
+      - stagework/core
+      - stagework/config/params.py
+      - stagework/config/section.py
+      - stagework/pipeline/guards.py
+      - stagework/config/data.py
+      - stagework/config/encoder.py
+      - stagework/config/registry.py
+      - stagework/pipeline/encoder_lock.py
+      - stagework/io/encoders/hub.py
+    params:  # all of it, since an older file has no `encoder`, and DVC refuses an absent key
+      - params.yaml:
+    outs:
+      - encoder.lock:
+          cache: false
+          persist: true
+
+  embed:
+    desc: Compute the frozen encoder's embedding of every example.
+    cmd: python3 -m stages embed
+    deps:
+      - data/ingested
+      - encoder.lock
+      - stages/__main__.py
+      - stages/embed.py
+      - stagework/core
+      - stagework/config/params.py
+      - stagework/config/section.py
+      - stagework/pipeline/guards.py
+      - stagework/store
+      - stagework/pipeline/embedders.py
+      - stagework/pipeline/embedding.py
+      - stagework/pipeline/encoder_folder.py
+      - stagework/io/encoders
+      - stagework/io/imaging/images.py
+      - stagework/models/pretrained/encoder.py
+      - stagework/models/pretrained/network.py
+      - stagework/runtime/devices.py
+      - stagework/runtime/memory.py
+      - stagework/runtime/token_batches.py
+    outs:
+      - data/encoder
+      - data/embedded
+
   normalise:
     desc: Fit the input embedding on the training split.
     cmd: python3 -m stages normalise
@@ -75,6 +125,8 @@ stages:
       - data/raw
       - data/ingested
       - data/split
+      - data/encoder
+      - data/embedded
       - stages/__main__.py
       - stages/normalise.py
       - stagework/core
@@ -86,6 +138,7 @@ stages:
       - stagework/config/registry.py
       - stagework/task.py
       - stagework/io/sources
+      - stagework/io/encoders
       - stagework/io/words
       - stagework/io/scores
       - stagework/io/imaging/images.py
@@ -106,6 +159,8 @@ stages:
     deps:
       - data/ingested
       - data/split
+      - data/encoder
+      - data/embedded
       - data/normaliser
       - stages/__main__.py
       - stages/chunk.py
@@ -118,6 +173,7 @@ stages:
       - stagework/config/registry.py
       - stagework/task.py
       - stagework/io/sources
+      - stagework/io/encoders
       - stagework/io/words
       - stagework/io/scores
       - stagework/io/imaging/images.py
@@ -132,10 +188,39 @@ stages:
     outs:
       - data/chunks
 
+  baseline:
+    desc: For text and images, fit and test a linear model to compare with.
+    cmd: python3 -m stages baseline
+    deps:
+      - data/ingested
+      - data/normaliser
+      - data/chunks
+      - stages/__main__.py
+      - stages/baseline.py
+      - stagework/core
+      - stagework/config/params.py
+      - stagework/config/section.py
+      - stagework/pipeline/guards.py
+      - stagework/store
+      - stagework/config/data.py
+      - stagework/config/registry.py
+      - stagework/baselines
+      - stagework/io/imaging/images.py
+      - stagework/evaluation/measures.py
+      - stagework/targets/classes/linear.py
+      - stagework/targets/identities/linear.py
+      - stagework/targets/identities/measures.py
+      - stagework/tasks/${task}/data_settings.py
+    params:
+      - task
+    outs:
+      - data/baseline
+
   train:
     desc: Train with early stopping.
     cmd: python3 -m stages train
     deps:
+      - data/encoder
       - data/normaliser
       - data/chunks
       - models/pretrained
@@ -159,6 +244,7 @@ stages:
       - stagework/targets/supervised.py
       - stagework/targets/classes/measures.py
       - stagework/targets/classes/target.py
+      - stagework/targets/identities/linear.py
       - stagework/targets/identities/measures.py
       - stagework/targets/identities/target.py
       - stagework/targets/masks/labels.py
@@ -203,7 +289,9 @@ stages:
       - data/raw
       - data/ingested
       - data/split
+      - data/embedded
       - data/chunks
+      - data/baseline
       - models/current/best
       - reports/curves.csv
       - stages/__main__.py
@@ -215,6 +303,7 @@ stages:
       - stagework/task.py
       - stagework/runtime
       - stagework/models
+      - stagework/baselines
       - stagework/evaluation
       - stagework/inference
       - stagework/io

@@ -4,7 +4,8 @@
 
 task: orchestration  # orchestration, text, melody, images or volumes
 data:                # a named set, toy, or a path under data/raw/
-model:
+encoder:             # for text and images: a Hugging Face name, or a folder in models/pretrained/
+model:               # with an encoder: probe, finetune or lora
 lr:
 batch_size:
 epochs:              # the most a run may take

@@ -24,7 +24,6 @@ from ruamel.yaml import YAML
 
 # This file imports nothing of stagework, and drives only what every commit offers: the stages.
 REPOSITORY = Path(__file__).parents[1]
-STAGES = ("ingest", "split", "normalise", "chunk", "train", "evaluate")
 MODELS = {
     "text": ["decomposable", "decomposable_intra", "esim", "ensemble", "bag"],
     "orchestration": ["pitchwise", "recurrent", "mlp", "nade"],
@@ -73,6 +72,12 @@ def _write_project(code: Path, task: str, model: str, sections: dict) -> None:
     shutil.copy(code / "dvc.yaml", ".")
 
 
+def _own_metrics() -> dict:
+    """Without the baselines, since a later commit may have more of them."""
+    (metrics,) = json.loads(Path("reports/metrics.json").read_text()).values()
+    return {name: value for name, value in metrics.items() if name != "baseline"}
+
+
 def record(code: Path, names: list[str], output: Path) -> None:
     """In a process of its own, which imports stagework from `code`."""
     sys.path.insert(0, str(code))
@@ -87,7 +92,7 @@ def record(code: Path, names: list[str], output: Path) -> None:
         os.chdir(tempfile.mkdtemp(dir=output.parent))
         _write_project(code, *CASES[name])
         losses.clear()
-        for stage in STAGES:
+        for stage in YAML(typ="safe").load(Path("dvc.yaml"))["stages"]:
             sys.argv = ["stages", stage]
             runpy.run_module("stages", run_name="__main__")
         weights = Path("models/current/last/weights.safetensors").read_bytes()
@@ -95,7 +100,7 @@ def record(code: Path, names: list[str], output: Path) -> None:
             "losses": list(losses),
             "weights": hashlib.sha256(weights).hexdigest(),
             "curves": Path("reports/curves.csv").read_text(),
-            "metrics": Path("reports/metrics.json").read_text(),
+            "metrics": _own_metrics(),
         }
     if not Path(sys.modules["stagework"].__file__).is_relative_to(code):
         raise SystemExit(f"stagework was not imported from {code}")

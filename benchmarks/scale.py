@@ -104,7 +104,7 @@ def vectors() -> None:
         theirs = (time.perf_counter() - started) / lines
         generated.write_vectors(path := project.root / "data/raw/vectors.txt", _GLOVE_WORDS)
         os.sync()
-        project.run("ingest", "split")
+        project.run("ingest", "split", "pin", "embed")
         say(f"gensim, on {lines:,} lines in the system's cache: {theirs * 1e6:.0f} µs a line")
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -124,12 +124,13 @@ def pairs() -> None:
         say("Without DVC: " + "; ".join(f"{name} {stage(project, name)}" for name in PREPARATION))
     with scratch() as project:
         _write_snli(project, _SNLI_PAIRS // 10)
-        epoch = [stage(project.set({"epochs": 1}), name) for name in STAGES[:-1]][-1]
+        epoch = [stage(project.set({"epochs": 1}), name) for name in (*PREPARATION, "train")][-1]
         say(f"The steps of one epoch on a tenth: {epoch.seconds_in_steps:.1f} s")
 
 
 def tenfold() -> None:
     """Every stage at the usual size and at ten times it. `train` takes ten times the steps."""
+    stages = [name for name in STAGES if name not in ("pin", "embed")]
     for task, steps in _STEPS_AT_USUAL_SIZE.items():
         costs = []
         for scale in (1, 10):
@@ -137,8 +138,9 @@ def tenfold() -> None:
                 project.set(generated.write_set(project.root, task, scale))
                 limits = ("train.max_steps", "train.validate_every_steps")
                 project.set(dict.fromkeys(limits, steps * scale))
-                costs.append([stage(project, name) for name in STAGES])
-        rows = zip(STAGES, *costs, strict=True)
+                project.run("pin", "embed")  # which have nothing to do without an encoder
+                costs.append([stage(project, name) for name in stages])
+        rows = zip(stages, *costs, strict=True)
         say_table(
             [task, "usual", "ten times", "time grows by"],
             [[name, one, ten, f"{ten.seconds / one.seconds:.1f}"] for name, one, ten in rows],

@@ -15,13 +15,18 @@ from stagework.store.normaliser import Normaliser
 def run(inputs: StageInputs) -> None:
     settings = parse_data_settings(inputs.params)
     preprocessor = registry.task_part(settings.task, "Preprocessor")(settings.sections)
-    transform = preprocessor.make_transform(Normaliser.load(paths.NORMALISER))
+    normaliser = Normaliser.load(paths.NORMALISER)
+    transform = preprocessor.make_transform(normaliser)
+    has_encoder = settings.sections.input_kind and "encoder" in normaliser.facts
+    embeddings = read_table(paths.EMBEDDINGS) if has_encoder else None
     examples, assignment = read_table(paths.EXAMPLES), read_table(paths.ASSIGNMENT)
     for code, name in enumerate(assignment.meta["names"]):
         with TableWriter(paths.CHUNKS / f"{name}.h5", {"task": settings.task}) as writer:
             for rows, block in examples.blocks(np.flatnonzero(assignment["split"] == code)):
-                columns = transform(block)
-                writer.append(
-                    Table({**columns, "example": rows[columns.get("example", slice(None))]})
-                )
+                columns = dict(transform(block))
+                columns["example"] = rows[columns.get("example", slice(None))]
+                if embeddings:
+                    columns["embedding"] = embeddings["embedding"][rows]
+                    embeddings.release()
+                writer.append(Table(columns))
         say("; ".join([f"{name}: {writer.rows:,} rows", *preprocessor.notes()]))

@@ -1,10 +1,11 @@
-"""In a project made by `init`: note which code is installed, so that an upgrade reruns stages."""
+"""In a project made by `init`: note the installed code, and pin the encoder."""
 
 from pathlib import Path
 
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
+from stagework.pipeline.encoder_lock import write_encoder_lock
 from stagework.pipeline.guards import StageInputs
 from stagework.pipeline.library import write_locks
 from stagework.pipeline.templates import missing_sections
@@ -24,3 +25,5 @@ def run(inputs: StageInputs) -> None:
         )
     # The first release's projects track `library.lock` alone.
     write_locks(task, Path(__file__).parent, for_each_stage=paths.STAGE_LOCKS in inputs.outs)
+    if paths.ENCODER_LOCK in inputs.outs:
+        write_encoder_lock(inputs.params)

@@ -1,6 +1,6 @@
 """Train with early stopping, in this process or in several."""
 
-from stagework.config.settings import parse_settings
+from stagework.config.settings import settings_for_training
 from stagework.pipeline.guards import StageInputs
 from stagework.training.distributed.launch import launch, processes_to_launch
 from stagework.training.run import train
@@ -10,4 +10,4 @@ def run(inputs: StageInputs) -> None:
     if processes := processes_to_launch():
         launch(processes, str(__package__), "train")
     else:
-        train(parse_settings(inputs.params), inputs.files(), inputs.check_unchanged)
+        train(settings_for_training(inputs.params), inputs.files(), inputs.check_unchanged)

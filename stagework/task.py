@@ -86,7 +86,7 @@ class Preprocessor(ABC, Generic[Data]):
 
     @abstractmethod
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
-        """Fit on the `train` rows. The `held_out` rows are for checks and look-ups only."""
+        """Fit on the `train` rows. The `held_out` rows are for checks only."""
 
     @abstractmethod
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:

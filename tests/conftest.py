@@ -34,8 +34,9 @@ def prepared(project, prepared_folders, tmp_path_factory):
         project.set({"task": task, "data": "toy", **SMALL[task]})
         if task in prepared_folders:
             shutil.copytree(prepared_folders[task], project.root / "data", dirs_exist_ok=True)
+            project.run("pin")
         else:
-            project.run(*PREPARATION)
+            project.run(*PREPARATION, "baseline")
             prepared_folders[task] = tmp_path_factory.mktemp(task) / "data"
             shutil.copytree(project.root / "data", prepared_folders[task])
         return project
@@ -46,3 +47,32 @@ def prepared(project, prepared_folders, tmp_path_factory):
 @pytest.fixture
 def text(prepared):
     return prepared("text")
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A hub on loopback with an empty cache, for this process and those that it starts."""
+    from huggingface_hub import constants
+
+    from tests.encoders import Hub
+
+    hub, cache = Hub(tmp_path / "hub"), tmp_path / "hub-cache"
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
+    patches = {
+        "ENDPOINT": hub.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": template,
+        "HF_HUB_CACHE": str(cache),
+        "HF_HUB_OFFLINE": False,
+    }
+    for name, value in patches.items():
+        monkeypatch.setattr(constants, name, value)
+    variables = {
+        "HF_ENDPOINT": hub.url,
+        "HF_HUB_CACHE": cache,
+        "HF_HUB_OFFLINE": 0,
+        "NO_PROXY": "127.0.0.1",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    yield hub
+    hub.stop()

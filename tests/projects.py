@@ -21,8 +21,10 @@ from stagework.training.context import RunContext
 from stagework.training.distributed.process_group import ProcessGroup
 
 REPOSITORY = Path(__file__).parents[1]
-PREPARATION = ("ingest", "split", "normalise", "chunk")
-STAGES = (*PREPARATION, "train", "evaluate")
+PREPARATION = ("ingest", "split", "pin", "embed", "normalise", "chunk")
+STAGES = (*PREPARATION, "baseline", "train", "evaluate")
+RELEASED_STAGES = ("library", "ingest", "split", "normalise", "chunk", "train", "evaluate")
+PROJECT_STAGES = ("library", *(stage for stage in STAGES if stage != "pin"))
 SMALL = {
     "text": {"tasks.text.model.hidden": 16, "epochs": 3},
     "orchestration": {"tasks.orchestration.model.hidden": 16, "epochs": 3, "batch_size": 64},
@@ -129,7 +131,8 @@ class Project:
         return [entry if isinstance(entry, str) else next(iter(entry)) for entry in entries]
 
     def clear_outputs(self, stage):
-        for path in map(self.root.joinpath, self.declared_outputs(stage)):
+        cleared = [name for name in self.declared_outputs(stage) if name != "encoder.lock"]
+        for path in map(self.root.joinpath, cleared):  # as by DVC, for which that file persists
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def run(self, *stages):

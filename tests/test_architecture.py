@@ -18,6 +18,7 @@ LAYERS = [
     "pipeline",
     "toolkit",
     "tasks",
+    "baselines",
     "training",
     "inference",
     "targets",

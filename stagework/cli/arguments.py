@@ -16,3 +16,9 @@ def add_format(parser: argparse.ArgumentParser) -> None:
         default="table",
         help="(default: %(default)s)",
     )
+
+
+def add_settings(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument(
+        "-S", "--set", dest="settings", metavar="KEY=VALUE", action="append", default=[], help=help
+    )

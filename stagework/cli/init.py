@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from stagework.cli.arguments import add_settings
+
 SUMMARY = "Make a git and DVC project for your own data, tasks and models."
 
 
@@ -17,6 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="PATH", help="a file or folder to copy into data/raw, or a set's name"
     )
+    parser.add_argument(
+        "--encoder",
+        metavar="NAME",
+        help="a Hugging Face name, a folder to copy, or none (default: one that suits your data)",
+    )
+    add_settings(parser, "a key of params.yaml, such as tasks.text.ingest.label=Stars")
 
 
 def run(**options: Any) -> None:

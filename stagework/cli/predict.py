@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from stagework.cli.arguments import add_settings
+
 SUMMARY = "Run a trained model on new files. It needs only the model's folder."
 
 
@@ -24,14 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="a .csv file or a folder (default: print the table; put files in predictions/)",
     )
-    parser.add_argument(
-        "-S",
-        "--set",
-        dest="settings",
-        metavar="KEY=VALUE",
-        action="append",
-        default=[],
-        help="text: text, text_pair (columns); melody: temperature, length, count, seed, beam",
+    add_settings(
+        parser, "text: text, text_pair (columns); melody: temperature, length, count, seed, beam"
     )
     parser.add_argument(
         "--trust-code",

@@ -45,10 +45,16 @@ class DataSections(Section):
     """The sections under `tasks.<task>` that prepare the data."""
 
     default_data: ClassVar[str] = "toy"
+    # "text" or "image", for a task that can use a pretrained encoder and has a linear baseline.
+    input_kind: ClassVar[str | None] = None
 
     ingest: IngestSettings
     normalise: Section
     chunk: Section
+
+    def encoder_options(self) -> dict[str, Any]:
+        """The settings that change an encoder's embeddings."""
+        return {}
 
 
 Data = TypeVar("Data", bound=DataSections)

@@ -1,6 +1,6 @@
 """The schema of all of `params.yaml`, and the effective settings of a training run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import (
@@ -11,12 +11,15 @@ from pydantic import (
 
 from stagework.config import registry
 from stagework.config.data import DataParams, DataSections
+from stagework.config.encoder import ENCODER_MODELS, EncoderParams
 from stagework.config.params import BadSetting, mistakes_in, read_yaml, validate, without_blanks
 from stagework.config.section import Section
 from stagework.config.split import SplitParams, SplitSettings
 from stagework.config.train import TrainSettings
+from stagework.config.tuning import Tuning, Workload, adapted
 from stagework.core import paths
-from stagework.core.errors import choices
+from stagework.core.errors import StageworkError, choices
+from stagework.core.files import read_json
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class TaskSettings(DataSections):
     """All sections under `tasks.<task>`, and the recipe of each of the task's models."""
 
     recipes: ClassVar[dict[str, Recipe]]
+    tuning: ClassVar[Tuning]  # of a task that can use a pretrained encoder
 
     model: Section
     train: TrainSettings
@@ -42,10 +46,9 @@ class TaskSettings(DataSections):
         return next(iter(cls.recipes))
 
 
-class Params(SplitParams, DataParams):
+class Params(SplitParams, DataParams, EncoderParams):
     """The top level of `params.yaml`, as written."""
 
-    model: str | None = None
     lr: PositiveFloat | None = None
     batch_size: PositiveInt | None = None
     epochs: PositiveInt | None = None
@@ -69,6 +72,9 @@ class Settings(Generic[_Sections]):
     fold: int | None
     split: SplitSettings
     sections: _Sections
+    encoder: str | None = None
+    workload: Workload | None = None  # with an encoder, once the normaliser has been read
+    reason: str | None = None  # why the task chose this model
 
     @property
     def train(self) -> TrainSettings:
@@ -84,6 +90,8 @@ class Settings(Generic[_Sections]):
         }
         return {
             **{name: getattr(self, name) for name in plain},
+            "epochs": self.epochs or None,  # a probe may take no steps
+            "encoder": self.encoder,
             "split": self.split.model_dump(mode="json"),
             "tasks": {self.task: sections},
         }
@@ -99,7 +107,38 @@ def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def load_settings() -> Settings[Any]:
-    return parse_settings(read_yaml(paths.PARAMS))
+    return settings_for_training(read_yaml(paths.PARAMS))
+
+
+def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
+    """Like `parse_settings`, but with an encoder the empty values follow from the prepared data."""
+    settings = parse_settings(written)
+    if settings.encoder is None:
+        return settings
+    facts = read_json(paths.NORMALISER / "normaliser.json")
+    if "encoder" not in facts:
+        raise StageworkError(f"{paths.NORMALISER} was made without the encoder. Run 'dvc repro'.")
+    params, work = validate(Params, without_blanks(written)), Workload(**facts["workload"])
+    recipes, tuning = settings.sections.recipes, settings.sections.tuning
+    model, reason = (
+        (params.model, None) if params.model else tuning.choose(work, recipes["finetune"].epochs)
+    )
+    recipe = recipes[model]
+    if model != "probe":
+        lr, size = adapted(work, recipe.lr, recipe.batch_size)
+        recipe = Recipe(lr, size, tuning.epochs(work, recipe.epochs))
+    elif not (params.lr or params.epochs):
+        recipe = replace(recipe, epochs=0)  # its exact fit leaves steps nothing to do
+    return replace(
+        settings,
+        model=model,
+        lr=params.lr or recipe.lr,
+        batch_size=params.batch_size or recipe.batch_size,
+        epochs=params.epochs or recipe.epochs,
+        encoder=facts["encoder"]["name"],
+        workload=work,
+        reason=reason,
+    )
 
 
 def parse_settings(written: dict[str, Any], origin: object = paths.PARAMS) -> Settings[Any]:
@@ -118,6 +157,7 @@ def parse_settings(written: dict[str, Any], origin: object = paths.PARAMS) -> Se
         fold=params.fold,
         split=params.split,
         sections=sections,
+        encoder=params.used_encoder,
     )
 
 
@@ -143,9 +183,34 @@ def _validated(written: dict[str, Any]) -> tuple[Params, TaskSettings, str, str]
     _check_keys(params.train, TrainSettings, "train")
     sections = _task_settings(params, params.task)
     data = params.data or sections.default_data
-    model = params.model or sections.default_model(data)
+    model = params.model or ("probe" if params.used_encoder else sections.default_model(data))
+    _check_encoder(params, sections)
     check_model_name(params.task, sections, model)
     return params, sections, data, model
+
+
+def _check_encoder(params: Params, sections: TaskSettings) -> None:
+    if params.named_encoder and not sections.input_kind:
+        raise BadSetting(
+            f"encoder: the task {params.task} cannot use one; only text and images can. "
+            "Leave encoder empty."
+        )
+    is_built_in = sections.input_kind and params.model not in registry.custom("models")
+    if is_built_in and params.model in ENCODER_MODELS and not params.named_encoder:
+        raise BadSetting(
+            f"model: {params.model} needs a pretrained encoder. Set encoder to a Hugging Face name "
+            f"or to a folder under {paths.PRETRAINED}/."
+        )
+    for name, path in registry.custom("models").items():
+        if params.used_encoder and not params.model and name in ENCODER_MODELS:
+            raise BadSetting(
+                f"model: {path} hides the model {name}, which the task might choose. "
+                "Rename that file, or name a model."
+            )
+    if params.used_encoder and sections.train.weight_norm:
+        raise BadSetting(
+            "train.weight_norm would undo the fitted probe, so it cannot go with an encoder."
+        )
 
 
 def _task_settings(params: Params, task: str) -> TaskSettings:
@@ -168,4 +233,6 @@ def _recipe(sections: TaskSettings, model: str) -> Recipe:
         own = getattr(registry.run_file(path), "recipe", None)
         if isinstance(own, Recipe):
             return own
+        if sections.input_kind and model in ENCODER_MODELS:  # a name that it may have had first
+            return next(iter(sections.recipes.values()))
     return sections.recipes.get(model) or next(iter(sections.recipes.values()))

@@ -132,6 +132,14 @@ class ClassifierTrainSettings(TrainSettings):
     label_smoothing: Share = 0.0
 
 
+class EncoderTrainSettings(ClassifierTrainSettings):
+    head_lr: PositiveFloat = 3e-4  # in fine-tuning, where `lr` is the encoder's
+
+
+class EncoderModelSettings(Section):
+    lora_rank: Annotated[int, Field(ge=1, le=1024)] = 16
+
+
 class AugmentSettings(Section):
     """The limits of the random affine maps. An empty one means the task's default."""
 

@@ -7,6 +7,7 @@ PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
 LIBRARY = Path("library.lock")
 STAGE_LOCKS = Path("stagework.locks")
+ENCODER_LOCK = Path("encoder.lock")
 CUSTOM = Path("custom")
 
 RAW = Path("data/raw")
@@ -17,8 +18,13 @@ TOY = INGESTED / "toy"
 SPLIT = Path("data/split")
 ASSIGNMENT = SPLIT / "assignment.h5"
 LEAKS = SPLIT / "leaks.csv"
+ENCODER = Path("data/encoder")
+EMBEDDED = Path("data/embedded")
+EMBEDDINGS = EMBEDDED / "embeddings.h5"
 NORMALISER = Path("data/normaliser")
 CHUNKS = Path("data/chunks")
+BASELINE = Path("data/baseline")
+LINEAR_RESULTS = BASELINE / "linear.h5"
 
 PRETRAINED = Path("models/pretrained")
 MODELS = Path("models/current")

@@ -31,7 +31,9 @@ def write_report(
     measures: Mapping[str, Measure],
     metrics: dict[str, Any],
     settings: dict[str, Any],
+    findings: list[str],
 ) -> None:
+    """`findings` are paragraphs for the top of the page, the main one first."""
     units = record.units()
     widths = half_widths(
         [(record.results, dict(islice(measures.items(), _MOST_INTERVALS)))], units, _RESAMPLES
@@ -56,6 +58,7 @@ def write_report(
     )
     page = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         settings=settings,
+        findings=findings,
         tested=len(record.examples),
         measures=[
             [
@@ -86,6 +89,8 @@ def _embedded(path: Path) -> str:
 
 def _draw_curves(path: Path) -> None:
     curves = pd.read_csv(paths.CURVES)
+    if not curves["step"].any():  # such as a probe, which is fitted without steps
+        return
     with picture(path, 10, 3) as figure:
         losses, monitored = figure.subplots(1, 2)
         for column in ("train_loss", "valid_loss"):

@@ -16,7 +16,8 @@ from stagework.core.errors import StageworkError, choices
 from stagework.evaluation.scoring import score_rows
 from stagework.inference.saved import SavedModel, code_root
 from stagework.runtime.chunks import Chunks
-from stagework.runtime.devices import choose_device, memory_advice
+from stagework.runtime.devices import choose_device
+from stagework.runtime.memory import memory_advice
 from stagework.store.columns import Table
 
 

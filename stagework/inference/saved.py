@@ -15,6 +15,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version, read_json, write_atomically, write_json
 from stagework.inference.weights import Weights, read_weights, write_weights
+from stagework.models.pretrained.model import OnEncoder
 from stagework.store.normaliser import Normaliser
 from stagework.task import Learner
 from stagework.version import __version__
@@ -83,7 +84,10 @@ class SavedModel:
     model: nn.Module
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device, trust_code: bool = False) -> Self:
+    def load(
+        cls, folder: Path, device: torch.device, trust_code: bool = False, embedded: bool = False
+    ) -> Self:
+        """With `embedded`, the model will see only chunks that have the frozen embeddings."""
         card = read_card(folder)
         with registry.custom_code_in(code_root(folder, trust_code)):
             stored = card["settings"]
@@ -97,4 +101,6 @@ class SavedModel:
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
             raise StageworkError(f"{folder / WEIGHTS} does not fit its card: {cause}") from None
+        if isinstance(model, OnEncoder) and not (embedded and model.is_frozen):
+            model.load_encoder()
         return cls(card, learner, model.to(device).eval())

@@ -20,7 +20,15 @@ from stagework.pipeline.revisions import fetch, open_repository
 _CARD, _LOCK = paths.BEST_MODEL / "card.json", Path("dvc.lock")
 
 _MADE_BY_STAGES = {
-    str(path) for path in (paths.INGESTED, paths.SPLIT, paths.NORMALISER, paths.CHUNKS)
+    str(path)
+    for path in (
+        paths.INGESTED,
+        paths.SPLIT,
+        paths.ENCODER,
+        paths.EMBEDDED,
+        paths.NORMALISER,
+        paths.CHUNKS,
+    )
 }
 
 
@@ -38,7 +46,7 @@ def _read(name: str, revision: str) -> Experiment:
     deps = (
         dep
         for stage, entry in stages.items()
-        if stage != "evaluate"
+        if stage not in ("baseline", "evaluate")
         for dep in entry.get("deps", [])
     )
     inputs = sorted(

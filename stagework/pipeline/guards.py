@@ -36,12 +36,17 @@ def check_settings(inputs: "StageInputs") -> None:
     The check can stop a stage but cannot change its outputs. So the schemas that it imports are
     no dependencies of the stage, which parses its own settings for itself.
     """
+    from stagework.config.encoder import parse_encoder_params
     from stagework.config.registry import custom_files
     from stagework.config.settings import check_params
 
     # These two stages track the other tasks' keys too, so they are the ones to check them.
     task, model = check_params(inputs.params, every_task=inputs.stage in ("ingest", "evaluate"))
-    if inputs.stage not in ("library", "split"):
+    if "embed" not in inputs.stages and parse_encoder_params(inputs.params).used_encoder:
+        raise StageworkError(
+            f"encoder: {paths.PIPELINE} has no embed stage. 'stagework upgrade' adds it."
+        )
+    if inputs.stage not in ("library", "split", "pin", "embed"):
         uses_model = inputs.stage in ("train", "evaluate")
         inputs.check_declared(custom_files(task, model if uses_model else None))
 
@@ -59,7 +64,8 @@ class StageInputs:
         self.stage = stage
         self.params = read_yaml(paths.PARAMS)
         self._task = str(self.params.get("task"))
-        definition = read_yaml(paths.PIPELINE)["stages"][stage]
+        self.stages = read_yaml(paths.PIPELINE)["stages"]
+        definition = self.stages[stage]
         self.deps = [Path(self._fill(dep)) for dep in definition.get("deps", [])]
         self.outs = outputs_of(definition)
         self.keys = self._keys(definition)

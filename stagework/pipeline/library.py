@@ -21,6 +21,8 @@ def write_locks(task: str, stage_folder: Path, for_each_stage: bool) -> None:
 
     paths.STAGE_LOCKS.mkdir(exist_ok=True)
     for name, stage in read_yaml(paths.shipped("dvc.yaml"))["stages"].items():
+        if name == "pin":  # a project has no such stage
+            continue
         deps = [Path(dep.replace("${task}", task)) for dep in stage["deps"] if is_code(dep)]
         used = [
             roots[dep.parts[0]].joinpath(*dep.parts[1:])

@@ -1,5 +1,6 @@
 """A three-way merge of YAML documents, which keeps the user's edits and comments."""
 
+import difflib
 import json
 from typing import Any
 
@@ -35,15 +36,21 @@ def merge(base: Any, users: Any, new: Any, place: str = "") -> list[str]:
 
 
 def _merge_list(base: list[Any], users: list[Any], new: list[Any]) -> list[tuple[Any, Any]]:
-    """An added item replaces a dropped one. Return the pairs whose first the user had removed."""
-    added = [item for item in new if item not in base and item not in users]
+    """An item replaces the dropped one whose place it has. Return the pairs whose first the user
+    had removed."""
     unused = []
-    for item in (item for item in base if item not in new):
-        if item in users and added:
-            users[users.index(item)] = added.pop(0)  # in its place, which keeps its comment
-        elif item in users:
-            del users[users.index(item)]
-        elif added:
-            unused.append((item, added.pop(0)))
-    users.extend(added)
+    matcher = difflib.SequenceMatcher(None, list(map(str, base)), list(map(str, new)))
+    for _, old_start, old_end, start, end in matcher.get_opcodes():
+        dropped = [item for item in base[old_start:old_end] if item not in new]
+        added = [item for item in new[start:end] if item not in base and item not in users]
+        for item in reversed(dropped):
+            if item in users and added:
+                users[users.index(item)] = added.pop()  # in its place, which keeps its comment
+            elif item in users:
+                del users[users.index(item)]
+            elif added:
+                unused.append((item, added.pop()))
+        for item in added:
+            before = [users.index(other) for other in new[: new.index(item)] if other in users]
+            users.insert(max(before, default=-1) + 1, item)
     return unused

@@ -4,12 +4,20 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
 
 from stagework.config import registry
+from stagework.config.encoder import DEFAULT_ENCODERS
+from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
 from stagework.core.log import say
+from stagework.pipeline.first_encoder import checked_encoder, default_encoder
+from stagework.pipeline.overrides import parse_overrides, with_overrides
 from stagework.pipeline.templates import dump_yaml, project_params, project_pipeline
 
 _KEPT_FOLDERS = (paths.RAW, paths.PRETRAINED, paths.CUSTOM / "tasks", paths.CUSTOM / "models")
@@ -21,36 +29,40 @@ def _run(folder: Path, *command: str) -> None:
         raise StageworkError(f"'{' '.join(command)}' failed in {folder}: {done.stderr.strip()}")
 
 
-def make_project(folder: Path, task: str | None, data: str | None) -> None:
+def make_project(
+    folder: Path, task: str | None, data: str | None, encoder: str | None, settings: list[str]
+) -> None:
+    overrides = parse_overrides(settings)
+    if "encoder" in overrides:
+        overrides["encoder"] = overrides["encoder"] or "none"
+    task, data, encoder = (
+        str(overrides.pop(key, None) or given or "") or None
+        for key, given in (("task", task), ("data", data), ("encoder", encoder))
+    )
     if task and task not in registry.task_names():
         raise StageworkError(f"there is no task '{task}'. {choices(task, registry.task_names())}")
-    source = (
-        Path(data).expanduser().resolve()
-        if data and os.path.exists(os.path.expanduser(data))
-        else None
-    )
-    root, copy = folder.resolve(), None
-    if source and source.is_relative_to(root / paths.RAW):
-        data = source.relative_to(root).as_posix()
-    elif source and root.is_relative_to(source):
-        raise StageworkError(
-            f"--data: {data} holds the project's own folder. Choose a folder beside it."
-        )
-    elif source:
-        data = (paths.RAW / source.name).as_posix()
-        copy = folder / data
+    copies: dict[Path, Path] = {}  # by their places in the project
+    source = Path(data).expanduser().resolve() if data and _exists(data) else None
+    if source:
+        data = _place("--data", source, folder, paths.RAW, copies)
     elif data and data not in (
         names := ["toy", *registry.task_part(task or "orchestration", "Reader").named_sets]
     ):
         raise StageworkError(f"--data: {data} is no file, folder or set. {choices(data, names)}")
+    # DVC would delete what stood in the place of a lock.
+    written = (paths.PIPELINE, paths.PARAMS, paths.LIBRARY, paths.STAGE_LOCKS, paths.ENCODER_LOCK)
+    _refuse_taken(folder / path for path in written)
 
+    params = project_params(task, data)
+    with registry.custom_code_in(folder):
+        overrides = _encoder_settings(params, overrides, encoder, source) | overrides
+    if isinstance(own := overrides.get("encoder"), Path):
+        overrides["encoder"] = _place("--encoder", own, folder, paths.PRETRAINED, copies)
+    _refuse_taken(copies)
     files = {
         folder / paths.PIPELINE: dump_yaml(project_pipeline()),
-        folder / paths.PARAMS: project_params(task, data),
+        folder / paths.PARAMS: with_overrides(params, overrides),
     }
-    outputs = (folder / paths.LIBRARY, folder / paths.STAGE_LOCKS)  # which DVC would delete
-    if taken := [path for path in (*files, *outputs, copy) if path and os.path.lexists(path)]:
-        raise StageworkError(f"init overwrites nothing, and this exists: {listing(taken)}.")
     for name in (".gitignore", ".dvcignore"):
         if (folder / name).exists():
             say(f"Kept your {name}. Compare it with {paths.shipped(name)}.")
@@ -62,10 +74,60 @@ def make_project(folder: Path, task: str | None, data: str | None) -> None:
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, "utf-8")
-    if source and copy:
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, copy)
+    for copy, original in copies.items():
+        (shutil.copytree if original.is_dir() else shutil.copyfile)(original, copy)
     _start_version_control(folder, [str(path.relative_to(folder)) for path in files])
     say(f"Made the project {folder}. Next: cd {folder} && dvc repro")
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))
+
+
+def _refuse_taken(places: Iterable[Path]) -> None:
+    if taken := list(filter(os.path.lexists, places)):
+        raise StageworkError(f"init overwrites nothing, and this exists: {listing(taken)}.")
+
+
+def _place(flag: str, source: Path, folder: Path, within: Path, copies: dict[Path, Path]) -> str:
+    """The source's path in the project. If it is not there yet, it is added to `copies`."""
+    root = folder.resolve()
+    if source.is_relative_to(root / within):
+        return source.relative_to(root).as_posix()
+    if root.is_relative_to(source):
+        raise StageworkError(
+            f"{flag}: {source} holds the project's own folder. Choose a folder beside it."
+        )
+    copies[folder / within / source.name] = source
+    return (within / source.name).as_posix()
+
+
+def _encoder_settings(
+    params: str, overrides: dict[str, Any], given: str | None, source: Path | None
+) -> dict[str, Any]:
+    """Check all settings, and return those that an encoder adds."""
+
+    def checked(encoder: str | None) -> Settings[Any]:
+        text = with_overrides(params, {**overrides, "encoder": encoder})
+        return parse_settings(YAML(typ="safe", pure=True).load(text), "init")
+
+    task = YAML(typ="safe", pure=True).load(params)["task"]
+    kind = registry.task_part(task, "DataSections").input_kind
+    usual = DEFAULT_ENCODERS[kind] if kind and source else None
+    settings = checked(given or usual)
+    encoder: str | Path | None = None
+    if given and given.lower() != "none":
+        encoder = checked_encoder(given, kind)
+    elif source and settings.encoder:
+        encoder = default_encoder(settings, source)
+        checked(encoder)
+    if not encoder:
+        return {}
+    # Encoders scale the shorter side to about 256, which a 16:9 photo then still has.
+    return {
+        "encoder": encoder,
+        **({f"tasks.{task}.ingest.max_side": 456} if kind == "image" else {}),
+    }
 
 
 def _start_version_control(folder: Path, files: list[str]) -> None:

@@ -8,7 +8,8 @@ from stagework.config.settings import load_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.log import say, say_table
-from stagework.runtime.devices import choose_device, memory_advice, set_up
+from stagework.runtime.devices import choose_device, set_up
+from stagework.runtime.memory import memory_advice
 from stagework.store.hdf5 import read_table
 from stagework.training.context import RunContext
 from stagework.training.distributed.process_group import ProcessGroup

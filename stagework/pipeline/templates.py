@@ -40,9 +40,10 @@ def dump_yaml(content: object, yaml: YAML | None = None) -> str:
 def project_pipeline() -> dict[str, Any]:
     """The repository's pipeline, with each stage's code replaced by the hash that stands for it."""
     pipeline = read_yaml(paths.shipped("dvc.yaml"))
+    pin = pipeline["stages"].pop("pin")  # `library` runs every time, so it does that work too
     for name, stage in pipeline["stages"].items():
         stage["cmd"] = stage["cmd"].replace("-m stages", "-m stagework.stages")
-        own = [] if name == "split" else ["tasks"]
+        own = [] if name in ("split", "embed") else ["tasks"]
         own += ["models"] if name in ("train", "evaluate") else []
         stage["deps"] = [
             *(dep for dep in stage["deps"] if not is_code(dep)),
@@ -59,7 +60,10 @@ def project_pipeline() -> dict[str, Any]:
         "desc": "Note which stagework is installed, so that an upgrade reruns the other stages.",
         "cmd": "python3 -m stagework.stages library",
         "always_changed": True,
-        "outs": [{str(path): {"cache": False}} for path in (paths.LIBRARY, paths.STAGE_LOCKS)],
+        "outs": [
+            *({str(path): {"cache": False}} for path in (paths.LIBRARY, paths.STAGE_LOCKS)),
+            *pin["outs"],
+        ],
     }
     pipeline["stages"] = {"library": library, **pipeline["stages"]}
     return pipeline

@@ -96,13 +96,16 @@ def _leaves(value: Any, place: str = "") -> set[str]:
 
 
 def _upgraded_params() -> str | None:
-    """Add the sections that the chosen task lacks. Return None if it lacks none."""
+    """Add an empty `encoder`, and the chosen task's sections. Return None if nothing is lacking."""
     written = read_yaml(paths.PARAMS)
     task, _ = check_params(written)
-    if not (missing := missing_sections(written, task)):
+    missing = missing_sections(written, task)
+    if not missing and "encoder" in written:
         return None
     yaml = round_trip_yaml()
     params = yaml.load(paths.PARAMS.read_bytes())
+    if "encoder" not in params:  # so that `-S encoder=` needs no +
+        params.insert(list(params).index("model") if "model" in params else 0, "encoder", None)
     tasks = params["tasks"] = params.get("tasks") or {}
     if tasks.get(task):
         for position, name in enumerate(missing):  # first, since a comment may follow the last

@@ -10,7 +10,8 @@ from stagework.config.settings import parse_settings
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json
 from stagework.core.log import say
-from stagework.runtime.devices import choose_device, memory_advice, set_up
+from stagework.runtime.devices import choose_device, set_up
+from stagework.runtime.memory import memory_advice
 from stagework.training.checkpoint.files import Damaged, list_checkpoints, read_checkpoint
 from stagework.training.checkpoint.frozen import FrozenWeights
 from stagework.training.checkpoint.run_folder import RUN_FILE, is_running, runs_folder

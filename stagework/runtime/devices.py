@@ -4,15 +4,16 @@ import ctypes
 import os
 import platform
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import psutil
 import torch
 
-from stagework.config.train import TrainSettings
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
+
+if TYPE_CHECKING:
+    from stagework.config.train import TrainSettings
 
 _LEAST_DATA_MEMORY, _USUAL_DATA_MEMORY = 16 << 20, 128 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -58,10 +59,14 @@ def data_memory(device: torch.device) -> int:
     return nbytes
 
 
-def set_up(device: torch.device, settings: TrainSettings) -> None:
+def set_up_host() -> None:
     # Denormal floats slow a CPU many times over, and are too small to matter.
     torch.set_flush_denormal(True)
     _keep_freed_memory()
+
+
+def set_up(device: torch.device, settings: "TrainSettings") -> None:
+    set_up_host()
     if device.type != "cuda":
         return
     torch.cuda.set_device(device)
@@ -89,19 +94,3 @@ def seed_torch(device: torch.device, *parts: str | int) -> None:
         torch.cuda.manual_seed(seed)
     elif device.type == "mps":
         torch.mps.manual_seed(seed)
-
-
-@contextmanager
-def memory_advice() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
-        is_memory = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if not is_memory and not any(sign in str(error) for sign in signs):
-            raise
-        raise StageworkError(
-            "the device ran out of memory. Halve batch_size and double train.accumulate, which "
-            "gives the same steps; or set train.precision to bf16; or choose a smaller model; or "
-            "raise train.gpu_memory if you capped it."
-        ) from None

@@ -8,10 +8,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version, read_json, write_atomically, write_json
 
 FORMAT_VERSION = 1
+SAVED_ENCODER = "encoder"  # within a model's folder
 
 
 @dataclass
@@ -20,6 +22,7 @@ class Normaliser:
 
     facts: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    encoder_folder: Path = field(default=paths.ENCODER, compare=False)  # if `facts` name an encoder
 
     def save(self, folder: Path) -> None:
         write_json(folder / "normaliser.json", {"format_version": FORMAT_VERSION, **self.facts})
@@ -31,7 +34,8 @@ class Normaliser:
         facts = read_json(folder / "normaliser.json")
         check_version(folder / "normaliser.json", facts.pop("format_version", None), FORMAT_VERSION)
         path = folder / "normaliser.safetensors"
+        encoder = paths.ENCODER if folder == paths.NORMALISER else folder / SAVED_ENCODER
         try:
-            return cls(facts, safetensors.numpy.load(path.read_bytes()))
+            return cls(facts, safetensors.numpy.load(path.read_bytes()), encoder)
         except safetensors.SafetensorError as error:
             raise StageworkError(f"{path} is damaged ({error}). Restore or rebuild it.") from None

@@ -21,6 +21,7 @@ class SupervisedLearner(Learner[Sections]):
     """A task implements `inputs`. All that concerns the answers is passed on to the target."""
 
     baselines: tuple[str, ...] = ("majority",)
+    embeddings_suffice = False  # a probe sets it, and its batches then hold nothing else
 
     def __init__(self, settings: Sections, normaliser: Normaliser, target: Target) -> None:
         super().__init__(settings, normaliser)
@@ -29,6 +30,15 @@ class SupervisedLearner(Learner[Sections]):
     @property
     def labels(self) -> list[str]:
         return self.normaliser.facts["labels"]
+
+    @property
+    def encoder(self) -> dict[str, Any]:
+        """The description of the pretrained encoder. It is empty if there is none."""
+        return self.normaliser.facts.get("encoder", {})
+
+    def cached_inputs(self, chunks: Chunks, rows: np.ndarray) -> Batch:
+        """The rows' frozen embeddings, if `embed` has computed them."""
+        return {"embedding": chunks.take("embedding", rows)} if "embedding" in chunks.table else {}
 
     @abstractmethod
     def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:

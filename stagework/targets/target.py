@@ -26,6 +26,7 @@ Mistakes = tuple[np.ndarray, list[str]]  # rows of the results, worst first, and
 class Target(ABC):
     monitor: str | None = None  # the measure that picks the best model, if not the first
     default_objectives: tuple[str, ...] = ("xent",)
+    needs_embedding = False  # whether its predictions come from the `embedding`, not the logits
 
     @abstractmethod
     def head(self, features: int) -> nn.Module:
@@ -41,6 +42,10 @@ class Target(ABC):
 
     def sampling_weights(self, table: Table) -> np.ndarray | None:
         return None
+
+    def fit_projection(self, train: Table, valid: Table) -> np.ndarray:
+        """If it `needs_embedding`: the matrix that suits it best, from the column `features`."""
+        raise NotImplementedError
 
     @abstractmethod
     def objectives(self) -> dict[str, Objective]:

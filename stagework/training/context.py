@@ -11,13 +11,16 @@ from stagework.core import paths
 from stagework.core.log import say
 from stagework.evaluation.scoring import open_chunks
 from stagework.inference.saved import build_model, make_learner
+from stagework.models.pretrained.model import OnEncoder
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.normaliser import Normaliser
 from stagework.task import Learner
 from stagework.training.distributed.process_group import ProcessGroup
+from stagework.training.footprint import check_step_fits
 from stagework.training.initialise import add_weight_norm, freeze_others, load_pretrained
 from stagework.training.loader import Loader
+from stagework.training.probe import fit_probe
 
 
 @dataclass
@@ -50,9 +53,24 @@ class RunContext:
         seed_torch(self.device, self.settings.seed, "weights")
         model = build_model(self.learner, self.settings.model)
         self.learner.prepare(model, self.chunks["train"].table)
-        self.pretrained = load_pretrained(model, train.init_from, self.learner.normaliser, self.say)
+        self.pretrained = self._start_from_probe(model) if isinstance(model, OnEncoder) else set()
+        self.pretrained |= load_pretrained(
+            model, train.init_from, self.learner.normaliser, self.say
+        )
         freeze_others(model, train.trainable)
         model.to(self.device)
+        if isinstance(model, OnEncoder) and not model.is_frozen:
+            check_step_fits(
+                model, self.settings, self.learner, self.chunks["train"], self.group.size
+            )
         if train.weight_norm:
             add_weight_norm(model, self.pretrained, self.loader().whole(0))
         return model
+
+    def _start_from_probe(self, model: OnEncoder) -> set[str]:
+        """Return the names of the encoder's tensors."""
+        train, valid = (self.chunks[name].table for name in ("train", "valid"))
+        cost = fit_probe(model.head, self.learner, train, valid)
+        self.say(f"Fitted the probe on the frozen embeddings, with C = {cost:g}.")
+        seed_torch(self.device, self.settings.seed, "encoder")
+        return model.start_tuning()

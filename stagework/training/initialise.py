@@ -14,7 +14,7 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.tracking import tracked_path
 from stagework.inference.saved import WEIGHTS, read_card
 from stagework.inference.weights import Weights, read_weights
-from stagework.store.normaliser import Normaliser
+from stagework.store.normaliser import SAVED_ENCODER, Normaliser
 from stagework.task import Batch
 
 _NORMED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -66,6 +66,11 @@ def _read_source(
         labels = read_card(path)["labels"]
         if labels != normaliser.facts.get("labels", []):
             tell(f"Note: {source.path} was trained with other labels: {listing(labels, 10)}")
+        if (path / SAVED_ENCODER).is_dir():
+            tell(
+                f"Note: init_from takes only the head of {source.path}. To go on from its encoder "
+                f"too, set encoder to {path / SAVED_ENCODER}"
+            )
         path /= WEIGHTS
     weights = read_weights(path)
     chosen = {

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from torch import nn
 
 from stagework.core import paths
 from stagework.core.files import write_json
@@ -12,6 +13,8 @@ from stagework.core.log import say
 from stagework.evaluation.measures import as_metrics
 from stagework.inference.saved import save_model
 from stagework.inference.weights import Weights, plain_weights, read_weights
+from stagework.models.pretrained.model import OnEncoder
+from stagework.store.normaliser import SAVED_ENCODER
 from stagework.training.checkpoint.run_folder import SNAPSHOTS
 from stagework.training.context import RunContext
 from stagework.training.trainer import Trainer
@@ -20,8 +23,14 @@ from stagework.training.validation import ValidationResult, Validator
 
 class OutputWriter:
     def __init__(
-        self, context: RunContext, validator: Validator, run_folder: Path, chunks: dict[str, str]
+        self,
+        context: RunContext,
+        model: nn.Module,
+        validator: Validator,
+        run_folder: Path,
+        chunks: dict[str, str],
     ) -> None:
+        self._model = model
         self.context, self.validator, self._run_folder = context, validator, run_folder
         self._data = {name: chunks[name] for name in context.chunks}
 
@@ -32,6 +41,8 @@ class OutputWriter:
         for result in self.validator.history:
             if result.step == step:
                 facts["validation"] = as_metrics(result.sets["valid"])
+        if isinstance(self._model, OnEncoder):
+            weights = self._model.save_encoder(weights, folder / SAVED_ENCODER)
         save_model(folder, weights, self.context.settings, self.context.learner.normaliser, facts)
 
     def save_best(self, folder: Path, measure: str) -> None:
@@ -62,12 +73,14 @@ class OutputWriter:
         rows = [self._curve_row(result) for result in self.validator.history]
         pd.DataFrame(rows).to_csv(paths.CURVES, index=False, float_format="%.6g")
         ending = state.stop_reason or (
-            "the limit is reached" if state.step else "the model has nothing to train"
+            "the limit is reached" if state.step else "the model has nothing more to train"
         )
         say(
             f"Stopped after epoch {state.epoch:.4g}: {ending}. Best valid {monitor}: "
             f"{best.sets['valid'][monitor]:.4f}, at epoch {best.epoch:.4g}, in {paths.BEST_MODEL}"
         )
+        if isinstance(self._model, OnEncoder) and state.step and not best.step:
+            say("No step improved on the probe, so the best model is the probe itself.")
 
     def _curve_row(self, result: ValidationResult) -> dict[str, object]:
         return {

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from stagework.config.settings import Settings
 from stagework.core.log import say, say_table
+from stagework.models.pretrained.encoder import Encoder
 from stagework.task import Batch
 
 
@@ -66,9 +67,11 @@ def say_layers(model: nn.Module, batch: Batch) -> None:
         hook.remove()
 
     rows = []
+    encoders = tuple(f"{name}." for name, own in model.named_modules() if isinstance(own, Encoder))
     for name, layer in model.named_modules():
-        own = list(layer.parameters(recurse=hasattr(layer, "parametrizations")))
-        if own and "parametrizations" not in name:
+        is_one_row = hasattr(layer, "parametrizations") or isinstance(layer, Encoder)
+        own = list(layer.parameters(recurse=is_one_row))
+        if own and "parametrizations" not in name and not name.startswith(encoders):
             count = sum(parameter.numel() for parameter in own)
             trained = sum(parameter.numel() for parameter in own if parameter.requires_grad)
             kind = type(layer).__name__

@@ -10,10 +10,12 @@ from stagework.config.settings import Settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
+from stagework.core.interrupts import Interrupts
 from stagework.inference.saved import build_model
-from stagework.runtime.devices import choose_device, memory_advice, set_up
+from stagework.models.pretrained.model import OnEncoder
+from stagework.runtime.devices import choose_device, set_up
+from stagework.runtime.memory import memory_advice
 from stagework.training.checkpoint.frozen import FrozenWeights
-from stagework.training.checkpoint.interrupts import Interrupts
 from stagework.training.checkpoint.run_folder import claim, events_folder, run_key
 from stagework.training.context import RunContext
 from stagework.training.distributed.process_group import join_group, report_errors_once
@@ -25,11 +27,13 @@ from stagework.training.hooks.logging import Logging
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.hooks.nan_dumps import NanDumps
 from stagework.training.hooks.snapshots import Snapshots
+from stagework.training.hooks.softening import Softening
 from stagework.training.hooks.tensorboard import TensorBoard
 from stagework.training.hooks.timing import Timing
 from stagework.training.hooks.validation import Validation
 from stagework.training.outputs import OutputWriter
 from stagework.training.overview import say_settings
+from stagework.training.plan import say_plan
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import Validator
 
@@ -44,7 +48,7 @@ class Run:
         settings, model = context.settings, context.new_model()
         self.context = context
         self.validator = Validator(settings, context.learner, context.chunks, context.group)
-        self.outputs = OutputWriter(context, self.validator, folder, chunks)
+        self.outputs = OutputWriter(context, model, self.validator, folder, chunks)
         losses, timing = LossTracker(context), Timing()
         frozen = FrozenWeights(model, context.pretrained)
         self.checkpointing = Checkpointing(folder, frozen, interrupts, timing)
@@ -53,6 +57,8 @@ class Run:
         # The order matters: a checkpoint holds what the hooks before it did in that step, and
         # validation comes last, when all others are ready for its result.
         hooks: list[Hook] = []
+        if isinstance(model, OnEncoder) and not model.is_frozen and not settings.train.init_from:
+            hooks.append(Softening(model))
         if settings.train.average != "none":
             hooks.append(WeightAveraging(model, settings.train))
         hooks += [losses, timing, Logging(losses, timing), NanDumps(folder, self.outputs, losses)]
@@ -104,6 +110,7 @@ def train(
         with claim(key, description) if group.is_main else nullcontext(Path()) as folder:
             if group.is_main:
                 say_settings(settings, device, group.size)
+                say_plan(settings, device, group.size)
             run = Run(RunContext.open(settings, device, group), folder, stops, chunks)
             run.complete()
             check_unchanged()  # before the run's state is deleted

@@ -8,7 +8,7 @@ import pytest
 from stagework.config.registry import task_names
 from stagework.core.errors import StageworkError
 from stagework.pipeline.guards import StageInputs
-from tests.projects import PREPARATION, REPOSITORY, SMALL, STAGES, TASKS
+from tests.projects import REPOSITORY, SMALL, STAGES, TASKS
 
 
 def has_code(path):
@@ -29,7 +29,7 @@ def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task):
         used, inputs = json.loads(Path("used.json").read_text()), StageInputs(stage)
         outputs = project.declared_outputs(stage)
         assert used["modules"]
-        assert used["settings"]
+        assert used["settings"] or stage in ("pin", "embed")
         assert all(dep.exists() for dep in inputs.deps)
         for name in [*filter(has_code, used["modules"]), *used["files"]]:
             assert any(Path(name).is_relative_to(dep) for dep in [*inputs.deps, *outputs]), (
@@ -43,7 +43,7 @@ def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task):
             )
         if "tasks.${task}.train" in used["settings"]:
             assert "train" in inputs.keys
-        assert used["torch"] == (stage not in PREPARATION)
+        assert used["torch"] == (stage in ("train", "evaluate"))
 
     first = project.outputs(("data", "models", "reports"))
     assert project.run(*STAGES).outputs(("data", "models", "reports")) == first

@@ -11,7 +11,7 @@ from stagework.config.settings import flattened, load_settings
 from stagework.pipeline import upgrade
 from stagework.pipeline.templates import missing_sections, project_pipeline
 from tests.pipeline.test_dvc import ran
-from tests.projects import STAGES
+from tests.projects import PROJECT_STAGES
 from tests.released.fixtures import unpack_project
 
 PIPELINE = Path("dvc.yaml")
@@ -46,7 +46,9 @@ def test_it_shows_the_change_first_and_then_makes_it_once(old, capsys):
     main(["upgrade"])
     assert capsys.readouterr().out.startswith(shown.rsplit("Nothing was changed")[0])
     assert read_yaml(PIPELINE) == project_pipeline()
-    assert Path("params.yaml").read_bytes() == before["params.yaml"]
+    assert Path("params.yaml").read_bytes() == before["params.yaml"].replace(
+        b"\nmodel:", b"\nencoder:\nmodel:"
+    )
     (backup,) = Path(".stagework").glob("before-upgrade-*/dvc.yaml")
     assert backup.read_bytes() == before["dvc.yaml"]
 
@@ -82,12 +84,12 @@ def test_the_users_own_edits_stay(old, capsys):
 def test_an_edit_that_conflicts_is_kept_and_named(old, capsys, monkeypatch):
     later = project_pipeline()
     later["stages"]["train"]["cmd"] += " --new"
-    later["stages"]["embed"] = {"cmd": "embed"}
+    later["stages"]["export"] = {"cmd": "export"}
     monkeypatch.setattr(upgrade, "project_pipeline", lambda: later)
     edit(("stagework.stages train", "stagework.stages train --mine"))
     main(["upgrade"])
     stages = read_yaml(PIPELINE)["stages"]
-    assert (stages["train"]["cmd"].split()[-1], stages["embed"]) == ("--mine", {"cmd": "embed"})
+    assert (stages["train"]["cmd"].split()[-1], stages["export"]) == ("--mine", {"cmd": "export"})
     assert re.search("Kept your edit.*stages.train.cmd.*--mine.*--new", capsys.readouterr().out)
 
 
@@ -122,7 +124,7 @@ def test_what_cannot_be_upgraded_is_explained_and_left_alone(project, capsys):
 def test_an_upgraded_project_gives_the_same_results(old):
     before = flattened(old.metrics())
     old.shell("stagework upgrade")
-    assert ran(old.shell("dvc repro")) == ["library", *STAGES]
+    assert ran(old.shell("dvc repro")) == list(PROJECT_STAGES)
     assert {name: flattened(old.metrics())[name] for name in before} == pytest.approx(
         before, abs=0.02
     )

@@ -15,8 +15,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from ruamel.yaml import YAML
 
-from tests.projects import REPOSITORY, STAGES, Project
+from tests.projects import REPOSITORY, Project
 
 CUSTOM = Path(__file__).with_name("custom")
 SIGNALS = {
@@ -118,13 +119,16 @@ def new_project(root, settings):
     return Project(root).set({"data": "toy", "epochs": 2, "lr": 0.01, **settings})
 
 
-def run_stages(project, stages):
+def run_stages(project, last):
+    """The stages are those of the release, whose own pipeline file lists them in their order."""
+    stages = list(YAML(typ="safe").load(project.root / "dvc.yaml")["stages"])
+    stages = stages[: stages.index(last) + 1]
     project.shell(" && ".join(f"python -m stagework.stages {stage}" for stage in stages))
 
 
 def record_case(project, given, inputs, folder):
     copy(inputs / "cubes.npz", project.root / "data/raw/cubes.npz")
-    run_stages(project, STAGES)
+    run_stages(project, "evaluate")
     for name in ("params.yaml", "reports/metrics.json", "reports/curves.csv"):
         copy(project.root / name, folder / Path(name).name)
     for name in ("results.h5", "examples.h5"):
@@ -141,7 +145,7 @@ def record_case(project, given, inputs, folder):
 
 
 def record_pause(project, folder):
-    run_stages(project, STAGES[:5])
+    run_stages(project, "train")
     for name in ("params.yaml", "data/normaliser", "data/chunks", "reports/curves.csv"):
         copy(project.root / name, folder / name)
     copy(project.root / "models/current/last/weights.safetensors", folder / "last.safetensors")

@@ -18,7 +18,7 @@ from stagework.inference.saved import SavedModel
 from stagework.io.imaging.scans import read_nifti
 from stagework.training.step import TrainStep
 from tests.pipeline.test_dvc import ran
-from tests.projects import STAGES, same_weights
+from tests.projects import RELEASED_STAGES, STAGES, same_weights
 from tests.released.fixtures import FIXTURES, unpack_project
 from tests.released.make_fixtures import CASES, CUSTOM, copy
 from tests.training.breaking import Killed, break_off, kill, resume
@@ -119,10 +119,13 @@ def test_a_project_runs_on_with_its_own_pipeline_file(tmp_path, monkeypatch):
     project = unpack_project(tmp_path)
     monkeypatch.chdir(project.root)
     before, pipeline = flattened(project.metrics()), Path("dvc.yaml").read_bytes()
-    assert ran(project.shell("dvc repro -f")) == ["library", *STAGES]
+    assert ran(project.shell("dvc repro -f")) == list(RELEASED_STAGES)
     now = flattened(project.metrics())
     assert {name: now[name] for name in before} == pytest.approx(before, abs=0.02)
     assert "No setting differs" in project.shell("stagework compare HEAD")
+    assert now["baseline.linear.accuracy"] > now["baseline.majority.accuracy"]
+    refusal = project.set({"model": None, "encoder": "a/b"}).shell("dvc repro", fails=True)
+    assert "'stagework upgrade' adds it" in refusal
 
     shutil.copytree(CUSTOM, "custom", dirs_exist_ok=True)
     shutil.copyfile(FIXTURES / "own_task_and_model/params.yaml", "params.yaml")

@@ -36,12 +36,15 @@ def rewrite_examples(change):
         *((task, {}) for task in TASKS),
         *(("text", {"method": m}) for m in ("standardise", "remove_top")),
         ("text", {"vectors": "none"}),
+        ("text", {"vectors": "data/raw/more.vec", "keep_common": 0}),
         ("orchestration", {"method": "pca"}),
     ],
     ids=str,
 )
 def test_nothing_fitted_depends_on_the_test_examples(prepared, task, settings):
-    project = prepared(task).set({f"tasks.{task}.normalise": settings}).run("normalise", "chunk")
+    project = prepared(task).set({f"tasks.{task}.normalise": settings})
+    project.write("data/raw/more.vec", "zebra 1 2\ndog 3 1\ncat 0 1\n")
+    project.run("normalise", "chunk")
     fitted, chunks = project.outputs(["data/normaliser"]), project.outputs(["data/chunks"])
     is_test = read_table(Path("data/split/assignment.h5"))["split"] == TEST
 

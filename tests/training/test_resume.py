@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from stagework.core.errors import Paused, StageworkError, explained
+from stagework.core.interrupts import parse_duration
 from stagework.models.loss import Loss
 from stagework.training.checkpoint import files, run_folder
-from stagework.training.checkpoint.interrupts import parse_duration
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.outputs import OutputWriter
 from stagework.training.step import TrainStep

@@ -53,7 +53,7 @@ class Vocabulary:
             from tokenizers import Tokenizer
 
             definition = json.loads(facts["tokenizer"]) | {"padding": None, "truncation": None}
-            self._tokenizer = Tokenizer.from_str(json.dumps(definition)).compile()
+            self._tokenizer = Tokenizer.from_str(json.dumps(definition))
             model = definition["model"]
             if model.get("unk_token"):
                 self.unknown_id = model["vocab"][model["unk_token"]]

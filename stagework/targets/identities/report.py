@@ -49,7 +49,8 @@ def _draw_det(path: Path, curves: dict[str, Table]) -> None:
         for name, results in curves.items():
             if np.isfinite(rate := verification_measures()["eer"].compute(results)):
                 accepts, rejects = ndtri(np.clip(error_rates(results), 5e-4, 0.99))
-                axes.plot(accepts, rejects, label=f"{name} (EER {rate:.1%})")
+                style = "-" if name == "model" else "--"  # a baseline's may lie on the model's
+                axes.plot(accepts, rejects, style, label=f"{name} (EER {rate:.1%})")
                 axes.legend()
         ticks, names = ndtri(_DET_TICKS), [f"{100 * rate:g}" for rate in _DET_TICKS]
         limits = (ndtri(4e-4), ticks[-1])

@@ -12,6 +12,7 @@ from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.targets.classes.target import ClassTarget
+from stagework.targets.identities.linear import fit_whitening
 from stagework.targets.identities.measures import probes, ranks, verification_measures
 from stagework.targets.target import Crop, ExampleTarget, Mistakes, Outputs
 from stagework.task import Batch, Evaluation, Objective
@@ -19,6 +20,7 @@ from stagework.task import Batch, Evaluation, Objective
 
 class IdentityTarget(ExampleTarget):
     monitor = "separation"
+    needs_embedding = True
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
         self._people = ClassTarget(facts, settings)
@@ -35,6 +37,10 @@ class IdentityTarget(ExampleTarget):
 
     def sampling_weights(self, table: Table) -> np.ndarray | None:
         return self._people.sampling_weights(table)
+
+    def fit_projection(self, train: Table, valid: Table) -> np.ndarray:
+        truth = valid.select("identity", "enrols")
+        return fit_whitening(train["features"], train, valid["features"], truth)[0]
 
     def objectives(self) -> dict[str, Objective]:
         return self._people.objectives()

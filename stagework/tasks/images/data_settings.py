@@ -1,6 +1,6 @@
 """The schema of the sections of `tasks.images` that prepare the data."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -24,6 +24,10 @@ class Normalise(Section):
 
 class DataSections(data.DataSections):
     default_data = "fashion-mnist"
+    input_kind = "image"
 
     ingest: Ingest
     normalise: Normalise
+
+    def encoder_options(self) -> dict[str, Any]:
+        return {"size": self.normalise.size, "max_side": self.ingest.max_side}

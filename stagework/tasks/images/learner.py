@@ -39,6 +39,8 @@ class Learner(SupervisedLearner[Settings]):
         self.augment = settings.train.augment.over(_AUGMENT[normaliser.facts["goal"]])
         if self.verifies:
             self.baselines = ("pixels",)
+        if self.encoder:
+            self.score_batch_size = 16
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
         chosen = super().chosen_objectives()
@@ -60,13 +62,16 @@ class Learner(SupervisedLearner[Settings]):
         self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, view: int = 0
     ) -> Batch:
         """Each `view` is augmented with random numbers of its own."""
+        batch = self.cached_inputs(chunks, rows)
+        if batch and self.embeddings_suffice:
+            return batch
         images = chunks.take("pixels", rows).permute(0, 3, 1, 2) / 255
         if rng:
             size = images.shape[2:]
             maps = augmentation.random_maps(self.augment, rng, size, view)
             images = augmentation.Warp(chunks, maps, size, size, "border").blended(images)
             images = augmentation.vary_brightness(images, self.augment, chunks, rng, view)
-        return {"images": images}
+        return batch | {"images": images}
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         """For the pair objectives, the rows' images are followed by those of their partners."""
@@ -77,11 +82,9 @@ class Learner(SupervisedLearner[Settings]):
                 rng.uniform("partners", 2) if rng else rows[:, None] * [0.618034, 0.414214] % 1
             )
             partners = metric_learning.partners(chunks.table, rows, uniform)[: self._views - 1]
-            more = [
-                self.inputs(chunks, others, rng, view)["images"]
-                for view, others in enumerate(partners, 1)
-            ]
-            batch["images"] = torch.cat([batch["images"], *more])
+            more = [self.inputs(chunks, own, rng, view) for view, own in enumerate(partners, 1)]
+            for name in more[0]:
+                batch[name] = torch.cat([batch[name], *(inputs[name] for inputs in more)])
             batch["image_identity"] = chunks.take("identity", np.concatenate([rows, *partners]))
         return batch
 
@@ -90,7 +93,7 @@ class Learner(SupervisedLearner[Settings]):
         return {name: named[name][anchors] for name in ("logits", "embedding") if name in named}
 
     def _anchors(self, batch: Batch) -> int:
-        return len(batch["images"]) // self._views
+        return len(batch["label"])
 
     def objectives(self) -> dict[str, Objective]:
         margin = self.settings.train.margin

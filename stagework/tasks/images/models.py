@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.models.layers import BatchNorm, Dropout, Residual, convolution
+from stagework.models.pretrained.model import MODELS_ON_ENCODER
 from stagework.store.normaliser import Normaliser
 from stagework.targets.target import Head, Outputs
 from stagework.task import Batch
@@ -112,12 +113,13 @@ class Network(nn.Module):
 class Baseline(nn.Module):
     """Gives the raw pixels as the embedding, and the target's prior as the logits."""
 
-    def __init__(self, prior: nn.Module) -> None:
+    def __init__(self, prior: nn.Module, shrink: int) -> None:
         super().__init__()
-        self.prior = prior
+        self.prior, self.shrink = prior, shrink
 
     def forward(self, batch: Batch) -> Outputs:
-        embedding = functional.normalize(batch["images"].flatten(1))
+        pixels = functional.avg_pool2d(batch["images"], self.shrink)
+        embedding = functional.normalize(pixels.flatten(1))
         return {"embedding": embedding, "logits": self.prior(batch)}
 
 
@@ -128,11 +130,14 @@ def _network(name: str, learner: Any) -> nn.Module:
 
 
 def _baseline(learner: Any) -> nn.Module:
-    return Baseline(learner.target.prior("images"))
+    # An encoder's images are large, and every test image's pixels would be kept in memory.
+    shrink = max(min(learner.normaliser.facts["shape"][:2]) // 48, 1) if learner.encoder else 1
+    return Baseline(learner.target.prior("images"), shrink)
 
 
 MODELS: dict[str, Callable[[Any], nn.Module]] = {
     **{name: partial(_network, name) for name in BODIES},
     "majority": _baseline,
     "pixels": _baseline,
+    **MODELS_ON_ENCODER,
 }

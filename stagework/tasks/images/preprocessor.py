@@ -8,6 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from stagework import task
+from stagework.io.encoders.embeddings import fit_embeddings, prepared_encoder
+from stagework.io.encoders.images import encoder_pixels
 from stagework.io.imaging.images import to_image
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
@@ -22,6 +24,10 @@ class Preprocessor(task.Preprocessor[DataSections]):
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
         verifies = examples.meta["goal"] == "verification"
         facts = (fit_identities if verifies else fit_classes)(examples, train, held_out)
+        facts["goal"] = examples.meta["goal"]
+        if encoder := prepared_encoder():
+            facts["shape"] = [*encoder["preprocessing"]["shape"], 3]
+            return fit_embeddings(facts, encoder, train)
         shapes = examples["shape"][train]
         usual = np.median(shapes[:, :2], 0)
         longer = self.settings.normalise.size or min(usual.max(), _USUAL_MOST_SIZE)
@@ -41,14 +47,19 @@ class Preprocessor(task.Preprocessor[DataSections]):
         mean = shares @ levels
         deviation = np.sqrt((shares @ levels**2 - mean**2).clip(1))
         return Normaliser(
-            {**facts, "goal": examples.meta["goal"], "shape": shape},
+            {**facts, "shape": shape},
             {"mean": mean.astype(np.float32), "deviation": deviation.astype(np.float32)},
         )
 
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
         seen: Counter[str] = Counter()
+        encoder = normaliser.facts.get("encoder")
         return lambda block: {
-            "pixels": _fitted(block, normaliser.facts["shape"]),
+            "pixels": (
+                encoder_pixels(block, encoder["preprocessing"])
+                if encoder
+                else _fitted(block, normaliser.facts["shape"])
+            ),
             **class_columns(block, normaliser.facts["labels"]),
             **identity_columns(block, seen),  # the pair objectives need them for classes too
         }

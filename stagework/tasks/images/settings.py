@@ -6,11 +6,18 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from stagework.config.section import Section, Share
 from stagework.config.settings import Recipe, TaskSettings
-from stagework.config.train import AugmentSettings, ClassifierTrainSettings, Norm, Schedule
+from stagework.config.train import (
+    AugmentSettings,
+    EncoderModelSettings,
+    EncoderTrainSettings,
+    Norm,
+    Schedule,
+)
+from stagework.config.tuning import Tuning
 from stagework.tasks.images.data_settings import DataSections
 
 
-class Model(Section):
+class Model(EncoderModelSettings):
     width: Annotated[int, Field(ge=2)] = 32
     embedding: PositiveInt | None = None
     dropout: Share = 0.2
@@ -18,7 +25,7 @@ class Model(Section):
     mirror_average: bool = True
 
 
-class Train(ClassifierTrainSettings):
+class Train(EncoderTrainSettings):
     needed_for_inference = ("augment.reflect",)  # it decides whether mirror images are averaged
 
     schedule: Schedule = "linear"
@@ -39,7 +46,11 @@ class Settings(DataSections, TaskSettings):
     recipes = {
         "resnet": Recipe(lr=4e-3, batch_size=128, epochs=8),
         **dict.fromkeys(["mlp", "lenet", "chopra"], Recipe(lr=2e-3, batch_size=128, epochs=12)),
+        "probe": Recipe(lr=1e-3, batch_size=256, epochs=10),
+        "finetune": Recipe(lr=2e-5, batch_size=16, epochs=4),
+        "lora": Recipe(lr=3e-4, batch_size=16, epochs=4),
     }
+    tuning = Tuning(units=6000, fewest_epochs=2, most_flops=50e12)
 
     model: Model
     train: Train

@@ -1,6 +1,6 @@
 """The schema of the sections of `tasks.text` that prepare the data."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -25,11 +25,16 @@ class Normalise(Section):
 
 class Chunk(Section):
     max_tokens: PositiveInt = 256
+    pairs: Literal["apart", "joint"] | None = None
 
 
 class DataSections(data.DataSections):
     default_data = "snli"
+    input_kind = "text"
 
     ingest: Ingest
     normalise: Normalise
     chunk: Chunk
+
+    def encoder_options(self) -> dict[str, Any]:
+        return {"max_tokens": self.chunk.max_tokens, "pairs": self.chunk.pairs}

@@ -7,6 +7,7 @@ import numpy as np
 from stagework.core.errors import StageworkError
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
+from stagework.runtime.token_batches import encoder_batch
 from stagework.store.columns import Table, ranges
 from stagework.store.labels import label_index
 from stagework.store.normaliser import Normaliser
@@ -22,8 +23,14 @@ class Learner(SupervisedLearner[Settings]):
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser, ClassTarget(normaliser.facts, settings.train))
+        if self.encoder:
+            self.score_batch_size = 64
 
-    def lengths(self, table: Table) -> np.ndarray:
+    def lengths(self, table: Table) -> np.ndarray | None:
+        if self.embeddings_suffice and "embedding" in table:
+            return None
+        if self.encoder and self.encoder["pairs"] != "apart":
+            return np.asarray(table["lengths"].sum(1))
         first, last = table["lengths"][:, 0].astype(np.int64), table["lengths"][:, -1]
         # Rows sort by the first text's rough length, and then by the second's.
         return np.asarray(first // 3 << 32 | last)
@@ -38,7 +45,9 @@ class Learner(SupervisedLearner[Settings]):
         return [label_index(label, self.labels, key) for label in named]
 
     def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
-        table = chunks.table
+        table, batch = chunks.table, self.cached_inputs(chunks, rows)
+        if batch and self.embeddings_suffice:
+            return batch
         lengths = table["lengths"][rows].astype(np.int64)
         starts = table["tokens"].offsets[rows, None] + lengths.cumsum(1) - lengths
         if rng and self._symmetric:
@@ -47,6 +56,10 @@ class Learner(SupervisedLearner[Settings]):
 
         sizes = lengths.T.ravel()
         ids = chunks.read("tokens", np.repeat(starts.T.ravel(), sizes) + ranges(sizes))
+        if self.encoder:
+            texts = np.split(ids, sizes.cumsum()[:-1])
+            arrays = encoder_batch(self.encoder, [texts[n :: len(rows)] for n in range(len(rows))])
+            return batch | {name: chunks.send(array) for name, array in arrays.items()}
         words, tokens = np.unique(ids.astype(np.int64), return_inverse=True)
         batch = {"words": chunks.send(words), "tokens": chunks.send(tokens)}
         for number, side in enumerate(lengths.T):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.models.layers import Dropout, contrast
+from stagework.models.pretrained.model import MODELS_ON_ENCODER
 from stagework.models.sequences import Sides
 from stagework.store.normaliser import Normaliser
 from stagework.targets.target import Head
@@ -244,5 +245,6 @@ MODELS: dict[str, Callable[[Any], nn.Module]] = {
     "esim": _network(Esim),
     "ensemble": _network(Ensemble),
     "bag": _network(Bag),
-    "majority": lambda learner: learner.target.prior("mask0"),
+    "majority": lambda learner: learner.target.prior("embedding" if learner.encoder else "mask0"),
+    **MODELS_ON_ENCODER,
 }

@@ -1,4 +1,4 @@
-"""Word vectors cut to the corpus and normalised, and texts as rows of that table."""
+"""Texts as an encoder's tokens, or as rows of a table of word vectors cut to the training split."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -13,6 +13,8 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
 from stagework.core.log import say
 from stagework.core.tracking import tracked_path
+from stagework.io.encoders.embeddings import fit_embeddings, prepared_encoder
+from stagework.io.encoders.texts import TextInputs
 from stagework.io.sources.downloads import Download
 from stagework.io.words.hub import read_hub_model
 from stagework.io.words.tokens import tokenise
@@ -43,22 +45,26 @@ NAMED_VECTORS = {
 
 
 class Preprocessor(task.Preprocessor[DataSections]):
-    _cut = 0
+    _cut: int | None = 0
 
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
         settings = self.settings.normalise
-        facts = fit_classes(examples, train, held_out)
-        facts |= {"pairs": examples.meta["pairs"], "learnt": settings.vectors == "none"}
+        facts = fit_classes(examples, train, held_out) | {"pairs": examples.meta["pairs"]}
+        if encoder := prepared_encoder():
+            if settings.vectors:
+                say(f"{_KEY} is not used, since the model is built on the encoder.")
+            return fit_embeddings(facts, encoder, train)
+        facts["learnt"] = settings.vectors == "none"
         if settings.vectors and settings.vectors.startswith("hf:"):
             facts["tokenizer"], vectors = read_hub_model(settings.vectors.removeprefix("hf:"))
             trained = _trained_tokens(Vocabulary(facts), examples, train)
             vectors = normalise_vectors(vectors, trained, settings)
         else:
-            facts["words"], vectors, trained = self._word_vectors(examples, train, held_out)
+            facts["words"], vectors, trained = self._word_vectors(examples, train)
         return Normaliser(facts, {"vectors": vectors, "trained": trained})
 
     def _word_vectors(
-        self, examples: Table, train: np.ndarray, held_out: np.ndarray
+        self, examples: Table, train: np.ndarray
     ) -> tuple[list[str], np.ndarray, np.ndarray]:
         settings = self.settings.normalise
         counts = _count_words(examples, train)
@@ -70,8 +76,8 @@ class Preprocessor(task.Preprocessor[DataSections]):
             vectors = _random_unit_vectors(len(words), settings.dimensions, seed=1)
         else:
             path, member = _locate(settings)
-            corpus = {*counts, *_count_words(examples, held_out)}
-            wanted = corpus | {word.lower() for word in corpus}
+            # A held-out word gets no vector that it would not have in a new text.
+            wanted = {*counts, *(word.lower() for word in counts)}
             words, vectors = read_vectors(path, wanted, settings.keep_common, member)
 
         ids = WordIds(words)
@@ -85,6 +91,10 @@ class Preprocessor(task.Preprocessor[DataSections]):
         return words, np.concatenate([vectors, unknown]), trained
 
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
+        if "encoder" in normaliser.facts:
+            self._cut = None  # `embed` has counted them
+            inputs = TextInputs(normaliser.encoder_folder, normaliser.facts["encoder"])
+            return lambda block: inputs(block) | class_columns(block, normaliser.facts["labels"])
         vocabulary, limit = Vocabulary(normaliser.facts), self.settings.chunk.max_tokens
         names = ["text", "text_pair"] if normaliser.facts["pairs"] else ["text"]
 
@@ -92,7 +102,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
             texts = vocabulary.encode(
                 chain.from_iterable(zip(*(block[name] for name in names), strict=True))
             )
-            self._cut += int((texts.lengths > limit).sum())
+            self._cut = (self._cut or 0) + int((texts.lengths > limit).sum())
             lengths = np.minimum(texts.lengths, limit).astype(np.int32).reshape(len(block), -1)
             kept = texts.values[ranges(texts.lengths) < limit]
             return {
@@ -104,6 +114,8 @@ class Preprocessor(task.Preprocessor[DataSections]):
         return transform
 
     def notes(self) -> list[str]:
+        if self._cut is None:
+            return []
         cut, self._cut = self._cut, 0
         return [
             f"{cut:,} texts cut to {self.settings.chunk.max_tokens} tokens "

@@ -4,18 +4,19 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from stagework.config.section import OneOrMore, Section, Share
 from stagework.config.settings import Recipe, TaskSettings
-from stagework.config.train import ClassifierTrainSettings, Schedule
+from stagework.config.train import EncoderModelSettings, EncoderTrainSettings, Schedule
+from stagework.config.tuning import Tuning
 from stagework.tasks.text.data_settings import DataSections
 
 
-class Model(Section):
+class Model(EncoderModelSettings):
     hidden: PositiveInt = 200
     dropout: Share = 0.15
     enhanced: bool = True
     tune_vectors: bool = False
 
 
-class Train(ClassifierTrainSettings):
+class Train(EncoderTrainSettings):
     schedule: Schedule = "cosine"
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: NonNegativeFloat = 5.0
@@ -34,7 +35,11 @@ class Settings(DataSections, TaskSettings):
         "ensemble": Recipe(lr=1.5e-3, epochs=8),
         "bag": Recipe(lr=2e-3, epochs=15),
         "majority": Recipe(),
+        "probe": Recipe(lr=1e-3, batch_size=256, epochs=10),
+        "finetune": Recipe(lr=1e-4, batch_size=32, epochs=4),
+        "lora": Recipe(lr=1e-3, batch_size=32, epochs=4),
     }
+    tuning = Tuning(units=550_000, fewest_epochs=1)
 
     model: Model
     train: Train

@@ -45,8 +45,9 @@ class FrozenWeights:
                 return value
             if value != self._placeholders.get(name):
                 raise StageworkError(
-                    f"the checkpoint leaves out the frozen tensor {name}, and train.init_from no "
-                    "longer gives the same one. Restore the files that the run started from."
+                    f"the checkpoint leaves out the frozen tensor {name}, and train.init_from or "
+                    "the encoder no longer gives the same one. Restore the files that the run "
+                    "started from."
                 )
             return on_host(self._tensors[name])
 

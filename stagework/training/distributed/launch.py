@@ -7,7 +7,7 @@ import sys
 import torch
 
 from stagework.core.errors import Paused, StageworkError
-from stagework.training.checkpoint.interrupts import JOB_START, job_start
+from stagework.core.interrupts import JOB_START, job_start
 from stagework.training.distributed.process_group import is_worker
 
 

@@ -4,9 +4,9 @@ import time
 from pathlib import Path
 
 from stagework.core.errors import Paused
+from stagework.core.interrupts import Interrupts
 from stagework.training.checkpoint.files import load_newest, save_checkpoint
 from stagework.training.checkpoint.frozen import FrozenWeights
-from stagework.training.checkpoint.interrupts import Interrupts
 from stagework.training.hooks.timing import Timing
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import ValidationResult

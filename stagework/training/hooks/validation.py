@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import nn
 
-from stagework.config.train import TrainSettings
 from stagework.evaluation.scoring import ScoringStopped
+from stagework.models.pretrained.model import OnEncoder
 from stagework.training.hooks.checkpointing import Checkpointing
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.initialise import set_training
-from stagework.training.trainer import Hook, RunState, Trainer
+from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import ValidationResult, Validator
 
 _LONG_SECONDS = 10.0
@@ -30,23 +30,26 @@ class Validation(Hook):
     def after_step(self, trainer: Trainer) -> None:
         self._validate_if_due(trainer)
 
-    def _is_due(self, state: RunState, train: TrainSettings) -> bool:
-        history = self.validator.history
+    def _is_due(self, trainer: Trainer) -> bool:
+        state, train, history = trainer.state, trainer.settings, self.validator.history
         if history and history[-1].step == state.step:
             return False
         if state.is_finished:
             return True
         if state.step == 0:
-            return bool(train.init_from)
+            return bool(train.init_from) or isinstance(trainer.model, OnEncoder)
         every = train.validate_every_steps or train.validate_every_epochs * state.steps_per_epoch
         return state.step % every == 0
 
     def _validate_if_due(self, trainer: Trainer) -> None:
         state = trainer.state
-        if not self._is_due(state, trainer.settings):
+        if not self._is_due(trainer):
             return
         self._losses.read()  # a bad step must be named before its weights are scored
-        sets = self.measure(trainer, trainer.evaluated_model)
+        model = trainer.evaluated_model
+        if isinstance(model, OnEncoder) and not state.step and not trainer.settings.init_from:
+            model = model.probe()  # which spares a pass of the encoder
+        sets = self.measure(trainer, model)
         training = {}
         if state.step:
             training = {"lr": trainer.lr_at(state.step - 1), **self._losses.take_means("curves")}

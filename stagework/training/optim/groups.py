@@ -7,6 +7,7 @@ from torch import nn
 
 from stagework.config.train import TrainSettings
 from stagework.core.errors import StageworkError
+from stagework.models.pretrained.model import OnEncoder
 from stagework.training.initialise import matching
 
 
@@ -42,4 +43,9 @@ def parameter_groups(model: nn.Module, settings: TrainSettings, lr: float) -> li
                 "weight decay spares. Remove that group's weight_decay."
             )
         groups.append(ParameterGroup(own, (group.lr or first_lr) / first_lr, group.weight_decay))
+    if isinstance(model, OnEncoder):
+        for prefix, own_lr in model.head_rates().items():
+            own = [value for name, value in left if name.startswith(prefix)]
+            left = [(name, value) for name, value in left if not name.startswith(prefix)]
+            groups.append(ParameterGroup(own, own_lr / first_lr))
     return [*groups, ParameterGroup([value for _, value in left])]

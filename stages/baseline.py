@@ -1,0 +1,17 @@
+"""Fit the linear baseline, and score it on the test split."""
+
+from stagework.config.data import parse_data_settings
+from stagework.core import paths
+from stagework.core.files import read_json
+from stagework.pipeline.guards import StageInputs
+from stagework.store.columns import Table
+from stagework.store.hdf5 import write_table
+
+
+def run(inputs: StageInputs) -> None:
+    results = Table({})
+    if kind := parse_data_settings(inputs.params).sections.input_kind:
+        from stagework.baselines.linear import linear_results  # scikit-learn is slow to import
+
+        results = linear_results(kind, read_json(paths.NORMALISER / "normaliser.json"))
+    write_table(paths.LINEAR_RESULTS, results)

@@ -1,0 +1,8 @@
+"""Pin the encoder to a revision, in a file that only changes when its embeddings would."""
+
+from stagework.pipeline.encoder_lock import write_encoder_lock
+from stagework.pipeline.guards import StageInputs
+
+
+def run(inputs: StageInputs) -> None:
+    write_encoder_lock(inputs.params)

@@ -1,0 +1,1 @@
+"""The linear baseline: the best cheap model that a practitioner would fit by hand."""

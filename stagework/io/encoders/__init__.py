@@ -1,0 +1,1 @@
+"""A pretrained encoder's files and preprocessing. Nothing here imports torch."""

@@ -1,0 +1,53 @@
+"""Whether texts are in a language that an encoder knows."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import regex
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from stagework.core.errors import listing
+
+SAMPLE_TEXTS = 500
+_LEAST_BYTES, _LEAST_CONFIDENCE = 12, 0.3  # below these, a text's language is anyone's guess
+_OTHER_SCRIPT = regex.compile(r"\P{L}*+\P{Latin}+")  # however short, it is not English
+_NOTABLE_SHARE = 0.2
+
+
+def foreign_languages(texts: Iterable[str], known: Iterable[str]) -> str | None:
+    """Name the languages that are not `known`, if a notable share of the texts is in them."""
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    sample = [text[:1000] for text in texts]
+    counts: Counter[str] = Counter()
+    for text in sample:
+        code, confidence = identifier.classify(text)
+        is_sure = len(text.encode()) >= _LEAST_BYTES and confidence >= _LEAST_CONFIDENCE
+        if is_sure or _OTHER_SCRIPT.fullmatch(text):
+            counts[code] += 1
+    codes = {code.lower().partition("-")[0] for code in known}
+    if codes & {"nb", "nn"}:
+        codes.add("no")
+    foreign = Counter({code: count for code, count in counts.items() if code not in codes})
+    if foreign.total() <= _NOTABLE_SHARE * max(counts.total(), len(sample) / 2):
+        return None
+    return listing(
+        f"'{code}' ({count / counts.total():.0%})"
+        for place, (code, count) in enumerate(foreign.most_common(3))
+        if not place or count > 0.05 * counts.total()
+    )
+
+
+def card_languages(folder: Path) -> list[str]:
+    """The languages at the top of the encoder's README, or none if it does not list them all."""
+    with suppress(OSError, YAMLError, IndexError, AttributeError, TypeError, ValueError):
+        header = (folder / "README.md").read_text("utf-8").split("---")[1]
+        listed = YAML(typ="safe", pure=True).load(header).get("language")
+        codes = [listed] if isinstance(listed, str) else list(map(str, listed))
+        codes = [code for code in codes if len(code.partition("-")[0]) <= 3]
+        return [] if "multilingual" in listed and len(codes) < 2 else codes
+    return []

@@ -1,0 +1,1 @@
+"""Pretrained encoders, and the models that are built on them."""

@@ -1,0 +1,174 @@
+"""Embedding one block of examples, for each kind of input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stagework.core import paths
+from stagework.io.encoders.images import encoder_pixels
+from stagework.io.encoders.languages import SAMPLE_TEXTS, card_languages, foreign_languages
+from stagework.io.encoders.texts import TextInputs, read_tokenizer
+from stagework.models.pretrained.encoder import pair_features
+from stagework.runtime.token_batches import sequences
+from stagework.store.columns import Table
+
+Columns = dict[str, np.ndarray]  # `embedding`, and `units`: the example's tokens, or 1 for an image
+Progress = Callable[[float], None]  # is told the share of the block that is done
+
+_BATCH_TOKENS, _BATCH_IMAGES = 2048, 8  # on a CPU, whose caches larger batches overflow
+_ACCELERATOR_FACTOR = 8
+
+
+class Embedder(ABC):
+    columns: tuple[str, ...]  # of the examples
+
+    def __init__(self, encoder: Any, device: torch.device) -> None:
+        self.encoder, self.device, self.description = encoder, device, encoder.description
+        self.batch_factor = 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
+
+    def send(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    @abstractmethod
+    def usual_units(self, examples: Table) -> float:
+        """Roughly how many tokens or images an example has."""
+
+    @abstractmethod
+    def embed(self, block: Table, progress: Progress) -> Columns: ...
+
+    @abstractmethod
+    def first_notes(self, examples: Table) -> list[str]:
+        """What the user should know before waiting for the embeddings."""
+
+    def last_notes(self, examples: int, cut: int) -> list[str]:
+        """What the user should know of the finished embeddings."""
+        return []
+
+
+class TextEmbedder(Embedder):
+    columns = ("text", "text_pair")
+
+    def __init__(self, encoder: Any, device: torch.device) -> None:
+        super().__init__(encoder, device)
+        self._inputs = TextInputs(paths.ENCODER, self.description)
+
+    def usual_units(self, examples: Table) -> float:
+        tokens = (examples[name].lengths // 4 for name in self.columns)
+        return float(sum(own.clip(1, self.description["max_tokens"]).mean() for own in tokens))
+
+    def embed(self, block: Table, progress: Progress) -> Columns:
+        """Each distinct sequence is encoded once, in batches of like length."""
+        ids, lengths, cut = self._inputs.encode(block)
+        template, is_apart = self.description["template"], self.description["pairs"] == "apart"
+        texts_in_one = 1 if is_apart else lengths.shape[1]
+        places: dict[tuple[tuple[int, ...], ...], int] = {}
+        place = [
+            places.setdefault(tuple(map(tuple, ids[first : first + texts_in_one])), len(places))
+            for first in range(0, len(ids), texts_in_one)
+        ]
+        special, distinct = sum(token >= 0 for token, _ in template), list(places)
+        sizes = np.array([special + sum(map(len, texts)) for texts in distinct])
+
+        parts, order, done = [], [], 0
+        for rows in _by_token_budget(sizes, _BATCH_TOKENS * self.batch_factor):
+            arrays = sequences(template, [distinct[row] for row in rows], 0)
+            batch = {name: self.send(array) for name, array in arrays.items()}
+            parts.append(self.encoder.embed_sequences(batch).cpu())
+            order.append(rows)
+            done += sizes[rows].sum()
+            progress(done / max(sizes.sum(), 1))
+        vectors = torch.cat(parts)[np.argsort(np.concatenate(order))[place]]
+        return {
+            "embedding": (
+                pair_features(vectors[::2], vectors[1::2]) if is_apart else vectors
+            ).numpy(),
+            "units": sizes[place].reshape(len(block), -1).sum(1),
+            "cut": cut,
+        }
+
+    def first_notes(self, examples: Table) -> list[str]:
+        rows = np.unique(np.linspace(0, len(examples) - 1, SAMPLE_TEXTS).astype(int))
+        texts = [examples["text"][row][:1000] for row in rows]
+        known, cause = card_languages(paths.ENCODER), None
+        if known and (foreign := foreign_languages(texts, known)):
+            cause = f"they look like {foreign}"
+        elif (share := _unknown_share(texts)) > 0.05:
+            cause = f"{share:.0%} of their tokens are unknown to it"
+        advice = "An encoder for their language, or a multilingual one, should do better."
+        start = "The texts do not look like a language that the encoder knows"
+        said = [f"{start}: {cause}. {advice}"] if cause else []
+        if pairs := self.description["pairs"]:
+            how = "apart" if pairs == "apart" else "as one sequence"
+            said.append(f"The texts of a pair are encoded {how} (tasks.text.chunk.pairs: {pairs}).")
+        return said
+
+    def last_notes(self, examples: int, cut: int) -> list[str]:
+        sides = 2 if self.description["pairs"] else 1
+        if not cut:
+            return []
+        limit = (
+            "the encoder's own limit"
+            if self.description["is_at_own_limit"]
+            else "tasks.text.chunk.max_tokens"
+        )
+        return [
+            f"{cut:,} of {sides * examples:,} texts were cut short, to fit "
+            f"{self.description['max_tokens']} tokens ({limit})."
+        ]
+
+
+def _by_token_budget(sizes: np.ndarray, budget: int) -> Iterator[np.ndarray]:
+    """The longest come first, so that a lack of memory shows at once."""
+    order = np.argsort(-sizes, kind="stable")
+    while len(order):
+        rows, order = np.split(order, [max(budget // max(sizes[order[0]], 1), 1)])
+        yield rows
+
+
+def _unknown_share(texts: list[str]) -> float:
+    tokenizer = read_tokenizer(paths.ENCODER)
+    unknown = {tokenizer.token_to_id(token) for token in ("[UNK]", "<unk>")}
+    ids = [
+        token for found in tokenizer.encode_batch_fast(texts, False, False) for token in found.ids
+    ]
+    return sum(token in unknown for token in ids) / max(len(ids), 1)
+
+
+class ImageEmbedder(Embedder):
+    columns = ("pixels", "shape")
+
+    def usual_units(self, examples: Table) -> float:
+        return 1
+
+    def embed(self, block: Table, progress: Progress) -> Columns:
+        parts, size = [], _BATCH_IMAGES * self.batch_factor
+        for rows in np.split(np.arange(len(block)), range(size, len(block), size)):
+            pixels = encoder_pixels(block.take(rows), self.description["preprocessing"])
+            parts.append(self.encoder({"images": self.send(pixels).permute(0, 3, 1, 2) / 255})[0])
+            progress((rows[-1] + 1) / len(block))
+        return {"embedding": torch.cat(parts).cpu().numpy(), "units": np.ones(len(block), np.int64)}
+
+    def first_notes(self, examples: Table) -> list[str]:
+        notes, preprocessing = [], self.description["preprocessing"]
+        own, (height, width) = self.description["own_size"], preprocessing["shape"]
+        if max(height, width) != own:
+            notes.append(
+                f"The encoder sees {width} x {height} pixels, where its own size is {own} "
+                "(tasks.images.normalise.size)."
+            )
+        shorter, longer = np.median(np.sort(examples["shape"][:, :2]), 0)
+        if longer == self.description["max_side"] and shorter < 0.9 * np.min(
+            preprocessing["resize"]
+        ):
+            notes.append(
+                f"Most images are {longer:.0f} pixels long, which is tasks.images.ingest.max_side "
+                "and less than the encoder takes. If your files are larger, raise it."
+            )
+        return notes
+
+
+EMBEDDERS: dict[str, type[Embedder]] = {"text": TextEmbedder, "image": ImageEmbedder}

@@ -1,0 +1,123 @@
+"""The pass of `embed`. Each finished block is kept, so a killed pass goes on where it was."""
+
+import fcntl
+import hashlib
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import torch
+
+from stagework.core import paths
+from stagework.core.errors import Paused, StageworkError
+from stagework.core.files import write_atomically
+from stagework.core.hashing import file_digest
+from stagework.core.interrupts import Interrupts
+from stagework.core.log import progress, say
+from stagework.pipeline.embedders import EMBEDDERS, Columns, Embedder
+from stagework.pipeline.encoder_folder import SMALLER, prepare_encoder
+from stagework.runtime.devices import choose_device, set_up_host
+from stagework.runtime.memory import memory_advice
+from stagework.store.columns import Table
+from stagework.store.hdf5 import TableWriter, read_table
+
+_BLOCK_FLOPS = 1.5e12  # some seconds of a CPU's work, which is the most that a kill loses
+_BLOCK_BYTES = 1 << 26
+_FEWEST_ROWS, _MOST_ROWS = 32, 2048
+
+
+@memory_advice(SMALLER)
+def embed_examples(
+    lock: dict[str, Any], files: Iterable[Path], check_unchanged: Callable[[], None]
+) -> None:
+    """`files` are the stage's code and data. `check_unchanged` raises if they were edited since."""
+    device, examples = choose_device(), read_table(paths.EXAMPLES)
+    set_up_host()
+    encoder = prepare_encoder(lock, examples, device)
+    embedder = EMBEDDERS[lock["input"]](encoder, device)
+    say(f"Embedding {len(examples):,} examples with {encoder.description['name']} on the {device}")
+    for note in (first_notes := embedder.first_notes(examples)):
+        say(note)
+
+    with _work_folder(files) as folder:
+        with TableWriter(paths.EMBEDDINGS) as writer:
+            cut = 0
+            for columns in _blocks(embedder, examples, folder):
+                writer.append(Table({name: columns[name] for name in ("embedding", "units")}))
+                cut += int(np.sum(columns.get("cut", 0)))
+            notes = embedder.last_notes(len(examples), cut)
+            writer.meta = {"notes": first_notes + notes}
+        for note in notes:
+            say(note)
+        check_unchanged()  # before the blocks are deleted
+
+
+def _blocks(embedder: Embedder, examples: Table, folder: Path) -> Iterator[Columns]:
+    inputs = examples.select(*embedder.columns)
+    flops = embedder.description["flops_per_unit"] * embedder.usual_units(examples)
+    fitting = min(_BLOCK_FLOPS / flops, _BLOCK_BYTES * len(inputs) / inputs.nbytes)
+    size = int(np.clip(fitting, _FEWEST_ROWS, _MOST_ROWS))
+    kept = min(len(list(folder.glob("*.safetensors"))) * size, len(inputs))
+    if kept:
+        say(f"Resuming from example {kept:,}")
+
+    with Interrupts() as interrupts, progress("Embedding", len(inputs), kept) as advance:
+
+        def compute(rows: np.ndarray) -> Columns:
+            started = time.monotonic()
+            with torch.inference_mode():
+                columns = embedder.embed(
+                    inputs.take(rows), lambda share: advance(int(rows[0] + share * len(rows)), "")
+                )
+            inputs.release()
+            interrupts.took("step", time.monotonic() - started)
+            if len(bad := rows[~np.isfinite(columns["embedding"]).all(1)]):
+                raise StageworkError(
+                    f"the encoder gives numbers that are not finite for {examples['id'][bad[0]]}. "
+                    "Its weights may be damaged."
+                )
+            return columns
+
+        for first in range(0, len(inputs), size):
+            path = folder / f"{first}.safetensors"
+            if (columns := _read_block(path)) is None:
+                # The wall time is ignored at first, so that even a short job makes some progress.
+                if reason := interrupts.reason(mind_walltime=first > kept):
+                    raise Paused(
+                        f"{reason}. {first:,} of {len(inputs):,} examples are embedded. "
+                        "Run the same command to go on."
+                    )
+                columns = compute(np.arange(first, min(first + size, len(inputs))))
+                write_atomically(path, safetensors.numpy.save(columns))
+            yield columns
+        if reason := interrupts.reason(mind_walltime=False):  # `dvc` may be gone
+            raise Paused(f"{reason}. All examples are embedded. Run the same command to go on.")
+
+
+def _read_block(path: Path) -> Columns | None:
+    try:
+        return safetensors.numpy.load(path.read_bytes())
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None
+
+
+@contextmanager
+def _work_folder(files: Iterable[Path]) -> Iterator[Path]:
+    """A folder for this code and data, which is deleted if the block succeeds."""
+    identity = [torch.__version__, [(str(path), file_digest(path)) for path in files]]
+    root = paths.scratch() / "embed"
+    folder = root / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+    root.mkdir(parents=True, exist_ok=True)
+    (paths.scratch() / ".gitignore").write_text("*\n")
+    with folder.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # queued experiments may want the same embeddings
+        folder.mkdir(exist_ok=True)
+        yield folder
+        shutil.rmtree(folder)

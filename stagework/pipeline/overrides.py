@@ -1,0 +1,57 @@
+"""Writing `-S key=value` into the text of a params file."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
+
+from stagework.core.errors import StageworkError
+from stagework.pipeline.templates import dump_yaml, round_trip_yaml
+
+_NUMBER = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def parse_overrides(given: Iterable[str]) -> dict[str, Any]:
+    """Values are read as DVC reads them: lists, maps and quotes are YAML, and the rest is plain.
+
+    DVC's leading + or ++ may be given, but a missing key is added without it.
+    """
+    overrides = {}
+    for text in given:
+        key, equals, value = text.lstrip("+").partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise StageworkError(f"-S {text}: write it like -S tasks.text.ingest.label=Stars.")
+        try:
+            overrides[key.strip()] = _value(value)
+        except (YAMLError, ValueError):
+            raise StageworkError(
+                f"-S {text}: close the brackets or quotes, or put the text in quotes."
+            ) from None
+    return overrides
+
+
+def _value(text: str) -> Any:
+    if text.startswith(("[", "{", "'", '"')):
+        return round_trip_yaml().load(text)
+    if text.lower() in (words := {"true": True, "false": False, "null": None, "": None}):
+        return words[text.lower()]
+    return round_trip_yaml().load(text) if _NUMBER.fullmatch(text) else text
+
+
+def with_overrides(params: str, overrides: Mapping[str, Any]) -> str:
+    """The comments stay."""
+    if not overrides:
+        return params
+    content = round_trip_yaml().load(params)
+    for key, value in overrides.items():
+        *sections, last = key.split(".")
+        place = content
+        for section in sections:
+            if place.get(section) in (None, {}):
+                place[section] = CommentedMap()
+            if not isinstance(place := place[section], dict):
+                raise StageworkError(f"-S {key}: {section} is a value, and has no keys of its own.")
+        place[last] = value
+    return dump_yaml(content)

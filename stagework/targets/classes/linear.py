@@ -1,0 +1,53 @@
+"""A linear classifier from scikit-learn, with its regularisation chosen on validation."""
+
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from stagework.store.columns import Table
+
+Scorer = Callable[[Any, Table], dict[str, np.ndarray]]  # from features and truth to results
+
+_SVM_COSTS = (0.3, 1.0, 0.1, 0.03)
+_LOGISTIC_COSTS = (0.001, 0.01, 0.1, 1.0)
+
+
+def fit_classifier(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
+    """Sparse features get an SVM, which suits them better, and dense ones logistic regression."""
+    is_sparse = sparse.issparse(train)
+    model = (
+        LinearSVC(dual=True, tol=0.1, max_iter=100, random_state=0)
+        if is_sparse
+        else LogisticRegression(max_iter=100, warm_start=True)
+    )
+    best, best_rank = model, (-1.0, 0.0)
+    for cost in _SVM_COSTS if is_sparse else _LOGISTIC_COSTS:
+        with warnings.catch_warnings(action="ignore"):  # stopping short of convergence bounds time
+            model.set_params(C=cost).fit(train, truth["label"])
+        probabilities, labels = _probabilities(model, valid), valid_truth["label"]
+        right = probabilities[np.arange(len(labels)), labels]
+        # A small validation split gives ties. An SVM has no likelihood to break them with.
+        likelihood = 0.0 if is_sparse else float(np.log(right.clip(1e-12)).mean())
+        if (rank := (float((probabilities.argmax(1) == labels).mean()), likelihood)) > best_rank:
+            best, best_rank = deepcopy(model), rank
+
+    def score(features: Any, truth: Table) -> dict[str, np.ndarray]:
+        labels = truth["label"].astype(np.int64)
+        return {"label": labels, "probabilities": _probabilities(best, features)}
+
+    kind = "a linear SVM" if is_sparse else "logistic regression"
+    return score, f"{kind} (C = {best.C:g}, validation accuracy {best_rank[0]:.4f})"
+
+
+def _probabilities(model: Any, features: Any) -> np.ndarray:
+    """An SVM's are not calibrated: they only rank as its margins do."""
+    scores = model.decision_function(features)
+    if scores.ndim == 1:
+        scores = np.stack([np.zeros_like(scores), scores], 1)
+    return special.softmax(scores, axis=1).astype(np.float32)

@@ -1,0 +1,121 @@
+"""Fitting a linear head to frozen embeddings, exactly, with the penalty that validation prefers."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stagework.models.pretrained.model import LinearHead
+from stagework.runtime.chunks import Chunks
+from stagework.store.columns import Table
+from stagework.task import Batch
+
+Block = tuple[Tensor, Batch]  # standardised embeddings, and their truth with a `weight`
+
+# As scikit-learn's C: the summed loss counts this much against half the squared weights.
+_COSTS = (3e-4, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_USUAL_COST = 0.03
+_LEAST_LOSS_SHARE = 0.1
+_ITERATIONS = 60
+_MOST_VALUES = 20_000_000  # held in memory; a larger split is tuned on a sample, then streamed
+
+
+def fit_probe(head: LinearHead, learner: Any, train: Table, valid: Table) -> float:
+    """Return the chosen cost. It is fitted on the CPU, so that it does not depend on the device."""
+    most = _MOST_VALUES // max(head.classify.weight.shape)
+    sample, held_out = (_sample(len(table), most) for table in (train, valid))
+    fitting = list(_blocks(head, learner, train, [sample], learner.sampling_weights(train)))
+    checking = list(_blocks(head, learner, valid, [held_out], None))
+    objective = learner.target.objectives()[learner.target.default_objectives[0]]
+
+    def losses(blocks: Iterable[Block]) -> Iterator[Tensor]:
+        for features, truth in blocks:
+            yield objective.compute(head.classify(features), truth) @ truth["weight"]
+
+    for parameter in head.classify.parameters():
+        nn.init.zeros_(parameter)
+    lowest, chosen, kept = math.inf, _COSTS[0], head.classify.state_dict()
+    # The people who validate a verifier are in no class, so there they can choose nothing.
+    for cost in _COSTS if head.project is None else [_USUAL_COST]:
+        _minimise(head.classify, lambda: losses(fitting), cost, len(sample))
+        with torch.no_grad():
+            if not (loss := float(sum(losses(checking)))) < lowest:
+                break
+        lowest, chosen = loss, cost
+        kept = {name: value.clone() for name, value in head.classify.state_dict().items()}
+    head.classify.load_state_dict(kept)
+
+    if len(sample) < len(train):
+        parts = np.array_split(np.arange(len(train)), -(-4 * len(train) // most))
+        weights = learner.sampling_weights(train)
+        _minimise(
+            head.classify,
+            lambda: losses(_blocks(head, learner, train, parts, weights)),
+            chosen,
+            len(train),
+        )
+    with torch.no_grad():
+        logits = head.classify(fitting[0][0])
+        head.softening = _softening(lambda scale: objective.compute(scale * logits, fitting[0][1]))
+    if head.project is not None:
+        tables = (
+            Table({"features": features.numpy(), **{name: truth[name].numpy() for name in truth}})
+            for features, truth in fitting + checking
+        )
+        head.project.load_state_dict(
+            {"weight": torch.from_numpy(learner.target.fit_projection(*tables))}
+        )
+    return chosen
+
+
+def _softening(losses_at: Callable[[float], Tensor]) -> float:
+    """The factor on the logits that leaves fine-tuning a share of the untrained head's loss."""
+    scale, least = 1.0, _LEAST_LOSS_SHARE * losses_at(0.0).mean()
+    while losses_at(scale).mean() < least:
+        scale *= 0.9
+    return scale
+
+
+def _sample(count: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def _blocks(
+    head: LinearHead, learner: Any, table: Table, parts: list[np.ndarray], drawn: np.ndarray | None
+) -> Iterator[Block]:
+    """A row that training would draw more often counts for more."""
+    chunks = Chunks(table, torch.device("cpu"))
+    for rows in parts:
+        truth = learner.target.truth(chunks, rows)
+        weight = truth.get("weight", torch.ones(len(rows)))
+        if drawn is not None:
+            weight = weight * torch.from_numpy(drawn[rows] / drawn.mean()).float()
+        yield head.standardised(chunks.take("embedding", rows)), truth | {"weight": weight}
+
+
+def _minimise(
+    layer: nn.Linear, losses: Callable[[], Iterable[Tensor]], cost: float, rows: int
+) -> None:
+    optimiser = torch.optim.LBFGS(
+        layer.parameters(),
+        max_iter=_ITERATIONS,
+        history_size=10,
+        tolerance_grad=1e-4,
+        tolerance_change=1e-6,
+        line_search_fn="strong_wolfe",
+    )
+
+    def evaluate() -> float:
+        optimiser.zero_grad()
+        total = 0.0
+        for term in chain(losses(), [layer.weight.square().sum() / (2 * cost)]):
+            (term / rows).backward()
+            total += term.item() / rows
+        return total
+
+    optimiser.step(evaluate)
+    optimiser.zero_grad()

@@ -1,0 +1,252 @@
+"""Encoders from a hub: pinning, failures, and what `init` writes."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from stagework.cli.main import main
+from stagework.config.encoder import DEFAULT_ENCODERS, MULTILINGUAL_ENCODER
+from stagework.config.params import read_yaml
+from stagework.config.settings import parse_settings
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.pipeline.overrides import parse_overrides
+from tests.encoders import reviews, use_encoder, write_encoder, write_photos
+from tests.pipeline.test_dvc import ran
+from tests.projects import PROJECT_STAGES, Project
+
+EMBED = ("ingest", "pin", "embed")
+CARD = {"README.md": "---\nlanguage: [multilingual, en, de]\n---\n"}
+
+
+def locked():
+    return json.loads(paths.ENCODER_LOCK.read_text())["encoder"]["revision"]
+
+
+def test_a_name_stays_at_its_revision_until_that_is_changed(project, hub):
+    first = hub.publish("us/tiny", "sentence", files={"own.py": "", "pytorch_model.bin": ""})
+    before = use_encoder(project, "bert", encoder="us/tiny").run(*EMBED).outputs(["data/embedded"])
+    assert locked() == first
+    assert not [path for path in hub.requested if path.endswith((".py", ".bin"))]
+
+    second = hub.publish("us/tiny", "sentence", seed=1)
+    project.set({"model": "bag"}).run(*EMBED).set({"model": None})
+    assert project.run(*EMBED).outputs(["data/embedded"]) == before
+    project.set({"encoder": f"us/tiny@{second}"}).run(*EMBED)
+    assert (locked(), project.outputs(["data/embedded"]) != before) == (second, True)
+
+    hub.stop()
+    assert (
+        project.set({"encoder": f"us/tiny@{first}"}).run(*EMBED).outputs(["data/embedded"])
+        == before
+    )
+
+
+def test_a_folder_is_pinned_by_its_own_content_alone(project):
+    before = use_encoder(project, "bert").run("pin") and locked()
+    project.write("models/pretrained/other.safetensors", "")
+    assert (project.set({"encoder": "models/pretrained/bert"}).run("pin") and locked()) == before
+    write_encoder("bert", Path("models/pretrained/bert"), seed=1)
+    assert (project.run("pin") and locked()) != before
+
+
+@pytest.mark.parametrize(
+    ("encoder", "message"),
+    [
+        ("us/tinny", "hub has no such model that you may read. Check the name"),
+        ("us/tinny@{commit}", "hub has no such model"),
+        ("not a name", "hub has no such model"),
+        ("us/tiny@v9", "has no such revision"),
+        ("us/tiny@" + "0" * 40, "has no such revision"),
+        ("us/secret", "us/secret is gated. Accept its terms"),
+        ("us/secret@{commit}", "us/secret is gated"),
+        ("models/pretrained/absent", "does not exist. Put it under models/pretrained/"),
+        ("data/raw", "is outside models/pretrained/"),
+    ],
+)
+def test_a_wrong_name_is_explained(project, hub, encoder, message):
+    hub.publish("us/tiny", "bert")
+    commit = hub.publish("us/secret", "bert")
+    hub.gated.add("us/secret")
+    with pytest.raises(StageworkError, match=f"^encoder: .*{message}"):
+        use_encoder(project, "bert", encoder=encoder.format(commit=commit)).run(*EMBED)
+
+
+@pytest.mark.parametrize("encoder", ["us/tiny", "us/tiny@" + "0" * 40])
+def test_no_network_is_explained(project, hub, encoder):
+    hub.stop()
+    with pytest.raises(StageworkError, match=r"hub cannot be reached .* models/pretrained/"):
+        use_encoder(project, "bert", encoder=encoder).run(*EMBED)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"task": "text", "model": "lora"}, "lora needs a pretrained encoder"),
+        ({"task": "images", "model": "probe", "encoder": "None"}, "probe needs a pretrained"),
+        ({"task": "melody", "encoder": "a/b"}, "the task melody cannot use one"),
+        ({"task": "text", "encoder": "a/b", "train": {"weight_norm": True}}, "cannot go with"),
+    ],
+)
+def test_settings_that_do_not_go_together_are_refused(params, message):
+    with pytest.raises(StageworkError, match=message):
+        parse_settings(params)
+
+
+def test_a_model_from_scratch_leaves_the_encoder_unused(text, capsys):
+    plain = text.train({"model": "bag"})
+    text.set({"encoder": "us/absent"}).run("pin", "embed", "normalise", "chunk")
+    assert "so the encoder is not used" in capsys.readouterr().out
+    assert all((plain[name] == value).all() for name, value in text.train().items())
+
+
+def test_an_own_model_keeps_its_name_and_recipe(project):
+    project.write("custom/models/finetune.py", "")
+    own, usual = (parse_settings({"task": "text", "model": model}) for model in ("finetune", None))
+    assert (own.lr, own.batch_size, own.epochs) == (usual.lr, usual.batch_size, usual.epochs)
+    with pytest.raises(StageworkError, match=r"custom/models/finetune\.py hides"):
+        parse_settings({"task": "text", "encoder": "a/b"})
+
+
+def test_a_pipeline_without_embed_ignores_a_leftover_encoder(project):
+    use_encoder(project, "bert").run(*EMBED, "split")
+    project.write("dvc.yaml", Path("dvc.yaml").read_text().replace("  embed:", "  other:"))
+    project.set({"encoder": None, "tasks.text.normalise.vectors": "none"}).run("normalise")
+    assert "words" in json.loads(Path("data/normaliser/normaliser.json").read_text())
+
+
+@pytest.fixture
+def init(tmp_path, hub, monkeypatch):
+    """Runs `init` on a table of reviews, and gives the params that it wrote."""
+    monkeypatch.chdir(tmp_path)
+    Path("reviews.csv").write_text(reviews())
+    for kind, name in DEFAULT_ENCODERS.items():
+        hub.publish(name, "sentence" if kind == "text" else "dinov2")
+    hub.publish(MULTILINGUAL_ENCODER, "multilingual", files=CARD)
+
+    def run(*options, task="text", data="reviews.csv"):
+        main(["init", "mine", "--task", task, "--data", data, *options])
+        return read_yaml(Path("mine/params.yaml"))
+
+    return run
+
+
+@pytest.mark.parametrize("task", ["text", "images"])
+def test_init_pins_a_default_encoder_for_the_users_own_data(init, hub, task):
+    write_photos(Path("photos"), 2, 2)
+    name = DEFAULT_ENCODERS["text" if task == "text" else "image"]
+    params = init(task=task, data="reviews.csv" if task == "text" else "photos")
+    assert (params["encoder"], params["model"]) == (f"{name}@{hub.heads[name]}", None)
+    assert not [path for path in hub.requested if path.endswith(".safetensors")]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--encoder", "none"],
+        ["-S", "encoder="],
+        ["--data", "toy"],
+        ["-S", "model=bag"],
+        ["--task", "melody"],
+    ],
+)
+def test_init_asks_no_hub_where_no_encoder_is_wanted(init, hub, options):
+    assert (init(*options)["encoder"], hub.requested) == (None, [])
+
+
+def test_init_without_a_hub_writes_no_encoder_and_says_so(init, hub, capsys):
+    hub.stop()
+    assert init()["encoder"] is None
+    assert "hub cannot be reached, so no encoder is written" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("sentence", "said"),
+    [
+        ("Das Essen war kalt und viel zu teuer", "look like 'de'"),
+        ("Chakula kilikuwa kitamu sana", "Even so, 'sw'"),
+        ("很好吃", "not English"),
+    ],
+)
+def test_init_chooses_by_the_language_of_the_named_column(init, sentence, said, capsys):
+    Path("other.csv").write_text("Bewertung;Note\n" + f"{sentence};1\n" * 20)
+    columns = ["-S", "tasks.text.ingest.text=Bewertung", "-S", "++tasks.text.ingest.label=Note"]
+    assert init(*columns, data="other.csv")["encoder"].startswith(f"{MULTILINGUAL_ENCODER}@")
+    assert said in capsys.readouterr().out
+
+
+def test_init_copies_an_encoders_folder(init):
+    write_encoder("bert", Path("elsewhere/bert"))
+    assert init("--encoder", "elsewhere/bert")["encoder"] == "models/pretrained/bert"
+    assert Path("mine/models/pretrained/bert/model.safetensors").is_file()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--encoder", "us/absent"], "hub has no such model"),
+        (["--encoder", DEFAULT_ENCODERS["image"]], "encodes images, and this task has texts"),
+        (["--task", "melody", "--encoder", "a/b"], "cannot use one"),
+        (["--encoder", "none", "-S", "model=probe"], "needs a pretrained encoder"),
+        (["-S", "tasks.text.ingest.lable=x"], "lable is not a setting. Did you mean 'label'"),
+        (["-S", "lr=fast"], "lr is 'fast'"),
+        (["-S", "lr"], "write it like"),
+        (["-S", "seed.x=1"], "seed is a value"),
+        (["-S", "train.keep_best=[a"], "close the brackets"),
+    ],
+)
+def test_init_makes_nothing_from_a_mistake(init, options, message, capsys):
+    with pytest.raises(SystemExit):
+        init(*options)
+    assert message in capsys.readouterr().err
+    assert not Path("mine").exists()
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        *(
+            (text, text)
+            for text in ("#2", "Note: 1 # ü", "no", "007", "05", "2024-01-02", "a=b", "*x")
+        ),
+        *{
+            "1e-5": 1e-5,
+            "0.5": 0.5,
+            "12": 12,
+            "[a, 2]": ["a", 2],
+            "'1'": "1",
+            "True": True,
+            "": None,
+        }.items(),
+    ],
+)
+def test_a_setting_keeps_its_value(written, value):
+    assert parse_overrides([f"+a.b={written}"]) == {"a.b": value}
+
+
+@pytest.mark.slow
+def test_from_init_to_a_prediction_with_no_hub(init, hub, tmp_path):
+    Project(tmp_path).shell("stagework init mine --task text --data reviews.csv -S split.valid=0.2")
+    project = Project(tmp_path / "mine")
+    output = project.shell("dvc repro")
+    assert ran(output) == list(PROJECT_STAGES)
+    assert re.search("Chose model=probe, .* -S model=finetune would take about", output)
+    project.commit()
+
+    assert ran(project.shell("dvc exp run -S lr=0.01")) == ["library", "train", "evaluate"]
+    assert "embed" not in ran(project.shell("dvc exp run -S fold=1 -S seed=1"))
+    later = f"{DEFAULT_ENCODERS['text']}@{hub.publish(DEFAULT_ENCODERS['text'], 'sentence', 1)}"
+    assert "embed" in ran(
+        project.shell(f"dvc exp run -S encoder={later} -S model=lora -S fold=null")
+    )
+    assert later in project.shell("stagework compare main")
+
+    hub.stop()
+    shutil.rmtree(tmp_path / "hub-cache")
+    shutil.move(project.root / "models/current/best", tmp_path / "shipped")
+    shutil.rmtree(project.root)
+    table = Project(tmp_path).shell("stagework predict shipped reviews.csv").splitlines()
+    assert (table[0], len(table)) == ("id,text,label,p_bad,p_good,p_mixed", 151)
