@@ -84,6 +84,8 @@ stages:
       - stagework/config/registry.py
       - stagework/pipeline/encoder_lock.py
       - stagework/io/encoders/hub.py
+      - stagework/tasks/text/data_settings.py
+      - stagework/tasks/images/data_settings.py
     params:  # all of it, since an older file has no `encoder`, and DVC refuses an absent key
       - params.yaml:
     outs:

@@ -1,5 +1,7 @@
 """Score the best model and the baselines on the test split."""
 
+import numpy as np
+
 from stagework.config import registry
 from stagework.config.settings import parse_settings
 from stagework.core import paths
@@ -31,7 +33,7 @@ def run(inputs: StageInputs) -> None:
     results = score_rows(learner, saved.model, test)
     kind, of_baselines = settings.sections.input_kind, {}
     if kind:
-        of_baselines["linear"] = _linear(inputs, kind, saved)
+        of_baselines["linear"] = _linear(inputs, kind, saved, results)
     # A probe's learner gathers only embeddings, and a baseline may read the inputs themselves.
     plain = (
         make_learner(settings.task, learner.settings, learner.normaliser)
@@ -78,9 +80,12 @@ def run(inputs: StageInputs) -> None:
     say(f"The report is {paths.REPORT}")
 
 
-def _linear(inputs: StageInputs, kind: str, saved: SavedModel) -> Table:
-    if "baseline" in inputs.stages:
-        return read_table(paths.LINEAR_RESULTS)
-    from stagework.baselines.linear import linear_results  # an older pipeline cannot cache it
+def _linear(inputs: StageInputs, kind: str, saved: SavedModel, results: Table) -> Table:
+    """It is fitted here if `baseline` did not run: an older pipeline has no such stage."""
+    if "baseline" in inputs.stages and paths.LINEAR_RESULTS.is_file():
+        cached = read_table(paths.LINEAR_RESULTS)
+        if cached and np.array_equal(cached["example"], results["example"]):
+            return cached
+    from stagework.baselines.linear import linear_results
 
     return linear_results(kind, saved.learner.normaliser.facts)

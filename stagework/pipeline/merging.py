@@ -30,6 +30,8 @@ def merge(base: Any, users: Any, new: Any, place: str = "") -> list[str]:
             conflicts.append(f"{place}{key}: {yours}, and the new pipeline {ours}.")
         elif wanted is _ABSENT:
             del users[key]
+        elif own is _ABSENT:  # in its place, since DVC runs independent stages in the file's order
+            users.insert(_place_for(key, list(new), list(users)), key, wanted)
         else:
             users[key] = wanted
     return conflicts
@@ -51,6 +53,11 @@ def _merge_list(base: list[Any], users: list[Any], new: list[Any]) -> list[tuple
             elif added:
                 unused.append((item, added.pop()))
         for item in added:
-            before = [users.index(other) for other in new[: new.index(item)] if other in users]
-            users.insert(max(before, default=-1) + 1, item)
+            users.insert(_place_for(item, new, users), item)
     return unused
+
+
+def _place_for(item: Any, new: list[Any], users: list[Any]) -> int:
+    """Just after the last of the user's items that come before it in `new`."""
+    before = [users.index(other) for other in new[: new.index(item)] if other in users]
+    return max(before, default=-1) + 1

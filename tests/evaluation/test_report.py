@@ -38,7 +38,7 @@ def test_the_report_stands_alone_and_shows_markup_as_text(project):
     page = Page(Path("reports/report.html"))
     assert not {"script", "i", "b", "link"} & {tag for tag, _ in page.tags}
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
-    assert len(sources) == 2
+    assert len(sources) == 1  # a model without steps has no curves
     assert all(source.startswith("data:image/png") for source in sources)
     expected = [
         *labels,

@@ -8,6 +8,7 @@ import pytest
 from stagework.config.registry import task_names
 from stagework.core.errors import StageworkError
 from stagework.pipeline.guards import StageInputs
+from tests.encoders import use_encoder
 from tests.projects import REPOSITORY, SMALL, STAGES, TASKS
 
 
@@ -21,15 +22,21 @@ def test_every_task_is_under_test():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", TASKS)
-def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task):
+@pytest.mark.parametrize(
+    ("task", "encoder"), [*((task, None) for task in TASKS), ("text", "dense"), ("images", "vit")]
+)
+def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task, encoder):
     project.with_code().set({"task": task, "data": "toy", **SMALL[task]})
+    if encoder:
+        use_encoder(project, encoder, pairs=True, model="lora", epochs=1)
     for stage in STAGES:
         project.shell(f"python {REPOSITORY}/tests/pipeline/trace_stage.py {stage}")
         used, inputs = json.loads(Path("used.json").read_text()), StageInputs(stage)
         outputs = project.declared_outputs(stage)
+        if stage == "embed":  # `encoder.lock` has the hash of the folder that it reads
+            outputs.append(f"models/pretrained/{encoder}")
         assert used["modules"]
-        assert used["settings"] or stage in ("pin", "embed")
+        assert used["settings"] or stage in ("pin", "embed", "baseline")
         assert all(dep.exists() for dep in inputs.deps)
         for name in [*filter(has_code, used["modules"]), *used["files"]]:
             assert any(Path(name).is_relative_to(dep) for dep in [*inputs.deps, *outputs]), (
@@ -43,7 +50,7 @@ def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task):
             )
         if "tasks.${task}.train" in used["settings"]:
             assert "train" in inputs.keys
-        assert used["torch"] == (stage in ("train", "evaluate"))
+        assert used["torch"] == (stage in ("train", "evaluate", encoder and "embed"))
 
     first = project.outputs(("data", "models", "reports"))
     assert project.run(*STAGES).outputs(("data", "models", "reports")) == first

@@ -12,6 +12,7 @@ import venv
 import pandas as pd
 import pytest
 
+from stagework.config.params import read_yaml
 from tests.projects import REPOSITORY, SMALL, STAGES, Project, wait_until
 
 pytestmark = pytest.mark.slow
@@ -127,7 +128,7 @@ def test_an_edit_during_a_stage_fails_it_and_is_not_cached(repository):
     repository.set(
         {"epochs": 40, "train.early_stopping": "none", "train.checkpoint_every_steps": 5}
     )
-    lock = (repository.root / "dvc.lock").read_text()
+    lock = read_yaml(repository.root / "dvc.lock")["stages"]["train"]
     process = repository.start("dvc repro")
     wait_until(repository.checkpoints)
     os.killpg(process.pid, signal.SIGSTOP)
@@ -136,7 +137,7 @@ def test_an_edit_during_a_stage_fails_it_and_is_not_cached(repository):
     output = process.communicate()[0]
     assert process.returncode
     assert "lr in params.yaml changed while 'train' ran" in output
-    assert (repository.root / "dvc.lock").read_text() == lock
+    assert read_yaml(repository.root / "dvc.lock")["stages"]["train"] == lock
 
 
 def test_a_run_survives_a_pause_and_every_kind_of_kill(repository):

@@ -3,13 +3,16 @@
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import masking_utils
 
+from stagework.config.encoder import ENCODER_MODELS
 from stagework.config.settings import parse_settings
 from stagework.runtime.devices import choose_device
 from stagework.training.hooks.averaging import WeightAveraging
 from stagework.training.overview import tensors_in
 from stagework.training.step import TrainStep
-from tests.projects import PREPARATION, TASKS, same_weights
+from tests.encoders import use_encoder
+from tests.projects import PREPARATION, STAGES, TASKS, same_weights
 from tests.tasks.test_volumes import with_classes
 from tests.training.breaking import Killed, break_off, kill, resume
 
@@ -34,13 +37,16 @@ def suited(project, task, model):
     """With data and objectives that use the model's whole path."""
     if task == "volumes" and model in ("resnet", "poolnet"):
         with_classes(project).run(*PREPARATION)
+    if model in ENCODER_MODELS:
+        kind = "sentence" if task == "text" else "resnet" if model == "lora" else "dinov2"
+        use_encoder(project, kind, pairs=True, model=model).run(*PREPARATION)
     if task == "images":
         project.set({"train.objectives": {"xent": 1, "triplet": 1, "contrastive": 1}})
     return project.set({"model": model})
 
 
-def step_twice(context):
-    model, loader = context.new_model(), context.loader()
+def step_twice(context, model):
+    loader = context.loader()
     if list(model.parameters()):
         train_step, average = (
             TrainStep(context.settings, context.learner, model, context.device, context.group),
@@ -59,7 +65,9 @@ def step_twice(context):
 
 
 @pytest.mark.parametrize(("task", "model"), MODELS)
-def test_every_model_steps_on_the_meta_device(prepared, task, model):
+def test_every_model_steps_on_the_meta_device(prepared, task, model, monkeypatch):
+    # transformers looks whether a batch has any padding, which is a known wait for the device.
+    monkeypatch.setattr(masking_utils, "_ignore_bidirectional_mask_sdpa", lambda *_: False)
     context = suited(prepared(task), task, model).set({"train.accumulate": 2}).context("meta")
     for chunks in context.chunks.values():
         chunks.resident = True
@@ -68,8 +76,9 @@ def test_every_model_steps_on_the_meta_device(prepared, task, model):
         context.learner.batch = lambda *given: {
             name: v[:, :4] if v.ndim > 1 else v for name, v in batch(*given).items()
         }
+    built = context.new_model()  # a probe is fitted on the host
     with OneDevice():
-        assert all(tensor.is_meta for tensor in step_twice(context))
+        assert all(tensor.is_meta for tensor in step_twice(context, built))
 
 
 def test_the_meta_device_catches_both_faults():
@@ -85,7 +94,7 @@ def test_the_meta_device_catches_both_faults():
 def test_every_model_steps_in_mixed_precision(prepared, task, model):
     context = suited(prepared(task), task, model).set({"train.precision": "bf16"}).context()
     with torch.backends.mkldnn.flags(enabled=False):  # its bf16 LSTM needs a recent processor
-        assert all(tensor.isfinite().all() for tensor in step_twice(context))
+        assert all(tensor.isfinite().all() for tensor in step_twice(context, context.new_model()))
 
 
 @pytest.mark.parametrize(
@@ -119,6 +128,17 @@ def test_a_gpu_trains_and_resumes_exactly(prepared, monkeypatch, task, precision
     monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
     project = prepared(task).set({"train.precision": precision, "train.checkpoint_every_steps": 2})
     unbroken = project.run("train", "evaluate").outputs()
+    break_off(project, TrainStep, "update", 6, kill, Killed)
+    assert resume(project, step=4).run("evaluate").outputs() == unbroken
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize(("kind", "model"), [("sentence", "lora"), ("dinov2", "finetune")])
+def test_a_gpu_tunes_an_encoder_and_resumes_exactly(project, monkeypatch, kind, model, precision):
+    monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
+    settings = {"train.precision": precision, "train.checkpoint_every_steps": 2}
+    unbroken = use_encoder(project, kind, True, model=model, **settings).run(*STAGES).outputs()
     break_off(project, TrainStep, "update", 6, kill, Killed)
     assert resume(project, step=4).run("evaluate").outputs() == unbroken
 

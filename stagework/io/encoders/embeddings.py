@@ -6,8 +6,7 @@ import numpy as np
 
 from stagework.config.params import read_yaml
 from stagework.core import paths
-from stagework.core.files import read_json
-from stagework.io.encoders.description import DESCRIPTION
+from stagework.io.encoders.description import DESCRIPTION, optional_json
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
 
@@ -17,7 +16,7 @@ _VARIANCE_FLOOR = 0.01  # of the mean variance: some dimensions of real encoders
 def prepared_encoder() -> dict[str, Any]:
     """The description that `embed` wrote. It is empty without an encoder, or without that stage."""
     has_stage = "embed" in read_yaml(paths.PIPELINE)["stages"]  # else the folder is a leftover
-    return read_json(paths.ENCODER / DESCRIPTION) if has_stage else {}
+    return optional_json(paths.ENCODER / DESCRIPTION) if has_stage else {}
 
 
 def fit_embeddings(facts: dict[str, Any], encoder: dict[str, Any], train: np.ndarray) -> Normaliser:
