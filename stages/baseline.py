@@ -2,10 +2,10 @@
 
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
-from stagework.core.files import read_json
 from stagework.pipeline.guards import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import write_table
+from stagework.store.normaliser import read_facts
 
 
 def run(inputs: StageInputs) -> None:
@@ -13,5 +13,5 @@ def run(inputs: StageInputs) -> None:
     if kind := parse_data_settings(inputs.params).sections.input_kind:
         from stagework.baselines.linear import linear_results  # scikit-learn is slow to import
 
-        results = linear_results(kind, read_json(paths.NORMALISER / "normaliser.json"))
+        results = linear_results(kind, read_facts(paths.NORMALISER))
     write_table(paths.LINEAR_RESULTS, results)

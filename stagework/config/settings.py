@@ -115,7 +115,7 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     settings = parse_settings(written)
     if settings.encoder is None:
         return settings
-    facts = read_json(paths.NORMALISER / "normaliser.json")
+    facts = read_json(paths.NORMALISER / "normaliser.json")  # `train` checks its version later
     if "encoder" not in facts:
         raise StageworkError(f"{paths.NORMALISER} was made without the encoder. Run 'dvc repro'.")
     params, work = validate(Params, without_blanks(written)), Workload(**facts["workload"])

@@ -43,6 +43,13 @@ def scratch() -> Path:
     return Path(os.environ.get("DVC_ROOT", ".")).absolute() / ".stagework"
 
 
+def make_scratch() -> Path:
+    """Make the scratch folder. It ignores itself, since a user's `.gitignore` may not name it."""
+    scratch().mkdir(parents=True, exist_ok=True)
+    (scratch() / ".gitignore").write_text("*\n")
+    return scratch()
+
+
 def shipped(name: str) -> Path:
     """One of the repository's own pipeline files, which a wheel carries inside the package."""
     package = Path(__file__).parents[1]

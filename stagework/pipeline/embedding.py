@@ -112,10 +112,9 @@ def _read_block(path: Path) -> Columns | None:
 def _work_folder(files: Iterable[Path]) -> Iterator[Path]:
     """A folder for this code and data, which is deleted if the block succeeds."""
     identity = [torch.__version__, [(str(path), file_digest(path)) for path in files]]
-    root = paths.scratch() / "embed"
+    root = paths.make_scratch() / "embed"
     folder = root / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     root.mkdir(parents=True, exist_ok=True)
-    (paths.scratch() / ".gitignore").write_text("*\n")
     with folder.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # queued experiments may want the same embeddings
         folder.mkdir(exist_ok=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from stagework.config import registry
 from stagework.config.encoder import DEFAULT_ENCODERS, MULTILINGUAL_ENCODER
-from stagework.config.settings import Settings
+from stagework.config.settings import Settings, parse_settings
 from stagework.core.errors import StageworkError
 from stagework.core.log import say
 from stagework.io.encoders.description import check_input
@@ -15,11 +15,39 @@ from stagework.io.encoders.hub import Unreachable, check_weights, pin_on_hub
 from stagework.io.encoders.languages import SAMPLE_TEXTS, card_languages, foreign_languages
 from stagework.io.sources.files import open_source
 from stagework.io.sources.skips import Skips
+from stagework.pipeline.overrides import overridden
 
 _SAMPLED_BLOCKS = 10
 
 
-def checked_encoder(given: str, kind: str) -> str | Path:
+def encoder_settings(
+    params: str, overrides: dict[str, Any], given: str | None, source: Path | None
+) -> dict[str, Any]:
+    """Check all settings, and return those that an encoder adds."""
+
+    def checked(encoder: str | None) -> Settings[Any]:
+        return parse_settings(overridden(params, {**overrides, "encoder": encoder}), "init")
+
+    task = overridden(params, {})["task"]
+    kind = registry.task_part(task, "DataSections").input_kind
+    usual = DEFAULT_ENCODERS[kind] if kind and source else None
+    settings = checked(given or usual)
+    encoder: str | Path | None = None
+    if given and given.lower() != "none":
+        encoder = _checked_encoder(given, kind)
+    elif source and settings.encoder:
+        encoder = _default_encoder(settings, source)
+        checked(encoder)
+    if not encoder:
+        return {}
+    # Encoders scale the shorter side to about 256, which a 16:9 photo then still has.
+    return {
+        "encoder": encoder,
+        **({f"tasks.{task}.ingest.max_side": 456} if kind == "image" else {}),
+    }
+
+
+def _checked_encoder(given: str, kind: str) -> str | Path:
     """The pinned name of the encoder that the user asked for, or its folder."""
     if (folder := Path(given).expanduser()).is_dir():
         check_input(given, folder, kind)
@@ -30,7 +58,7 @@ def checked_encoder(given: str, kind: str) -> str | Path:
     return str(pin)
 
 
-def default_encoder(settings: Settings[Any], source: Path) -> str | None:
+def _default_encoder(settings: Settings[Any], source: Path) -> str | None:
     """The pinned name of the encoder that suits the data, or None if the hub gives none."""
     kind = settings.sections.input_kind
     name, texts = DEFAULT_ENCODERS[kind], _sample_texts(settings, source) if kind == "text" else []

@@ -6,17 +6,12 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-
-from ruamel.yaml import YAML
 
 from stagework.config import registry
-from stagework.config.encoder import DEFAULT_ENCODERS
-from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
 from stagework.core.log import say
-from stagework.pipeline.first_encoder import checked_encoder, default_encoder
+from stagework.pipeline.first_encoder import encoder_settings
 from stagework.pipeline.overrides import parse_overrides, with_overrides
 from stagework.pipeline.templates import dump_yaml, project_params, project_pipeline
 
@@ -55,7 +50,7 @@ def make_project(
 
     params = project_params(task, data)
     with registry.custom_code_in(folder):
-        overrides = _encoder_settings(params, overrides, encoder, source) | overrides
+        overrides = encoder_settings(params, overrides, encoder, source) | overrides
     if isinstance(own := overrides.get("encoder"), Path):
         overrides["encoder"] = _place("--encoder", own, folder, paths.PRETRAINED, copies)
     _refuse_taken(copies)
@@ -100,34 +95,6 @@ def _place(flag: str, source: Path, folder: Path, within: Path, copies: dict[Pat
         )
     copies[folder / within / source.name] = source
     return (within / source.name).as_posix()
-
-
-def _encoder_settings(
-    params: str, overrides: dict[str, Any], given: str | None, source: Path | None
-) -> dict[str, Any]:
-    """Check all settings, and return those that an encoder adds."""
-
-    def checked(encoder: str | None) -> Settings[Any]:
-        text = with_overrides(params, {**overrides, "encoder": encoder})
-        return parse_settings(YAML(typ="safe", pure=True).load(text), "init")
-
-    task = YAML(typ="safe", pure=True).load(params)["task"]
-    kind = registry.task_part(task, "DataSections").input_kind
-    usual = DEFAULT_ENCODERS[kind] if kind and source else None
-    settings = checked(given or usual)
-    encoder: str | Path | None = None
-    if given and given.lower() != "none":
-        encoder = checked_encoder(given, kind)
-    elif source and settings.encoder:
-        encoder = default_encoder(settings, source)
-        checked(encoder)
-    if not encoder:
-        return {}
-    # Encoders scale the shorter side to about 256, which a 16:9 photo then still has.
-    return {
-        "encoder": encoder,
-        **({f"tasks.{task}.ingest.max_side": 456} if kind == "image" else {}),
-    }
 
 
 def _start_version_control(folder: Path, files: list[str]) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
@@ -55,3 +56,8 @@ def with_overrides(params: str, overrides: Mapping[str, Any]) -> str:
                 raise StageworkError(f"-S {key}: {section} is a value, and has no keys of its own.")
         place[last] = value
     return dump_yaml(content)
+
+
+def overridden(params: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that a stage would read from the file that `with_overrides` writes."""
+    return YAML(typ="safe", pure=True).load(with_overrides(params, overrides))

@@ -16,6 +16,13 @@ FORMAT_VERSION = 1
 SAVED_ENCODER = "encoder"  # within a model's folder
 
 
+def read_facts(folder: Path) -> dict[str, Any]:
+    """A normaliser's facts alone. Its arrays may be a large table of word vectors."""
+    facts: dict[str, Any] = read_json(folder / "normaliser.json")
+    check_version(folder / "normaliser.json", facts.pop("format_version", None), FORMAT_VERSION)
+    return facts
+
+
 @dataclass
 class Normaliser:
     """`facts` is JSON. Its `labels`, if any, also go on the model's card."""
@@ -31,9 +38,7 @@ class Normaliser:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        facts = read_json(folder / "normaliser.json")
-        check_version(folder / "normaliser.json", facts.pop("format_version", None), FORMAT_VERSION)
-        path = folder / "normaliser.safetensors"
+        facts, path = read_facts(folder), folder / "normaliser.safetensors"
         encoder = paths.ENCODER if folder == paths.NORMALISER else folder / SAVED_ENCODER
         try:
             return cls(facts, safetensors.numpy.load(path.read_bytes()), encoder)

@@ -45,7 +45,7 @@ NAMED_VECTORS = {
 
 
 class Preprocessor(task.Preprocessor[DataSections]):
-    _cut: int | None = 0
+    _cut = 0  # texts since the last note
 
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
         settings = self.settings.normalise
@@ -92,7 +92,6 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
         if "encoder" in normaliser.facts:
-            self._cut = None  # `embed` has counted them
             inputs = TextInputs(normaliser.encoder_folder, normaliser.facts["encoder"])
             return lambda block: inputs(block) | class_columns(block, normaliser.facts["labels"])
         vocabulary, limit = Vocabulary(normaliser.facts), self.settings.chunk.max_tokens
@@ -102,7 +101,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
             texts = vocabulary.encode(
                 chain.from_iterable(zip(*(block[name] for name in names), strict=True))
             )
-            self._cut = (self._cut or 0) + int((texts.lengths > limit).sum())
+            self._cut += int((texts.lengths > limit).sum())
             lengths = np.minimum(texts.lengths, limit).astype(np.int32).reshape(len(block), -1)
             kept = texts.values[ranges(texts.lengths) < limit]
             return {
@@ -114,7 +113,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
         return transform
 
     def notes(self) -> list[str]:
-        if self._cut is None:
+        if not self._cut:  # with an encoder, `embed` counts them
             return []
         cut, self._cut = self._cut, 0
         return [

@@ -55,7 +55,7 @@ def claim(key: str, description: dict[str, Any]) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with _lock(folder) as held:
             if held:
-                (paths.scratch() / ".gitignore").write_text("*\n")
+                paths.make_scratch()
                 write_json(folder / RUN_FILE, {"root": str(Path.cwd()), **description})
                 _review_other_runs(folder, description)
                 _delete_old_events()
