@@ -19,6 +19,7 @@ stages:
       - stagework/task.py
       - stagework/io/sources
       - stagework/io/tables
+      - stagework/io/labels
       - stagework/io/scores
       - stagework/io/imaging
       - stagework/tasks/orchestration/data_settings.py
@@ -61,6 +62,7 @@ stages:
       - stagework/store
       - stagework/config/split.py
       - stagework/pipeline/splitting.py
+      - stagework/pipeline/strata.py
       - stagework/io/sources/split_names.py
     params:
       - fold
@@ -144,7 +146,10 @@ stages:
       - stagework/io/words
       - stagework/io/scores
       - stagework/io/imaging/images.py
+      - stagework/targets/labels.py
       - stagework/targets/classes/labels.py
+      - stagework/targets/multilabel/labels.py
+      - stagework/targets/numbers/labels.py
       - stagework/targets/identities/labels.py
       - stagework/targets/masks/labels.py
       - stagework/tasks/${task}/data_settings.py
@@ -179,7 +184,10 @@ stages:
       - stagework/io/words
       - stagework/io/scores
       - stagework/io/imaging/images.py
+      - stagework/targets/labels.py
       - stagework/targets/classes/labels.py
+      - stagework/targets/multilabel/labels.py
+      - stagework/targets/numbers/labels.py
       - stagework/targets/identities/labels.py
       - stagework/targets/masks/labels.py
       - stagework/tasks/${task}/data_settings.py
@@ -191,7 +199,7 @@ stages:
       - data/chunks
 
   baseline:
-    desc: For text and images, fit and test a linear model to compare with.
+    desc: Fit and test a linear model of the labels, to compare with.
     cmd: python3 -m stages baseline
     deps:
       - data/ingested
@@ -210,6 +218,11 @@ stages:
       - stagework/io/imaging/images.py
       - stagework/evaluation/measures.py
       - stagework/targets/classes/linear.py
+      - stagework/targets/multilabel/linear.py
+      - stagework/targets/multilabel/measures.py
+      - stagework/targets/multilabel/thresholds.py
+      - stagework/targets/numbers/conformal.py
+      - stagework/targets/numbers/linear.py
       - stagework/targets/identities/linear.py
       - stagework/targets/identities/measures.py
       - stagework/tasks/${task}/data_settings.py
@@ -246,6 +259,13 @@ stages:
       - stagework/targets/supervised.py
       - stagework/targets/classes/measures.py
       - stagework/targets/classes/target.py
+      - stagework/targets/multilabel/labels.py
+      - stagework/targets/multilabel/measures.py
+      - stagework/targets/multilabel/target.py
+      - stagework/targets/multilabel/thresholds.py
+      - stagework/targets/numbers/conformal.py
+      - stagework/targets/numbers/measures.py
+      - stagework/targets/numbers/target.py
       - stagework/targets/identities/linear.py
       - stagework/targets/identities/measures.py
       - stagework/targets/identities/target.py

@@ -44,6 +44,7 @@ tasks:
       text:
       text_pair:
       label:
+      label_kind:          # class, multilabel or number
     normalise:
       vectors:             # glove.6B, glove.840B, a path, hf:<model> or none
       method: unit         # unit, none, standardise or remove_top
@@ -72,6 +73,7 @@ tasks:
   images:
     ingest:
       goal: classes        # classes, or verification of people unseen in training
+      label_kind:          # class, multilabel or number
     normalise:
       size:                # of the longer side, in pixels
     chunk: {}
@@ -81,7 +83,8 @@ tasks:
     train: {}
     evaluate: {}
   volumes:
-    ingest: {}
+    ingest:
+      label_kind:          # without masks: class, multilabel or number
     normalise:
       spacing:             # in millimetres, such as [1, 1, 2.5]
     chunk: {}

@@ -10,7 +10,7 @@ from stagework.store.normaliser import read_facts
 
 def run(inputs: StageInputs) -> None:
     results = Table({})
-    if kind := parse_data_settings(inputs.params).sections.input_kind:
+    if kind := parse_data_settings(inputs.params).sections.linear_features:
         from stagework.baselines.linear import linear_results  # scikit-learn is slow to import
 
         results = linear_results(kind, read_facts(paths.NORMALISER))

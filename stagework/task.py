@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from stagework.store.normaliser import Normaliser
 
 Batch = dict[str, Any]
+Calibration = dict[str, Any]  # JSON, such as each label's threshold
 Sections = TypeVar("Sections", bound="TaskSettings")
 
 
@@ -192,6 +193,23 @@ class Learner(ABC, Generic[Sections]):
     merit = example_scores
 
 
+class Calibrated(ABC):
+    """A learner whose answers rest on something fitted to the validation split, not trained.
+
+    It is fitted anew at each validation, and saved on each model's card.
+    """
+
+    calibrates = False
+    calibration: Calibration = {}  # of the saved model that was loaded
+
+    @abstractmethod
+    def calibrate(self, valid: Table) -> Calibration: ...
+
+    @abstractmethod
+    def decided(self, results: Table, calibration: Calibration) -> Table:
+        """The results, with the columns that follow from the calibration."""
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """The best model on the test split. `results["example"]` points into `examples`."""
@@ -202,6 +220,7 @@ class Evaluation:
     examples: Table
     train: Table
     baselines: Mapping[str, Table]  # each baseline's results
+    calibration: Calibration = field(default_factory=dict)
 
 
 class Reporter(ABC, Generic[Sections]):

@@ -1,12 +1,15 @@
 """All that a project's own task or model may import from stagework."""
 
-from stagework.config.data import IngestSettings
+from stagework.config.data import IngestSettings, LabelSettings
 from stagework.config.section import Section
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import TrainSettings
 from stagework.core.errors import StageworkError
 from stagework.evaluation.measures import Measure, mean
 from stagework.store.normaliser import Normaliser
+from stagework.targets.labels import fit_labels, label_columns
+from stagework.targets.reader import SupervisedReader
+from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Learner, Objective, Predictor, Preprocessor, Reader, Reporter
 
 Encoder = Preprocessor  # its name in the first release
@@ -14,6 +17,7 @@ Encoder = Preprocessor  # its name in the first release
 __all__ = [
     "Encoder",
     "IngestSettings",
+    "LabelSettings",
     "Learner",
     "Measure",
     "Normaliser",
@@ -25,7 +29,11 @@ __all__ = [
     "Reporter",
     "Section",
     "StageworkError",
+    "SupervisedLearner",
+    "SupervisedReader",
     "TaskSettings",
     "TrainSettings",
+    "fit_labels",
+    "label_columns",
     "mean",
 ]

@@ -1,14 +1,17 @@
-"""Regression on a CSV table: predict the column `target` from all the others."""
+"""Predict one column of a CSV table from the others, which may hold categories and gaps."""
 
-import numpy as np
+import json
+from typing import Literal
+
 import pandas as pd
 from torch import nn
 
 from stagework import toolkit
 
 
-class Ingest(toolkit.IngestSettings):
-    target: str = "price"
+class Ingest(toolkit.LabelSettings):
+    label: str = "price"
+    label_kind: Literal["class", "multilabel", "number"] = "number"
 
 
 class Settings(toolkit.TaskSettings):
@@ -16,54 +19,46 @@ class Settings(toolkit.TaskSettings):
     ingest: Ingest
 
 
-class Reader(toolkit.Reader):
-    def read(self, source, skips):
+class Reader(toolkit.SupervisedReader):
+    def examples(self, source, skips):
         for file in source.files:
-            table = pd.read_csv(file.path)
+            table = pd.read_csv(file.path, converters={self.settings.ingest.label: str})
             yield {
                 "file": [file.name] * len(table),
                 "id": [f"{file.name}:{row + 2}" for row in range(len(table))],
-                "y": table.pop(self.settings.ingest.target).to_numpy(np.float32),
-                "x": table.to_numpy(np.float32),
+                "label": list(table.pop(self.settings.ingest.label)),
+                "row": [json.dumps(row) for row in table.to_dict("records")],
             }
+
+
+def features(examples):  # a category becomes a 0/1 column for each of its values
+    return pd.get_dummies(pd.DataFrame(map(json.loads, examples["row"])), dtype=float)
 
 
 class Preprocessor(toolkit.Preprocessor):
     def fit(self, examples, train, held_out):
-        x, y = examples["x"][train], examples["y"][train]
-        facts = {"y_mean": float(y.mean()), "y_scale": float(y.std())}
-        return toolkit.Normaliser(facts, {"mean": x.mean(0), "scale": x.std(0) + 1e-6})
+        x = features(examples.take(train))
+        facts = toolkit.fit_labels(examples, train, held_out) | {"columns": list(x)}
+        return toolkit.Normaliser(facts, {"mean": x.mean().values, "scale": x.std().values + 1e-9})
 
     def make_transform(self, normaliser):
-        mean, scale = normaliser.arrays["mean"], normaliser.arrays["scale"]
-        return lambda block: {"x": (block["x"] - mean) / scale, "y": block["y"]}
+        def transform(block):
+            x = features(block).reindex(columns=normaliser.facts["columns"], fill_value=0)
+            x = ((x - normaliser.arrays["mean"]) / normaliser.arrays["scale"]).fillna(0)
+            return {"x": x.to_numpy("float32"), **toolkit.label_columns(block, normaliser.facts)}
+
+        return transform
 
 
-class Mlp(nn.Module):
-    def __init__(self, normaliser):
-        super().__init__()
-        self.mean, self.scale = normaliser.facts["y_mean"], normaliser.facts["y_scale"]
-        inputs = len(normaliser.arrays["mean"])
-        self.layers = nn.Sequential(nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 1))
-
+class Mlp(nn.Sequential):
     def forward(self, batch):
-        return self.layers(batch["x"])[:, 0] * self.scale + self.mean
+        return super().forward(batch["x"])
 
 
-class Learner(toolkit.Learner):
+class Learner(toolkit.SupervisedLearner):
     def build(self, model):
-        return Mlp(self.normaliser)
+        inputs = len(self.normaliser.facts["columns"])
+        return Mlp(nn.Linear(inputs, 64), nn.ReLU(), self.target.head(64))
 
-    def batch(self, chunks, rows, rng):
-        return {"x": chunks.take("x", rows), "y": chunks.take("y", rows)}
-
-    def objectives(self):
-        scale = self.normaliser.facts["y_scale"]
-        return {"mse": toolkit.Objective(lambda guess, batch: ((guess - batch["y"]) / scale) ** 2)}
-
-    def score(self, model, outputs, batch):
-        return {"error": (outputs - batch["y"]).abs()}
-
-    def measures(self):
-        rmse = toolkit.Measure(lambda rows: np.sqrt(np.mean(rows["error"] ** 2)), maximise=False)
-        return {"rmse": rmse, "mae": toolkit.mean("error", maximise=False)}
+    def inputs(self, chunks, rows, rng):
+        return {"x": chunks.take("x", rows)}

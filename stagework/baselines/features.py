@@ -22,6 +22,7 @@ _MOST_NGRAMS = 200_000
 _MOST_VALUES = 20_000_000
 _MOST_ROWS_TIMES_CLASSES = 4_000_000
 _LONGEST_SIDE = 32
+_GRID_SIDE = 12
 
 
 @dataclass(frozen=True)
@@ -91,19 +92,30 @@ class _Ngrams:
 
 def image_features(train: Table, examples: Table, order: np.ndarray, classes: int) -> Features:
     """The encoder's frozen embeddings if there are any, else the pixels of a small copy."""
-    column = "embedding" if "embedding" in train else "pixels"
+    if "embedding" in train:
+        about, table = "the encoder's frozen embeddings", train.select("embedding")
+        return _dense(about, table, order, classes, lambda block: block["embedding"])
+    table = train.select("pixels")
+    return _dense("the pixels", table, order, classes, lambda block: _small_pixels(block["pixels"]))
 
-    def values(block: Table) -> np.ndarray:
-        return block[column] if column == "embedding" else _small_pixels(block[column])
 
+def volume_features(train: Table, examples: Table, order: np.ndarray, classes: int) -> Features:
+    """The mean intensities of a coarse grid over the scan."""
+    about = f"the mean voxels of a grid of {_GRID_SIDE} x {_GRID_SIDE} x {_GRID_SIDE} cells"
+    return _dense(about, train.select("voxels", "shape"), order, classes, _coarse_voxels)
+
+
+def _dense(
+    about: str, train: Table, order: np.ndarray, classes: int, values: Callable[[Table], np.ndarray]
+) -> Features:
     width = values(train.take(order[:1])).shape[1]
     rows = _sample(order, min(_MOST_VALUES // width, _MOST_ROWS_TIMES_CLASSES // classes), classes)
-    raw = np.concatenate([values(block) for _, block in train.select(column).blocks(rows)])
+    raw = np.concatenate([values(block) for _, block in train.blocks(rows)])
     # Pixels share one scale: dividing each by its own deviation would blow up the dull ones.
-    scaler = StandardScaler(with_std=column == "embedding").fit(raw)
-    scale = 1.0 if column == "embedding" else 1 / max(float(raw.std()), 1.0)
+    scaler = StandardScaler(with_std="embedding" in train).fit(raw)
+    scale = 1.0 if "embedding" in train else 1 / (float(raw.std()) or 1.0)
     return Features(
-        "the encoder's frozen embeddings" if column == "embedding" else "the pixels",
+        about,
         rows,
         scaler.transform(raw) * scale,
         lambda block: scaler.transform(values(block)) * scale,
@@ -120,4 +132,16 @@ def _small_pixels(images: np.ndarray) -> np.ndarray:
     return images.reshape(len(images), -1).astype(np.float32)
 
 
-FEATURES = {"text": text_features, "image": image_features}
+def _coarse_voxels(block: Table) -> np.ndarray:
+    rows = []
+    for voxels, shape in zip(block["voxels"], block["shape"], strict=True):
+        cells = voxels.reshape(-1, *shape)
+        for axis, side in enumerate(shape, 1):
+            starts = np.arange(_GRID_SIDE) * side // _GRID_SIDE
+            sizes = np.diff(starts, append=side).clip(1).reshape(-1, *[1] * (3 - axis))
+            cells = np.add.reduceat(cells, starts, axis, np.float32) / sizes
+        rows.append(cells.ravel())
+    return np.array(rows, np.float32)
+
+
+FEATURES = {"text": text_features, "image": image_features, "volume": volume_features}

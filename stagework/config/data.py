@@ -1,9 +1,9 @@
 """The settings that the `ingest`, `normalise` and `chunk` stages read."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from stagework.config import registry
 from stagework.config.params import (
@@ -17,27 +17,65 @@ from stagework.config.section import Section
 from stagework.core import paths
 from stagework.core.errors import choices
 
+_MORE_LABEL_NAMES = (
+    *("labels", "tags", "genres", "categories", "topics", "emotions", "findinglabels"),
+    *("score", "rating", "stars", "similarity", "relatednessscore", "value", "price", "age"),
+)
+
 
 class IngestSettings(Section):
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.5
 
 
-class LabelTableSettings(IngestSettings):
+class LabelSettings(IngestSettings):
+    """Where the labels are, and what they are."""
+
+    label: str | list[str] | None = None  # a column, or several 0/1 columns
+    label_kind: Literal["class", "multilabel", "number"] = "class"
+    label_separator: Annotated[str, Field(min_length=1)] | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+    @field_validator("label", mode="before")
+    @classmethod
+    def _names_columns(cls, label: Any) -> Any:
+        names = label if isinstance(label, list) else [label]
+        if label is not None and not all(type(name) in (str, int, float) for name in names):
+            raise ValueError("it should be a column's name, or a list of names")
+        if len(set(names)) < len(names):
+            raise ValueError("it names a column twice")
+        return label or None if isinstance(label, list) else label
+
+    @model_validator(mode="after")
+    def _one_number(self) -> Self:
+        if self.label_kind == "number" and isinstance(self.label, list):
+            raise ValueError("with label_kind: number, label is one column and not a list")
+        return self
+
+    @property
+    def label_columns(self) -> list[str]:
+        """The columns that are named, if any."""
+        return self.label if isinstance(self.label, list) else [self.label] if self.label else []
+
+    @property
+    def more_label_names(self) -> tuple[str, ...]:
+        """Names that mark a label column only in a params file that has `label_kind`."""
+        return _MORE_LABEL_NAMES if "label_kind" in self.model_fields_set else ()
+
+
+class LabelTableSettings(LabelSettings):
     """The columns of a table that labels files. Empty recognises the usual names."""
 
     path: str | None = None
-    label: str | None = None
     group: str | None = None
 
 
-class TextTableSettings(IngestSettings):
+class TextTableSettings(LabelSettings):
     """The columns of a table of texts. Empty recognises the usual names."""
 
     needed_for_inference = ("text", "text_pair")
 
     text: str | None = None
     text_pair: str | None = None
-    label: str | None = None
     group: str | None = None
 
 
@@ -45,8 +83,9 @@ class DataSections(Section):
     """The sections under `tasks.<task>` that prepare the data."""
 
     default_data: ClassVar[str] = "toy"
-    # "text" or "image", for a task that can use a pretrained encoder and has a linear baseline.
+    # "text" or "image", for a task that can use a pretrained encoder.
     input_kind: ClassVar[str | None] = None
+    linear_features: ClassVar[str | None] = None  # what its linear baseline reads, if it has one
 
     ingest: IngestSettings
     normalise: Section

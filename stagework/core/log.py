@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BETWEEN_LINES = 10.0
+SMALLEST_FIGURE = 1e-12  # anything less is taken for a rounding error
 
 Advance = Callable[[int, str], None]
 
@@ -32,8 +33,13 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     say("\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines))
 
 
+def figure(value: float, sign: str = "") -> str:
+    """A measure with four decimals, or with three digits if it is in small units."""
+    return format(value, sign + (".3g" if SMALLEST_FIGURE < abs(value) < 1e-3 else ".4f"))
+
+
 def cell_text(value: object) -> str:
-    return f"{value:.4f}" if isinstance(value, float) else printable(" ".join(str(value).split()))
+    return figure(value) if isinstance(value, float) else printable(" ".join(str(value).split()))
 
 
 def clock(seconds: float) -> str:

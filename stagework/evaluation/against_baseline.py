@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stagework.config.encoder import DEFAULT_ENCODERS
+from stagework.core.log import figure
 from stagework.evaluation.intervals import half_widths, verdict
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.record import Record
@@ -17,7 +18,7 @@ def against_linear(
     linear: Table,
     measures: Mapping[str, Measure],
     settings: dict[str, Any],
-    input_kind: str,
+    input_kind: str | None,
 ) -> list[str]:
     """Paragraphs for the top of the log and the report. `settings` are the model's."""
     model, advice = settings["model"], _advice(settings, input_kind)
@@ -26,8 +27,8 @@ def against_linear(
     runs = [(results, {name: measure}) for results in (linear, record.results)]
     width = half_widths(runs, record.units(), _RESAMPLES)[name]
     figures = (
-        f"test {name} {own:.4f} against {theirs:.4f}, "
-        f"a difference of {own - theirs:+.4f} ± {width:.4f}"
+        f"test {name} {figure(own)} against {figure(theirs)}, "
+        f"a difference of {figure(own - theirs, '+')} ± {figure(width)}"
     )
     found = verdict(own - theirs, width, measure.maximise)
     if found == "better":
@@ -42,7 +43,9 @@ def against_linear(
     return [answer, f"The linear baseline is {linear.meta['about']}."]
 
 
-def _advice(settings: dict[str, Any], input_kind: str) -> str:
+def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
+    if input_kind is None:
+        return "Try more epochs, another lr, or more data."
     if not settings.get("encoder"):
         return (
             "Try a pretrained encoder, with model left empty: "

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagework.core.errors import StageworkError, choices
+from stagework.core.log import SMALLEST_FIGURE, figure
 from stagework.evaluation.display import show
 from stagework.evaluation.intervals import half_widths, verdict
 from stagework.evaluation.measures import Measure, measure_all
@@ -60,15 +61,18 @@ def compare(
             "low": difference - width,
             "high": difference + width,
         }
+        found = verdict(difference, width, first.measures[name].maximise)
+        if not first.measures[name].has_direction and found != "cannot tell":
+            found = "higher" if difference > 0 else "lower"
         measures[name] = {
             **{key: value if math.isfinite(value) else None for key, value in numbers.items()},
-            "verdict": verdict(difference, width, first.measures[name].maximise),
+            "verdict": found,
         }
 
     gains = second.record.scores - first.record.scores
 
     def changed(sign: int) -> dict[str, Any]:
-        count = int((sign * gains > 1e-9).sum())
+        count = int((sign * gains > SMALLEST_FIGURE).sum())
         rows = np.argsort(-sign * gains, kind="stable")[: min(count, examples)]
         listed = [
             {
@@ -104,8 +108,12 @@ def show_comparison(found: dict[str, Any], style: str) -> None:
     )
     rows = []
     for name, row in found["measures"].items():
-        difference = "" if row["difference"] is None else f"{row['difference']:+.4f}"
-        interval = "" if row["low"] is None else f"{row['low']:+.4f} to {row['high']:+.4f}"
+        difference = "" if row["difference"] is None else figure(row["difference"], "+")
+        interval = (
+            ""
+            if row["low"] is None
+            else " to ".join(figure(row[end], "+") for end in ("low", "high"))
+        )
         rows.append([name, row["a"], row["b"], difference, interval, row["verdict"]])
     show(
         style,

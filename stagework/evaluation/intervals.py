@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from stagework.core.log import SMALLEST_FIGURE
 from stagework.evaluation.measures import Measure, measure_all
 from stagework.store.columns import Ragged, Table, ranges
 
@@ -87,6 +88,6 @@ def half_widths(
 
 
 def verdict(difference: float, half_width: float, maximise: bool) -> str:
-    if not abs(difference) > half_width + 1e-9:
+    if not abs(difference) > half_width + SMALLEST_FIGURE:
         return "cannot tell"
     return "better" if (difference > 0) == maximise else "worse"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stagework.core.log import SMALLEST_FIGURE
 from stagework.store.columns import Table
 
 
@@ -20,6 +21,7 @@ class Measure:
     compute: Callable[[Table], float]
     maximise: bool = True
     needs: str | None = None
+    has_direction: bool = True  # False where neither more nor less is simply better
 
 
 def mean(column: str, maximise: bool = True, needs: str | None = None) -> Measure:
@@ -32,4 +34,9 @@ def measure_all(measures: Mapping[str, Measure], results: Table) -> dict[str, fl
 
 def as_metrics(values: Mapping[str, float]) -> dict[str, float]:
     """Round the values for a metrics file, and leave out undefined ones: JSON has no NaN."""
-    return {name: round(value, 6) for name, value in values.items() if math.isfinite(value)}
+    return {name: _rounded(value) for name, value in values.items() if math.isfinite(value)}
+
+
+def _rounded(value: float) -> float:
+    """To six decimals, or to four digits for a number in small units."""
+    return float(f"{value:.4g}") if SMALLEST_FIGURE < abs(value) < 1e-3 else round(value, 6)

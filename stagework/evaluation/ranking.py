@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from stagework.core.log import figure
 from stagework.evaluation.display import show
 
 
@@ -66,8 +67,8 @@ def _spread(values: list[float]) -> dict[str, float | None]:
 
 
 def _written(spread: dict[str, Any]) -> str:
-    return f"{spread['mean']:.4f}" + (
-        "" if spread["deviation"] is None else f" ± {spread['deviation']:.4f}"
+    return figure(spread["mean"]) + (
+        "" if spread["deviation"] is None else f" ± {figure(spread['deviation'])}"
     )
 
 

@@ -15,12 +15,13 @@ import pandas as pd
 from stagework.config.settings import flattened
 from stagework.core import paths
 from stagework.core.files import read_csv
-from stagework.core.log import printable
+from stagework.core.log import figure, printable
 from stagework.evaluation.intervals import half_widths
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.pictures import picture
 from stagework.evaluation.record import Record
 
+_LABELS = paths.DETAILS / "labels.csv"
 _MOST_ROWS = 25
 _MOST_INTERVALS = 40
 _RESAMPLES = 400
@@ -42,10 +43,10 @@ def write_report(
     rows = [
         [
             name,
-            f"{value:.4f}",
-            f"± {widths[name]:.4f}" if math.isfinite(widths.get(name, math.inf)) else "",
+            figure(value),
+            f"± {figure(widths[name])}" if math.isfinite(widths.get(name, math.inf)) else "",
         ]
-        + [f"{found[name]:.4f}" if name in found else "" for found in baselines.values()]
+        + [figure(found[name]) if name in found else "" for found in baselines.values()]
         for name, value in metrics.items()
         if name != "baseline"
     ]
@@ -71,6 +72,7 @@ def write_report(
         ],
         covers=units.covers,
         pictures={path.stem.replace("_", " "): _embedded(path) for path in pictures},
+        labels=list(read_csv(_LABELS)) if _LABELS.exists() else [],
         mistakes=_mistakes(record),
         skipped=_tally(paths.SKIPPED, ["reason"], ["file", "line"]),
         leaks=_tally(paths.LEAKS, ["same", "split", "other_split"], ["id"]),
@@ -91,8 +93,8 @@ def _draw_curves(path: Path) -> None:
     curves = pd.read_csv(paths.CURVES)
     if not curves["step"].any():  # such as a probe, which is fitted without steps
         return
-    with picture(path, 10, 3) as figure:
-        losses, monitored = figure.subplots(1, 2)
+    with picture(path, 10, 3) as sheet:
+        losses, monitored = sheet.subplots(1, 2)
         for column in ("train_loss", "valid_loss"):
             losses.plot(
                 curves["epoch"], curves[column], marker=".", label=column.removesuffix("_loss")
@@ -108,7 +110,7 @@ def _mistakes(record: Record) -> list[list[Any]]:
     if (own := paths.DETAILS / "mistakes.csv").exists():
         return list(islice(read_csv(own), _MOST_ROWS + 1))
     worst = np.argsort(record.scores, kind="stable")[:_MOST_ROWS]
-    rows = ([record.examples["id"][row], f"{record.scores[row]:.4f}"] for row in worst)
+    rows = ([record.examples["id"][row], figure(record.scores[row])] for row in worst)
     return [["id", "score"], *rows]
 
 

@@ -16,7 +16,7 @@ from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.task import Learner
+from stagework.task import Calibrated, Calibration, Learner
 
 SORTED_TOGETHER = 10_240  # rows; prediction works in such blocks, and so forms the same batches
 
@@ -116,7 +116,22 @@ def score_rows(
         whole |= learner.score_whole(name, model, chunks, results["row"])
     examples = chunks.table["example"][results["row"]]
     chunks.table.release()
-    return Table({**results.columns, **whole, "example": examples})
+    results = Table({**results.columns, **whole, "example": examples})
+    if isinstance(learner, Calibrated):
+        return learner.decided(results, learner.calibration)
+    return results
+
+
+def calibrates(learner: Learner[Any]) -> bool:
+    return isinstance(learner, Calibrated) and learner.calibrates
+
+
+def calibrate(learner: Any, results: Mapping[str, Table]) -> tuple[dict[str, Table], Calibration]:
+    """Fit the calibration to the results named `valid`, and apply it to them all."""
+    if not calibrates(learner):
+        return dict(results), {}
+    calibration = learner.calibrate(results["valid"])
+    return {name: learner.decided(own, calibration) for name, own in results.items()}, calibration
 
 
 def open_chunks(name: str, learner: Learner[Any], device: torch.device) -> Chunks:

@@ -17,7 +17,7 @@ from stagework.core.files import check_version, read_json, write_atomically, wri
 from stagework.inference.weights import Weights, read_weights, write_weights
 from stagework.models.pretrained.model import OnEncoder
 from stagework.store.normaliser import Normaliser
-from stagework.task import Learner
+from stagework.task import Calibrated, Learner
 from stagework.version import __version__
 
 FORMAT_VERSION = 1
@@ -96,6 +96,8 @@ class SavedModel:
                 check_model_name(stored["task"], sections, stored["model"])
             learner = make_learner(stored["task"], sections, Normaliser.load(folder))
             model = build_model(learner, stored["model"])
+        if isinstance(learner, Calibrated):
+            learner.calibration = card.get("calibration", {})
         try:
             model.load_state_dict(read_weights(folder / WEIGHTS))
         except RuntimeError as error:

@@ -12,6 +12,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
 from stagework.core.log import say
 from stagework.pipeline.first_encoder import encoder_settings
+from stagework.pipeline.first_labels import label_settings
 from stagework.pipeline.overrides import parse_overrides, with_overrides
 from stagework.pipeline.templates import dump_yaml, project_params, project_pipeline
 
@@ -50,6 +51,8 @@ def make_project(
 
     params = project_params(task, data)
     with registry.custom_code_in(folder):
+        if source:
+            overrides = label_settings(params, overrides, source) | overrides
         overrides = encoder_settings(params, overrides, encoder, source) | overrides
     if isinstance(own := overrides.get("encoder"), Path):
         overrides["encoder"] = _place("--encoder", own, folder, paths.PRETRAINED, copies)

@@ -10,7 +10,9 @@ from stagework.config.split import SplitSettings
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
 from stagework.io.sources.split_names import named_split
+from stagework.pipeline.strata import keep_labels_in_training, quantiles, rarest_labels
 from stagework.store.columns import Table
+from stagework.store.labels import label_kind
 from stagework.store.splits import TEST, TRAIN, VALID, linked_groups
 
 
@@ -58,6 +60,10 @@ def assign(examples: Table, settings: SplitSettings, fold: int | None) -> np.nda
         wanted = min(max(round(share * count), 1), spare)
         # Even spacing along groups that are sorted by stratum keeps each stratum's share.
         of_group[free[((np.arange(wanted) + 0.5) * len(free) / wanted).astype(int)]] = split
+    if label_kind(examples.meta) == "multilabel":
+        # A fold's test groups stay, so that every example is tested once.
+        movable = [VALID, TEST] if fold is None else [VALID]
+        keep_labels_in_training(examples, pool, place, of_group, movable)
     splits[pool] = of_group[place]
     return splits
 
@@ -75,10 +81,13 @@ def _shuffled_groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray
     if "fingerprint" in examples:
         groups = linked_groups(groups, examples["fingerprint"][pool])
     _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
-    if "stratum" not in examples:
+    if (kind := label_kind(examples.meta)) != "class":
+        strata = (quantiles if kind == "number" else rarest_labels)(examples, pool, group_of)
+    elif "stratum" in examples:
+        strata = _hashes(examples["stratum"])[pool][first]
+    else:
         return group_of
-    order = np.argsort(_hashes(examples["stratum"])[pool][first], kind="stable")
-    return np.argsort(order)[group_of]
+    return np.argsort(np.argsort(strata, kind="stable"))[group_of]
 
 
 def find_leaks(examples: Table, splits: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -9,7 +9,7 @@ from typing import Any
 from stagework.config.settings import parse_settings
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json
-from stagework.core.log import say
+from stagework.core.log import figure, say
 from stagework.runtime.devices import choose_device, set_up
 from stagework.runtime.memory import memory_advice
 from stagework.training.checkpoint.files import Damaged, list_checkpoints, read_checkpoint
@@ -40,11 +40,11 @@ def watch(run: str) -> None:
         average = saved["hooks"].get(WeightAveraging.name)
         weights = average["weights"] if average and average["count"] else saved["model"]
         model.load_state_dict(frozen.put_back(weights))
-        for name, found in validator.measure(model, should_stop=lambda: False).items():
+        for name, found in validator.measure(model, should_stop=lambda: False)[0].items():
             shown = dict.fromkeys([validator.monitor, "loss", *list(found)[:3]])
             say(
                 f"Step {saved['step']:,}  {name}  "
-                + "  ".join(f"{measure} {found[measure]:.4f}" for measure in shown)
+                + "  ".join(f"{measure} {figure(found[measure])}" for measure in shown)
             )
     say("The run has ended.")
 

@@ -1,7 +1,10 @@
-"""Class labels, which are the same whatever their case and spacing."""
+"""Labels as the examples hold them: a text, whatever their kind. Case and spacing do not count."""
 
+import json
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from stagework.core.errors import StageworkError, choices
 
@@ -9,6 +12,28 @@ from stagework.core.errors import StageworkError, choices
 def canonical_label(text: str) -> str:
     label = " ".join(unicodedata.normalize("NFKC", text).replace("\u2212", "-").lower().split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)  # a spreadsheet's 1.0 is the label 1
+
+
+def label_kind(facts: Mapping[str, Any]) -> str:
+    """From the examples' `meta`, or from a normaliser's facts."""
+    return facts.get("label_kind", "class")
+
+
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """Whole numbers come first, by their value."""
+    return sorted(labels, key=lambda label: (len(label) if label.isdecimal() else 1 << 20, label))
+
+
+def joined_labels(labels: Iterable[str]) -> str:
+    """Several labels as `a|b`, or as a JSON list where that would be misread."""
+    names = sorted_labels(labels)
+    if any("|" in name or name.startswith("[") for name in names):
+        return json.dumps(names, ensure_ascii=False)
+    return "|".join(names)
+
+
+def separate_labels(joined: str) -> list[str]:
+    return json.loads(joined) if joined.startswith("[") else joined.split("|") if joined else []
 
 
 def label_index(label: str, labels: list[str], key: str) -> int:

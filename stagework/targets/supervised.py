@@ -1,35 +1,63 @@
 """A learner made of an input, which the task supplies, and a target."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from stagework.config.train import ObjectiveSettings
+from stagework.config.train import ClassifierTrainSettings, ObjectiveSettings, TrainSettings
+from stagework.core.errors import StageworkError
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.scoring import map_batches
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
+from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
-from stagework.targets.target import Outputs, Target
-from stagework.task import Batch, Learner, Objective, Sections
+from stagework.targets.classes.target import ClassTarget
+from stagework.targets.multilabel.target import MultilabelTarget
+from stagework.targets.numbers.target import NumberTarget
+from stagework.targets.target import ExampleTarget, Outputs, Target
+from stagework.task import Batch, Calibrated, Calibration, Learner, Objective, Sections
+
+_TARGETS: dict[str, Callable[[dict[str, Any], ClassifierTrainSettings], ExampleTarget]] = {
+    "class": ClassTarget,
+    "multilabel": MultilabelTarget,
+    "number": NumberTarget,
+}
 
 
-class SupervisedLearner(Learner[Sections]):
+def make_target(facts: dict[str, Any], settings: TrainSettings) -> ExampleTarget:
+    """The target for the kind of label that `fit_labels` found."""
+    if not isinstance(settings, ClassifierTrainSettings):  # a project's own task need not have them
+        settings = ClassifierTrainSettings.model_validate({})
+    return _TARGETS[label_kind(facts)](facts, settings)
+
+
+class SupervisedLearner(Learner[Sections], Calibrated):
     """A task implements `inputs`. All that concerns the answers is passed on to the target."""
 
-    baselines: tuple[str, ...] = ("majority",)
     embeddings_suffice = False  # a probe sets it, and its batches then hold nothing else
 
-    def __init__(self, settings: Sections, normaliser: Normaliser, target: Target) -> None:
+    def __init__(
+        self, settings: Sections, normaliser: Normaliser, target: Target | None = None
+    ) -> None:
         super().__init__(settings, normaliser)
-        self.target, self.monitor = target, target.monitor
+        self.target = target or make_target(normaliser.facts, settings.train)
+        self.monitor = self.monitor or self.target.monitor
+        self.baselines = (self.target.trivial_baseline, *self.baselines)
+        self.calibrates = self.target.calibrates
 
     @property
     def labels(self) -> list[str]:
-        return self.normaliser.facts["labels"]
+        return self.normaliser.facts.get("labels", [])
+
+    def build_baseline(self, name: str) -> nn.Module:
+        if name != self.target.trivial_baseline:
+            return self.build(name)
+        return self.build("majority") if "majority" in self.models else self.target.prior("label")
 
     @property
     def encoder(self) -> dict[str, Any]:
@@ -52,6 +80,12 @@ class SupervisedLearner(Learner[Sections]):
         return _by_name(outputs)
 
     def sampling_weights(self, table: Table) -> np.ndarray | None:
+        train, kind = self.settings.train, label_kind(self.normaliser.facts)
+        # As a task's default it is meant for classes, and is passed over.
+        if kind != "class" and train.model_dump(exclude_unset=True).get("balanced_sampling"):
+            raise StageworkError(
+                f"train.balanced_sampling is for classes, and label_kind is {kind}. Leave it empty."
+            )
         return self.target.sampling_weights(table)
 
     def objectives(self) -> dict[str, Objective]:
@@ -70,6 +104,12 @@ class SupervisedLearner(Learner[Sections]):
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         return self.target.score(self.outputs_of_rows(outputs, batch), batch)
 
+    def calibrate(self, valid: Table) -> Calibration:
+        return self.target.calibrate(valid)
+
+    def decided(self, results: Table, calibration: Calibration) -> Table:
+        return Table(results.columns | self.target.decide(results, calibration))
+
     def measures(self) -> dict[str, Measure]:
         return self.target.measures()
 
@@ -82,12 +122,13 @@ class SupervisedLearner(Learner[Sections]):
     def predict_rows(self, model: nn.Module, chunks: Chunks) -> Table:
         """Predict every row of chunks that hold no truth, in the batches that scoring forms."""
         model.eval()
-        return map_batches(
+        predictions = map_batches(
             self,
             chunks,
             self.rows(chunks.table),
             lambda rows: self.predict_batch(model, self.inputs(chunks, rows, None)),
         )
+        return self.decided(predictions, self.calibration)
 
 
 def _by_name(outputs: Tensor | Outputs) -> Outputs:

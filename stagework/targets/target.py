@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
-from stagework.task import Batch, Evaluation, Objective
+from stagework.task import Batch, Calibration, Evaluation, Objective
 
 Outputs = dict[str, Tensor]  # `logits`, and from some models an `embedding`
 Head = Callable[[int], nn.Module]  # makes a model's last layer for that many features
@@ -23,10 +24,31 @@ Crop = Callable[[str], Tensor]  # cuts a column of per-voxel labels as the batch
 Mistakes = tuple[np.ndarray, list[str]]  # rows of the results, worst first, and their answers
 
 
+class Constant(nn.Module):
+    """Gives every example the same outputs."""
+
+    outputs: Tensor
+
+    def __init__(self, outputs: Tensor, input_name: str) -> None:
+        super().__init__()
+        self.input_name = input_name
+        self.register_buffer("outputs", outputs)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.outputs.expand(len(batch[self.input_name]), -1)
+
+
 class Target(ABC):
     monitor: str | None = None  # the measure that picks the best model, if not the first
     default_objectives: tuple[str, ...] = ("xent",)
     needs_embedding = False  # whether its predictions come from the `embedding`, not the logits
+    has_logits = True  # whether its outputs can be scaled down without changing their meaning
+    calibrates = False  # whether it has anything to `calibrate`
+    trivial_baseline = "majority"  # the name of its `prior` in the metrics
+
+    def start_logits(self) -> Tensor:
+        """The outputs of a head that has learnt nothing yet."""
+        return torch.zeros(())
 
     @abstractmethod
     def head(self, features: int) -> nn.Module:
@@ -59,6 +81,18 @@ class Target(ABC):
     def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         """Give the result columns that the measures are computed from."""
 
+    def calibrate(self, valid: Table) -> Calibration:
+        """Fit what `decide` needs to the validation split's results."""
+        return {}
+
+    def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
+        """The columns that follow from the predictions and the calibration, which may be empty."""
+        return {}
+
+    def findings(self, evaluation: Evaluation) -> list[str]:
+        """Paragraphs for the log and the report."""
+        return []
+
     @abstractmethod
     def measures(self) -> dict[str, Measure]:
         """The first is the headline measure."""
@@ -74,6 +108,10 @@ class ExampleTarget(Target):
     @abstractmethod
     def columns(self, predictions: Table) -> dict[str, Any]:
         """Give the columns that `stagework predict` prints."""
+
+    def answers(self, predictions: Table) -> list[str]:
+        """Each prediction in a few words, for a picture's title."""
+        return list(map(str, next(iter(self.columns(predictions).values()))))
 
     @abstractmethod
     def report(

@@ -9,7 +9,7 @@ from torch import nn
 
 from stagework.core import paths
 from stagework.core.files import write_json
-from stagework.core.log import say
+from stagework.core.log import figure, say
 from stagework.evaluation.measures import as_metrics
 from stagework.inference.saved import save_model
 from stagework.inference.weights import Weights, plain_weights, read_weights
@@ -41,6 +41,7 @@ class OutputWriter:
         for result in self.validator.history:
             if result.step == step:
                 facts["validation"] = as_metrics(result.sets["valid"])
+                facts |= {"calibration": result.calibration} if result.calibration else {}
         if isinstance(self._model, OnEncoder):
             weights = self._model.save_encoder(weights, folder / SAVED_ENCODER)
         save_model(folder, weights, self.context.settings, self.context.learner.normaliser, facts)
@@ -77,7 +78,8 @@ class OutputWriter:
         )
         say(
             f"Stopped after epoch {state.epoch:.4g}: {ending}. Best valid {monitor}: "
-            f"{best.sets['valid'][monitor]:.4f}, at epoch {best.epoch:.4g}, in {paths.BEST_MODEL}"
+            f"{figure(best.sets['valid'][monitor])}, at epoch {best.epoch:.4g}, "
+            f"in {paths.BEST_MODEL}"
         )
         if isinstance(self._model, OnEncoder) and state.step and not best.step:
             say("No step improved on the probe, so the best model is the probe itself.")

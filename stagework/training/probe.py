@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from stagework.models.pretrained.model import LinearHead
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
-from stagework.task import Batch
+from stagework.task import Batch, Objective
 
 Block = tuple[Tensor, Batch]  # standardised embeddings, and their truth with a `weight`
 
 # As scikit-learn's C: the summed loss counts this much against half the squared weights.
 _COSTS = (3e-4, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_NUMBER_COSTS = (3e-6, 1e-5, 3e-5, 1e-4)  # a squared error is steeper, so these come first
 _USUAL_COST = 0.03
 _LEAST_LOSS_SHARE = 0.1
 _ITERATIONS = 60
@@ -30,17 +31,18 @@ def fit_probe(head: LinearHead, learner: Any, train: Table, valid: Table) -> flo
     sample, held_out = (_sample(len(table), most) for table in (train, valid))
     fitting = list(_blocks(head, learner, train, [sample], learner.sampling_weights(train)))
     checking = list(_blocks(head, learner, valid, [held_out], None))
-    objective = learner.target.objectives()[learner.target.default_objectives[0]]
+    objective, start = _objective(learner), learner.target.start_logits()
 
     def losses(blocks: Iterable[Block]) -> Iterator[Tensor]:
         for features, truth in blocks:
             yield objective.compute(head.classify(features), truth) @ truth["weight"]
 
-    for parameter in head.classify.parameters():
-        nn.init.zeros_(parameter)
-    lowest, chosen, kept = math.inf, _COSTS[0], head.classify.state_dict()
+    nn.init.zeros_(head.classify.weight)
+    head.classify.bias.data.copy_(start)
+    costs = _COSTS if learner.target.has_logits else (*_NUMBER_COSTS, *_COSTS)
+    lowest, chosen, kept = math.inf, costs[0], head.classify.state_dict()
     # The people who validate a verifier are in no class, so there they can choose nothing.
-    for cost in _COSTS if head.project is None else [_USUAL_COST]:
+    for cost in costs if head.project is None else [_USUAL_COST]:
         _minimise(head.classify, lambda: losses(fitting), cost, len(sample))
         with torch.no_grad():
             if not (loss := float(sum(losses(checking)))) < lowest:
@@ -58,9 +60,10 @@ def fit_probe(head: LinearHead, learner: Any, train: Table, valid: Table) -> flo
             chosen,
             len(train),
         )
-    with torch.no_grad():
-        logits = head.classify(fitting[0][0])
-        head.softening = _softening(lambda scale: objective.compute(scale * logits, fitting[0][1]))
+    if learner.target.has_logits:
+        features, truth = fitting[0]
+        learnt = head.classify(features).detach() - start
+        head.softening = _softening(lambda scale: objective.compute(start + scale * learnt, truth))
     if head.project is not None:
         tables = (
             Table({"features": features.numpy(), **{name: truth[name].numpy() for name in truth}})
@@ -70,6 +73,13 @@ def fit_probe(head: LinearHead, learner: Any, train: Table, valid: Table) -> flo
             {"weight": torch.from_numpy(learner.target.fit_projection(*tables))}
         )
     return chosen
+
+
+def _objective(learner: Any) -> Objective:
+    """The weightiest of the chosen objectives that needs nothing but the head's outputs."""
+    offered, chosen = learner.target.objectives(), learner.chosen_objectives()
+    names = [name for name in chosen if name in offered] or learner.target.default_objectives[:1]
+    return offered[max(names, key=lambda name: chosen[name].weight if name in chosen else 0)]
 
 
 def _softening(losses_at: Callable[[float], Tensor]) -> float:

@@ -88,7 +88,7 @@ class Run:
             return sets
         model = build_model(context.learner, context.settings.model)
         model.load_state_dict(self.validator.best_weights[monitor])
-        return self.validation.measure(self.trainer, model.to(context.device), everything=True)
+        return self.validation.measure(self.trainer, model.to(context.device), everything=True)[0]
 
 
 def train(

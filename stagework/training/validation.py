@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from stagework.config.settings import Settings
 from stagework.core.errors import StageworkError, choices
 from stagework.core.hashing import stable_hash
 from stagework.evaluation.measures import measure_all
-from stagework.evaluation.scoring import measures_of, score_rows
+from stagework.evaluation.scoring import calibrate, measures_of, score_rows
 from stagework.inference.weights import Weights, plain_weights
 from stagework.runtime.chunks import Chunks
-from stagework.task import Learner
+from stagework.task import Calibration, Learner
 from stagework.training.distributed.process_group import ProcessGroup
 
 
@@ -27,6 +27,7 @@ class ValidationResult:
     epoch: float
     training: dict[str, float]  # the rate, and the means since the validation before
     sets: dict[str, dict[str, float]]
+    calibration: Calibration = field(default_factory=dict)
 
 
 class Validator:
@@ -67,22 +68,21 @@ class Validator:
 
     def measure(
         self, model: nn.Module, should_stop: Callable[[], object], everything: bool = False
-    ) -> dict[str, dict[str, float]]:
+    ) -> tuple[dict[str, dict[str, float]], Calibration]:
         self.group.broadcast_buffers(model)
         measures = measures_of(self.learner) if everything else self._routine
-        return {
-            name: measure_all(
-                measures,
-                score_rows(self.learner, model, chunks, rows, measures, self.group, should_stop),
-            )
+        scored = {
+            name: score_rows(self.learner, model, chunks, rows, measures, self.group, should_stop)
             for name, (chunks, rows) in self._sets.items()
         }
+        results, calibration = calibrate(self.learner, scored)
+        return {name: measure_all(measures, own) for name, own in results.items()}, calibration
 
     def record(self, result: ValidationResult, model: nn.Module) -> None:
         if not self.history and math.isnan(result.sets["valid"][self.monitor]):
             raise StageworkError(
                 f"the validation split gives no {self.monitor}: it holds "
-                "too few classes or people. "
+                "too few labels or people. "
                 "Raise split.valid, or set train.monitor to loss."
             )
         self.history.append(result)

@@ -54,9 +54,13 @@ def installed(tmp_path):
 def write_prices(path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"area": rng.uniform(30, 200, 400), "age": rng.uniform(0, 80, 400)})
-    table.assign(
-        price=3 * table["area"] + abs(table["age"] - 40) * 4 + rng.normal(0, 5, 400)
-    ).to_csv(path, index=False)
+    table["town"] = rng.choice(["Ash", "Birch", "Cedar"], 400)
+    price = 3 * table["area"] + abs(table["age"] - 40) * 4 + 80 * (table["town"] == "Birch")
+    table["price"] = [f"${value:,.2f}" for value in price + rng.normal(0, 5, 400)]
+    table["rooms"] = np.where(rng.random(400) < 0.2, np.nan, table["area"] // 25)
+    table.loc[table["town"] == "Cedar", "town"] = None
+    table.loc[7, "price"] = None
+    table.to_csv(path, index=False)
 
 
 @pytest.mark.slow
@@ -82,7 +86,9 @@ def test_a_project_of_ones_own_from_start_to_upgrade(installed, tmp_path):
     )
     assert "Resuming from step 1" in project.shell("dvc repro", **path)
     assert project.metrics()["rmse"] < 12
-    assert "rmse" in (project.root / "reports/report.html").read_text()
+    assert project.metrics()["baseline"]["mean"]["rmse"] > 100
+    assert "predicted against true" in (project.root / "reports/report.html").read_text()
+    assert project.table("data/ingested/skipped.csv")["file"].tolist() == ["houses.csv:9"]
     project.commit()
     assert ran(project.shell("dvc repro", **path)) == ["library"]
 

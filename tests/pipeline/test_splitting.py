@@ -99,3 +99,33 @@ def test_leaks_are_reported_dropped_or_fatal(project):
     ]
     with pytest.raises(StageworkError, match=r"leaks\.csv"):
         project.set({"split.leaks": "fail"}).run("split")
+
+
+def labelled(labels, kind):
+    names = [f"e{number}" for number in range(len(labels))]
+    columns = {"file": ["all.csv"] * len(labels), "group": names, "label": labels}
+    return Table(columns, {"label_kind": kind})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_numbers_are_spread_by_quantile_and_the_seed_still_matters(seed):
+    values = np.random.default_rng(seed).pareto(1, 1000)
+    examples = labelled(list(map(str, values)), "number")
+    splits, other = (assign(examples, SplitSettings(seed=own), None) for own in (seed, seed + 1))
+    decile = np.argsort(np.argsort(values)) // 100
+    for split, share in ((VALID, 10), (TEST, 15)):
+        assert np.abs(np.bincount(decile[splits == split]) - share).max() <= 1
+    assert (other[splits == TEST] == TEST).mean() < 0.4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_several_labels_keep_their_shares_and_every_rare_one_reaches_training(seed):
+    shares = np.array([0.5, 0.2, 0.05, *[0.002] * 80])
+    marks = np.random.default_rng(seed).random((600, len(shares))) < shares
+    examples = labelled(["|".join(map(str, np.flatnonzero(row))) for row in marks], "multilabel")
+    splits = assign(examples, SplitSettings(seed=seed), None)
+    assert np.bincount(splits).tolist() == [450, 60, 90]
+    assert (marks[splits == TRAIN].any(0) == marks.any(0)).all()
+    assert marks[splits == TEST, :3].sum(0) == pytest.approx(0.15 * marks[:, :3].sum(0), abs=5)
+    tested = sum(assign(examples, SplitSettings(), fold) == TEST for fold in range(5))
+    assert (tested == 1).all()

@@ -10,10 +10,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from stagework.core.errors import listing
+from stagework.core.errors import StageworkError, listing
 from stagework.io.imaging.stacks import Stack, checked, reading
+from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.streams import open_bytes
+from stagework.io.tables.rows import Exact, Listed
 
 _INPUT_WORD = re.compile(r"(?<![a-z])(images|image|x|data|volumes)(?![a-z])", re.IGNORECASE)
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target")
@@ -24,10 +26,39 @@ def is_array_file(file: SourceFile) -> bool:
     return bool(re.search(r"\.npz$|(ubyte|\.idx\d?)(\.gz)?$", file.name.lower()))
 
 
+def array_label_cells(source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
+    for name, _, cells in labelled_arrays(source, one_hot=labels.kind == "class"):
+        yield from ((name, [cell]) for cell in cells)
+
+
+def read_arrays(
+    source: Source, labels: LabelColumn
+) -> Iterator[tuple[str, Stack, list[str | None]]]:
+    """Like `labelled_arrays`, with the examples' labels, or None for those that are skipped."""
+    if labels.width > 1:
+        raise StageworkError("ingest.label lists columns, and arrays have none. Leave it empty.")
+    names = source.hints.get("labels", {})
+    labels.survey(array_label_cells(source, labels))
+    for name, inputs, cells in labelled_arrays(source, one_hot=labels.kind == "class"):
+        if labels.kind == "class" and cells and isinstance(cells[0], Listed):
+            raise StageworkError(
+                f"{name}: an example has several labels, or none. "
+                f"Set {labels.key}.label_kind to multilabel."
+            )
+        found = [
+            labels.read(name, [names.get(cell, cell)], place=f"{name}:{index}")
+            for index, cell in enumerate(cells)
+        ]
+        yield name, inputs, found
+
+
 def labelled_arrays(
-    source: Source, labelled: bool = True
+    source: Source, labelled: bool = True, one_hot: bool = True
 ) -> Iterator[tuple[str, Stack, list[str]]]:
-    """Yield each array's name, inputs and labels. The name shows which split it is for."""
+    """Yield each array's name, inputs and labels. The name shows which split it is for.
+
+    With `one_hot`, rows that each mark one class become its number. Other rows become lists.
+    """
     files = [file for file in source.files if is_array_file(file)]
     for file in files:
         with reading(file.name):
@@ -36,7 +67,8 @@ def labelled_arrays(
             )
             for name, inputs, labels in parts:
                 count = inputs.shape[0]
-                yield name, inputs, [""] * count if labels is None else _as_labels(labels, count)
+                cells = [""] * count if labels is None else _as_cells(labels, count, one_hot)
+                yield name, inputs, cells
 
 
 def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, Stack, np.ndarray | None]]:
@@ -107,13 +139,16 @@ def _idx(file: SourceFile) -> Stack:
     return Stack.in_file(file.name, partial(open_bytes, file.path), 4 + len(sizes), shape, dtype)
 
 
-def _as_labels(labels: np.ndarray, count: int) -> list[str]:
+def _as_cells(labels: np.ndarray, count: int, one_hot: bool) -> list[str]:
     if len(labels) != count:
         raise ValueError(f"it has {count:,} inputs but {len(labels):,} labels")
     labels = labels.reshape(count, -1)
     if labels.shape[1] > 1:
-        if not ((labels != 0).sum(1) == 1).all():
-            raise ValueError("an example has several labels, and each must have one")
+        if not (one_hot and ((labels != 0).sum(1) == 1).all()):
+            if not np.isin(labels, (0, 1)).all():
+                raise ValueError("an example has several labels, which must then be 0 or 1")
+            return [Listed(row) for row in labels.astype(int).tolist()]
         labels = labels.argmax(1)
     distinct, places = np.unique(labels.ravel(), return_inverse=True)
-    return distinct.astype(str).astype(object)[places].tolist()
+    cells = list(map(Exact if labels.dtype.kind == "f" else str, distinct.astype(str)))
+    return [cells[place] for place in places.tolist()]

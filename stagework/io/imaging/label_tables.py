@@ -8,12 +8,12 @@ from functools import partial
 
 from stagework.config.data import LabelTableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
-from stagework.io.imaging.arrays import is_array_file
+from stagework.io.imaging.arrays import array_label_cells, is_array_file
+from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.skips import Skips
 from stagework.io.tables.read import read_rows
 from stagework.io.tables.rows import Columns, NoHeader, column_key
-from stagework.store.labels import canonical_label
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl")
 _USUAL = {
@@ -36,10 +36,6 @@ _USUAL = {
     "label": ("label", "class", "category", "target", "diagnosis", "person", "identity"),
     "group": ("group", "patient", "patientid", "subject"),
 }
-
-
-class NoLabels(StageworkError):
-    """The table has no columns of paths and labels."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +61,11 @@ def with_neighbours(source: Source) -> Source:
 
 
 def _choose(header: Sequence[str], settings: LabelTableSettings) -> Columns | None:
+    """Find the columns of the path, the labels and any group, in that order."""
     keys, places = [column_key(name) for name in header], []
-    for role, usual in _USUAL.items():
-        given = getattr(settings, role)
+    labels = [("label", name) for name in settings.label_columns or [""]]
+    for role, given in [("path", settings.path), *labels, ("group", settings.group)]:
+        usual = (*_USUAL[role], *(settings.more_label_names if role == "label" else ()))
         found = [key for key in ([column_key(given)] if given else usual) if key in keys]
         if found:
             places.append(keys.index(found[0]))
@@ -82,8 +80,46 @@ def _plain(path: str) -> str:
     )
 
 
+def _rows(
+    source: Source, settings: LabelTableSettings, labels: LabelColumn, skips: Skips
+) -> Iterator[tuple[str, str, int, list[str]]]:
+    """Each row's folder, table, line and cells."""
+    choose = labels.watching(partial(_choose, settings=settings))
+    for table in filter(is_label_table, source.files):
+        try:
+            for sheet, line, cells, fault in read_rows(table.path, choose):
+                place = f"{table.name}/{sheet}" if sheet else table.name
+                if fault:
+                    skips.bad(place, fault, line)
+                else:
+                    yield table.name.rpartition("/")[0], place, line, cells
+        except NoHeader as error:
+            raise NoLabels(
+                f"{table.name}: the columns of paths and labels cannot be told. Found: "
+                f"{listing(error.found)}. Name them in {labels.key}.path and .label.",
+                error.found,
+            ) from None
+        except Unreadable as error:
+            raise StageworkError(f"{table.name}: {error}.") from None
+
+
+def label_cells(
+    source: Source, settings: LabelTableSettings, labels: LabelColumn
+) -> Iterator[LabelCells]:
+    """The labels of the source's arrays or tables as they are saved."""
+    if any(map(is_array_file, source.files)):
+        yield from array_label_cells(source, labels)
+        return
+    for _, table, _, cells in _rows(source, settings, labels, Skips()):
+        yield table, cells[1 : 1 + labels.width]
+
+
 def read_labels(
-    source: Source, names: Iterable[str], settings: LabelTableSettings, skips: Skips
+    source: Source,
+    names: Iterable[str],
+    settings: LabelTableSettings,
+    labels: LabelColumn,
+    skips: Skips,
 ) -> Iterator[Labelled]:
     """Match the table's rows to files. A path may be partial, in any case, or lack its ending."""
     unlabelled = dict.fromkeys(names)
@@ -94,39 +130,17 @@ def read_labels(
             for start in range(len(parts)):
                 known["/".join(parts[start:])].append(name)
 
-    for table in filter(is_label_table, source.files):
-        folder = table.name.rpartition("/")[0]
-        try:
-            for sheet, line, cells, fault in read_rows(
-                table.path, partial(_choose, settings=settings)
-            ):
-                place = f"{table.name}/{sheet}" if sheet else table.name
-                if fault:
-                    skips.bad(place, fault, line)
-                    continue
-                matches = known.get(_plain(f"{folder}/{cells[0]}")) or known.get(
-                    _plain(cells[0]), []
-                )
-                exact = [name for name in matches if _plain(name) == _plain(f"{folder}/{cells[0]}")]
-                if len(matches := exact or matches) != 1:
-                    skips.bad(
-                        place,
-                        f"{cells[0]} names {'several files' if matches else 'no file here'}",
-                        line,
-                    )
-                elif not cells[1]:
-                    skips.left_out(place, "the label is empty", line)
-                else:
-                    unlabelled.pop(matches[0], None)
-                    yield Labelled(
-                        matches[0], place, canonical_label(cells[1]), "".join(cells[2:]).casefold()
-                    )
-        except NoHeader as error:
-            raise NoLabels(
-                f"{table.name}: the columns of paths and labels cannot be told. Found: "
-                f"{listing(error.found)}. Name them in the task's ingest.path and ingest.label."
-            ) from None
-        except Unreadable as error:
-            raise StageworkError(f"{table.name}: {error}.") from None
+    labels.survey(label_cells(source, settings, labels))
+    end = 1 + labels.width
+    for folder, table, line, cells in _rows(source, settings, labels, skips):
+        path = _plain(f"{folder}/{cells[0]}")
+        matches = known.get(path) or known.get(_plain(cells[0]), [])
+        matches = [name for name in matches if _plain(name) == path] or matches
+        if len(matches) != 1:
+            cause = "several files" if matches else "no file here"
+            skips.bad(table, f"{cells[0]} names {cause}", line)
+        elif (label := labels.read(table, cells[1:end], line)) is not None:
+            unlabelled.pop(matches[0], None)
+            yield Labelled(matches[0], table, label, "".join(cells[end:]).casefold())
     for name in unlabelled:
         skips.left_out(name, "no row of the table labels it")

@@ -11,6 +11,8 @@ from stagework.core.log import say
 class Skips:
     def __init__(self) -> None:
         self.entries: list[tuple[str, int | None, str]] = []
+        self.unused_columns: dict[str, None] = {}
+        self.notes: list[str] = []  # what was inferred, for the log
         self._bad: list[str] = []
 
     def left_out(self, file: str, reason: str, line: int | None = None) -> None:
@@ -22,8 +24,8 @@ class Skips:
         self.left_out(file, reason, line)
         self._bad.append(f"{_place(file, line)}: {reason}")
 
-    def failed(self, file: str, error: Unreadable) -> None:
-        (self.left_out if isinstance(error, Unsuitable) else self.bad)(file, str(error))
+    def failed(self, file: str, error: Unreadable, line: int | None = None) -> None:
+        (self.left_out if isinstance(error, Unsuitable) else self.bad)(file, str(error), line)
 
     def report(self, path: Path) -> None:
         write_csv(path, ["file", "line", "reason"], self.entries)
@@ -34,6 +36,10 @@ class Skips:
             say(f"Skipped {len(where):,}, {reason}: {listing(where, 3)}")
         if len(self.entries) > 3:
             say(f"{path} lists all {len(self.entries):,}.")
+        if self.unused_columns:
+            say("Columns not used: " + listing(f"'{name[:40]}'" for name in self.unused_columns))
+        for note in self.notes:
+            say(note)
 
     def check(self, kept: int, data: str, max_bad_share: float, key: str) -> None:
         if not kept:

@@ -10,6 +10,8 @@ from typing import Any
 from stagework.core.errors import Unreadable
 from stagework.io.tables.rows import (
     Choose,
+    Exact,
+    Listed,
     NoHeader,
     Row,
     as_text,
@@ -18,7 +20,7 @@ from stagework.io.tables.rows import (
     of_several,
 )
 
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_DECODER = json.JSONDecoder(parse_float=Exact, parse_int=str, strict=False)
 _NESTED = {list, dict}
 _ASIDE = re.compile(r"\s*(```|//|#|$)")  # fences, comments and empty lines
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*(?:[}\]]|$))')
@@ -99,16 +101,19 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
     """Rows from JSON objects, whose keys may differ from one to the next."""
 
     @lru_cache(256)
-    def chosen_keys(names: tuple[str, ...]) -> list[str] | None:
+    def chosen_keys(names: tuple[str, ...]) -> tuple[list[str], int | None] | None:
         columns = choose(names)
-        return [names[place] for place in columns.places] if columns else None
+        return ([names[place] for place in columns.places], columns.list_at) if columns else None
 
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
     found = False
     for line, record in records:
-        if isinstance(record, dict) and (names := chosen_keys(tuple(record))):
+        if isinstance(record, dict) and (chosen := chosen_keys(tuple(record))):
+            names, list_at = chosen
             found, cells = True, [record[name] for name in names]
+            if list_at is not None and isinstance(cells[list_at], list):
+                cells[list_at] = Listed(as_text(json.dumps(cells[list_at], ensure_ascii=False)))
             if _NESTED.isdisjoint(map(type, cells)):
                 waiting.append(Row(sheet, line, list(map(as_text, cells))))
             else:

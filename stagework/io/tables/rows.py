@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -17,6 +17,15 @@ class Columns(NamedTuple):
 
     places: list[int]
     in_header: bool = True
+    list_at: int | None = None  # the one among them that may hold a JSON list
+
+
+class Exact(str):
+    """A cell that its file holds as a number, so that its point is surely the decimal one."""
+
+
+class Listed(str):
+    """A cell that its file holds as a list, in JSON."""
 
 
 Choose = Callable[[Sequence[str]], Columns | None]
@@ -42,8 +51,14 @@ def column_key(name: str) -> str:
 
 
 def as_text(cell: Any) -> str:
-    if not isinstance(cell, str):
-        cell = "" if cell is None or cell != cell else str(cell)  # NaN is how pandas writes a gap
+    if type(cell) is not str:
+        if isinstance(cell, Exact | Listed):
+            return cell
+        if cell is None or (not isinstance(cell, Sized) and cell != cell):
+            return ""  # NaN is how pandas writes a gap
+        if isinstance(cell, float):
+            return Exact(cell)
+        cell = str(cell)
     if not cell.isascii() or not cell.isprintable():
         cell = unicodedata.normalize("NFC", cell.translate(_INVISIBLE))
     elif "  " not in cell:

@@ -65,9 +65,13 @@ def _roles(
     free = [key for key in keys if key not in given.values()]
     firsts = [first for first, second in _PAIRS.items() if first in free and second in keys]
     text = given.get("text") or (firsts[0] if firsts else _usual(free, _TEXTS))
-    wanted = {"text": text}
+    wanted: dict[str, str | None] = {"text": text}
     if labelled:
-        wanted["label"] = given.get("label") or _usual(free, _LABELS)
+        labels: dict[str, str | None] = {
+            role: key for role, key in given.items() if role.startswith("label")
+        }
+        tiers = [*_LABELS, set(settings.more_label_names)]
+        wanted |= labels if labels else {"label": _usual(free, tiers)}
     if "text_pair" in given:
         wanted["text_pair"] = given["text_pair"]
     elif text and _PAIRS.get(text) in free and settings.text_pair != _NO_PAIR:
@@ -81,16 +85,21 @@ def _roles(
 
 
 def _given(settings: TextTableSettings, labelled: bool) -> dict[str, str]:
-    given = settings.model_dump(
-        include={"text", "text_pair", *(["label", "group"] if labelled else [])}, exclude_none=True
-    )
-    return {role: name for role, name in given.items() if (role, name) != ("text_pair", _NO_PAIR)}
+    """The names of the columns by their roles, in the order of `choose_columns`."""
+    labels = settings.label_columns if labelled else []
+    given = {
+        "text": settings.text,
+        **{f"label{number or ''}": name for number, name in enumerate(labels)},
+        "text_pair": None if settings.text_pair == _NO_PAIR else settings.text_pair,
+        "group": settings.group if labelled else None,
+    }
+    return {role: name for role, name in given.items() if name is not None}
 
 
 def choose_columns(
     header: Sequence[str], settings: TextTableSettings, labelled: bool = True
 ) -> Columns | None:
-    """Find the columns of the text, the label, and any second text and group, in that order."""
+    """Find the columns of the text, the labels, and any second text and group, in that order."""
     places = list(_roles(header, settings, labelled).values())
     if None not in places:
         return Columns([place for place in places if place is not None])
@@ -98,11 +107,7 @@ def choose_columns(
     if {"text", "label" if labelled else "text"} <= given.keys() and all(
         name.startswith("#") and name[1:].isdecimal() for name in given.values()
     ):
-        numbers = [
-            int(given[role][1:])
-            for role in ("text", "label", "text_pair", "group")
-            if role in given
-        ]
+        numbers = [int(name[1:]) for name in given.values()]
         if min(numbers) >= 1 and max(numbers) <= len(header):
             return Columns([number - 1 for number in numbers], in_header=False)
     return None

@@ -65,6 +65,7 @@ class OnEncoder(nn.Module):
         self.alignment: Alignment | None = None
         if not self.is_frozen and self._description["pairs"]:
             self.alignment = Alignment(self._description["width"], self.head.classify.out_features)
+        self._target = learner.target
         learner.embeddings_suffice = self.is_frozen
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -102,12 +103,15 @@ class OnEncoder(nn.Module):
 
     @torch.no_grad()
     def soften(self) -> None:
-        """Scale the probe's logits down, which changes none of its answers."""
-        factor = self.head.softening
+        """Scale down what the probe has learnt, which changes none of its rankings."""
+        if not self._target.has_logits:
+            return
+        factor, layer = self.head.softening, self.head.classify
         if self._description["pairs"] == "joint":
             factor = min(factor, _JOINT_SOFTENING)
-        for parameter in self.head.classify.parameters():
-            parameter *= factor
+        start = self._target.start_logits().to(layer.bias)
+        layer.weight *= factor
+        layer.bias.sub_(start).mul_(factor).add_(start)
 
     def probe(self) -> nn.Module:
         """The head alone. Before the first step it answers as the whole model does."""

@@ -1,7 +1,7 @@
 """Finding the classes of the training split, and numbering them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.store.columns import Table, each
+from stagework.store.labels import sorted_labels
 
 
 def fit_classes(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
     """Return the normaliser's `labels` and `label_counts`."""
     counts = Counter(each(examples, train, "label"))
-    labels = sorted(counts, key=lambda label: (len(label) if label.isdecimal() else 1 << 20, label))
+    labels = sorted_labels(counts)
     unseen: dict[str, str] = {}
     for label, row in zip(each(examples, held_out, "label"), held_out, strict=True):
         if label not in counts:
@@ -27,6 +28,7 @@ def fit_classes(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dic
         raise StageworkError(
             f"the validation or test split has labels that the training split lacks: {where}. "
             f"The training labels are {found}. Correct those examples, or add some for training."
+            + "".join(f" {note}" for note in examples.meta.get("label_notes", []))
         )
     if len(labels) < 2:
         raise StageworkError(
@@ -37,9 +39,7 @@ def fit_classes(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dic
     return {"labels": labels, "label_counts": [counts[label] for label in labels]}
 
 
-def class_columns(block: Table, labels: Sequence[str]) -> dict[str, np.ndarray]:
-    """Number the block's labels, if it has any. One that training never saw becomes -1."""
-    if "label" not in block:
-        return {}
-    number_of = {label: number for number, label in enumerate(labels)}
-    return {"label": np.array([number_of.get(label, -1) for label in block["label"]], np.int32)}
+def class_columns(cells: Collection[str], facts: dict[str, Any]) -> np.ndarray:
+    """Number the labels. One that training never saw becomes -1."""
+    number_of = {label: number for number, label in enumerate(facts["labels"])}
+    return np.array([number_of.get(label, -1) for label in cells], np.int32)

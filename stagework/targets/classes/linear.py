@@ -18,14 +18,15 @@ _SVM_COSTS = (0.3, 1.0, 0.1, 0.03)
 _LOGISTIC_COSTS = (0.001, 0.01, 0.1, 1.0)
 
 
-def fit_classifier(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
+def linear_classifier(features: Any) -> Any:
     """Sparse features get an SVM, which suits them better, and dense ones logistic regression."""
-    is_sparse = sparse.issparse(train)
-    model = (
-        LinearSVC(dual=True, tol=0.1, max_iter=100, random_state=0)
-        if is_sparse
-        else LogisticRegression(max_iter=100, warm_start=True)
-    )
+    if sparse.issparse(features):
+        return LinearSVC(dual=True, tol=0.1, max_iter=100, random_state=0)
+    return LogisticRegression(max_iter=100, warm_start=True)
+
+
+def fit_classifier(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
+    model, is_sparse = linear_classifier(train), sparse.issparse(train)
     best, best_rank = model, (-1.0, 0.0)
     for cost in _SVM_COSTS if is_sparse else _LOGISTIC_COSTS:
         with warnings.catch_warnings(action="ignore"):  # stopping short of convergence bounds time

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from stagework.core.files import write_csv
 from stagework.evaluation.pictures import picture, short
 from stagework.targets.classes.measures import confident_mistakes, confusion
+from stagework.targets.mistakes import write_mistakes
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 
@@ -23,20 +25,19 @@ def report_classes(
     shown: Sequence[str],
 ) -> Mistakes:
     """`shown` names the examples' columns that stand beside each of the `most` mistakes."""
-    results, examples = evaluation.results, evaluation.examples
+    results = evaluation.results
     counts = confusion(results)
     _draw_confusion(plots / "confusion.png", counts, labels)
     rows = ([label, *row] for label, row in zip(labels, counts.tolist(), strict=True))
     write_csv(details / "confusion.csv", ["true", *labels], rows)
 
-    columns, mistakes = ["id", *shown, "label"], []
     worst = confident_mistakes(results, most)
-    for row in worst:
-        probabilities, example = results["probabilities"][row], results["example"][row]
-        answer = [labels[probabilities.argmax()], round(float(probabilities.max()), 4)]
-        mistakes.append([*(examples[name][example] for name in columns), *answer])
-    write_csv(details / "mistakes.csv", [*columns, "predicted", "probability"], mistakes)
-    return worst, [labels[index] for index in results["probabilities"][worst].argmax(1)]
+    probabilities = results["probabilities"][worst]
+    columns: dict[str, list[Any]] = {
+        "predicted": [labels[index] for index in probabilities.argmax(1)],
+        "probability": [round(value, 4) for value in probabilities.max(1).tolist()],
+    }
+    return write_mistakes(evaluation, details, worst, shown, columns)
 
 
 def _draw_confusion(path: Path, counts: np.ndarray, labels: Sequence[str]) -> None:

@@ -1,8 +1,8 @@
 """The schema of the sections of `tasks.images` that prepare the data."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from stagework.config import data
 from stagework.config.data import LabelTableSettings
@@ -17,6 +17,12 @@ class Ingest(LabelTableSettings):
     max_side: PositiveInt = 256
     max_pixels: PositiveInt = 100_000_000
 
+    @model_validator(mode="after")
+    def _people_are_classes(self) -> Self:
+        if self.goal == "verification" and self.label_kind != "class":
+            raise ValueError("goal: verification needs label_kind: class")
+        return self
+
 
 class Normalise(Section):
     size: Annotated[int, Field(ge=4)] | None = None
@@ -24,7 +30,7 @@ class Normalise(Section):
 
 class DataSections(data.DataSections):
     default_data = "fashion-mnist"
-    input_kind = "image"
+    input_kind = linear_features = "image"
 
     ingest: Ingest
     normalise: Normalise

@@ -12,8 +12,8 @@ from stagework.models import metric_learning
 from stagework.runtime import augmentation
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
+from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
-from stagework.targets.classes.target import ClassTarget
 from stagework.targets.identities.target import IdentityTarget
 from stagework.targets.supervised import SupervisedLearner
 from stagework.targets.target import Outputs
@@ -22,7 +22,8 @@ from stagework.tasks.images.models import MODELS
 from stagework.tasks.images.settings import Settings
 
 _AUGMENT = {
-    "classes": AugmentSettings(shift=0.05, reflect=[1]),
+    **dict.fromkeys(["class", "multilabel"], AugmentSettings(shift=0.05, reflect=[1])),
+    "number": AugmentSettings(),  # a place or an angle would not survive a shift or a mirror
     "verification": AugmentSettings(
         shift=0.08, scale=0.12, rotation=12, shear=0.1, reflect=[1], brightness=0.25
     ),
@@ -34,9 +35,10 @@ class Learner(SupervisedLearner[Settings]):
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         self.verifies = normaliser.facts["goal"] == "verification"
-        kind = IdentityTarget if self.verifies else ClassTarget
-        super().__init__(settings, normaliser, kind(normaliser.facts, settings.train))
-        self.augment = settings.train.augment.over(_AUGMENT[normaliser.facts["goal"]])
+        target = IdentityTarget(normaliser.facts, settings.train) if self.verifies else None
+        super().__init__(settings, normaliser, target)
+        self._kind = "verification" if self.verifies else label_kind(normaliser.facts)
+        self.augment = settings.train.augment.over(_AUGMENT[self._kind])
         if self.verifies:
             self.baselines = ("pixels",)
         if self.encoder:
@@ -44,7 +46,7 @@ class Learner(SupervisedLearner[Settings]):
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
         chosen = super().chosen_objectives()
-        if not self.verifies and "xent" not in chosen:
+        if self._kind == "class" and "xent" not in chosen:
             raise StageworkError(
                 "train.objectives: classes are learnt by xent. Add it, "
                 "or set tasks.images.ingest.goal to verification."
@@ -55,6 +57,7 @@ class Learner(SupervisedLearner[Settings]):
     def _views(self) -> int:
         """The images for each example: its own, and perhaps a positive and a negative."""
         chosen = {name for name, term in self.chosen_objectives().items() if term.weight}
+        chosen &= self.objectives().keys()
         is_random = "triplet" in chosen and self.settings.train.mining == "random"
         return 3 if is_random or "contrastive" in chosen else 2 if "triplet" in chosen else 1
 
@@ -96,6 +99,8 @@ class Learner(SupervisedLearner[Settings]):
         return len(batch["label"])
 
     def objectives(self) -> dict[str, Objective]:
+        if self._kind not in ("class", "verification"):  # no two examples are the same or not
+            return super().objectives()
         margin = self.settings.train.margin
 
         def contrastive(outputs: Outputs, batch: Batch) -> Tensor:

@@ -12,9 +12,10 @@ from stagework.io.encoders.embeddings import fit_embeddings, prepared_encoder
 from stagework.io.encoders.images import encoder_pixels
 from stagework.io.imaging.images import to_image
 from stagework.store.columns import Table
+from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
-from stagework.targets.classes.labels import class_columns, fit_classes
 from stagework.targets.identities.labels import fit_identities, identity_columns
+from stagework.targets.labels import fit_labels, label_columns
 from stagework.tasks.images.data_settings import DataSections
 
 _USUAL_MOST_SIZE = 64
@@ -23,7 +24,7 @@ _USUAL_MOST_SIZE = 64
 class Preprocessor(task.Preprocessor[DataSections]):
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
         verifies = examples.meta["goal"] == "verification"
-        facts = (fit_identities if verifies else fit_classes)(examples, train, held_out)
+        facts = (fit_identities if verifies else fit_labels)(examples, train, held_out)
         facts["goal"] = examples.meta["goal"]
         if encoder := prepared_encoder():
             facts["shape"] = [*encoder["preprocessing"]["shape"], 3]
@@ -60,8 +61,9 @@ class Preprocessor(task.Preprocessor[DataSections]):
                 if encoder
                 else _fitted(block, normaliser.facts["shape"])
             ),
-            **class_columns(block, normaliser.facts["labels"]),
-            **identity_columns(block, seen),  # the pair objectives need them for classes too
+            **label_columns(block, normaliser.facts),
+            # The pair objectives need them for classes too.
+            **(identity_columns(block, seen) if label_kind(normaliser.facts) == "class" else {}),
         }
 
 

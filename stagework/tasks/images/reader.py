@@ -13,15 +13,16 @@ from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.io.imaging import images
-from stagework.io.imaging.arrays import is_array_file, labelled_arrays
+from stagework.io.imaging.arrays import is_array_file, read_arrays
 from stagework.io.imaging.label_tables import (
     Labelled,
-    NoLabels,
     is_label_table,
+    label_cells,
     read_labels,
     with_neighbours,
 )
 from stagework.io.imaging.stacks import Stack
+from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.parallel import parse_all
@@ -85,8 +86,11 @@ class Reader(task.Reader[DataSections]):
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         source, settings = with_neighbours(source), self.settings.ingest
         has_arrays = any(map(is_array_file, source.files))
+        column = LabelColumn(settings, "images", skips)
         pictures = (
-            _from_arrays(source, settings) if has_arrays else _from_files(source, settings, skips)
+            _from_arrays(source, settings, column)
+            if has_arrays
+            else _from_files(source, settings, column, skips)
         )
         while block := list(islice(pictures, _BLOCK_IMAGES)):
             files, ids, labels, groups, pixels = zip(*block, strict=True)
@@ -105,7 +109,14 @@ class Reader(task.Reader[DataSections]):
                     any(fnmatchcase(stem, pattern) for pattern in settings.enrol) for stem in stems
                 ]
                 yield {**columns, "group": labels, **({"enrols": named} if settings.enrol else {})}
-        self.meta["goal"] = settings.goal
+        self.meta |= {
+            "goal": settings.goal,
+            **(column.finish() if settings.goal == "classes" else {}),
+        }
+
+    def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
+        """The labels as they are saved, unless folders give them."""
+        yield from label_cells(with_neighbours(source), self.settings.ingest, labels)
 
 
 def pixel_columns(pixels: Sequence[np.ndarray]) -> dict[str, Any]:
@@ -120,12 +131,14 @@ def decode_all(files: Sequence[SourceFile], settings: Ingest) -> Iterator[np.nda
     return parse_all(read, [file.path for file in files])
 
 
-def _from_files(source: Source, settings: Ingest, skips: Skips) -> Iterator[Picture]:
+def _from_files(
+    source: Source, settings: Ingest, labels: LabelColumn, skips: Skips
+) -> Iterator[Picture]:
     files = {file.name: file for file in source.files if file.ending in images.ENDINGS}
     for file in source.files:
         if file.name not in files and not is_label_table(file):
             skips.left_out(file.name, "not an image")
-    entries = _labelled(source, list(files), settings, skips)
+    entries = _labelled(source, list(files), settings, labels, skips)
     for entry, pixels in zip(
         entries, decode_all([files[entry.name] for entry in entries], settings), strict=True
     ):
@@ -141,20 +154,27 @@ def _from_files(source: Source, settings: Ingest, skips: Skips) -> Iterator[Pict
             )
 
 
-def _labelled(source: Source, names: list[str], settings: Ingest, skips: Skips) -> list[Labelled]:
+def _labelled(
+    source: Source, names: list[str], settings: Ingest, labels: LabelColumn, skips: Skips
+) -> list[Labelled]:
     """Label the images from a table if there is one, and otherwise by their folders."""
     by_folder = [Labelled(name, "", _folder_label(name), "") for name in names if "/" in name]
     if tables := list(filter(is_label_table, source.files)):
         try:
-            return list(read_labels(source, names, settings, skips))
+            return list(read_labels(source, names, settings, labels, skips))
         except NoLabels:
             classes = {entry.label for entry in by_folder if named_split(entry.label) is None}
-            if len(classes) < 2 or settings.path or settings.label:
+            if len(classes) < 2 or settings.path or settings.label or labels.kind != "class":
                 raise
             for table in tables:
                 skips.left_out(
                     table.name, "it has no paths and labels, so folders give the classes"
                 )
+    if labels.kind != "class":
+        raise StageworkError(
+            f"tasks.images.ingest.label_kind: {labels.kind} needs a table of paths and labels, "
+            "and the data has none. Add one beside the images, or set it to class."
+        )
     for name in names:
         if "/" not in name:
             skips.bad(name, "it is in no class's folder, and no table labels it")
@@ -168,15 +188,13 @@ def _folder_label(name: str) -> str:
     return canonical_label(outer[-1] if is_split else inner)
 
 
-def _from_arrays(source: Source, settings: Ingest) -> Iterator[Picture]:
-    names = source.hints.get("labels", {})
-    for file, stack, labels in labelled_arrays(source):
-        canonical = {label: canonical_label(names.get(label, label)) for label in set(labels)}
+def _from_arrays(source: Source, settings: Ingest, column: LabelColumn) -> Iterator[Picture]:
+    for file, stack, labels in read_arrays(source, column):
         for index, (pixels, label) in enumerate(
             zip(array_images(file, stack, settings), labels, strict=True)
         ):
-            name = f"{file}:{index}"
-            yield Picture(file, name, canonical[label], name, pixels)
+            if label is not None:
+                yield Picture(file, f"{file}:{index}", label, f"{file}:{index}", pixels)
 
 
 def _white(name: str, stack: Stack) -> int:

@@ -36,5 +36,7 @@ def _draw_sheet(
             pixels = evaluation.chunks.table["pixels"][evaluation.results["row"][row]]
             axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
             true = evaluation.examples["label"][evaluation.results["example"][row]]
-            axes.set_title(f"{short(true, 16)}\n{short(answer, 16)}", fontsize=8)
+            axes.set_title(
+                f"{short(true or '(none)', 16)}\n{short(answer or '(none)', 16)}", fontsize=8
+            )
             axes.set_axis_off()

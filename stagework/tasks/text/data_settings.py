@@ -30,7 +30,7 @@ class Chunk(Section):
 
 class DataSections(data.DataSections):
     default_data = "snli"
-    input_kind = "text"
+    input_kind = linear_features = "text"
 
     ingest: Ingest
     normalise: Normalise

@@ -9,9 +9,8 @@ from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.token_batches import encoder_batch
 from stagework.store.columns import Table, ranges
-from stagework.store.labels import label_index
+from stagework.store.labels import label_index, label_kind
 from stagework.store.normaliser import Normaliser
-from stagework.targets.classes.target import ClassTarget
 from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Batch
 from stagework.tasks.text.models import MODELS
@@ -22,7 +21,7 @@ class Learner(SupervisedLearner[Settings]):
     models = MODELS
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
-        super().__init__(settings, normaliser, ClassTarget(normaliser.facts, settings.train))
+        super().__init__(settings, normaliser)
         if self.encoder:
             self.score_batch_size = 64
 
@@ -42,6 +41,8 @@ class Learner(SupervisedLearner[Settings]):
             raise StageworkError(
                 f"{key} swaps the texts of a pair, and this data has single texts."
             )
+        if named and label_kind(self.normaliser.facts) != "class":
+            raise StageworkError(f"{key} is for classes. Leave it empty.")
         return [label_index(label, self.labels, key) for label in named]
 
     def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:

@@ -22,7 +22,7 @@ from stagework.io.words.vectors import read_vectors
 from stagework.io.words.vocabulary import STRETCHES_KEPT, UNKNOWN_ROWS, Vocabulary, WordIds
 from stagework.store.columns import Ragged, Table, ranges
 from stagework.store.normaliser import Normaliser
-from stagework.targets.classes.labels import class_columns, fit_classes
+from stagework.targets.labels import fit_labels, label_columns
 from stagework.tasks.text.data_settings import DataSections, Normalise
 
 _KEY = "tasks.text.normalise.vectors"
@@ -49,7 +49,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
         settings = self.settings.normalise
-        facts = fit_classes(examples, train, held_out) | {"pairs": examples.meta["pairs"]}
+        facts = fit_labels(examples, train, held_out) | {"pairs": examples.meta["pairs"]}
         if encoder := prepared_encoder():
             if settings.vectors:
                 say(f"{_KEY} is not used, since the model is built on the encoder.")
@@ -93,7 +93,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
         if "encoder" in normaliser.facts:
             inputs = TextInputs(normaliser.encoder_folder, normaliser.facts["encoder"])
-            return lambda block: inputs(block) | class_columns(block, normaliser.facts["labels"])
+            return lambda block: inputs(block) | label_columns(block, normaliser.facts)
         vocabulary, limit = Vocabulary(normaliser.facts), self.settings.chunk.max_tokens
         names = ["text", "text_pair"] if normaliser.facts["pairs"] else ["text"]
 
@@ -107,7 +107,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
             return {
                 "tokens": Ragged.from_lengths(kept, lengths.sum(1)),
                 "lengths": lengths,
-                **class_columns(block, normaliser.facts["labels"]),
+                **label_columns(block, normaliser.facts),
             }
 
         return transform

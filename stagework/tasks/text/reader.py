@@ -9,13 +9,14 @@ from typing import Any
 from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
+from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.parallel import read_ahead
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import named_split
 from stagework.io.tables.read import ENDINGS, read_rows
-from stagework.io.tables.rows import NoHeader
+from stagework.io.tables.rows import Choose, NoHeader
 from stagework.io.tables.text_columns import choose_columns, explain_columns
 from stagework.store.labels import canonical_label
 from stagework.tasks.text.data_settings import DataSections
@@ -41,49 +42,64 @@ class Reader(task.Reader[DataSections]):
         write_toy(folder)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
-        for file in _tables(source, skips):
-            examples = self._examples(file, skips)
-            try:
-                while block := list(islice(examples, _BLOCK_ROWS)):
-                    yield dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
-            except Unreadable as error:
-                # Notes and metadata lie beside data, but a lost table would change the splits.
-                may_be_notes = file.ending in (".txt", ".json") and named_split(file.name) is None
-                if not isinstance(error, NoHeader):
-                    raise StageworkError(f"{file.name}: {error}.") from None
-                if not may_be_notes or len(source.files) == 1:
-                    raise StageworkError(
-                        f"{file.name}: {explain_columns(error.found, self.settings.ingest)}"
-                    ) from None
-                skips.left_out(file.name, explain_columns(error.found, self.settings.ingest))
+        labels = LabelColumn(self.settings.ingest, "text", skips)
+        labels.survey(self.label_cells(source, labels))
+        examples = self._examples(source, labels, skips)
+        while block := list(islice(examples, _BLOCK_ROWS)):
+            yield dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
+        self.meta |= labels.finish()
 
-    def _examples(self, file: SourceFile, skips: Skips) -> Iterator[tuple[Any, ...]]:
+    def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
+        """The labels as they are saved, for a first look at the whole column."""
+        for name, _, cells in self._rows(source, labels, Skips()):
+            yield name, cells[1 : 1 + labels.width]
+
+    def _rows(
+        self, source: Source, labels: LabelColumn, skips: Skips
+    ) -> Iterator[tuple[str, int, list[str]]]:
+        """Each labelled row's table, line and cells."""
         settings = self.settings.ingest
         unlabelled = set(map(canonical_label, settings.unlabelled))
-        label_of = lru_cache(1024)(canonical_label)
+        if labels.kind == "number" and "unlabelled" not in settings.model_fields_set:
+            unlabelled.clear()  # -1 is a number like any other
+        canonical = lru_cache(1024)(canonical_label)
+        choose = labels.watching(partial(choose_columns, settings=settings))
+        for file in _tables(source, skips):
+            try:
+                for sheet, line, cells, fault in _read(file, choose):
+                    name = f"{file.name}/{sheet}" if sheet else file.name
+                    if fault:
+                        skips.bad(name, fault, line)
+                    elif (label := canonical(cells[1])) in unlabelled:
+                        reason = f"the label {label} means none (tasks.text.ingest.unlabelled)"
+                        skips.left_out(name, reason, line)
+                    else:
+                        yield name, line, cells
+            except NoHeader as error:
+                # Notes and metadata lie beside data, but a lost table would change the splits.
+                may_be_notes = file.ending in (".txt", ".json") and named_split(file.name) is None
+                cause = explain_columns(error.found, settings)
+                if not may_be_notes or len(source.files) == 1:
+                    raise NoLabels(f"{file.name}: {cause}", error.found) from None
+                skips.left_out(file.name, cause)
+            except Unreadable as error:
+                raise StageworkError(f"{file.name}: {error}.") from None
+
+    def _examples(
+        self, source: Source, labels: LabelColumn, skips: Skips
+    ) -> Iterator[tuple[Any, ...]]:
         group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
-        rows: Iterator[Any] = read_rows(file.path, partial(choose_columns, settings=settings))
-        if file.path.stat().st_size > _LARGE_BYTES:
-            rows = read_ahead(map(tuple, rows))  # plain tuples travel faster
-        for sheet, line, cells, fault in rows:
-            name = f"{file.name}/{sheet}" if sheet else file.name
-            if fault:
-                skips.bad(name, fault, line)
-                continue
-            group = cells.pop() if settings.group else ""
-            text, label, pair = cells[0], label_of(cells[1]), "".join(cells[2:])
-            is_pair = len(cells) > 2
+        has_group, end = self.settings.ingest.group, 1 + labels.width
+        for name, line, cells in self._rows(source, labels, skips):
+            group = cells.pop() if has_group else ""
+            text, pair, is_pair = cells[0], "".join(cells[end:]), len(cells) > end
             if self.meta.setdefault("pairs", is_pair) != is_pair:
-                raise Unreadable(
-                    f"line {line} and the rows read before it mix single texts and pairs"
+                raise StageworkError(
+                    f"{name}: line {line} and the rows read before it mix single texts and pairs."
                 )
-            if label in unlabelled:
-                skips.left_out(
-                    name, f"the label {label} means none (tasks.text.ingest.unlabelled)", line
-                )
-            elif not label:
-                skips.left_out(name, "the label is empty", line)
-            elif not text or (is_pair and not pair):
+            if (label := labels.read(name, cells[1:end], line)) is None:
+                continue
+            if not text or (is_pair and not pair):
                 skips.left_out(name, "a text is empty", line)
             else:
                 folded = text.casefold()
@@ -97,6 +113,15 @@ class Reader(task.Reader[DataSections]):
                     pair,
                     label,
                 )
+
+
+def _read(file: SourceFile, choose: Choose) -> Iterator[Any]:
+    rows = read_rows(file.path, choose)
+    if file.path.stat().st_size > _LARGE_BYTES:
+        yield from islice(rows, 1)  # here, so that this process sees the header
+        yield from read_ahead(map(tuple, rows))  # plain tuples travel faster
+    else:
+        yield from rows
 
 
 def _tables(source: Source, skips: Skips) -> Iterator[SourceFile]:

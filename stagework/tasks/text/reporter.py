@@ -1,4 +1,4 @@
-"""The confusion matrix, the surest mistakes, and what the attention looks at."""
+"""The target's report, and what the attention looks at."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import torch
 from stagework import task
 from stagework.evaluation.pictures import picture, short
 from stagework.io.words.vocabulary import Vocabulary
+from stagework.targets.reporter import answer_titles
 from stagework.tasks.text.models import Aligner
 from stagework.tasks.text.settings import Settings
 
@@ -28,12 +29,13 @@ class Reporter(task.Reporter[Settings]):
 
     def _draw_attention(self, path: Path, evaluation: task.Evaluation, model: Aligner) -> None:
         """The first test example of each of up to three labels, the same in every run."""
-        results, examples, labels = evaluation.results, evaluation.examples, self.learner.labels
+        results, examples = evaluation.results, evaluation.examples
         vocabulary = Vocabulary(self.learner.normaliser.facts)
-        shown = np.unique(results["label"], return_index=True)[1][:3]
+        shown = np.unique(results["label"], return_index=True, axis=0)[1][:3]
+        titles = answer_titles(evaluation, self.learner.target, shown, 24)
         with picture(path, 4.2 * len(shown), 5) as figure:
-            for axes, row in zip(
-                figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True
+            for axes, row, title in zip(
+                figure.subplots(1, len(shown), squeeze=False)[0], shown, titles, strict=True
             ):
                 with torch.no_grad():
                     batch = self.learner.batch(evaluation.chunks, results["row"][[row]], None)
@@ -54,9 +56,5 @@ class Reporter(task.Reporter[Settings]):
                 axes.set_xticks(
                     range(attention.shape[1]), across[: attention.shape[1]], rotation=60, ha="right"
                 )
-                true, predicted = (
-                    labels[results["label"][row]],
-                    labels[results["probabilities"][row].argmax()],
-                )
-                axes.set_title(f"true: {short(true)}\npredicted: {short(predicted)}")
+                axes.set_title(title)
             figure.suptitle("Where each word of the first text (rows) attends")

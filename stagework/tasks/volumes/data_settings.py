@@ -32,6 +32,7 @@ class Normalise(Section):
 
 class DataSections(data.DataSections):
     default_data = "hippocampus"
+    linear_features = "volume"
 
     ingest: Ingest
     normalise: Normalise

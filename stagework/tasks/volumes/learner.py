@@ -9,6 +9,7 @@ from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.patches import Patches, slide, volume
 from stagework.store.columns import Table
+from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
 from stagework.targets.classes.target import ClassTarget
 from stagework.targets.masks.labels import nearest
@@ -22,6 +23,7 @@ from stagework.tasks.volumes.models import MODELS
 from stagework.tasks.volumes.settings import Settings
 
 _CLASS_AUGMENT = AugmentSettings(reflect=[0, 1, 2], swap_axes=True)
+_NUMBER_AUGMENT = AugmentSettings()  # a place or a width would not survive a mirror or a turn
 _MASK_AUGMENT = AugmentSettings(scale=0.1, rotation=10, shear=0.05, shift=0.05, brightness=0.15)
 _WIDEST_WINDOW = 1.5  # patches; a scan that fits in one window is predicted in one pass
 
@@ -33,13 +35,14 @@ class Learner(SupervisedLearner[Settings]):
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         facts, train = normaliser.facts, settings.train
         self.segments = "mask_values" in facts
-        target: Target
+        self._kind, patch = label_kind(facts), facts["usual_shape"]
+        target: Target | None = None
+        augment = _NUMBER_AUGMENT if self._kind == "number" else _CLASS_AUGMENT
         if self.segments:
             target, augment = MaskTarget(facts, train), _MASK_AUGMENT
-            patch = [min(max(side // 8 * 8, 8), USUAL_MOST_PATCH) for side in facts["usual_shape"]]
-        else:
-            target, augment = ClassTarget(facts, train, auc_first=True), _CLASS_AUGMENT
-            patch = facts["usual_shape"]
+            patch = [min(max(side // 8 * 8, 8), USUAL_MOST_PATCH) for side in patch]
+        elif self._kind == "class":
+            target = ClassTarget(facts, train, auc_first=True)
         super().__init__(settings, normaliser, target)
         self.augment = train.augment.over(augment)
         self.patch = self._whole_levels(np.array(settings.model.patch or patch))
@@ -79,7 +82,8 @@ class Learner(SupervisedLearner[Settings]):
         return {"voxels": voxels, **self.target.truth(chunks, rows, patches.labels)}
 
     def objectives(self) -> dict[str, Objective]:
-        return super().objectives() | OVERLAPS  # which also suit a scan's single label
+        # The overlaps suit a mask, and also a scan's single class.
+        return super().objectives() | (OVERLAPS if self._kind == "class" else {})
 
     @torch.no_grad()
     def segment(self, model: nn.Module, chunks: Chunks, row: int) -> np.ndarray:

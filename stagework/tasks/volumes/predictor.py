@@ -42,7 +42,7 @@ def _joined(parts: list[Any]) -> Any:
 
 
 def _scans(source: Source, channels: int) -> Iterator[dict[str, Any]]:
-    for scan in chain(from_arrays(source, labelled=False), _from_files(source)):
+    for scan in chain(from_arrays(source), _from_files(source)):
         if (found := scan["shape"][0, 0]) == channels:
             yield scan
         else:

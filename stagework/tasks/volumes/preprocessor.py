@@ -11,7 +11,7 @@ from stagework import task
 from stagework.core.errors import StageworkError
 from stagework.store.columns import Table, each
 from stagework.store.normaliser import Normaliser
-from stagework.targets.classes.labels import class_columns, fit_classes
+from stagework.targets.labels import fit_labels, label_columns
 from stagework.targets.masks.labels import fit_masks, mask_columns
 from stagework.tasks.volumes.data_settings import USUAL_MOST_PATCH, DataSections
 
@@ -30,8 +30,8 @@ class Preprocessor(task.Preprocessor[DataSections]):
         if "mask" in examples:
             facts = fit_masks(examples, train, held_out)
         else:
-            facts = fit_classes(examples, train, held_out)
-            # A classifier sees a whole scan at once.
+            facts = fit_labels(examples, train, held_out)
+            # A model of a label sees a whole scan at once.
             spacing = np.maximum(spacing, extent / USUAL_MOST_PATCH)
         spacing = np.array(settings.spacing or spacing)
         return Normaliser(
@@ -71,7 +71,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
                 **columns,
                 "shape": np.array(columns["shape"]),
                 "own_shape": np.array(columns["own_shape"]),
-                **class_columns(block, facts["labels"]),
+                **label_columns(block, facts),
             }
 
         return transform

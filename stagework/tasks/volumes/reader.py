@@ -12,15 +12,21 @@ from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.files import read_json
 from stagework.core.hashing import stable_hash
-from stagework.io.imaging.arrays import is_array_file, labelled_arrays
+from stagework.io.imaging.arrays import is_array_file, labelled_arrays, read_arrays
 from stagework.io.imaging.cases import Case, find_scans, pairing_keys, read_case
-from stagework.io.imaging.label_tables import Labelled, is_label_table, read_labels, with_neighbours
+from stagework.io.imaging.label_tables import (
+    Labelled,
+    is_label_table,
+    label_cells,
+    read_labels,
+    with_neighbours,
+)
 from stagework.io.imaging.scans import Scan
+from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, open_source
 from stagework.io.sources.parallel import parse_all
 from stagework.io.sources.skips import Skips
-from stagework.store.labels import canonical_label
 from stagework.tasks.volumes.data_settings import DataSections
 from stagework.tasks.volumes.toy import write_toy
 
@@ -48,18 +54,21 @@ def scan_columns(name: str, scan: Scan, modality: str | None = None) -> dict[str
     }
 
 
-def from_arrays(source: Source, labelled: bool = True) -> Iterator[dict[str, Any]]:
-    for file, volumes, labels in labelled_arrays(source, labelled):
+def from_arrays(source: Source, column: LabelColumn | None = None) -> Iterator[dict[str, Any]]:
+    arrays = read_arrays(source, column) if column else labelled_arrays(source, labelled=False)
+    for file, volumes, labels in arrays:
         if len(volumes.shape) != 4:
             raise StageworkError(f"{file} has the shape {volumes.shape}, not (scans, x, y, z).")
         for index, (voxels, label) in enumerate(
-            zip(chain.from_iterable(volumes.blocks()), map(canonical_label, labels), strict=True)
+            zip(chain.from_iterable(volumes.blocks()), labels, strict=True)
         ):
+            if label is None:
+                continue
             scan = Scan(voxels[None].astype(np.float32), np.ones(3), np.eye(4))
             columns = scan_columns(
                 f"{file}:{index}", scan, "bytes" if volumes.dtype == np.uint8 else None
             )
-            truth = {"label": [label], "stratum": [label]} if labelled else {}
+            truth = {"label": [label], "stratum": [label]} if column else {}
             yield {**columns, "file": [file], **truth}
 
 
@@ -73,18 +82,39 @@ class Reader(task.Reader[DataSections]):
         write_toy(folder)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
-        source = with_neighbours(source)
+        source, labels = (
+            with_neighbours(source),
+            LabelColumn(self.settings.ingest, "volumes", skips),
+        )
         if any(map(is_array_file, source.files)):
-            yield from from_arrays(source)
-            return
+            yield from from_arrays(source, labels)
+        else:
+            yield from self._from_files(source, labels, skips)
+        self.meta |= labels.finish()
+
+    def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
+        """The labels as they are saved, unless the scans have masks."""
+        if not find_scans(source := with_neighbours(source))[1]:
+            yield from label_cells(source, self.settings.ingest, labels)
+
+    def _from_files(
+        self, source: Source, labels: LabelColumn, skips: Skips
+    ) -> Iterator[Mapping[str, Any]]:
         scans, masks = find_scans(source)
         if not scans:
             raise StageworkError(
                 "data: there is no scan here. Give NIfTI files, DICOM series or an .npz file."
             )
-        if not masks and any(map(is_label_table, source.files)):
-            entries = list(read_labels(source, scans, self.settings.ingest, skips))
+        if (not masks or labels.kind != "class") and any(map(is_label_table, source.files)):
+            entries = list(read_labels(source, scans, self.settings.ingest, labels, skips))
             cases = [Case(entry.name, scans[entry.name]) for entry in entries]
+            for name, _ in masks.values():
+                skips.left_out(name, f"it is a mask, and label_kind is {labels.kind}")
+        elif labels.kind != "class":
+            raise StageworkError(
+                f"tasks.volumes.ingest.label_kind: {labels.kind} needs a table of paths and "
+                "labels, and the data has none. Add one beside the scans, or set it to class."
+            )
         else:
             cases = list(_with_masks(scans, masks, skips))
             entries = [Labelled(case.name, "", "", "") for case in cases]

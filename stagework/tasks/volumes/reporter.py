@@ -1,4 +1,4 @@
-"""The target's report and, for classes, slices of the scans that went worst."""
+"""The target's report and, for labels, slices of the scans that went worst."""
 
 from functools import partial
 from pathlib import Path
@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from stagework import task
-from stagework.evaluation.pictures import picture, short
+from stagework.evaluation.pictures import picture
 from stagework.runtime.patches import volume
 from stagework.targets.masks.report import report_masks
+from stagework.targets.reporter import answer_titles
 from stagework.tasks.volumes.settings import Settings
 
 _CLASSIFIED_SHOWN = 6
@@ -28,13 +29,13 @@ class Reporter(task.Reporter[Settings]):
         return {}
 
     def _draw_classified(self, path: Path, evaluation: task.Evaluation) -> None:
-        """The scans whose true class got the least probability."""
-        results, labels = evaluation.results, self.learner.labels
-        chances = results["probabilities"][np.arange(len(results)), results["label"]]
-        shown = np.argsort(chances, kind="stable")[:_CLASSIFIED_SHOWN]
+        """The scans with the highest loss."""
+        results = evaluation.results
+        shown = np.argsort(-results["loss"], kind="stable")[:_CLASSIFIED_SHOWN]
+        titles = answer_titles(evaluation, self.learner.target, shown, 12)
         with picture(path, 1.2 + 1.6 * len(shown), 4.2) as figure:
             grid = figure.subplots(2, len(shown), squeeze=False)
-            for (middle, brightest), case in zip(grid.T, shown, strict=True):
+            for (middle, brightest), case, title in zip(grid.T, shown, titles, strict=True):
                 voxels = volume(evaluation.chunks.table, "voxels", results["row"][case])[0].astype(
                     float
                 )
@@ -44,10 +45,6 @@ class Reporter(task.Reporter[Settings]):
                 ):
                     axes.imshow(values.T, cmap="gray", origin="lower")
                     axes.set(xticks=[], yticks=[])
-                true, predicted = (
-                    labels[results["label"][case]],
-                    labels[results["probabilities"][case].argmax()],
-                )
-                middle.set_title(f"true: {short(true, 12)}\npredicted: {short(predicted, 12)}")
+                middle.set_title(title)
             grid[0, 0].set_ylabel("middle slice")
             grid[1, 0].set_ylabel("brightest along z")

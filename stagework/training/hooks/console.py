@@ -2,7 +2,7 @@
 
 import time
 
-from stagework.core.log import clock, progress, say
+from stagework.core.log import clock, figure, progress, say
 from stagework.training.hooks.timing import Timing
 from stagework.training.overview import say_layers
 from stagework.training.trainer import Hook, Trainer
@@ -34,7 +34,9 @@ class Console(Hook):
         words = [f"Epoch {result.epoch:.4g}", f"step {result.step:,}"]
         if "train_loss" in result.training:
             words.append(f"loss {result.training['train_loss']:.4f}")
-        words += [f"{name} {monitor} {found[monitor]:.4f}" for name, found in result.sets.items()]
+        words += [
+            f"{name} {monitor} {figure(found[monitor])}" for name, found in result.sets.items()
+        ]
         if done := result.step - self._first_step:
             pace = (time.monotonic() - self._started) / done
             words += [

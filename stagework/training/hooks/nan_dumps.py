@@ -64,9 +64,12 @@ class NanDumps(Hook):
             for place in (folder / "best", paths.BEST_MODEL):
                 self._outputs.save_best(place, self._outputs.validator.monitor)
             kept = f"The best model so far is in {folder / 'best'}."
+        advice = "Try a lower lr, or train.clip_norm."
+        if first_bad_tensor(None, batch):
+            advice = "The data has a missing or infinite value: fill it in, or leave its row out."
         return StageworkError(
             f"{failure.tensor} is not finite at step {failure.step + 1}; the first bad tensor is "
-            f"{source or failure.tensor}. {saved}. {kept} Try a lower lr, or train.clip_norm."
+            f"{source or failure.tensor}. {saved}. {kept} {advice}"
         )
 
 

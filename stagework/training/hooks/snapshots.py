@@ -7,12 +7,16 @@ from stagework.training.checkpoint.run_folder import SNAPSHOTS
 from stagework.training.trainer import Hook, Trainer
 
 
+def is_snapshot_due(trainer: Trainer) -> bool:
+    state, every = trainer.state, trainer.settings.snapshot_every_epochs
+    return every is not None and state.step % (every * state.steps_per_epoch) == 0
+
+
 class Snapshots(Hook):
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / SNAPSHOTS
 
     def after_step(self, trainer: Trainer) -> None:
-        state, every = trainer.state, trainer.settings.snapshot_every_epochs
-        if every and state.step % (every * state.steps_per_epoch) == 0:
+        if is_snapshot_due(trainer):
             weights = plain_weights(trainer.evaluated_model.state_dict())
-            write_weights(self._folder / f"{state.step}.safetensors", weights)
+            write_weights(self._folder / f"{trainer.state.step}.safetensors", weights)

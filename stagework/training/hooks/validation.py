@@ -5,10 +5,12 @@ from typing import Any
 
 from torch import nn
 
-from stagework.evaluation.scoring import ScoringStopped
+from stagework.evaluation.scoring import ScoringStopped, calibrates
 from stagework.models.pretrained.model import OnEncoder
+from stagework.task import Calibration
 from stagework.training.hooks.checkpointing import Checkpointing
 from stagework.training.hooks.losses import LossTracker
+from stagework.training.hooks.snapshots import is_snapshot_due
 from stagework.training.initialise import set_training
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import ValidationResult, Validator
@@ -38,6 +40,8 @@ class Validation(Hook):
             return True
         if state.step == 0:
             return bool(train.init_from) or isinstance(trainer.model, OnEncoder)
+        if calibrates(trainer.context.learner) and is_snapshot_due(trainer):
+            return True  # a snapshot needs a calibration of its own
         every = train.validate_every_steps or train.validate_every_epochs * state.steps_per_epoch
         return state.step % every == 0
 
@@ -49,30 +53,30 @@ class Validation(Hook):
         model = trainer.evaluated_model
         if isinstance(model, OnEncoder) and not state.step and not trainer.settings.init_from:
             model = model.probe()  # which spares a pass of the encoder
-        sets = self.measure(trainer, model)
+        sets, calibration = self.measure(trainer, model)
         training = {}
         if state.step:
             training = {"lr": trainer.lr_at(state.step - 1), **self._losses.take_means("curves")}
-        result = ValidationResult(state.step, state.epoch, training, sets)
+        result = ValidationResult(state.step, state.epoch, training, sets, calibration)
         self.validator.record(result, trainer.evaluated_model)
         trainer.call_hooks("on_validation", result)
         set_training(trainer.model)
 
     def measure(
         self, trainer: Trainer, model: nn.Module, everything: bool = False
-    ) -> dict[str, dict[str, float]]:
+    ) -> tuple[dict[str, dict[str, float]], Calibration]:
         """Measure the model on each held-out set, or pause if a reason comes up meanwhile."""
         started, saver = time.monotonic(), self._checkpointing
         # A pass over a whole set cannot be broken off, and a kill may not wait for it.
         if trainer.context.group.all_max(saver.interrupts.longest["validation"] > _LONG_SECONDS):
             saver.save(trainer)
         try:
-            sets = self.validator.measure(model, saver.reason_to_pause, everything)
+            measured = self.validator.measure(model, saver.reason_to_pause, everything)
         except ScoringStopped:
             saver.save(trainer)
             raise saver.paused(trainer) from None
         saver.interrupts.took("validation", time.monotonic() - started)
-        return sets
+        return measured
 
     def state_dict(self) -> dict[str, Any]:
         return self.validator.state_dict()

@@ -1,0 +1,1 @@
+"""Reading a column of labels: classes, several labels, or numbers."""

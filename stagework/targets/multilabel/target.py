@@ -1,0 +1,121 @@
+"""The multilabel target: a sigmoid for each label, binary cross-entropy, and thresholds."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stagework.config.train import ClassifierTrainSettings
+from stagework.evaluation.measures import Measure
+from stagework.runtime.chunks import Chunks
+from stagework.store.columns import Table
+from stagework.store.labels import joined_labels
+from stagework.targets.classes.target import class_weights
+from stagework.targets.multilabel.labels import unseen_labels
+from stagework.targets.multilabel.measures import MEASURES, example_f1
+from stagework.targets.multilabel.thresholds import choose_thresholds
+from stagework.targets.target import Constant, Crop, ExampleTarget, Mistakes, Outputs
+from stagework.task import Batch, Calibration, Evaluation, Objective
+
+
+class MultilabelTarget(ExampleTarget):
+    trivial_baseline = "priors"
+    calibrates = True
+
+    def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
+        self.facts, self.settings = facts, settings
+        self.labels: list[str] = facts["labels"]
+        # Half an example more each way keeps the logit finite for a label that all examples have.
+        self._priors = (np.array(facts["label_counts"], np.float32) + 0.5) / (facts["examples"] + 1)
+
+    @cached_property
+    def _true_weights(self) -> np.ndarray | None:
+        """How much each label's true examples count against its others."""
+        if self.settings.class_weights == "balanced":
+            return (1 - self._priors) / self._priors
+        return class_weights(self.facts, self.settings)
+
+    def start_logits(self) -> Tensor:
+        return torch.from_numpy(self._priors).logit()
+
+    def head(self, features: int) -> nn.Module:
+        layer = nn.Linear(features, len(self.labels))
+        layer.bias.data.copy_(self.start_logits())
+        return layer
+
+    def prior(self, input_name: str) -> nn.Module:
+        return Constant(self.start_logits(), input_name)
+
+    def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
+        batch = {"label": chunks.take("label", rows).float()}
+        if share := self.settings.label_smoothing:
+            # Towards the prior: smoothing towards a half would drown the rare labels.
+            batch["smoothed"] = torch.lerp(batch["label"], chunks.send(self._priors), share)
+        if self._true_weights is not None:
+            batch["true_weights"] = chunks.send(self._true_weights)
+        return batch
+
+    def objectives(self) -> dict[str, Objective]:
+        return {"xent": Objective(_cross_entropy)}
+
+    def predict(self, outputs: Outputs) -> dict[str, Tensor]:
+        return {"probabilities": outputs["logits"].float().sigmoid()}
+
+    def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        return {"label": batch["label"].bool(), **self.predict(outputs)}
+
+    def calibrate(self, valid: Table) -> Calibration:
+        thresholds = choose_thresholds(valid["probabilities"], valid["label"])
+        return {"thresholds": dict(zip(self.labels, thresholds.tolist(), strict=True))}
+
+    def thresholds(self, calibration: Calibration) -> np.ndarray:
+        chosen = calibration.get("thresholds", {})
+        return np.array([chosen.get(label, 0.5) for label in self.labels])
+
+    def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
+        return {"predicted": predictions["probabilities"] >= self.thresholds(calibration)}
+
+    def measures(self) -> dict[str, Measure]:
+        return dict(MEASURES)
+
+    def example_scores(self, results: Table) -> np.ndarray:
+        return example_f1(results)
+
+    def named(self, marks: np.ndarray) -> list[str]:
+        """Each row's marked labels, in one text."""
+        return [joined_labels(self.labels[place] for place in np.flatnonzero(row)) for row in marks]
+
+    def columns(self, predictions: Table) -> dict[str, Any]:
+        each = zip(self.labels, predictions["probabilities"].T, strict=True)
+        return {
+            "labels": self.named(predictions["predicted"]),
+            **{f"p_{label}": column for label, column in each},
+        }
+
+    def findings(self, evaluation: Evaluation) -> list[str]:
+        return unseen_labels(evaluation.examples, evaluation.results["example"], self.labels)
+
+    def report(
+        self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
+    ) -> Mistakes:
+        from stagework.targets.multilabel.report import report_labels  # `train` draws nothing
+
+        return report_labels(evaluation, self, plots, details, most, shown)
+
+
+def _cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    """Summed over the labels. An ensemble's members lie along a third axis."""
+    truth = batch["smoothed" if "smoothed" in batch else "label"]
+    members = logits.float().reshape(*truth.shape, -1).mT
+    losses = functional.binary_cross_entropy_with_logits(
+        members,
+        truth[:, None].expand_as(members),
+        pos_weight=batch.get("true_weights"),
+        reduction="none",
+    )
+    return losses.sum(2).mean(1)

@@ -1,0 +1,59 @@
+"""Measures of a number, from the result columns `label`, `value`, `low` and `high`."""
+
+import numpy as np
+
+from stagework.evaluation.measures import Measure
+from stagework.store.columns import Table
+
+
+def residuals(results: Table) -> np.ndarray:
+    return results["label"] - results["value"]
+
+
+def rmse(results: Table) -> float:
+    return float(np.sqrt(np.square(residuals(results)).mean()))
+
+
+def mae(results: Table) -> float:
+    return float(np.abs(residuals(results)).mean())
+
+
+def r2(results: Table) -> float:
+    return 1 - rmse(results) ** 2 / results["label"].var() if np.ptp(results["label"]) else np.nan
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else np.nan
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Equal values share the mean of their ranks."""
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[place]
+
+
+def pearson(results: Table) -> float:
+    return _correlation(results["label"], results["value"])
+
+
+def spearman(results: Table) -> float:
+    return _correlation(_ranks(results["label"]), _ranks(results["value"]))
+
+
+def is_covered(results: Table) -> np.ndarray:
+    return (results["low"] <= results["label"]) & (results["label"] <= results["high"])
+
+
+def coverage(results: Table) -> float:
+    """Undefined where the validation split was too small to give an interval."""
+    return float(is_covered(results).mean()) if np.isfinite(results["low"]).all() else np.nan
+
+
+MEASURES = {
+    "rmse": Measure(rmse, maximise=False),
+    "mae": Measure(mae, maximise=False),
+    "r2": Measure(r2),
+    "pearson": Measure(pearson),
+    "spearman": Measure(spearman),
+    "coverage": Measure(coverage, has_direction=False),
+}
