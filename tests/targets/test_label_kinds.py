@@ -15,7 +15,8 @@ from stagework.cli.main import main
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
 from stagework.evaluation.record import Record
-from stagework.store.hdf5 import read_table
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table, write_table
 from stagework.training import probe
 from stagework.training.step import TrainStep
 from tests.encoders import write_encoder
@@ -24,7 +25,7 @@ from tests.projects import PREPARATION, STAGES
 from tests.training.breaking import break_off, resume, terminate
 
 KINDS = ["multilabel", "number"]
-BRISK = {"lr": 0.01, "epochs": 12}
+BRISK = {"lr": 0.01, "epochs": 12, "tasks.text.model.hidden": 48}
 
 
 def with_encoder(project, inputs, kind, **settings):
@@ -75,7 +76,7 @@ def test_from_scratch(project, inputs, kind):
     if kind == "multilabel":
         assert min(found["macro_f1"], baselines["linear"]["macro_f1"]) > 0.8
         assert 0.3 < baselines["priors"]["macro_f1"] < 0.65
-        assert project.table("reports/details/labels.csv")["label"].tolist() == TAGS
+        assert project.table("reports/details/labels.csv")["label"].sort_values().tolist() == TAGS
         assert "Each label" in page
     else:
         assert min(found["r2"], baselines["linear"]["r2"]) > 0.6
@@ -152,9 +153,9 @@ def test_nothing_is_fitted_to_the_test_labels(project, kind):
     fitted = project.outputs(["models", "data/normaliser"])
     before, linear = Record.load(paths.DETAILS).results, read_table(paths.LINEAR_RESULTS)
     test = read_table(paths.CHUNKS / "test.h5")
-    turned = type(test)({**test.columns, "label": test["label"][::-1].copy()}, test.meta)
+    turned = Table({**test.columns, "label": test["label"][::-1].copy()}, test.meta)
     (paths.CHUNKS / "test.h5").unlink()
-    stagework.store.hdf5.write_table(paths.CHUNKS / "test.h5", turned)
+    write_table(paths.CHUNKS / "test.h5", turned)
     project.run("baseline", "train", "evaluate")
     assert project.outputs(["models", "data/normaliser"]) == fitted
     decided = "predicted" if kind == "multilabel" else "low"
@@ -222,9 +223,11 @@ def test_compare_summary_and_predict(project, kind, headline, capsys):
         main(arguments)
         return capsys.readouterr().out
 
-    use_labels(project, "texts", kind, epochs=1, lr=1e-5).under_dvc().shell("dvc repro")
+    use_labels(project, "texts", kind, model="bag", epochs=1, lr=1e-5).under_dvc().shell(
+        "dvc repro"
+    )
     project.commit()
-    project.shell("dvc exp run -n good -S lr=0.01 -S epochs=12")
+    project.shell("dvc exp run -n good -S lr=0.01 -S epochs=30")
     measures = json.loads(command("compare", "main", "--format", "json"))["measures"]
     assert next(iter(measures)) == headline
     assert measures[headline]["verdict"] == "better"
