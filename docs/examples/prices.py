@@ -22,11 +22,14 @@ class Settings(toolkit.TaskSettings):
 class Reader(toolkit.SupervisedReader):
     def examples(self, source, skips):
         for file in source.files:
-            table = pd.read_csv(file.path, converters={self.settings.ingest.label: str})
+            label = self.settings.ingest.label
+            table = pd.read_csv(file.path, converters={label: str}, na_values=["?", "inf", "-inf"])
+            if label not in table:
+                raise toolkit.StageworkError(f"{file.name} has no column '{label}' (ingest.label).")
             yield {
                 "file": [file.name] * len(table),
                 "id": [f"{file.name}:{row + 2}" for row in range(len(table))],
-                "label": list(table.pop(self.settings.ingest.label)),
+                "label": list(table.pop(label)),
                 "row": [json.dumps(row) for row in table.to_dict("records")],
             }
 
@@ -39,7 +42,8 @@ class Preprocessor(toolkit.Preprocessor):
     def fit(self, examples, train, held_out):
         x = features(examples.take(train))
         facts = toolkit.fit_labels(examples, train, held_out) | {"columns": list(x)}
-        return toolkit.Normaliser(facts, {"mean": x.mean().values, "scale": x.std().values + 1e-9})
+        scale = (x.max() - x.min()).replace(0, 1)  # by the deviation, a rare value would be huge
+        return toolkit.Normaliser(facts, {"mean": x.mean().values, "scale": scale.values})
 
     def make_transform(self, normaliser):
         def transform(block):

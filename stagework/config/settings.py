@@ -125,7 +125,7 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     )
     recipe = recipes[model]
     if model != "probe":
-        lr, size = adapted(work, recipe.lr, recipe.batch_size)
+        lr, size = adapted(work, facts.get("label_kind") == "number", recipe.lr, recipe.batch_size)
         recipe = Recipe(lr, size, tuning.epochs(work, recipe.epochs))
     elif not (params.lr or params.epochs):
         recipe = replace(recipe, epochs=0)  # its exact fit leaves steps nothing to do

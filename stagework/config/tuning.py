@@ -46,8 +46,12 @@ class Tuning:
         return "finetune", f"{work.examples:,} training examples are enough to gain by it"
 
 
-def adapted(work: Workload, lr: float, batch_size: int) -> tuple[float, int]:
-    """A wider transformer needs a lower rate. Pairs have more to learn: more and larger steps."""
+def adapted(work: Workload, is_number: bool, lr: float, batch_size: int) -> tuple[float, int]:
+    """A wider transformer needs a lower rate. Pairs have more to learn: more and larger steps.
+
+    A number needs a lower rate too: every shift of the features moves it, while a class stays put.
+    """
+    lr /= 3 if is_number else 1
     lr *= min(1.0, _USUAL_WIDTH / (work.width or _USUAL_WIDTH))
     if work.pairs:
         lr, batch_size = 1.5 * lr, batch_size // 2

@@ -1,6 +1,7 @@
 """The kind of label that `init` writes into a new project."""
 
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from stagework.config import registry
 from stagework.config.data import DataSections, LabelSettings, parse_data_settings
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
-from stagework.io.labels.column import LabelColumn, NoLabels
+from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.labels.guess import Guess
 from stagework.io.labels.lists import read_flag
 from stagework.io.sources.files import Source, open_source
 from stagework.io.sources.skips import Skips
+from stagework.io.tables.text_columns import has_label_name
 from stagework.pipeline.overrides import overridden
 
 _SAMPLED_ROWS, _ROWS_OF_A_FLAG = 200_000, 500
@@ -27,14 +29,18 @@ def label_settings(params: str, overrides: dict[str, Any], path: Path) -> dict[s
     if task in registry.custom("tasks"):
         return {}
     # With a kind written, columns such as `score` and `tags` are recognised too.
-    written = overridden(params, {f"{key}.label_kind": "multilabel", **overrides, "encoder": None})
+    looking = {
+        f"{key}.label_kind": "class",
+        **({f"{key}.unlabelled": []} if task == "text" else {}),
+    }
+    written = overridden(params, {**looking, **overrides, "encoder": None})
     try:
         sections = parse_data_settings(written).sections
     except StageworkError:  # a task without labels, or a mistake that `init` goes on to name
         return {}
     assert isinstance(sections.ingest, LabelSettings)
     try:
-        columns, guess = _survey(task, sections, open_source(path))
+        columns, place, guess = _survey(task, sections, open_source(path))
     except StageworkError as error:
         say(f"The labels cannot be read yet, so their kind is not known: {error}")
         return {}
@@ -46,36 +52,50 @@ def label_settings(params: str, overrides: dict[str, Any], path: Path) -> dict[s
         "in params.yaml."
     )
     say(
-        f"The labels {guess.reason}, so they are taken as {_TAKEN_AS[guess.kind]} "
-        f"({key}.label_kind: {guess.kind}).{other or ''}"
+        f"The labels {f'in {place} ' if place else ''}{guess.reason}, so they are taken as "
+        f"{_TAKEN_AS[guess.kind]} ({key}.label_kind: {guess.kind}).{other or ''}"
     )
     return {**found, f"{key}.label_kind": guess.kind}
 
 
-def _survey(task: str, sections: Any, source: Source) -> tuple[list[str], Guess | None]:
-    """Any 0/1 columns that stand in for a label column, and what the labels look like."""
+def _survey(task: str, sections: Any, source: Source) -> tuple[list[str], str, Guess | None]:
+    """Any 0/1 columns that stand in for a label column, where the labels are, and their kind."""
+    flags: list[str] = []
     try:
-        column, rows = _cells(task, sections, source)
-        with closing(rows):
-            return [], column.guess(islice(rows, _SAMPLED_ROWS))
+        column, guess = _look(task, sections, source)
     except NoLabels as error:
-        names = [] if sections.ingest.label else error.found
-        flags = [name for name in names if _is_flag(task, sections, source, name)]
-        if len(flags) < 2 or sections.ingest.label_kind != "multilabel":
+        if not sections.ingest.label and not has_label_name(error.found, sections.ingest):
+            flags = [name for name in error.found if _is_flag(task, sections, source, name)]
+        if len(flags) < 2:
             raise
-        return flags, Guess("multilabel", f"are the 0/1 columns {listing(flags, 10)}")
+        column, guess = _look(task, _with_label(sections, flags), source)
+    return flags, listing(flags or sections.ingest.label_columns, 10) or column.name, guess
 
 
-def _cells(task: str, sections: Any, source: Source) -> tuple[LabelColumn, Any]:
+def _with_label(sections: DataSections, names: list[str]) -> DataSections:
+    ingest = sections.ingest.model_copy(update={"label": names})
+    return sections.model_copy(update={"ingest": ingest})
+
+
+@contextmanager
+def _cells(
+    task: str, sections: Any, source: Source
+) -> Iterator[tuple[LabelColumn, Iterator[LabelCells]]]:
     column = LabelColumn(sections.ingest, task, Skips())
-    return column, registry.task_part(task, "Reader")(sections).label_cells(source, column)
+    with closing(registry.task_part(task, "Reader")(sections).label_cells(source, column)) as rows:
+        yield column, islice(rows, _SAMPLED_ROWS)
+
+
+def _look(task: str, sections: Any, source: Source) -> tuple[LabelColumn, Guess | None]:
+    with _cells(task, sections, source) as (column, rows):
+        return column, column.guess(rows)
 
 
 def _is_flag(task: str, sections: DataSections, source: Source, name: str) -> bool:
-    ingest = sections.ingest.model_copy(update={"label": [name]})
-    with suppress(StageworkError):
-        rows = _cells(task, sections.model_copy(update={"ingest": ingest}), source)[1]
-        with closing(rows):
-            cells = [cells[0] for _, cells in islice(rows, _ROWS_OF_A_FLAG)]
-        return any(cells) and None not in map(read_flag, cells)
-    return False
+    seen: set[bool | None] = set()
+    with suppress(StageworkError), _cells(task, _with_label(sections, [name]), source) as (_, rows):
+        for count, (_, cells) in enumerate(rows):
+            seen.add(read_flag(cells[0]))
+            if None in seen or (True in seen and count > _ROWS_OF_A_FLAG):
+                break
+    return True in seen and None not in seen

@@ -81,8 +81,10 @@ def _shuffled_groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray
     if "fingerprint" in examples:
         groups = linked_groups(groups, examples["fingerprint"][pool])
     _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
-    if (kind := label_kind(examples.meta)) != "class":
-        strata = (quantiles if kind == "number" else rarest_labels)(examples, pool, group_of)
+    if (kind := label_kind(examples.meta)) == "number":
+        strata = quantiles(examples, pool, group_of)
+    elif kind == "multilabel":
+        strata = rarest_labels(examples, pool, group_of, seed)
     elif "stratum" in examples:
         strata = _hashes(examples["stratum"])[pool][first]
     else:

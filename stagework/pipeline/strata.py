@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from stagework.core.hashing import stable_hash
 from stagework.store.columns import Table, each
 from stagework.store.labels import separate_labels
 from stagework.store.splits import TRAIN
@@ -27,14 +28,12 @@ def _labels_of_groups(examples: Table, pool: np.ndarray, group_of: np.ndarray) -
     return labels
 
 
-def rarest_labels(examples: Table, pool: np.ndarray, group_of: np.ndarray) -> np.ndarray:
-    """For each group, its place when they are sorted by their labels, the rarest label first."""
+def rarest_labels(examples: Table, pool: np.ndarray, group_of: np.ndarray, seed: int) -> np.ndarray:
+    """For each group, a hash of its rarest label. The seed orders the many tiny strata."""
     labels = _labels_of_groups(examples, pool, group_of)
     counts = Counter(chain.from_iterable(labels))
-    rank = {label: n for n, label in enumerate(sorted(counts, key=lambda own: (counts[own], own)))}
-    keys = [tuple(sorted(rank[label] for label in own)) for own in labels]
-    place = {key: number for number, key in enumerate(sorted(set(keys)))}
-    return np.array([place[key] for key in keys])
+    rarest = (min(own, key=lambda label: (counts[label], label), default="") for own in labels)
+    return np.array([stable_hash(seed, label) for label in rarest])
 
 
 def keep_labels_in_training(

@@ -72,6 +72,8 @@ def test_several_labels_in_a_cell(project, cells):
         (["[ 8 20]", "[3]", "[]"], ["8|20", "3", ""]),
         (["20,8", "3", "1,0", "2,0"], ["8|20", "3", "0|1", "0|2"]),
         (["16 0", "7"], ["0|16", "7"]),
+        (["NA", "null", "eu;asia"], ["", "", "asia|eu"]),
+        (["NA", "null", "eu;NA"], ["na", "", "eu|na"]),
         (["food, drink|sport", "food, drink"], ["food, drink|sport", "food, drink"]),
         (['["a|b", "c, d"]', "[\"it's\", 'é']"], ['["a|b", "c, d"]', "it's|é"]),
         (["(none listed)|a", "[x] y"], ["(none listed)|a", '["[x] y"]']),
@@ -80,6 +82,18 @@ def test_several_labels_in_a_cell(project, cells):
 )
 def test_the_whole_column_decides_how_a_cell_reads(project, cells, labels):
     assert ingest(project, "multilabel", {"a.csv": csv_of(cells)}) == labels
+
+
+@pytest.mark.parametrize("odd", ["[0, 1]", "[0, -1, 1]", "maybe"])
+def test_one_odd_cell_does_not_change_how_rows_of_marks_read(project, odd):
+    cells = ["[0, 1, 1]", "[1, 0, 0]", "N/A", odd, "[0, 1, 1]"]
+    assert ingest(project, "multilabel", {"a.csv": csv_of(cells)}) == ["1|2", "0", "", "1|2"]
+    assert skipped(project) == [[5, "the labels are not 3 zeros and ones, as in the other rows"]]
+
+
+def test_shares_are_not_taken_for_names(project):
+    with pytest.raises(StageworkError, match="look like probabilities"):
+        ingest(project, "multilabel", {"a.csv": csv_of(["[0.1, 0.9]", "[1.0, 0.0]", "[0.3, 0.6]"])})
 
 
 def test_joined_labels_come_apart_again():
@@ -134,7 +148,7 @@ def test_one_hot_columns_are_classes_unless_a_row_has_two(project):
 
 
 def test_a_table_without_any_label_is_not_taken_for_negatives(project):
-    files = {"train.csv": csv_of(["a|b", ""]), "test.csv": csv_of(["", ""])}
+    files = {"train.csv": csv_of(["a|b", ""]), "test.csv": csv_of(["", "[]"])}
     assert ingest(project, "multilabel", files) == ["a|b", ""]
     assert skipped(project) == [[line, "no row of this table has a label"] for line in (2, 3)]
 
@@ -192,7 +206,14 @@ def test_the_other_cells_settle_a_doubtful_one_and_the_log_says_how(project, cel
 
 @pytest.mark.parametrize(
     "cells",
-    [["1,234", "980"], ["1,234", "2,5", "2.5"], ["1.234 €", "5 €"], ["1.234", "12.500", "980"]],
+    [
+        ["1,234", "980"],
+        ["1,234", "2,5", "2.5"],
+        ["1.234 €", "5 €"],
+        ["1.234", "12.500", "980"],
+        ["1.234"] * 50 + ["2,5"],
+        ["$1,234"] * 50 + ["$12,50"],
+    ],
     ids=str,
 )
 def test_an_ambiguous_column_stops_with_both_readings(project, cells):
@@ -234,6 +255,14 @@ def test_missing_and_infinite_numbers_are_listed(project):
 def test_numbers_in_different_units_stop(project):
     with pytest.raises(StageworkError, match=r"different units, such as \$5, 6 €"):
         ingest(project, "number", {"a.csv": csv_of(["$5", "6 €"])})
+    with pytest.raises(StageworkError, match=r"different units, such as 12%, 0\.12"):
+        ingest(project, "number", {"a.csv": csv_of(["12%", "0.12"])})
+
+
+def test_a_cell_that_contradicts_the_given_mark_is_listed(project):
+    files = {"a.csv": csv_of(["1,5", "3,125", "2"])}
+    assert ingest(project, "number", files, decimal="point") == ["3125", "2"]
+    assert skipped(project) == [[2, "the label '1,5' does not have a decimal point"]]
 
 
 @pytest.mark.parametrize(
@@ -276,6 +305,11 @@ def test_a_column_named_score_is_a_label_only_where_the_kind_is_written(project)
         (list(map(str, range(100, 9000, 70))) * 9, "product_code", "class", "number"),
         (list(map(str, range(100, 9000, 70))), "label", "number", None),
         (["007", "012", "130"], "label", "class", None),
+        (["1.1", "1.2", "1.10"], "category", "class", "number"),
+        (list(map(str, range(77))), "intent_id", "class", "number"),
+        (["110 kg", "72 kg", "80kg"], "label", "number", None),
+        ([f"python, tag{number}" for number in range(9)], "tags", "multilabel", "class"),
+        (["clear primary", "haze primary", "clear water", "haze"], "tags", "class", "multilabel"),
         (["1", "1,5", "2", "2,5", "3", "4", "4,5", "5", "n/a"], "label", "number", None),
         (["3,3", "2,7", "4", "0,1"], "label", "number", None),
         (["1,234", "12,500", "980"], "label", "number", None),
@@ -283,8 +317,8 @@ def test_a_column_named_score_is_a_label_only_where_the_kind_is_written(project)
         (["3", "10", "2", "2,3", "3,10"], "label", "multilabel", "number"),
         (["3", "10", "1,3,25"], "label", "multilabel", None),
         (["Action|Drama", "Drama", "Comedy|Drama", "Action", "Comedy"], "x", "multilabel", None),
-        (["Hardware, printers", "Hardware, laptops", "Software, mail"], "x", "class", None),
-        (["tench, Tinca tinca", "goldfish, Carassius auratus"], "x", "class", None),
+        (["Hardware, printers", "Hardware, laptops", "Software, mail"], "x", "class", "multilabel"),
+        (["tench, Tinca tinca", "goldfish, Carassius auratus"], "x", "class", "multilabel"),
     ],
 )
 def test_the_kind_is_guessed_from_the_cells(cells, column, kind, other):

@@ -43,7 +43,18 @@ def test_a_rating_is_said_to_be_either(init):
 def test_columns_of_zeros_and_ones_are_found(init):
     written, said = init("id,text,toxic,rude,note\n7,a,1,0,\n8,b,1,yes,\n")
     assert (written["label"], written["label_kind"]) == (["toxic", "rude"], "multilabel")
-    assert "the 0/1 columns toxic, rude" in said
+    assert "The labels in toxic, rude are 0/1 columns" in said
+
+
+def test_a_rare_column_of_marks_is_found_and_one_mark_in_each_row_is_a_class(init):
+    written, _ = init("text,a,b\n" + "t,1,\n" * 900 + "u,,x\n")
+    assert (written["label"], written["label_kind"]) == (["a", "b"], "class")
+
+
+def test_zeros_and_ones_do_not_stand_in_for_an_ambiguous_label(init):
+    written, said = init("text,category,sentiment,verified,is_reply\na,b,c,1,1\n")
+    assert written["label"] is None
+    assert "the label column cannot be told" in said
 
 
 def test_the_users_own_choice_stands(init):

@@ -126,6 +126,10 @@ def test_several_labels_keep_their_shares_and_every_rare_one_reaches_training(se
     splits = assign(examples, SplitSettings(seed=seed), None)
     assert np.bincount(splits).tolist() == [450, 60, 90]
     assert (marks[splits == TRAIN].any(0) == marks.any(0)).all()
-    assert marks[splits == TEST, :3].sum(0) == pytest.approx(0.15 * marks[:, :3].sum(0), abs=5)
+    assert marks[splits == TEST, :3].sum(0) == pytest.approx(
+        0.15 * marks[:, :3].sum(0), rel=0.15, abs=3
+    )
+    other = assign(examples, SplitSettings(seed=seed + 1), None)
+    assert (other[splits == TEST] == TEST).mean() < 0.4
     tested = sum(assign(examples, SplitSettings(), fold) == TEST for fold in range(5))
     assert (tested == 1).all()

@@ -146,7 +146,10 @@ def _as_cells(labels: np.ndarray, count: int, one_hot: bool) -> list[str]:
     if labels.shape[1] > 1:
         if not (one_hot and ((labels != 0).sum(1) == 1).all()):
             if not np.isin(labels, (0, 1)).all():
-                raise ValueError("an example has several labels, which must then be 0 or 1")
+                raise ValueError(
+                    "an example has several values. They must be 0 or 1, to mark labels: "
+                    "a model predicts only one number"
+                )
             return [Listed(row) for row in labels.astype(int).tolist()]
         labels = labels.argmax(1)
     distinct, places = np.unique(labels.ravel(), return_inverse=True)

@@ -34,7 +34,7 @@ class LabelColumn:
         self.kind, self.key, self._skips = settings.label_kind, f"tasks.{task}.ingest", skips
         self.width = len(settings.label_columns) or 1  # the cells that a label takes
         self._flags = settings.label if isinstance(settings.label, list) else []
-        self._name = settings.label if isinstance(settings.label, str) else ""
+        self.name = settings.label if isinstance(settings.label, str) else ""
         self._numbers = NumberFormat(settings.decimal, self.key)
         self._lists = ListFormat(settings.label_separator, self.key)
         self._canonical = lru_cache(1024)(canonical_label)
@@ -49,7 +49,7 @@ class LabelColumn:
             if (columns := choose(header)) is None:
                 return None
             names = [name if columns.in_header else f"#{n}" for n, name in enumerate(header, 1)]
-            self._name = names[columns.places[1]]
+            self.name = names[columns.places[1]]
             unused = (name for n, name in enumerate(names) if name and n not in columns.places)
             self._skips.unused_columns |= dict.fromkeys(unused)
             return columns._replace(list_at=None if self._flags else 1)
@@ -62,11 +62,13 @@ class LabelColumn:
             return
         format_ = self._numbers if self.kind == "number" else self._lists
         for table, cells in rows:
-            if table not in self._labelled_tables and any(cells):
-                self._labelled_tables.add(table)
             if not self._flags:
                 format_.survey(table, cells[0])
-        self._notes = [] if self._flags else format_.settle()
+            elif any(map(read_flag, cells)):
+                self._labelled_tables.add(table)
+        if not self._flags:
+            self._notes = format_.settle()
+            self._labelled_tables = self._lists.labelled_tables()
 
     def read(
         self, table: str, cells: Sequence[str], line: int | None = None, place: str = ""
@@ -97,9 +99,9 @@ class LabelColumn:
                 )
             label = "".join(names)
         else:
-            self._count(cells[0])
             if isinstance(cells[0], Listed):
                 raise Unreadable(f"the label is a list; set {self.key}.label_kind to multilabel")
+            self._count(cells[0])
             label = self._canonical(cells[0])
         if not label:
             raise Unsuitable("the label is empty")
@@ -117,11 +119,17 @@ class LabelColumn:
 
     def guess(self, rows: Iterable[LabelCells]) -> Guess | None:
         """The kind that the cells look like, whatever the settings say. None if there are none."""
+        marked = set()
         for _, cells in rows:
             if self._flags:
-                return Guess("multilabel", "are 0/1 columns")
-            self._count(cells[0])
-        return guess_kind(self._values, self._name) if self._values else None
+                marked.add(sum(bool(read_flag(cell)) for cell in cells))
+            else:
+                self._count(cells[0])
+        if marked == {1} and self.width > 1:
+            return Guess("class", "mark one column in each row", "multilabel")
+        if marked:
+            return Guess("multilabel", "are 0/1 columns")
+        return guess_kind(self._values, self.name) if self._values else None
 
     def finish(self) -> dict[str, Any]:
         """Have the log say what was inferred, and return the examples' `meta`."""

@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 
-from stagework.core.errors import Unreadable
+from stagework.core.errors import StageworkError, Unreadable
 from stagework.store.labels import canonical_label
 
 SEPARATORS = ("|", ";", ",")  # the earlier, the less likely within a name
 _FLAGS = {
     **dict.fromkeys(["1", "true", "yes", "y", "t", "x", "✓", "✔"], True),
-    **dict.fromkeys(["0", "false", "no", "n", "f", ""], False),
+    **dict.fromkeys(["0", "false", "no", "n", "f", "-", ""], False),
 }
 _STRICT_FLAGS = {"0", "1", "true", "false"}
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\}")
@@ -23,7 +23,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _STRINGS = re.compile(rf"[\[({{](?: ?,? ?(?:{_QUOTED}))+,? ?[\])}}]")
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
 _SPACED_NUMBERS = re.compile(r"\d+(\.0*)?( \d+(\.0*)?)+|(true|false)( true| false)+", re.I)
-_NO_LABELS = ("set()", "nan")  # as Python and pandas write them
+_NO_LABELS = {"set()", "nan", "na", "n/a", "#n/a", "null"}  # unless they occur beside other labels
+_SHARE = re.compile(r"0\.\d+")
 
 
 def read_flag(cell: str) -> bool | None:
@@ -31,7 +32,7 @@ def read_flag(cell: str) -> bool | None:
     return _FLAGS.get(canonical_label(cell))
 
 
-def list_items(cell: str) -> list[str] | None:
+def list_items(cell: str, separator: str | None = None) -> list[str] | None:
     """The items of a list as JSON, Python or NumPy writes it, or None for any other cell."""
     if not cell.startswith(("[", "(", "{")):
         return None
@@ -48,7 +49,8 @@ def list_items(cell: str) -> list[str] | None:
     if not _BRACKETED.fullmatch(cell):
         return None
     inner = cell[1:-1].strip()
-    parts = inner.split() if _SPACED_NUMBERS.fullmatch(inner) else re.split("[,;|]", inner)
+    separator = separator or (" " if _SPACED_NUMBERS.fullmatch(inner) else None)
+    parts = inner.split(separator) if separator else re.split("[,;|]", inner)
     return [re.sub(r"(?<=\d)\.$", "", part.strip(" '\"")) for part in parts if part.strip()]
 
 
@@ -68,48 +70,77 @@ class ListFormat:
 
     def __init__(self, separator: str | None, key: str) -> None:
         """`key` is that of the task's `ingest` section."""
-        self._key, self._cells = key, set[str]()
-        self._separators = [separator] if separator else []
-        self._is_multi_hot = False
+        self._key, self._given, self._cells = key, separator, Counter[tuple[str, str]]()
+        self._separators: list[str] = []
+        self._marks = 0  # in each cell, if the cells are rows of zeros and ones
+        self._no_labels = _NO_LABELS
         self._items = lru_cache(4096)(self._parse)
 
     def survey(self, table: str, cell: str) -> None:
-        self._cells.add(cell)
+        self._cells[table, cell] += 1
 
     def settle(self) -> list[str]:
         """Choose the format once all cells are surveyed, and return what was inferred."""
-        plain, rows = set(), list[list[str]]()
-        for cell in self._cells:
+        plain, rows = set(), Counter[tuple[str, ...]]()
+        for _, cell in self._cells:
             with suppress(Unreadable):
                 if list_items(cell) is None:
                     plain.add(cell)
-        self._separators = self._separators or _find_separators(plain)
-        for cell in self._cells:
+        self._separators = [self._given] if self._given else _find_separators(plain)
+        for (_, cell), count in self._cells.items():
             with suppress(Unreadable):
-                rows += filter(None, [self._items(cell)])
-        longest, key = max(map(len, rows), default=0), f"{self._key}.label_separator"
-        self._is_multi_hot = longest > 1 and all(
-            len(row) == longest and _STRICT_FLAGS.issuperset(row) for row in rows
-        )
-        if self._is_multi_hot:
-            return [f"Each cell marks {longest} labels with 0 or 1. They are numbered from 0."]
-        if longest == 1:
+                rows[self._items(cell)] += count
+        self._no_labels = _NO_LABELS.difference(*(row for row in rows if len(row) > 1))
+        rows = Counter({row: rows[row] for row in rows if not self._no_labels.issuperset(row)})
+        if 2 * sum(rows[row] for row in rows if any(map(_SHARE.fullmatch, row))) > rows.total():
+            raise StageworkError(
+                "the labels look like probabilities. Give each example's labels by name, or as "
+                "zeros and ones."
+            )
+        self._marks, key = _width_of_marks(rows), f"{self._key}.label_separator"
+        if self._marks:
+            return [f"Each cell marks {self._marks} labels with 0 or 1. They are numbered from 0."]
+        if max(map(len, rows), default=0) == 1:
             return [f"No example has several labels. If something separates them, set {key}."]
         marks = " or ".join(f"'{separator}'" for separator in self._separators)
         return [f"The labels in a cell are separated by {marks} ({key})."] if marks else []
 
-    def _parse(self, cell: str) -> list[str]:
-        if (items := list_items(cell)) is None:
-            items = [] if cell.lower() in _NO_LABELS else [cell]
+    def labelled_tables(self) -> set[str]:
+        tables = set()
+        for table, cell in self._cells:
+            with suppress(Unreadable):
+                if table not in tables and self.read(table, cell):
+                    tables.add(table)
+        return tables
+
+    def _parse(self, cell: str) -> tuple[str, ...]:
+        if (items := list_items(cell, self._given)) is None:
+            items = [cell]
             for separator in self._separators:
                 items = _split(items, separator)
-        return list(filter(None, map(canonical_label, items)))
+        return tuple(filter(None, map(canonical_label, items)))
 
     def read(self, table: str, cell: str) -> list[str]:
-        items = self._items(cell)
-        if self._is_multi_hot:
-            return [str(place) for place, item in enumerate(items) if _FLAGS[item]]
-        return items
+        if self._no_labels.issuperset(items := self._items(cell)):
+            return []
+        if not self._marks:
+            return list(items)
+        if len(items) != self._marks or not _STRICT_FLAGS.issuperset(items):
+            raise Unreadable(
+                f"the labels are not {self._marks} zeros and ones, as in the other rows"
+            )
+        return [str(place) for place, item in enumerate(items) if _FLAGS[item]]
+
+
+def _width_of_marks(rows: Counter[tuple[str, ...]]) -> int:
+    """How many zeros and ones most rows have, or 0 if the rows name their labels."""
+    marks = [row for row in rows if len(row) > 1 and _STRICT_FLAGS.issuperset(row)]
+    widths = Counter[int]()
+    for row in marks:
+        widths[len(row)] += rows[row]
+    # `[0, 1]` could name two labels, but no list of names has one twice.
+    share = 0.5 if any(len(set(row)) < len(row) for row in marks) else 0.9
+    return next((width for width in widths if widths[width] > share * rows.total()), 0)
 
 
 def _find_separators(cells: set[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ _UNIT = (
     r"%|(?:US|AU|CA|NZ|HK|[ACRS])?\$|[€£¥₹₩₽₺₪฿₫₴¢]"
     r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK|NOK|DKK|PLN|CZK|kr\.?|zł|Kč"
 )
+_MEASURE = r"[kmµμ]g|[kcmµμn]m|ml|ms|min|lbs?|years|days|°[CF]?|(?<= )[gmlsh]"
 _WRITTEN = re.compile(
     rf"(?P<sign>[-+]?) ?(?:(?P<before>{_UNIT}) ?(?P<later_sign>[-+]?))?"
-    rf"(?P<digits>[0-9.,' ]*[0-9][.,]?)(?P<exponent>[eE][-+]?[0-9]+)? ?(?P<after>{_UNIT})?"
+    rf"(?P<digits>[0-9.,' ]*[0-9][.,]?)(?P<exponent>[eE][-+]?[0-9]+)? ?"
+    rf"(?P<after>{_UNIT}|{_MEASURE})?"
 )
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and that of thousands
 # Groups of two are India's.
@@ -28,6 +30,7 @@ _DIGITS = {
 }
 _WRITTEN_WITH_POINTS = ("$", "US$", "£", "¥", "₹")
 _MISSING = re.compile(r"|-+|[?.]|#?n[/.]?a\.?|<na>|[-+]?nan|null|none|missing|unknown|#\S+[!?]")
+_PADDED = re.compile(r"\.\d\d0")
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)")
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u2019": "'"})
 
@@ -69,27 +72,33 @@ class NumberFormat:
         self._decimal, self._key = decimal, key
         # For each table, the first cell of each sort.
         self._samples: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._units: dict[str, str] = {}
+        self._fraction = ""  # a cell without a unit that lies between 0 and 1
         self._chosen: dict[str, str] = {}
 
     def survey(self, table: str, cell: str) -> None:
-        if isinstance(cell, Exact):
-            return
         values, unit = parse_number(cell)
-        samples = self._samples[table]
         if unit:
             self._units.setdefault(unit, cell)
+        elif any(0 < abs(value) < 1 for value in values.values()):
+            self._fraction = cell
+        if not values or isinstance(cell, Exact):
+            return
         if len(values) == 1:
-            samples.setdefault(next(iter(values)), cell)
-        elif len(set(values.values())) == 2:
-            samples.setdefault("," if "," in cell else ".", cell)
-            if re.search(r"\.\d\d0", cell):
-                samples.setdefault("padded", cell)
-        elif values:
-            samples.setdefault("whole", cell)
+            sorts = list(values)
+        elif len(set(values.values())) == 1:
+            sorts = ["whole"]
+        else:
+            sorts = [","] if "," in cell else [".", "padded"] if _PADDED.search(cell) else ["."]
+        for sort in sorts:
+            self._samples[table].setdefault(sort, cell)
+            self._counts[table][sort] += 1
 
     def settle(self) -> list[str]:
         """Choose the marks once all cells are surveyed, and return what was inferred."""
+        if "%" in self._units and self._fraction:
+            self._units[""] = self._fraction
         if len(self._units) > 1:
             raise StageworkError(
                 f"the numbers are in different units, such as {listing(self._units.values(), 3)}. "
@@ -99,8 +108,8 @@ class NumberFormat:
         for table, samples in self._samples.items():
             mark = self._chosen[table] = self._decimal or self._choose(table, samples)
             cell = samples.get(",") or samples.get(".") or samples.get(mark, "")
-            if "," in cell or (cell and (mark == "comma" or "point" not in samples)):
-                value = self.read(table, cell)
+            value = parse_number(cell).values.get(mark)
+            if value is not None and ("," in cell or mark == "comma" or "point" not in samples):
                 notes[mark] = (
                     f"In {table}, '{cell}' is read as {value:.15g} ({self._key}.decimal: {mark})."
                 )
@@ -109,10 +118,14 @@ class NumberFormat:
     def _choose(self, table: str, samples: dict[str, str]) -> str:
         shown = [mark for mark in _MARKS if mark in samples]
         doubtful = samples.get(",") or samples.get(".")
-        if len(shown) == 1:
-            return shown[0]
         if doubtful is None:
-            return "point"  # every cell has one reading, so it does not matter
+            return shown[0] if shown else "point"  # every cell has one reading
+        if len(shown) == 1:
+            # A slip or two in a long column must not make all its numbers a thousand times larger.
+            counts = self._counts[table]
+            is_usual = shown == ["point"] and "," not in samples
+            if is_usual or counts[shown[0]] > min(2, (counts[","] + counts["."]) / 10):
+                return shown[0]
         elsewhere = [mark for mark in _MARKS if any(mark in own for own in self._samples.values())]
         unit = next(iter(self._units), "")
         if not shown and "," in samples:
@@ -123,7 +136,7 @@ class NumberFormat:
         elif not shown:
             # Programs write 1.234 for a fraction. But money rarely has three decimals, and what
             # writes 12.500 for a fraction does not write 980 for a whole number.
-            is_money = unit not in ("", "%", *_WRITTEN_WITH_POINTS)
+            is_money = re.fullmatch(_UNIT, unit) and unit not in ("%", *_WRITTEN_WITH_POINTS)
             if not (is_money or {"padded", "whole"} <= samples.keys() or "comma" in elsewhere):
                 return "point"
         values = parse_number(doubtful).values
@@ -140,6 +153,8 @@ class NumberFormat:
         if not values:
             raise Unreadable(f"the label '{cell[:40]}' is not a number")
         mark = "point" if isinstance(cell, Exact) else self._chosen[table]
+        if self._decimal and mark not in values:
+            raise Unreadable(f"the label '{cell[:40]}' does not have a decimal {self._decimal}")
         if not math.isfinite(value := values.get(mark, next(iter(values.values())))):
             raise Unsuitable("the number is missing or infinite")
         return value

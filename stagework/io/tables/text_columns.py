@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stagework.config.data import TextTableSettings
+from stagework.config.data import LabelSettings, TextTableSettings
 from stagework.core.errors import listing
 from stagework.io.tables.rows import Columns, column_key
 
@@ -47,6 +47,10 @@ _LABELS = [
     },
 ]
 _NO_PAIR = "none"
+
+
+def has_label_name(header: Sequence[str], settings: LabelSettings) -> bool:
+    return bool(set(map(column_key, header)) & set(settings.more_label_names).union(*_LABELS))
 
 
 def _usual(keys: Sequence[str], tiers: list[set[str]]) -> str | None:

@@ -62,7 +62,9 @@ class Reader(task.Reader[DataSections]):
         unlabelled = set(map(canonical_label, settings.unlabelled))
         if labels.kind == "number" and "unlabelled" not in settings.model_fields_set:
             unlabelled.clear()  # -1 is a number like any other
-        canonical = lru_cache(1024)(canonical_label)
+        if isinstance(settings.label, list):
+            unlabelled.discard("-")  # in a 0/1 column it means no
+        canonical, end = lru_cache(1024)(canonical_label), 1 + labels.width
         choose = labels.watching(partial(choose_columns, settings=settings))
         for file in _tables(source, skips):
             try:
@@ -70,8 +72,8 @@ class Reader(task.Reader[DataSections]):
                     name = f"{file.name}/{sheet}" if sheet else file.name
                     if fault:
                         skips.bad(name, fault, line)
-                    elif (label := canonical(cells[1])) in unlabelled:
-                        reason = f"the label {label} means none (tasks.text.ingest.unlabelled)"
+                    elif none := unlabelled.intersection(map(canonical, cells[1:end])):
+                        reason = f"the label {min(none)} means none (tasks.text.ingest.unlabelled)"
                         skips.left_out(name, reason, line)
                     else:
                         yield name, line, cells
