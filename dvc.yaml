@@ -16,6 +16,7 @@ stages:
       - stagework/store
       - stagework/config/data.py
       - stagework/config/registry.py
+      - stagework/config/helpers.py
       - stagework/task.py
       - stagework/io/sources
       - stagework/io/tables
@@ -62,6 +63,7 @@ stages:
       - stagework/store
       - stagework/config/split.py
       - stagework/pipeline/splitting.py
+      - stagework/pipeline/given_splits.py
       - stagework/pipeline/strata.py
       - stagework/io/sources/split_names.py
     params:
@@ -84,6 +86,7 @@ stages:
       - stagework/config/data.py
       - stagework/config/encoder.py
       - stagework/config/registry.py
+      - stagework/config/helpers.py
       - stagework/pipeline/encoder_lock.py
       - stagework/io/encoders/hub.py
       - stagework/tasks/text/data_settings.py
@@ -112,6 +115,7 @@ stages:
       - stagework/pipeline/embedding.py
       - stagework/pipeline/encoder_folder.py
       - stagework/io/encoders
+      - stagework/io/imaging/depth.py
       - stagework/io/imaging/images.py
       - stagework/models/pretrained/encoder.py
       - stagework/models/pretrained/network.py
@@ -140,11 +144,13 @@ stages:
       - stagework/store
       - stagework/config/data.py
       - stagework/config/registry.py
+      - stagework/config/helpers.py
       - stagework/task.py
       - stagework/io/sources
       - stagework/io/encoders
       - stagework/io/words
       - stagework/io/scores
+      - stagework/io/imaging/depth.py
       - stagework/io/imaging/images.py
       - stagework/targets/labels.py
       - stagework/targets/classes/labels.py
@@ -178,11 +184,13 @@ stages:
       - stagework/store
       - stagework/config/data.py
       - stagework/config/registry.py
+      - stagework/config/helpers.py
       - stagework/task.py
       - stagework/io/sources
       - stagework/io/encoders
       - stagework/io/words
       - stagework/io/scores
+      - stagework/io/imaging/depth.py
       - stagework/io/imaging/images.py
       - stagework/targets/labels.py
       - stagework/targets/classes/labels.py
@@ -214,7 +222,9 @@ stages:
       - stagework/store
       - stagework/config/data.py
       - stagework/config/registry.py
+      - stagework/config/helpers.py
       - stagework/baselines
+      - stagework/io/imaging/depth.py
       - stagework/io/imaging/images.py
       - stagework/evaluation/measures.py
       - stagework/targets/classes/linear.py

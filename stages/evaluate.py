@@ -73,7 +73,7 @@ def run(inputs: StageInputs) -> None:
         input_kind = settings.sections.input_kind
         findings += against_linear(record, of_baselines["linear"], measures, used, input_kind)
     if isinstance(learner, SupervisedLearner):
-        findings += learner.target.findings(evaluation) + examples.meta.get("label_notes", [])
+        findings += learner.target.findings(evaluation)
     if settings.encoder:
         findings += read_table(paths.EMBEDDINGS).meta["notes"]
     used["tasks"][settings.task]["evaluate"] = settings.sections.evaluate.model_dump(mode="json")

@@ -1,5 +1,6 @@
 """Get a named set or read the user's files, and parse them once."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from stagework.core.errors import StageworkError, choices
 from stagework.core.log import say
 from stagework.core.tracking import tracked_path
 from stagework.io.sources.files import Source, open_source
-from stagework.io.sources.skips import Skips
 from stagework.pipeline.guards import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter
@@ -20,13 +20,14 @@ from stagework.task import Reader
 def run(inputs: StageInputs) -> None:
     settings = parse_data_settings(inputs.params)
     reader: Reader[Any] = registry.task_part(settings.task, "Reader")(settings.sections)
-    source = _locate(settings.data, reader)
-    skips = Skips()
-    with TableWriter(paths.EXAMPLES) as writer:
+    with closing(_locate(settings.data, reader)) as source, TableWriter(paths.EXAMPLES) as writer:
+        found, skips = [file.name for file in source.files], source.skips
         for block in reader.read(source, skips):
             writer.append(Table({"group": block["id"], **block}))
+            skips.used(*block["file"])
         writer.meta = reader.meta
-        skips.report(paths.SKIPPED)
+        skips.balance(found, writer.rows)
+        skips.report(paths.SKIPPED, paths.INGEST_NOTES)
         key = f"tasks.{settings.task}.ingest.max_bad_share"
         skips.check(writer.rows, settings.data, settings.sections.ingest.max_bad_share, key)
     say(f"Read {writer.rows:,} examples for {settings.task} from {settings.data}")
@@ -44,4 +45,4 @@ def _locate(data: str, reader: Reader[Any]) -> Source:
             f"data: this task has no set '{data}'. {choices(data, [*reader.named_sets, 'toy'])} "
             f"Your own files are given by path, such as {paths.RAW / data}."
         )
-    return open_source(tracked_path(data, "data"))
+    return open_source(tracked_path(data, "data"), encoding=reader.settings.ingest.encoding)

@@ -7,6 +7,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import write_csv
 from stagework.core.log import say
+from stagework.core.notes import Notes
 from stagework.pipeline.guards import StageInputs
 from stagework.pipeline.splitting import assign, find_leaks
 from stagework.store.columns import Table
@@ -18,7 +19,8 @@ def run(inputs: StageInputs) -> None:
     settings = parse_split_settings(inputs.params)
     examples = read_table(paths.EXAMPLES)
     names = [*SPLITS, *settings.split.extra]
-    splits = assign(examples, settings.split, settings.fold)
+    splits = assign(examples, settings.split, settings.fold, notes := Notes())
+    notes.report(paths.SPLIT_NOTES)
 
     leaks, ids = find_leaks(examples, splits), examples["id"]
     found = (

@@ -76,3 +76,11 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(value))
     yield hub
     hub.stop()
+
+
+@pytest.fixture
+def ingest(project):
+    """Runs `ingest` for a task on a folder of the given files, with the given settings."""
+    from tests.sources import Ingested
+
+    return lambda task, files, **settings: Ingested(project, task, files, **settings)

@@ -1,9 +1,10 @@
 """The settings that the `ingest`, `normalise` and `chunk` stages read."""
 
+import codecs
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from stagework.config import registry
 from stagework.config.params import (
@@ -23,8 +24,24 @@ _MORE_LABEL_NAMES = (
 )
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("there is no such encoding; try utf-8, cp1252, cp1251 or gbk") from None
+    return codecs.lookup(name).name
+
+
+def _one_character(separator: str) -> str:
+    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator, separator)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError("it should be one character, or the word tab or space")
+    return separator
+
+
 class IngestSettings(Section):
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
 
 
 class LabelSettings(IngestSettings):
@@ -57,26 +74,43 @@ class LabelSettings(IngestSettings):
         return self.label if isinstance(self.label, list) else [self.label] if self.label else []
 
     @property
+    def knows_more_names(self) -> bool:
+        """A params file without `label_kind` must go on choosing the columns that it chose."""
+        return "label_kind" in self.model_fields_set
+
+    @property
     def more_label_names(self) -> tuple[str, ...]:
-        """Names that mark a label column only in a params file that has `label_kind`."""
-        return _MORE_LABEL_NAMES if "label_kind" in self.model_fields_set else ()
+        return _MORE_LABEL_NAMES if self.knows_more_names else ()
 
 
-class LabelTableSettings(LabelSettings):
-    """The columns of a table that labels files. Empty recognises the usual names."""
+class TableSettings(LabelSettings):
+    """How a labelled table is read. For a column, empty recognises the usual names."""
 
-    path: str | None = None
+    separator: Annotated[str, AfterValidator(_one_character)] | None = None
     group: str | None = None
+    split: str | None = None
 
 
-class TextTableSettings(LabelSettings):
-    """The columns of a table of texts. Empty recognises the usual names."""
+class LabelTableSettings(TableSettings):
+    path: str | None = None
 
+
+class ImageLabelSettings(LabelTableSettings):
+    label_folder: int | None = None  # 1 is the outermost, and -1 the innermost
+
+    @field_validator("label_folder")
+    @classmethod
+    def _counts_from_one(cls, level: int | None) -> int | None:
+        if level == 0:
+            raise ValueError("it counts from 1 for the outermost folders, or -1 for the innermost")
+        return level
+
+
+class TextTableSettings(TableSettings):
     needed_for_inference = ("text", "text_pair")
 
     text: str | None = None
     text_pair: str | None = None
-    group: str | None = None
 
 
 class DataSections(Section):

@@ -14,9 +14,10 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from stagework.config.helpers import with_helpers
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.hashing import file_digest
+from stagework.core.hashing import file_digest, stable_hash
 
 _MODULE_OF = {
     "DataSections": "data_settings",
@@ -29,16 +30,38 @@ _MODULE_OF = {
 }
 _OPTIONAL = ("Reporter", "Predictor")
 _root = ContextVar("root", default=Path())
+_helpers = ContextVar("helpers", default=Path())
 
 
 @contextmanager
-def custom_code_in(root: Path) -> Iterator[None]:
-    """Look for `custom/` in this folder instead of the working directory."""
-    token = _root.set(root)
+def custom_code_in(root: Path, helpers: Path | None = None) -> Iterator[None]:
+    """Look for `custom/` in this folder instead of the working directory.
+
+    What its files import is looked for in `helpers`, if that is another folder.
+    """
+    tokens = _root.set(root), _helpers.set(helpers or root)
     try:
         yield
     finally:
-        _root.reset(token)
+        _root.reset(tokens[0])
+        _helpers.reset(tokens[1])
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Modules from a model's folder are forgotten again: another's may have the same names."""
+    before, writes = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, place := str(folder.absolute()))
+    sys.dont_write_bytecode = True  # a model's folder is an output, which must not change
+    try:
+        yield
+    finally:
+        for name in set(sys.modules) - before if folder != Path() else ():
+            start = name.partition(".")[0]
+            if (folder / start).is_dir() or (folder / f"{start}.py").is_file():
+                del sys.modules[name]
+        sys.path.remove(place)
+        sys.dont_write_bytecode = writes
 
 
 def custom(kind: str) -> dict[str, Path]:
@@ -80,12 +103,14 @@ def defined_in(path: Path, name: str) -> Any:
 
 
 def run_file(path: Path) -> types.ModuleType:
-    name = f"stagework_custom_{file_digest(path)[:16]}"
+    digests = map(file_digest, with_helpers([path], _root.get()))
+    name = f"stagework_custom_{stable_hash(*digests):x}"
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = str(path)
         try:
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            with _importing_from(_helpers.get()):
+                exec(compile(path.read_bytes(), path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
             lines = [

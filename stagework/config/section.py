@@ -68,4 +68,18 @@ def _compiles(pattern: str) -> str:
 
 Pattern = Annotated[str, AfterValidator(_compiles)]
 
+
+def _rises(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("its first value should be the lower")
+    return ends
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rises)]
+
+# Far above what anyone trains, so that a slip of the keys is refused before it fills the memory.
+Units = Annotated[int, Field(gt=0, le=16_384)]
+Channels = Annotated[int, Field(ge=2, le=1024)]
+Side = Annotated[int, Field(gt=0, le=16_384)]  # in pixels or voxels
+
 Share = Annotated[float, Field(ge=0, lt=1)]

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from stagework.core.log import printable
+from stagework.core.log import printable, shortened
 
 
 class StageworkError(Exception):
@@ -33,7 +33,7 @@ class Unsuitable(Unreadable):
 
 
 def listing(names: Iterable[object], most: int = 40) -> str:
-    shown = [str(name) for name in names]
+    shown = [shortened(str(name), 500) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 
@@ -57,6 +57,8 @@ def explained() -> Iterator[None]:
         _leave(f"{error.heading}: {error}", error.exit_code)
     except KeyboardInterrupt:
         _leave("interrupted. Run the same command to go on.", 130)
+    except MemoryError:
+        _leave("error: the machine ran out of memory. Use less data, or smaller settings.", 1)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(141) from None

@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
+def shortened(text: str, most: int = 2000) -> str:
+    """For showing users' text, which may be as long as a book."""
+    return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
+
+
 def say(message: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     # A run whose terminal has gone must still get to save its state.

@@ -1,6 +1,7 @@
 """Refusing a path whose changes DVC would not notice."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -24,6 +25,11 @@ def tracked_path(given: str, key: str, within: Path = paths.RAW) -> Path:
         )
     inner = (Path(folder, name) for folder, names, _ in os.walk(path) for name in names)
     for folder in (path, *path.parents, *inner):
+        if folder.is_relative_to(within) and (own := _hiding_from_dvc(folder)):
+            raise StageworkError(
+                f"{key}: because of {own}, DVC would not notice changes in {folder}. "
+                "Move that away, and run again."
+            )
         if folder.is_symlink() and folder.is_dir() and folder.parent.is_relative_to(within):
             raise StageworkError(
                 f"{key}: {folder} is a link to a folder, and DVC does not look inside those. "
@@ -31,6 +37,14 @@ def tracked_path(given: str, key: str, within: Path = paths.RAW) -> Path:
                 + _link_command(folder, folder)
             )
     return path
+
+
+def _hiding_from_dvc(folder: Path) -> Path | None:
+    """DVC does not look into another DVC project, nor at what a `.dvcignore` names."""
+    if (folder / ".dvc").is_dir():
+        return folder / ".dvc"
+    ignore = folder / ".dvcignore"
+    return ignore if ignore.is_file() and re.search(rb"(?m)^[^#\s]", ignore.read_bytes()) else None
 
 
 def _link_command(path: Path, target: Path) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stagework.core.log import SMALLEST_FIGURE
+from stagework.core.log import SMALLEST_FIGURE, printable
 from stagework.store.columns import Table
 
 
@@ -34,7 +34,8 @@ def measure_all(measures: Mapping[str, Measure], results: Table) -> dict[str, fl
 
 def as_metrics(values: Mapping[str, float]) -> dict[str, float]:
     """Round the values for a metrics file, and leave out undefined ones: JSON has no NaN."""
-    return {name: _rounded(value) for name, value in values.items() if math.isfinite(value)}
+    # A name may hold a label, and DVC prints it as it is.
+    return {printable(name): _rounded(own) for name, own in values.items() if math.isfinite(own)}
 
 
 def _rounded(value: float) -> float:

@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from stagework.core.hashing import stable_hash
+from stagework.core.log import shortened
 from stagework.evaluation.intervals import Units, choose_units
 from stagework.store.columns import Ragged, Table, values_of
 from stagework.store.hdf5 import read_table, write_table
+from stagework.store.splits import GIVEN_SPLIT
 
 _SCORE_COLUMN = "merit"  # its name in format version 1
-_NAMING = ("file", "id", "group", "stratum")
+_NAMING = ("file", "id", "group", "stratum", GIVEN_SPLIT)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Record:
         names = [name for name in shown if name in examples]
         for _, block in examples.select("id", *names).blocks(tested):
             texts = zip(block["id"], *(block[name] for name in names), strict=True)
-            about += [" | ".join(filter(None, cells)) for _, *cells in texts]
+            about += [" | ".join(map(shortened, filter(None, cells))) for _, *cells in texts]
         described = {
             "id": examples["id"].take(tested),
             "about": about,

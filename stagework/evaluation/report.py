@@ -11,11 +11,13 @@ from typing import Any
 import jinja2
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from stagework.config.settings import flattened
 from stagework.core import paths
 from stagework.core.files import read_csv
-from stagework.core.log import figure, printable
+from stagework.core.log import figure, printable, shortened
+from stagework.core.notes import read_notes
 from stagework.evaluation.intervals import half_widths
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.pictures import picture
@@ -23,7 +25,7 @@ from stagework.evaluation.record import Record
 
 _LABELS = paths.DETAILS / "labels.csv"
 _MOST_ROWS = 25
-_MOST_INTERVALS = 40
+_MOST_INTERVALS = _MOST_NOTES = 40
 _RESAMPLES = 400
 
 
@@ -60,6 +62,7 @@ def write_report(
     page = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         settings=settings,
         findings=findings,
+        warnings=read_notes("warning")[:_MOST_NOTES],
         tested=len(record.examples),
         measures=[
             [
@@ -74,6 +77,7 @@ def write_report(
         pictures={path.stem.replace("_", " "): _embedded(path) for path in pictures},
         labels=list(read_csv(_LABELS)) if _LABELS.exists() else [],
         mistakes=_mistakes(record),
+        inferred=read_notes("inferred")[:_MOST_NOTES],
         skipped=_tally(paths.SKIPPED, ["reason"], ["file", "line"]),
         leaks=_tally(paths.LEAKS, ["same", "split", "other_split"], ["id"]),
         all_settings=[["setting", "value"], *flattened(settings).items()],
@@ -82,11 +86,11 @@ def write_report(
 
 
 def _harmless(value: object) -> object:
-    return printable(value) if type(value) is str else value
+    return printable(shortened(value, 3000)) if type(value) is str else value
 
 
 def _embedded(path: Path) -> str:
-    return "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
+    return Markup("data:image/png;base64,") + base64.b64encode(path.read_bytes()).decode()
 
 
 def _draw_curves(path: Path) -> None:

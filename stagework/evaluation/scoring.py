@@ -14,11 +14,16 @@ from stagework.models.loss import Loss
 from stagework.runtime.batching import batches_in_order
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
+from stagework.runtime.finite import BROKEN, NotFinite, blame_input, is_broken
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.task import Calibrated, Calibration, Learner
 
 SORTED_TOGETHER = 10_240  # rows; prediction works in such blocks, and so forms the same batches
+_BLAME_MODEL = (
+    "Its inputs are finite, so they are far too large or its training diverged. Check their "
+    "scale, or try a lower lr or train.clip_norm."
+)
 
 
 class ScoringStopped(Exception):
@@ -79,8 +84,11 @@ def map_batches(
     if sum(count for count, _ in shares) < len(rows):
         raise ScoringStopped
     parts = [part for count, part in shares if count]
-    joined = Table({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
-    return joined.take(np.argsort(joined["row"], kind="stable"))
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if (broken := joined.pop(BROKEN, np.zeros(0, bool))).any():
+        cause = blame_input(chunks, joined["row"][broken]) or _BLAME_MODEL
+        raise NotFinite(f"the model's outputs are not finite. {cause}")
+    return Table(joined).take(np.argsort(joined["row"], kind="stable"))
 
 
 @torch.no_grad()
@@ -101,6 +109,7 @@ def score_rows(
         chunks.keep_budget()
         outputs = model(batch)
         return {
+            BROKEN: is_broken(outputs).expand(len(rows)),
             **learner.score(model, outputs, batch),
             "loss": loss.per_example(outputs, batch).sum(0),
             **({"weight": batch["weight"]} if "weight" in batch else {}),

@@ -14,7 +14,7 @@ from stagework import task
 from stagework.config import registry
 from stagework.core.errors import StageworkError, choices
 from stagework.evaluation.scoring import score_rows
-from stagework.inference.saved import SavedModel, code_root
+from stagework.inference.saved import SavedModel, saved_code
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import choose_device
 from stagework.runtime.memory import memory_advice
@@ -29,7 +29,7 @@ class Model:
         saved = SavedModel.load(folder, device, trust_code)
         self.task: str = saved.card["settings"]["task"]
         self.labels: list[str] = saved.learner.normaliser.facts.get("labels", [])
-        with registry.custom_code_in(code_root(folder, trust_code)):
+        with saved_code(folder, trust_code):
             predictor, preprocessor = (
                 registry.task_part(self.task, part) for part in ("Predictor", "Preprocessor")
             )
@@ -40,8 +40,10 @@ class Model:
         transform = preprocessor(saved.learner.settings).make_transform(saved.learner.normaliser)
 
         def chunks(examples: Mapping[str, Any]) -> Chunks:
-            columns = transform(Table(examples))
-            return Chunks(Table({"example": np.arange(len(Table(columns))), **columns}), device)
+            columns = transform(given := Table(examples))
+            made = Chunks(Table({"example": np.arange(len(Table(columns))), **columns}), device)
+            made.examples = given
+            return made
 
         def results(examples: Mapping[str, Any]) -> Table:
             return score_rows(saved.learner, saved.model, chunks(examples), measures={})

@@ -1,5 +1,6 @@
 """A model's folder: weights, normaliser and card. Nothing in it is pickled."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,14 +9,17 @@ import torch
 from torch import nn
 
 from stagework.config import registry
+from stagework.config.helpers import with_helpers
 from stagework.config.params import mistakes_in
 from stagework.config.settings import Settings, TaskSettings, check_model_name
 from stagework.config.stored import stored_sections
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version, read_json, write_atomically, write_json
+from stagework.core.hashing import file_digest
 from stagework.inference.weights import Weights, read_weights, write_weights
 from stagework.models.pretrained.model import OnEncoder
+from stagework.runtime.finite import check_weights
 from stagework.store.normaliser import Normaliser
 from stagework.task import Calibrated, Learner
 from stagework.version import __version__
@@ -28,9 +32,20 @@ CARD = "card.json"
 def read_card(folder: Path) -> dict[str, Any]:
     if not (folder / CARD).is_file():
         raise StageworkError(f"{folder} is not a model's folder: it has no {CARD}.")
-    card: dict[str, Any] = read_json(folder / CARD)
-    check_version(folder / CARD, card.get("format_version"), FORMAT_VERSION)
+    card = read_json(folder / CARD)
+    version = card.get("format_version") if isinstance(card, dict) else None
+    check_version(folder / CARD, version, FORMAT_VERSION)
     return card
+
+
+def check_files(folder: Path, card: dict[str, Any]) -> None:
+    """The card of an earlier release has no checksums."""
+    for name, digest in card.get("files_sha256", {}).items():
+        if not (folder / name).is_file() or file_digest(folder / name) != digest:
+            raise StageworkError(
+                f"{folder / name} is missing or damaged: it does not match its checksum in {CARD}. "
+                "Copy it again, or get it with 'dvc pull'."
+            )
 
 
 def save_model(
@@ -42,13 +57,18 @@ def save_model(
 ) -> None:
     write_weights(folder / WEIGHTS, weights)
     normaliser.save(folder)
-    for path in registry.custom_files(settings.task, settings.model):
+    for path in with_helpers(registry.custom_files(settings.task, settings.model)):
         write_atomically(folder / path, path.read_bytes())
     card = {
         "format_version": FORMAT_VERSION,
         "stagework": __version__,
         "labels": normaliser.facts.get("labels", []),
         **facts,
+        # Damage to a text shows when it is parsed, and git may change its line ends.
+        "files_sha256": {
+            path.relative_to(folder).as_posix(): file_digest(path)
+            for path in sorted(folder.rglob("*.safetensors"))
+        },
         "settings": settings.of_training(),
     }
     write_json(folder / CARD, card)
@@ -63,9 +83,9 @@ def build_model(learner: Learner[Any], name: str) -> nn.Module:
     return registry.defined_in(own, "build")(learner) if own else learner.build(name)
 
 
-def code_root(folder: Path, trust_code: bool) -> Path:
-    """Return the folder, or raise if it carries code that the user has not trusted."""
-    for path in sorted(folder.glob(f"{paths.CUSTOM}/*/*.py")):
+def saved_code(folder: Path, trust_code: bool) -> AbstractContextManager[None]:
+    """Use the code in the model's folder, if the user trusts it or the project has the same."""
+    for path in with_helpers(sorted(folder.glob(f"{paths.CUSTOM}/*/*.py")), folder):
         in_project = path.relative_to(folder)
         if not trust_code and not (
             in_project.is_file() and in_project.read_bytes() == path.read_bytes()
@@ -74,7 +94,7 @@ def code_root(folder: Path, trust_code: bool) -> Path:
                 f"this model runs its own code, {path}. If you trust it, "
                 "pass --trust-code or trust_code=True."
             )
-    return folder
+    return registry.custom_code_in(folder, helpers=folder if trust_code else Path())
 
 
 @dataclass(frozen=True)
@@ -89,7 +109,8 @@ class SavedModel:
     ) -> Self:
         """With `embedded`, the model will see only chunks that have the frozen embeddings."""
         card = read_card(folder)
-        with registry.custom_code_in(code_root(folder, trust_code)):
+        check_files(folder, card)
+        with saved_code(folder, trust_code):
             stored = card["settings"]
             sections = stored_sections(stored, folder / CARD)
             with mistakes_in(folder / CARD):
@@ -105,4 +126,5 @@ class SavedModel:
             raise StageworkError(f"{folder / WEIGHTS} does not fit its card: {cause}") from None
         if isinstance(model, OnEncoder) and not (embedded and model.is_frozen):
             model.load_encoder()
+        check_weights(model.state_dict(), str(folder), "Train it again, with a lower lr.")
         return cls(card, learner, model.to(device).eval())

@@ -40,7 +40,9 @@ def label_settings(params: str, overrides: dict[str, Any], path: Path) -> dict[s
         return {}
     assert isinstance(sections.ingest, LabelSettings)
     try:
-        columns, place, guess = _survey(task, sections, open_source(path))
+        columns, place, guess = _survey(
+            task, sections, open_source(path, encoding=sections.ingest.encoding)
+        )
     except StageworkError as error:
         say(f"The labels cannot be read yet, so their kind is not known: {error}")
         return {}

@@ -1,25 +1,49 @@
-"""Hashing the installed code, which a project cannot list as a dependency file by file."""
+"""Noting the installed code and libraries, which a project cannot list as dependencies."""
 
 import hashlib
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 from stagework.config import registry
+from stagework.config.helpers import imported_names, with_helpers
 from stagework.config.params import read_yaml
 from stagework.core import paths
+from stagework.core.hashing import file_digest
 from stagework.pipeline.templates import is_code, stage_lock
 from stagework.version import __version__
+
+_OF_MODELS = "torch transformers tokenizers peft scipy scikit-learn"
+_OF_PREPROCESSING = "pillow regex scipy tokenizers"
+# Beside NumPy, the libraries whose versions can change a stage's results.
+_LIBRARIES = {
+    "ingest": "chardet music21 nibabel openpyxl pillow pyarrow pydicom scipy symusic",
+    "split": "",
+    "embed": "pillow tokenizers torch transformers",
+    "normalise": _OF_PREPROCESSING,
+    "chunk": _OF_PREPROCESSING,
+    "baseline": "pillow scikit-learn scipy",
+    "train": _OF_MODELS,
+    "evaluate": _OF_MODELS,
+}
+_ALL_LIBRARIES = {"numpy", *" ".join(_LIBRARIES.values()).split()}
 
 
 def write_locks(task: str, stage_folder: Path, for_each_stage: bool) -> None:
     """Write `library.lock` for all the code, and a lock for the code that each stage uses."""
     roots = {"stagework": Path(__file__).parents[1], "stages": stage_folder}
     whole = _digest(roots.values())
-    paths.LIBRARY.write_text(f"stagework {__version__}\nsha256 {whole}\n")
+    of_task, of_models = (_own_code(task, with_models) for with_models in (False, True))
+    # The first release's projects track this file alone, so it covers all that the others do.
+    every = _versions(_ALL_LIBRARIES) + of_models
+    paths.LIBRARY.write_text(f"stagework {__version__}\nsha256 {whole}\n{every}")
     if not for_each_stage:
         return
 
     paths.STAGE_LOCKS.mkdir(exist_ok=True)
+    is_custom = task in registry.custom("tasks")  # then every stage imports the whole toolkit
     for name, stage in read_yaml(paths.shipped("dvc.yaml"))["stages"].items():
         if name == "pin":  # a project has no such stage
             continue
@@ -29,9 +53,48 @@ def write_locks(task: str, stage_folder: Path, for_each_stage: bool) -> None:
             for dep in deps
             if not dep.is_relative_to("stagework/tasks") or task in dep.parts
         ]
-        # A project's own task imports the whole toolkit in every stage.
-        digest = whole if task in registry.custom("tasks") else _digest(used)
-        stage_lock(name).write_text(f"sha256 {digest}\n")
+        libraries = _versions(_ALL_LIBRARIES if is_custom else ["numpy", *_LIBRARIES[name].split()])
+        own = of_models if name in ("train", "evaluate") else of_task
+        stage_lock(name).write_text(
+            f"sha256 {whole if is_custom else _digest(used)}\n{libraries}{own}"
+        )
+
+
+def _versions(libraries: Iterable[str]) -> str:
+    return "".join(map(_version, sorted(set(libraries))))
+
+
+def _version(library: str) -> str:
+    """Without a build's suffix, so that results from a CPU count for a colleague with a GPU."""
+    with suppress(metadata.PackageNotFoundError):
+        return f"{library} {metadata.version(library).partition('+')[0]}\n"
+    return ""
+
+
+def _own_code(task: str, with_models: bool) -> str:
+    """What the project's tasks and models use, beside the files that `dvc.yaml` names."""
+    models = list(registry.custom("models").values())
+    files = with_helpers([*registry.custom_files(task), *(models if with_models else ())])
+    if not files:
+        return ""
+    imported = {name.partition(".")[0] for path in files for _, name in imported_names(path)}
+    libraries = set[str]()
+    if foreign := imported - {*sys.stdlib_module_names, "stagework", "numpy", "torch"}:
+        providers = metadata.packages_distributions()
+        libraries.update(*(providers.get(name, ()) for name in foreign))
+    # A task may also read a file in `custom/`, or import one by a name that it computes.
+    of_models = set(with_helpers(models))
+    others = (
+        path for path in paths.CUSTOM.rglob("[!.]*") if path.is_file() and path not in of_models
+    )
+    files += (path for path in others if "__pycache__" not in path.parts)
+    helpers = {
+        path
+        for path in files
+        if path.parent.parent != paths.CUSTOM or path.parent.name not in ("tasks", "models")
+    }
+    hashes = (f"{path.as_posix()} {file_digest(path)}\n" for path in sorted(helpers))
+    return _versions(libraries) + "".join(hashes)
 
 
 def _digest(places: Iterable[Path]) -> str:

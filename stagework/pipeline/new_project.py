@@ -18,6 +18,8 @@ from stagework.pipeline.templates import dump_yaml, project_params, project_pipe
 
 _KEPT_FOLDERS = (paths.RAW, paths.PRETRAINED, paths.CUSTOM / "tasks", paths.CUSTOM / "models")
 
+_OF_OTHER_PROJECTS = (".git", ".dvc", ".dvcignore", "*.dvc", "dvc.yaml", "dvc.lock")
+
 
 def _run(folder: Path, *command: str) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
@@ -73,7 +75,10 @@ def make_project(
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, "utf-8")
     for copy, original in copies.items():
-        (shutil.copytree if original.is_dir() else shutil.copyfile)(original, copy)
+        if original.is_dir():
+            shutil.copytree(original, copy, ignore=shutil.ignore_patterns(*_OF_OTHER_PROJECTS))
+        else:
+            shutil.copyfile(original, copy)
     _start_version_control(folder, [str(path.relative_to(folder)) for path in files])
     say(f"Made the project {folder}. Next: cd {folder} && dvc repro")
 

@@ -1,42 +1,27 @@
 """Assigning examples to splits by group, and finding what leaks between splits."""
 
-from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from stagework.config.split import SplitSettings
-from stagework.core.errors import StageworkError, listing
+from stagework.config.split import SPLITS, SplitSettings
+from stagework.core.errors import StageworkError
 from stagework.core.hashing import stable_hash
-from stagework.io.sources.split_names import named_split
+from stagework.core.notes import Notes
+from stagework.pipeline.given_splits import given_splits
 from stagework.pipeline.strata import keep_labels_in_training, quantiles, rarest_labels
 from stagework.store.columns import Table
 from stagework.store.labels import label_kind
 from stagework.store.splits import TEST, TRAIN, VALID, linked_groups
 
 
-def assign(examples: Table, settings: SplitSettings, fold: int | None) -> np.ndarray:
+def assign(
+    examples: Table, settings: SplitSettings, fold: int | None, notes: Notes | None = None
+) -> np.ndarray:
     """The split of each example."""
-    files, file_of = examples["file"].numbered()
-    by_name = settings.by_name and fold is None and len(files) > 1
-    given = np.array(
-        [(named_split(name) or TRAIN) if by_name else TRAIN for name in files], np.int8
-    )
-    for code, (name, pattern) in enumerate(settings.extra.items(), TEST + 1):
-        matches = [fnmatchcase(file, pattern) for file in files]
-        if not any(matches):
-            raise StageworkError(
-                f"split.extra.{name}: '{pattern}' matches none of the files: {listing(files, 10)}."
-            )
-        given[matches] = code
-    splits = given[file_of]
-    if not (splits == TRAIN).any():
-        raise StageworkError(
-            f"no file is left to train on: the names {listing(files, 5)} all mark held-out data. "
-            "Add training files, or set split.by_name to false."
-        )
-
+    notes = notes or Notes()
+    splits = given_splits(examples, settings, fold is not None, notes)
     pool = np.flatnonzero(splits == TRAIN)
     place = _shuffled_groups(examples, pool, settings.seed)
     count = int(place.max()) + 1
@@ -44,9 +29,15 @@ def assign(examples: Table, settings: SplitSettings, fold: int | None) -> np.nda
     needed = max(len(missing) + 1, 0 if fold is None else settings.folds)
     if count < needed:
         raise StageworkError(
-            f"the data has {count} group(s) to divide, and this split needs {needed}. Examples of "
-            "one group stay together. Add data, or give files named train, valid and test."
+            f"the data has {count} group(s) to divide, and this split needs {needed}. "
+            f"{_why_grouped(examples, pool)} Add data, or give files named train, valid and test."
         )
+    if missing:
+        cut = " and ".join(f"{SPLITS[split]} (split.{SPLITS[split]})" for split in missing[::-1])
+        if fold is not None:
+            cut = f"valid (split.valid) and test (fold {fold})"
+        grouped = f" {_why_grouped(examples, pool)}" if count < len(pool) else ""
+        notes.inferred(f"Drawn at random from {count:,} groups: {cut}.{grouped}")
     of_group = np.full(count, TRAIN, np.int8)
     for split in missing:
         free = np.flatnonzero(of_group == TRAIN)
@@ -60,12 +51,24 @@ def assign(examples: Table, settings: SplitSettings, fold: int | None) -> np.nda
         wanted = min(max(round(share * count), 1), spare)
         # Even spacing along groups that are sorted by stratum keeps each stratum's share.
         of_group[free[((np.arange(wanted) + 0.5) * len(free) / wanted).astype(int)]] = split
-    if label_kind(examples.meta) == "multilabel":
-        # A fold's test groups stay, so that every example is tested once.
-        movable = [VALID, TEST] if fold is None else [VALID]
-        keep_labels_in_training(examples, pool, place, of_group, movable)
+    # A reader that does not say its labels' kind may not mean classes by its strata.
+    if examples.meta.get("label_kind") in ("class", "multilabel") and "stratum" in examples:
+        keep_labels_in_training(examples, pool, place, of_group, fold is not None)
     splits[pool] = of_group[place]
     return splits
+
+
+def _why_grouped(examples: Table, pool: np.ndarray) -> str:
+    reasons = []
+    if len(np.unique(_hashes(examples["group"])[pool])) < len(pool):
+        reasons.append(
+            f"Examples are grouped by {examples.meta.get('groups_from', 'their reader')}."
+        )
+    if "fingerprint" in examples and (
+        copies := len(pool) - len(np.unique(examples["fingerprint"][pool]))
+    ):
+        reasons.append(f"{copies:,} examples are identical to others, and stay with those.")
+    return " ".join(reasons)
 
 
 def _hashes(column: Any, seed: int = 0) -> np.ndarray:

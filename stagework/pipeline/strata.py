@@ -7,8 +7,8 @@ import numpy as np
 
 from stagework.core.hashing import stable_hash
 from stagework.store.columns import Table, each
-from stagework.store.labels import separate_labels
-from stagework.store.splits import TRAIN
+from stagework.store.labels import label_kind, separate_labels
+from stagework.store.splits import TEST, TRAIN
 
 _MOST_QUANTILES, _GROUPS_IN_A_QUANTILE = 100, 10
 
@@ -22,9 +22,10 @@ def quantiles(examples: Table, pool: np.ndarray, group_of: np.ndarray) -> np.nda
 
 
 def _labels_of_groups(examples: Table, pool: np.ndarray, group_of: np.ndarray) -> list[set[str]]:
+    is_class = label_kind(examples.meta) == "class"
     labels: list[set[str]] = [set() for _ in range(group_of.max() + 1)]
     for group, cell in zip(group_of.tolist(), each(examples, pool, "label"), strict=True):
-        labels[group].update(separate_labels(cell))
+        labels[group].update([cell] if is_class else separate_labels(cell))
     return labels
 
 
@@ -37,22 +38,35 @@ def rarest_labels(examples: Table, pool: np.ndarray, group_of: np.ndarray, seed:
 
 
 def keep_labels_in_training(
-    examples: Table, pool: np.ndarray, group_of: np.ndarray, splits: np.ndarray, movable: list[int]
+    examples: Table, pool: np.ndarray, group_of: np.ndarray, splits: np.ndarray, is_fold: bool
 ) -> None:
-    """Give training a group for each label that it lacks, from the `movable` splits.
+    """Give training a group for each label that it lacks.
 
-    A group that training can spare takes its place, so that the splits keep their sizes.
+    A group that training can spare takes its place, so that the splits keep their sizes. In a
+    fold's test split none does, since it would be tested twice.
     """
+    is_class = label_kind(examples.meta) == "class"
+    if is_class:  # most sets need nothing, which is quick to see
+        classes = examples["label"].numbered()[1][pool]
+        if np.isin(classes, classes[splits[group_of] == TRAIN]).all():
+            return
     labels, training = _labels_of_groups(examples, pool, group_of), np.flatnonzero(splits == TRAIN)
-    counts = Counter(chain.from_iterable(labels[group] for group in training))
+    counts, sizes = (
+        Counter(chain.from_iterable(labels[own] for own in training)),
+        np.bincount(splits),
+    )
     candidates = iter(np.random.default_rng(0).permutation(training))
-    for group in np.flatnonzero(np.isin(splits, movable)):
-        if all(counts[label] for label in labels[group]):
+    for group in np.flatnonzero(splits != TRAIN):
+        is_of_fold = is_fold and splits[group] == TEST
+        # An example with several labels can be tested on its other ones.
+        if all(counts[label] for label in labels[group]) or (is_of_fold and not is_class):
             continue
-        spare = next((own for own in candidates if all(counts[n] > 1 for n in labels[own])), None)
-        if spare is not None:
+        spares = (own for own in candidates if all(counts[n] > 1 for n in labels[own]))
+        if not is_of_fold and (spare := next(spares, None)) is not None:
             splits[spare] = splits[group]
+            sizes[splits[group]] += 1
             counts.subtract(labels[spare])
-        if (splits == splits[group]).sum() > 1:
+        if sizes[splits[group]] > 1:
+            sizes[splits[group]] -= 1
             splits[group] = TRAIN
             counts.update(labels[group])

@@ -22,6 +22,7 @@ class Chunks:
         if resident is None:
             resident = device.type == "cuda" and table.nbytes < _usable_memory(device) // 4
         self.resident = resident
+        self.examples: Table | None = None  # that the rows were made from, if not by the stages
         self._on_device: dict[str, Tensor] = {}
         # The training split has half the budget, and whichever split is being scored the rest.
         allowance = data_memory(device) // 2
@@ -31,7 +32,9 @@ class Chunks:
     def read(self, column: str, index: np.ndarray) -> np.ndarray:
         """Rows of a plain column, or values of a ragged one. `index` may have any shape."""
         values = values_of(self.table[column])
-        return gather(values, index, self._window) if self._streams else values.take(index, axis=0)
+        if not self._streams:
+            return values.take(index, axis=0)
+        return gather(values, np.where(index < 0, index + len(values), index), self._window)
 
     def take(self, column: str, index: np.ndarray) -> Tensor:
         """Like `read`, but return a tensor on the device."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version
+from stagework.store.checksums import append_checksum, is_intact
 from stagework.store.columns import Ragged, Strings, Table
 from stagework.store.mapping import map_file
 
@@ -87,6 +88,7 @@ class TableWriter:
                     spool.copy_to(file, name)
                 for name, kind in self._kinds.items():
                     file[name].attrs["kind"] = kind
+            append_checksum(self.path)
 
 
 def write_table(path: Path, table: Table) -> None:
@@ -100,11 +102,19 @@ def read_table(path: Path) -> Table:
         raise StageworkError(
             f"{path} is missing. Build it with 'dvc repro' or get it with 'dvc pull'."
         )
+    damaged = StageworkError(
+        f"{path} is damaged. Delete it, and get it again with 'dvc pull' or 'dvc repro --force'."
+    )
+    if not is_intact(path):
+        raise damaged
     try:
-        file = h5py.File(path, "r", locking=False)
-    except OSError:
-        raise StageworkError(f"{path} is damaged. Delete it and run 'dvc repro'.") from None
-    with file, path.open("rb") as raw:
+        return _mapped(path)
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:  # it has no checksum
+        raise error if getattr(error, "errno", None) else damaged from None
+
+
+def _mapped(path: Path) -> Table:
+    with h5py.File(path, "r", locking=False) as file, path.open("rb") as raw:
         version = file.attrs.get("format_version")
         check_version(path, None if version is None else int(version), FORMAT_VERSION)
         memory = map_file(raw)

@@ -3,10 +3,22 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
-from stagework.core.errors import StageworkError, choices
+from stagework.core.errors import StageworkError, choices, listing
+
+MOST_LABELS = 25_000  # ImageNet-21k has fewer
+
+
+def check_count(labels: Collection[str]) -> None:
+    if len(labels) > MOST_LABELS:
+        raise StageworkError(
+            f"the training split has {len(labels):,} different labels, such as "
+            f"{listing(islice(labels, 3))}, and the limit is {MOST_LABELS:,}. Check that the label "
+            "column does not hold ids, texts or numbers (the task's ingest.label and .label_kind)."
+        )
 
 
 def canonical_label(text: str) -> str:

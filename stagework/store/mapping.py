@@ -31,10 +31,12 @@ def release(array: np.ndarray) -> None:
 
 def gather(values: np.ndarray, index: np.ndarray, nbytes: int) -> np.ndarray:
     """`values[index]`, with about `nbytes` of the file in memory at a time."""
+    if index.size and not 0 <= index.min() <= index.max() < len(values):
+        raise IndexError(f"rows {index.min()} to {index.max()} are not all among {len(values)}")
     file = _file_of(values)
     if file is None or values.nbytes <= min(nbytes, _REGION) or not index.size:
         return values.take(index, axis=0)
-    rows, places = np.unique(np.where(index < 0, index + len(values), index), return_inverse=True)
+    rows, places = np.unique(index, return_inverse=True)
     starts = (
         values.ctypes.data - np.frombuffer(file, np.uint8).ctypes.data + rows * values.strides[0]
     )

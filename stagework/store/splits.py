@@ -3,18 +3,18 @@
 import numpy as np
 
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1  # extra sets follow TEST
+# The examples' optional column with the split that their table names, and its value for none.
+GIVEN_SPLIT, NOT_GIVEN = "given_split", -1
 
 
 def linked_groups(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Merge the groups that share a key. A merged group takes its smallest member's number."""
+    from scipy import sparse
+
     names, group_of = np.unique(groups, return_inverse=True)
-    key_of = np.unique(keys, return_inverse=True)[1]
-    leader = np.arange(len(names))
-    while True:
-        lowest = np.full(len(keys), len(names))
-        np.minimum.at(lowest, key_of, leader[group_of])
-        merged = leader.copy()
-        np.minimum.at(merged, group_of, lowest[key_of])
-        if (merged == leader).all():
-            return np.asarray(names[leader[group_of]])
-        leader = merged[merged]
+    _, first, key_of = np.unique(keys, return_index=True, return_inverse=True)
+    links = np.ones(len(keys), bool), (group_of, group_of[first[key_of]])
+    graph = sparse.coo_array(links, shape=(len(names), len(names)))
+    component = sparse.csgraph.connected_components(graph, directed=False)[1]
+    leaders = np.unique(component, return_index=True)[1]
+    return np.asarray(names[leaders[component[group_of]]])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stagework.core.files import write_csv
+from stagework.core.log import shortened
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 
@@ -24,7 +25,7 @@ def write_mistakes(
     """
     examples = evaluation.results["example"][worst]
     columns = {
-        name: [evaluation.examples[name][example] for example in examples]
+        name: [shortened(str(evaluation.examples[name][example])) for example in examples]
         for name in ("id", *shown, "label")
     } | dict(answers)
     write_csv(details / "mistakes.csv", list(columns), zip(*columns.values(), strict=True))

@@ -13,6 +13,7 @@ from stagework.evaluation.measures import Measure
 from stagework.evaluation.scoring import map_batches
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
+from stagework.runtime.finite import BROKEN, is_broken
 from stagework.store.columns import Table
 from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
@@ -122,12 +123,12 @@ class SupervisedLearner(Learner[Sections], Calibrated):
     def predict_rows(self, model: nn.Module, chunks: Chunks) -> Table:
         """Predict every row of chunks that hold no truth, in the batches that scoring forms."""
         model.eval()
-        predictions = map_batches(
-            self,
-            chunks,
-            self.rows(chunks.table),
-            lambda rows: self.predict_batch(model, self.inputs(chunks, rows, None)),
-        )
+
+        def predict(rows: np.ndarray) -> dict[str, Tensor]:
+            columns = self.predict_batch(model, self.inputs(chunks, rows, None))
+            return {**columns, BROKEN: is_broken(columns).expand(len(rows))}
+
+        predictions = map_batches(self, chunks, self.rows(chunks.table), predict)
         return self.decided(predictions, self.calibration)
 
 

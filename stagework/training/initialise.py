@@ -12,7 +12,7 @@ from stagework.config.train import PretrainedSettings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.tracking import tracked_path
-from stagework.inference.saved import WEIGHTS, read_card
+from stagework.inference.saved import WEIGHTS, check_files, read_card
 from stagework.inference.weights import Weights, read_weights
 from stagework.store.normaliser import SAVED_ENCODER, Normaliser
 from stagework.task import Batch
@@ -63,7 +63,8 @@ def _read_source(
     given = str(inside) if inside.exists() else source.path
     path = tracked_path(given, "train.init_from", paths.PRETRAINED)
     if path.is_dir():
-        labels = read_card(path)["labels"]
+        check_files(path, card := read_card(path))
+        labels = card["labels"]
         if labels != normaliser.facts.get("labels", []):
             tell(f"Note: {source.path} was trained with other labels: {listing(labels, 10)}")
         if (path / SAVED_ENCODER).is_dir():

@@ -9,7 +9,7 @@ from torch import nn
 
 from stagework.core import paths
 from stagework.core.files import write_json
-from stagework.core.log import figure, say
+from stagework.core.log import figure, printable, say
 from stagework.evaluation.measures import as_metrics
 from stagework.inference.saved import save_model
 from stagework.inference.weights import Weights, plain_weights, read_weights
@@ -72,7 +72,8 @@ class OutputWriter:
             {self.context.settings.task: metrics.pop("valid") | progress | metrics},
         )
         rows = [self._curve_row(result) for result in self.validator.history]
-        pd.DataFrame(rows).to_csv(paths.CURVES, index=False, float_format="%.6g")
+        curves = pd.DataFrame(rows).rename(columns=printable)
+        curves.to_csv(paths.CURVES, index=False, float_format="%.6g")
         ending = state.stop_reason or (
             "the limit is reached" if state.step else "the model has nothing more to train"
         )

@@ -1,15 +1,15 @@
 """What the log says before the first step."""
 
 import subprocess
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from stagework.config.settings import Settings
 from stagework.core.log import say, say_table
 from stagework.models.pretrained.encoder import Encoder
+from stagework.runtime.finite import tensors_in
 from stagework.task import Batch
 
 
@@ -82,13 +82,3 @@ def say_layers(model: nn.Module, batch: Batch) -> None:
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     total = ["total", "", "", f"{count:,}", f"{trained:,}"]
     say_table(["layer", "type", "output", "parameters", "trained"], [*rows, total])
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, dict):
-        yield from tensors_in(list(value.values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)

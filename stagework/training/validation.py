@@ -15,6 +15,7 @@ from stagework.evaluation.measures import measure_all
 from stagework.evaluation.scoring import calibrate, measures_of, score_rows
 from stagework.inference.weights import Weights, plain_weights
 from stagework.runtime.chunks import Chunks
+from stagework.runtime.finite import check_weights
 from stagework.task import Calibration, Learner
 from stagework.training.distributed.process_group import ProcessGroup
 
@@ -85,6 +86,7 @@ class Validator:
                 "too few labels or people. "
                 "Raise split.valid, or set train.monitor to loss."
             )
+        check_weights(model.state_dict(), "the model", "Try a lower lr, or train.clip_norm.")
         self.history.append(result)
         if improved := [name for name in self._maximise if self.best(name) is result]:
             self.best_weights |= dict.fromkeys(improved, plain_weights(model.state_dict()))

@@ -17,7 +17,7 @@ GREY = COLOUR[..., 1]
 
 
 def read(path):
-    return read_image(path, 256, 10_000)
+    return read_image(path, 256, 10_000).pixels
 
 
 def with_holes():

@@ -6,9 +6,10 @@ import pytest
 
 from stagework.core.errors import Unreadable
 from stagework.io.scores.corpus import corpus_source
-from stagework.io.scores.midi import read_midi, write_midi
+from stagework.io.scores.midi import read_midi
 from stagework.io.scores.read import read_score, read_scores
 from stagework.io.scores.score import Part, Score, note_array
+from stagework.io.scores.write import write_midi
 
 
 def midi(*tracks, kind=1, division=96, between=b""):

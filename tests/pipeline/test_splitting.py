@@ -5,7 +5,7 @@ import pytest
 
 from stagework.config.split import SplitSettings
 from stagework.core.errors import StageworkError
-from stagework.io.sources.split_names import named_split
+from stagework.io.sources.split_names import named_splits
 from stagework.pipeline.splitting import assign
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
@@ -19,19 +19,30 @@ def examples(groups, files=None, **more):
 
 
 @pytest.mark.parametrize(
-    ("name", "split"),
+    "expected",
     [
-        ("snli_1.0_dev.jsonl", VALID),
-        ("SICK_trial.txt", VALID),
-        ("myTestSet.csv", TEST),
-        ("TRAIN/test_piece.mid", TRAIN),
-        ("contest.csv", None),
-        ("interval.csv", None),
-        ("train_test/val2.csv", VALID),
+        {"snli_1.0_train.jsonl": TRAIN, "snli_1.0_dev.jsonl": VALID},
+        {"SICK_train.txt": TRAIN, "SICK_trial.txt": VALID, "SICK_test_annotated.txt": TEST},
+        {"myTestSet.csv": TEST, "reviews.csv": None},
+        {"reviews_test.csv": TEST, "reviews.csv": None},
+        {"TRAIN/test_piece.mid": TRAIN, "test/a.mid": TEST},
+        {"contest.csv": None, "interval.csv": None},
+        {"train_test/val2.csv": VALID, "train_test/train.csv": TRAIN},
+        {"blood test.csv": None, "x-ray.csv": None, "clinical trial.csv": None, "a.csv": None},
+        {
+            "The Trial.mid": None,
+            "test.mid": None,
+            "Night Train.mid": None,
+            "a.mid": None,
+            "b.mid": None,
+            "c.mid": None,
+        },
+        {"train_1.png": TRAIN, "train_2.png": TRAIN, "test_1.png": TEST},
+        {"test/a.csv": None, "test/b.csv": None},
     ],
 )
-def test_names_give_the_split_by_whole_words(name, split):
-    assert named_split(name) == split
+def test_a_whole_name_gives_a_split_and_a_word_in_a_title_does_not(expected):
+    assert named_splits(list(expected))[0] == list(expected.values())
 
 
 def test_groups_stay_together_whatever_the_order_of_the_rows():

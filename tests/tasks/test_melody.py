@@ -11,9 +11,9 @@ from stagework.core.errors import StageworkError
 from stagework.evaluation.measures import measure_all
 from stagework.evaluation.scoring import score_rows
 from stagework.io.scores.melodies import melodies_of
-from stagework.io.scores.midi import write_midi
 from stagework.io.scores.read import read_score
 from stagework.io.scores.score import Part, Score, note_array
+from stagework.io.scores.write import write_midi
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table

@@ -11,10 +11,10 @@ from sklearn.decomposition import IncrementalPCA
 from stagework.core.errors import StageworkError
 from stagework.evaluation.scoring import score_rows
 from stagework.io.scores.instruments import instruments_of
-from stagework.io.scores.midi import write_midi
 from stagework.io.scores.pairing import find_pieces, work_of
 from stagework.io.scores.read import read_score
 from stagework.io.scores.score import Part, note_array
+from stagework.io.scores.write import write_midi
 from stagework.io.sources.files import SourceFile
 from stagework.io.sources.skips import Skips
 from stagework.models.loss import Loss

@@ -2,9 +2,10 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,16 +15,39 @@ from stagework.core.errors import StageworkError, listing
 from stagework.io.imaging.stacks import Stack, checked, reading
 from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.files import Source, SourceFile
+from stagework.io.sources.skips import Skips
+from stagework.io.sources.split_names import split_word
 from stagework.io.sources.streams import open_bytes
 from stagework.io.tables.rows import Exact, Listed
+from stagework.store.splits import TEST
 
 _INPUT_WORD = re.compile(r"(?<![a-z])(images|image|x|data|volumes)(?![a-z])", re.IGNORECASE)
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target")
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
+# An array's name, its inputs, and what reads its labels or why it has none.
+Part = tuple[str, Stack, Callable[[], np.ndarray] | str]
+
 
 def is_array_file(file: SourceFile) -> bool:
     return bool(re.search(r"\.npz$|(ubyte|\.idx\d?)(\.gz)?$", file.name.lower()))
+
+
+def has_arrays(source: Source, is_input: Callable[[SourceFile], bool]) -> bool:
+    """Whether arrays are the data, and not just stray files beside other inputs."""
+    files = list(filter(is_array_file, source.files))
+    return any(map(_holds_inputs, files)) if any(map(is_input, source.files)) else bool(files)
+
+
+def _holds_inputs(file: SourceFile) -> bool:
+    if file.ending != ".npz":
+        return True
+    with reading(file.name), np.load(file.path, allow_pickle=False) as arrays:
+        return any(len(_member(file, arrays, key).shape) > 2 for key in filter(_is_input, arrays))
+
+
+def _is_input(key: str) -> bool:
+    return bool(_INPUT_WORD.search(key)) and not set(_LABEL_WORDS) & set(key.lower().split("_"))
 
 
 def array_label_cells(source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
@@ -32,62 +56,71 @@ def array_label_cells(source: Source, labels: LabelColumn) -> Iterator[LabelCell
 
 
 def read_arrays(
-    source: Source, labels: LabelColumn
+    source: Source, labels: LabelColumn, skips: Skips
 ) -> Iterator[tuple[str, Stack, list[str | None]]]:
     """Like `labelled_arrays`, with the examples' labels, or None for those that are skipped."""
     if labels.width > 1:
         raise StageworkError("ingest.label lists columns, and arrays have none. Leave it empty.")
+    for file in filterfalse(is_array_file, source.files):
+        skips.left_out(file.name, "it is not an array, and arrays hold the examples here")
     names = source.hints.get("labels", {})
     labels.survey(array_label_cells(source, labels))
-    for name, inputs, cells in labelled_arrays(source, one_hot=labels.kind == "class"):
+    for name, inputs, cells in labelled_arrays(source, True, labels.kind == "class", skips):
         if labels.kind == "class" and cells and isinstance(cells[0], Listed):
             raise StageworkError(
                 f"{name}: an example has several labels, or none. "
                 f"Set {labels.key}.label_kind to multilabel."
             )
-        found = [
-            labels.read(name, [names.get(cell, cell)], place=f"{name}:{index}")
-            for index, cell in enumerate(cells)
-        ]
-        yield name, inputs, found
+        skips.rows_found += len(cells)
+        numbered = enumerate(cells)
+        yield name, inputs, [labels.read(name, [names.get(own, own)], n) for n, own in numbered]
 
 
 def labelled_arrays(
-    source: Source, labelled: bool = True, one_hot: bool = True
+    source: Source, labelled: bool = True, one_hot: bool = True, skips: Skips | None = None
 ) -> Iterator[tuple[str, Stack, list[str]]]:
     """Yield each array's name, inputs and labels. The name shows which split it is for.
 
     With `one_hot`, rows that each mark one class become its number. Other rows become lists.
     """
-    files = [file for file in source.files if is_array_file(file)]
+    files, skips = list(filter(is_array_file, source.files)), skips or Skips()
     for file in files:
+        if len(source.files) > 1 and not _holds_inputs(file):
+            skips.left_out(file.name, "it holds no array of images or scans, such as x")
+            continue
         with reading(file.name):
-            parts = (
-                _npz(file, labelled) if file.ending == ".npz" else _idx_pair(file, files, labelled)
-            )
+            is_npz = file.ending == ".npz"
+            parts = _npz(file, skips) if is_npz else _idx_pair(file, files, skips)
             for name, inputs, labels in parts:
-                count = inputs.shape[0]
-                cells = [""] * count if labels is None else _as_cells(labels, count, one_hot)
-                yield name, inputs, cells
+                if not labelled:
+                    yield name, inputs, [""] * inputs.shape[0]
+                elif not isinstance(labels, str):
+                    yield name, inputs, _as_cells(labels(), inputs.shape[0], one_hot)
+                elif TEST in map(split_word, name.split("/")):
+                    skips.left_out(name, "it has no labels, so it cannot be tested on")
+                else:
+                    raise ValueError(labels)
 
 
-def _npz(file: SourceFile, labelled: bool) -> Iterator[tuple[str, Stack, np.ndarray | None]]:
+def _npz(file: SourceFile, skips: Skips) -> Iterator[Part]:
     with np.load(file.path, allow_pickle=False) as arrays:
         keys = {key.lower(): key for key in arrays}
-        inputs = [key for key in keys if _INPUT_WORD.search(key)]
-        for key in inputs:
-            partners = [
-                keys[name] for word in _LABEL_WORDS if (name := _INPUT_WORD.sub(word, key)) in keys
-            ]
-            if labelled and not partners:
-                raise ValueError(f"{keys[key]} has no labels among {listing(arrays)}")
-            labels = arrays[partners[0]] if labelled else None
-            yield f"{file.name}/{key}", _member(file, arrays, keys[key]), labels
-        if not inputs:
+        if not (inputs := list(filter(_is_input, keys))):
             raise ValueError(
                 f"it has {listing(arrays)}, not arrays such as x and y, "
                 "or train_images and train_labels"
             )
+        unused = [key for key in keys if key not in inputs]
+        for key in inputs:
+            partners = (_INPUT_WORD.sub(word, key) for word in _LABEL_WORDS)
+            name, stack = f"{file.name}/{key}", _member(file, arrays, keys[key])
+            if partner := next(filter(keys.__contains__, partners), None):
+                unused = [other for other in unused if other != partner]
+                yield name, stack, partial(arrays.__getitem__, keys[partner])
+            else:
+                yield name, stack, f"{keys[key]} has no labels among {listing(arrays)}"
+        for key in unused:
+            skips.left_out(f"{file.name}/{key}", "its name marks neither inputs nor labels")
 
 
 def _member(file: SourceFile, arrays: Any, key: str) -> Stack:
@@ -106,9 +139,7 @@ def _member(file: SourceFile, arrays: Any, key: str) -> Stack:
     return Stack.of(checked(np.atleast_1d(arrays[key])))
 
 
-def _idx_pair(
-    file: SourceFile, files: list[SourceFile], labelled: bool
-) -> Iterator[tuple[str, Stack, np.ndarray | None]]:
+def _idx_pair(file: SourceFile, files: list[SourceFile], skips: Skips) -> Iterator[Part]:
     def stem(other: SourceFile) -> str:
         return re.sub(r"images|labels|idx\d|\.gz$|\W", "", other.name.lower())
 
@@ -118,13 +149,13 @@ def _idx_pair(
             for other in files
             if other != file and stem(other) == stem(file) and "labels" in other.name.lower()
         ]
-        if labelled and not partners:
-            raise ValueError("there is no file of the same name with 'labels' for 'images'")
         name = f"test/{file.name}" if "t10k" in file.name else file.name
-        labels = (
-            np.concatenate([*_idx(partners[0]).blocks()] or [np.empty(0)]) if labelled else None
-        )
-        yield name, _idx(file), labels
+        skips.used(file.name, *(partner.name for partner in partners[:1]))
+        if partners:
+            blocks = _idx(partners[0]).blocks
+            yield name, _idx(file), lambda: np.concatenate([*blocks()] or [np.empty(0)])
+        else:
+            yield name, _idx(file), "there is no file of the same name with 'labels' for 'images'"
 
 
 def _idx(file: SourceFile) -> Stack:

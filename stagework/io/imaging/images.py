@@ -2,48 +2,129 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from stagework.core.errors import Unreadable
+from stagework.io.imaging.depth import Extremes, PixelRange, eight_bits
 
 ENDINGS = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-    ".pbm",
-    ".pnm",
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".jp2", ".pgm", ".ppm", ".pbm", ".pnm"),
 )
+UNSUPPORTED = (
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".svg",
+    ".psd",
+    ".exr",
+    ".dcm",
+    ".dng",
+    ".cr2",
+    ".nef",
+    ".arw",
+)
+_SURE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "AVIF")  # whose first bytes leave no doubt
+_OTHER_BYTE = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
 
 
-def read_image(path: Path, max_side: int, max_pixels: int) -> np.ndarray:
-    """Read pixels shaped (height, width, 1 or 3), shrunk to `max_side` if they are larger."""
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # (height, width, 1 or 3)
+    pages: int
+    has_gaps: bool = False  # pixels that are not numbers
+
+
+def is_image(path: Path) -> bool:
+    """By its content, for a file whose name does not say so."""
+    with suppress(Unreadable), _opened(path, None, _SURE_FORMATS):
+        return True
+    return False
+
+
+@contextmanager
+def _opened(
+    path: Path, max_pixels: int | None, formats: tuple[str, ...] | None = None
+) -> Iterator[Any]:
     Image.MAX_IMAGE_PIXELS = None  # the check below has a clearer message
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if image.width * image.height > max_pixels:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
+            if max_pixels and image.width * image.height > max_pixels:
                 raise Unreadable(
                     f"it has {image.width} x {image.height} pixels, "
-                    f"above the limit of {max_pixels:,}"
+                    f"above the limit of {max_pixels:,} (tasks.images.ingest.max_pixels)"
                 )
-            image.draft(None, (2 * max_side, 2 * max_side))
-            return as_pixels(_eight_bits(ImageOps.exif_transpose(image)), max_side)
+            yield image
     except UnidentifiedImageError:
-        raise Unreadable("it is not an image") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        cause = "it is not an image, or has a format or channels that are not supported"
+        raise Unreadable(cause if path.stat().st_size else "it is empty") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, KeyError, RuntimeError) as error:
         raise Unreadable(
             f"it is cut off or damaged ({getattr(error, 'strerror', None) or error})"
         ) from None
+
+
+def _raw_mode(tile: Any) -> Any:
+    return tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
+
+
+def _is_deep(image: Any) -> bool:
+    is_deep_colour = bool(image.tile) and _raw_mode(image.tile[0]) in _OTHER_BYTE
+    return image.mode.startswith("I") or image.mode == "F" or is_deep_colour
+
+
+def is_deep(path: Path) -> bool:
+    """Whether it has more than eight bits to a value. Only its header is read."""
+    with suppress(Unreadable), _opened(path, None) as image:
+        return _is_deep(image)
+    return False
+
+
+def _deep_values(image: Any, path: Path) -> np.ndarray:
+    values = np.asarray(ImageOps.exif_transpose(image))
+    if image.mode != "RGB":
+        return values
+    # Pillow keeps the high byte of 16-bit colour. Told the other byte order, it gives the low one.
+    with Image.open(path) as again:
+        other = _OTHER_BYTE[_raw_mode(again.tile[0])]
+        again.tile = [
+            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+            for tile in again.tile
+        ]
+        return values.astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(again))
+
+
+def read_extremes(path: Path, max_pixels: int) -> Extremes:
+    with _opened(path, max_pixels) as image:
+        return Extremes.of(_deep_values(image, path))
+
+
+def read_image(
+    path: Path, max_side: int, max_pixels: int, scale: PixelRange | None = None
+) -> Decoded:
+    """Read the first page, shrunk to `max_side` if it is larger."""
+    with _opened(path, max_pixels) as image:
+        # A phone's photo carries previews and depth maps as further frames.
+        pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        if not _is_deep(image) or (image.mode == "RGB" and scale is None):
+            image.draft(None, (2 * max_side, 2 * max_side))
+            return Decoded(as_pixels(_opaque(ImageOps.exif_transpose(image)), max_side), pages)
+        values = _deep_values(image, path)
+        scale = scale or _range_of_one(values)
+        pixels = as_pixels(Image.fromarray(eight_bits(values, scale)), max_side)
+        return Decoded(pixels, pages, not np.isfinite(values).all())
+
+
+def _range_of_one(values: np.ndarray) -> PixelRange:
+    """For a model that was trained without deep images, or by a release that kept no range."""
+    high = float(np.nan_to_num(values).max())
+    white = 65535 if values.dtype.kind != "f" else 1 if high <= 1 else max(high, 255)
+    return PixelRange(0, white, is_given=True)
 
 
 def as_pixels(image: Image.Image, max_side: int) -> np.ndarray:
@@ -56,24 +137,16 @@ def to_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, np.float64))
-        # Pillow's own conversion would clip these to white.
-        full = 65535 if image.mode != "F" else 1 if values.max() <= 1 else max(values.max(), 255)
-        return Image.fromarray(np.rint(values * 255 / full).clip(0, 255).astype(np.uint8))
+def _opaque(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         return Image.alpha_composite(
             Image.new("RGBA", image.size, "white"), image.convert("RGBA")
         ).convert("RGB")
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        try:
-            return (
-                ImageCms.profileToProfile(
-                    image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-                )
-                or image
+        with suppress(ImageCms.PyCMSError):  # then the plain formula is near enough
+            srgb = ImageCms.createProfile("sRGB")
+            converted = ImageCms.profileToProfile(
+                image, io.BytesIO(profile), srgb, outputMode="RGB"
             )
-        except ImageCms.PyCMSError:
-            pass  # the plain formula is near enough
+            return converted or image
     return image.convert("L" if image.mode in ("L", "1") else "RGB")

@@ -1,49 +1,53 @@
 """A table that gives labels to files or folders."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 from stagework.config.data import LabelTableSettings
-from stagework.core.errors import StageworkError, Unreadable, listing
-from stagework.io.imaging.arrays import array_label_cells, is_array_file
-from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
+from stagework.core.errors import Unreadable, listing
+from stagework.io.imaging.arrays import is_array_file
+from stagework.io.imaging.matching import FileFinder
+from stagework.io.labels.column import LabelCells, LabelColumn
+from stagework.io.labels.tables import Tables
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.skips import Skips
+from stagework.io.sources.split_names import split_word
 from stagework.io.tables.read import read_rows
-from stagework.io.tables.rows import Columns, NoHeader, column_key
+from stagework.io.tables.rows import Columns, column_key
+from stagework.store.labels import joined_labels, separate_labels
+from stagework.store.splits import NOT_GIVEN, TEST
 
-_ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl")
-_USUAL = {
-    "path": (
-        "path",
-        "filepath",
-        "imagepath",
-        "file",
-        "filename",
-        "image",
-        "imageid",
-        "scan",
-        "series",
-        "case",
-        "id",
-        "name",
-        "patient",
-        "patientid",
-    ),
-    "label": ("label", "class", "category", "target", "diagnosis", "person", "identity"),
-    "group": ("group", "patient", "patientid", "subject"),
-}
+_ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
+_PATHS = (
+    *("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series"),
+    *("case", "id", "name", "patient", "patientid", "imagename", "subject", "subjectid"),
+)
+_LABELS = ("label", "class", "category", "target", "diagnosis", "person", "identity")
+_GROUPS = ("patient", "patientid", "subject", "subjectid", "participant", "participantid", "group")
+_SAMPLED_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Labelled:
     name: str  # of the file or folder, within the source
-    table: str
     label: str
-    group: str
+    table: str = ""
+    line: int | None = None
+    group: str = ""
+    split: int = NOT_GIVEN
+
+    @property
+    def file(self) -> str:
+        """What the names of splits are looked for in."""
+        return f"{self.table}/{self.name}".lstrip("/")
+
+    def failed(self, error: Unreadable, skips: Skips) -> None:
+        skips.failed(self.name, error)
+        if self.table:
+            skips.left_out(self.table, "the file that the row names cannot be used", self.line)
 
 
 def is_label_table(file: SourceFile) -> bool:
@@ -55,92 +59,138 @@ def with_neighbours(source: Source) -> Source:
     (table, *others) = source.files
     if others or not is_label_table(table):
         return source
-    files = open_source(table.path.parent).files
-    around = [file for file in files if not is_label_table(file) and not is_array_file(file)]
-    return Source([table, *around], unpacked=source.unpacked)
+    beside = open_source(table.path.parent)
+    around = [file for file in beside.files if not is_label_table(file) and not is_array_file(file)]
+    source.unpacked += beside.unpacked
+    return replace(source, files=[table, *around])
 
 
-def _choose(header: Sequence[str], settings: LabelTableSettings) -> Columns | None:
-    """Find the columns of the path, the labels and any group, in that order."""
+def _choose(
+    header: Sequence[str], settings: LabelTableSettings, usual_labels: Sequence[str]
+) -> Columns | None:
+    """Find the columns of the path and the labels."""
     keys, places = [column_key(name) for name in header], []
-    labels = [("label", name) for name in settings.label_columns or [""]]
-    for role, given in [("path", settings.path), *labels, ("group", settings.group)]:
-        usual = (*_USUAL[role], *(settings.more_label_names if role == "label" else ()))
+    labels = [(name, usual_labels) for name in settings.label_columns or [""]]
+    for given, usual in [(settings.path, _PATHS), *labels]:
         found = [key for key in ([column_key(given)] if given else usual) if key in keys]
-        if found:
-            places.append(keys.index(found[0]))
-        elif given or role != "group":
+        if not found:
             return None
+        places.append(keys.index(found[0]))
     return Columns(places)
 
 
-def _plain(path: str) -> str:
-    return "/".join(
-        part for part in path.casefold().replace("\\", "/").split("/") if part not in ("", ".")
-    )
+class LabelTables:
+    def __init__(
+        self,
+        source: Source,
+        settings: LabelTableSettings,
+        labels: LabelColumn,
+        has_class_folders: bool = False,
+    ) -> None:
+        """Beside class folders, a column such as `age` is not taken for the label unasked."""
+        self.files = list(filter(is_label_table, source.files))
+        self._settings, self._labels = settings, labels
+        is_loose = not has_class_folders or labels.kind != "class"
+        self._usual = (*_LABELS, *(settings.more_label_names if is_loose else ()))
+        self.group_column, self.meta = "", dict[str, str]()
+
+    def _tables(self, skips: Skips) -> Tables:
+        def explain(found: Sequence[str]) -> str:
+            return (
+                f"the columns of paths and labels cannot be told. Found: {listing(found)}. "
+                f"Name them in {self._labels.key}.path and .label."
+            )
+
+        choose = partial(_choose, settings=self._settings, usual_labels=self._usual)
+        return Tables(self._settings, self._labels, skips, choose, explain, "path", _GROUPS, False)
+
+    def check(self) -> None:
+        """Raise `NoLabels` unless a table has the columns."""
+        next(self.cells(), None)
+
+    def cells(self) -> Iterator[LabelCells]:
+        """The labels as they are saved."""
+        return ((row.table, row.cells[1:]) for row in self._tables(Skips()).rows(self.files))
+
+    def read(
+        self, names: Collection[str], skips: Skips, are_folders: bool = False
+    ) -> list[Labelled]:
+        """Match the rows to the named files. The caller makes an example of each that it gets."""
+        self._labels.survey(self.cells())
+        finder, tables = FileFinder(names, are_folders), self._tables(skips)
+        rows: dict[tuple[str, int | None], list[Labelled]] = {}
+        unmentioned = dict.fromkeys(names)
+        for table, line, cells, group, split in tables.rows(self.files):
+            try:
+                name = finder.find(cells[0], table)
+            except Unreadable as error:
+                skips.failed(table, error, line)
+                continue
+            if (label := self._labels.read(table, cells[1:], line)) is None:
+                if unmentioned.pop(name, "") is None:
+                    skips.left_out(name, "its row has no label that can be used")
+                continue
+            unmentioned.pop(name, None)
+            # A file in the tables of two splits stays in both, for `split` to report as a leak.
+            same = rows.setdefault((name, split_word(table.rpartition("/")[2])), [])
+            same.append(Labelled(name, label, table, line, group, split))
+        self.group_column, self.meta = tables.group_column, tables.meta
+        for name in unmentioned:
+            is_test = TEST in map(split_word, name.split("/")[:-1])
+            (skips.left_out if is_test else skips.bad)(name, "no row of the table labels it")
+        return [one for same in rows.values() if (one := self._merged(same, skips))]
+
+    def _merged(self, rows: list[Labelled], skips: Skips) -> Labelled | None:
+        """One entry for a file that is listed several times, unless its rows disagree."""
+        first, labels = rows[0], list(dict.fromkeys(row.label for row in rows))
+        if len(labels) > 1 and self._labels.kind != "multilabel":
+            skips.bad(first.name, f"it is listed with different labels: {listing(labels, 5)}")
+            for row in rows:
+                skips.left_out(row.table, f"{first.name} has another label elsewhere", row.line)
+            advice = f"If all are meant, set {self._labels.key}.label_kind to multilabel."
+            skips.notes.warn(
+                f"left out, for being listed with different labels. {advice}", first.name
+            )
+            return None
+        for row in rows[1:]:
+            skips.left_out(row.table, "it is merged with an earlier row for its file", row.line)
+        if len(labels) == 1:
+            return first
+        return replace(
+            first, label=joined_labels({n for own in labels for n in separate_labels(own)})
+        )
+
+    def rival_to_folders(self, classes: dict[str, str]) -> str | None:
+        """A table that lists these files with what could be other labels than their classes."""
+        finder = FileFinder(classes)
+        for file in self.files:
+            rows: list[list[str]] = []
+            with suppress(Unreadable):
+                found = read_rows(file.path, _all_columns)
+                rows = [row.cells for row in islice(found, _SAMPLED_ROWS) if not row.fault]
+            columns = list(zip(*rows, strict=False))
+            for paths in columns:
+                own = [classes.get(_found(finder, cell, file.name)) for cell in paths]
+                if 2 * own.count(None) < len(own) and any(_is_rival(c, own) for c in columns):
+                    return None if any(_agrees(column, own) for column in columns) else file.name
+        return None
 
 
-def _rows(
-    source: Source, settings: LabelTableSettings, labels: LabelColumn, skips: Skips
-) -> Iterator[tuple[str, str, int, list[str]]]:
-    """Each row's folder, table, line and cells."""
-    choose = labels.watching(partial(_choose, settings=settings))
-    for table in filter(is_label_table, source.files):
-        try:
-            for sheet, line, cells, fault in read_rows(table.path, choose):
-                place = f"{table.name}/{sheet}" if sheet else table.name
-                if fault:
-                    skips.bad(place, fault, line)
-                else:
-                    yield table.name.rpartition("/")[0], place, line, cells
-        except NoHeader as error:
-            raise NoLabels(
-                f"{table.name}: the columns of paths and labels cannot be told. Found: "
-                f"{listing(error.found)}. Name them in {labels.key}.path and .label.",
-                error.found,
-            ) from None
-        except Unreadable as error:
-            raise StageworkError(f"{table.name}: {error}.") from None
+def _all_columns(header: Sequence[str]) -> Columns | None:
+    return Columns(list(range(len(header)))) if len(header) > 1 else None
 
 
-def label_cells(
-    source: Source, settings: LabelTableSettings, labels: LabelColumn
-) -> Iterator[LabelCells]:
-    """The labels of the source's arrays or tables as they are saved."""
-    if any(map(is_array_file, source.files)):
-        yield from array_label_cells(source, labels)
-        return
-    for _, table, _, cells in _rows(source, settings, labels, Skips()):
-        yield table, cells[1 : 1 + labels.width]
+def _found(finder: FileFinder, cell: str, table: str) -> str:
+    try:
+        return finder.find(cell, table)
+    except Unreadable:
+        return ""
 
 
-def read_labels(
-    source: Source,
-    names: Iterable[str],
-    settings: LabelTableSettings,
-    labels: LabelColumn,
-    skips: Skips,
-) -> Iterator[Labelled]:
-    """Match the table's rows to files. A path may be partial, in any case, or lack its ending."""
-    unlabelled = dict.fromkeys(names)
-    known = defaultdict(list)
-    for name in unlabelled:
-        for spelling in {_plain(name), re.sub(r"\.[a-z]+(\.gz)?$", "", _plain(name))}:
-            parts = spelling.split("/")
-            for start in range(len(parts)):
-                known["/".join(parts[start:])].append(name)
+def _is_rival(cells: Sequence[str], classes: Sequence[str | None]) -> bool:
+    return 1 < len(set(cells)) <= len(classes) / 2
 
-    labels.survey(label_cells(source, settings, labels))
-    end = 1 + labels.width
-    for folder, table, line, cells in _rows(source, settings, labels, skips):
-        path = _plain(f"{folder}/{cells[0]}")
-        matches = known.get(path) or known.get(_plain(cells[0]), [])
-        matches = [name for name in matches if _plain(name) == path] or matches
-        if len(matches) != 1:
-            cause = "several files" if matches else "no file here"
-            skips.bad(table, f"{cells[0]} names {cause}", line)
-        elif (label := labels.read(table, cells[1:end], line)) is not None:
-            unlabelled.pop(matches[0], None)
-            yield Labelled(matches[0], table, label, "".join(cells[end:]).casefold())
-    for name in unlabelled:
-        skips.left_out(name, "no row of the table labels it")
+
+def _agrees(cells: Sequence[str], classes: Sequence[str | None]) -> bool:
+    pairs = {(cell, own) for cell, own in zip(cells, classes, strict=True) if own is not None}
+    return all(cell.casefold() == own for cell, own in pairs)

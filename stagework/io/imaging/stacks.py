@@ -8,8 +8,8 @@ from typing import IO, Self
 
 import numpy as np
 
-from stagework.core.errors import StageworkError
-from stagework.io.sources.files import DAMAGED_ARCHIVE
+from stagework.core.errors import StageworkError, Unreadable
+from stagework.io.sources.archives import DAMAGED_ARCHIVE
 
 _BLOCK_BYTES = 1 << 21
 
@@ -18,7 +18,7 @@ _BLOCK_BYTES = 1 << 21
 def reading(name: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, KeyError, OSError, *DAMAGED_ARCHIVE) as error:
+    except (ValueError, KeyError, OSError, Unreadable, *DAMAGED_ARCHIVE) as error:
         raise StageworkError(f"{name} cannot be read: {str(error).rstrip('.')}.") from None
 
 
@@ -52,7 +52,7 @@ class Stack:
                     rows = min(size, shape[0] - first)
                     if len(content := _read(file, rows * row_bytes)) < rows * row_bytes:
                         raise ValueError("it is cut off")
-                    yield checked(np.frombuffer(content, dtype).reshape(rows, *shape[1:]))
+                    yield checked(np.frombuffer(content, dtype).reshape(rows, *shape[1:]), first)
                 if file.read(1):
                     raise ValueError("it holds more values than its header says")
 
@@ -67,7 +67,10 @@ def _read(file: IO[bytes], count: int) -> bytearray:
     return content
 
 
-def checked(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind not in "uifb" or not np.isfinite(values).all():
-        raise ValueError("not all its values are finite numbers")
+def checked(values: np.ndarray, first_row: int = 0) -> np.ndarray:
+    if values.dtype.kind not in "uifb":
+        raise ValueError("its values are not numbers")
+    if not (finite := np.isfinite(values)).all():
+        row = first_row + np.unravel_index(finite.argmin(), finite.shape)[0]
+        raise ValueError(f"not all values of row {row} are finite numbers")
     return values

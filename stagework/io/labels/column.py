@@ -11,12 +11,13 @@ from stagework.io.labels.guess import Guess, guess_kind
 from stagework.io.labels.lists import ListFormat, read_flag
 from stagework.io.labels.numbers import NumberFormat
 from stagework.io.sources.skips import Skips
-from stagework.io.tables.rows import Choose, Columns, Listed
+from stagework.io.tables.rows import SPREADSHEET_ERRORS, Listed
 from stagework.store.labels import canonical_label, joined_labels
 
 LabelCells = tuple[str, Sequence[str]]  # a table's name, and one row's cells of `ingest.label`
 
 _MOST_VALUES_COUNTED = 20_000
+LONGEST_LABEL = 1000  # characters
 
 
 class NoLabels(StageworkError):
@@ -40,21 +41,7 @@ class LabelColumn:
         self._canonical = lru_cache(1024)(canonical_label)
         self._values: Counter[str] = Counter()
         self._labelled_tables: set[str] = set()
-        self._notes: list[str] = []
-
-    def watching(self, choose: Choose) -> Choose:
-        """Wrap a chooser whose second column is the label, to learn which columns it leaves."""
-
-        def watched(header: Sequence[str]) -> Columns | None:
-            if (columns := choose(header)) is None:
-                return None
-            names = [name if columns.in_header else f"#{n}" for n, name in enumerate(header, 1)]
-            self.name = names[columns.places[1]]
-            unused = (name for n, name in enumerate(names) if name and n not in columns.places)
-            self._skips.unused_columns |= dict.fromkeys(unused)
-            return columns._replace(list_at=None if self._flags else 1)
-
-        return watched
+        self._gaps: Counter[tuple[str, str]] = Counter()  # rows with no label, by table and reason
 
     def survey(self, rows: Iterable[LabelCells]) -> None:
         """Classes need no survey, so for them `rows` is not started."""
@@ -67,7 +54,8 @@ class LabelColumn:
             elif any(map(read_flag, cells)):
                 self._labelled_tables.add(table)
         if not self._flags:
-            self._notes = format_.settle()
+            for note in format_.settle():
+                self._skips.notes.inferred(note)
             self._labelled_tables = self._lists.labelled_tables()
 
     def read(
@@ -78,10 +66,13 @@ class LabelColumn:
         It is listed under its `place`, if it has one apart from the table's name.
         """
         try:
-            return self._label(table, cells)
+            label = self._label(table, cells)
         except Unreadable as error:
             self._skips.failed(place or table, error, line)
+            self._gaps[table, str(error)] += isinstance(error, Unsuitable)
             return None
+        self._labelled_tables.add(table)
+        return label
 
     def _label(self, table: str, cells: Sequence[str]) -> str:
         if self.kind == "number":
@@ -90,7 +81,7 @@ class LabelColumn:
             if table not in self._labelled_tables:  # such as a competition's test file
                 raise Unsuitable("no row of this table has a label")
             names = self._flagged(cells) if self._flags else self._lists.read(table, cells[0])
-            return joined_labels(set(names))
+            return joined_labels(set(map(_within_limit, names)))
         if self._flags:
             if len(names := self._flagged(cells)) > 1 or len(self._flags) == 1:
                 raise StageworkError(
@@ -101,8 +92,8 @@ class LabelColumn:
         else:
             if isinstance(cells[0], Listed):
                 raise Unreadable(f"the label is a list; set {self.key}.label_kind to multilabel")
-            self._count(cells[0])
-            label = self._canonical(cells[0])
+            self._count(_within_limit(cells[0]))
+            label = "" if cells[0] in SPREADSHEET_ERRORS else self._canonical(cells[0])
         if not label:
             raise Unsuitable("the label is empty")
         return label
@@ -132,16 +123,22 @@ class LabelColumn:
         return guess_kind(self._values, self.name) if self._values else None
 
     def finish(self) -> dict[str, Any]:
-        """Have the log say what was inferred, and return the examples' `meta`."""
-        if self.kind != "class":
-            self._skips.notes += self._notes
-            return {"label_kind": self.kind, "label_notes": self._notes}
-        guess = self.guess([])
+        """Return the examples' `meta`."""
+        for (table, reason), count in (+self._gaps).items():
+            if table in self._labelled_tables:  # one with no label at all was never meant for this
+                self._skips.count_as_lost(table, reason, count)
+        guess = self.guess([]) if self.kind == "class" else None
         if guess is None or guess.kind == "class":
-            return {}
+            return {"label_kind": self.kind}
         warning = (
             f"The labels {guess.reason}, but each value is taken as one class. Unless that is "
             f"meant, set {self.key}.label_kind to {guess.kind}."
         )
-        self._skips.notes.append(f"Warning: {warning}")
-        return {"label_notes": [warning]}
+        self._skips.notes.warn(warning)
+        return {"label_kind": self.kind, "label_notes": [warning]}
+
+
+def _within_limit(label: str) -> str:
+    if len(label) > LONGEST_LABEL:
+        raise Unreadable(f"a label is above the limit of {LONGEST_LABEL:,} characters")
+    return label

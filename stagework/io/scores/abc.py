@@ -12,18 +12,23 @@ from stagework.core.errors import Unreadable
 from stagework.io.scores.midi import read_midi
 from stagework.io.scores.score import END, START, VELOCITY, Score
 
-_FIELD = re.compile(r"[A-Za-z]:|%")
+_FIELD = re.compile(r"[A-Za-z+]:|%")
+# A decoration's name, unlike the notes that may stand between two line breaks written as "!".
+_NAME = r"(?:f{1,4}|\d|8v[ab][()]|D\.[CS]\.\w*|[<>.+()]+|[\w()<>.-]*[h-tw][\w()<>.-]*)"
 # Chord symbols, fingerings, grace notes, trills, fermatas and staccato dots; not inline fields.
-_ORNAMENT = re.compile(r'(\[[A-Za-z]:[^\]]*\])|"[^"]*"|\{[^}]*\}|![\w()<>.+]*!|[~THLMPRS]|\.(?!\|)')
+_ORNAMENT = re.compile(
+    rf'(\[[A-Za-z]:[^\]]*\])|"[^"]*"|\{{[^}}]*\}}|!{_NAME}!|\+{_NAME}\+|[!~THLMPRS]|\.(?!\|)'
+)
+_OLD_CHORD = re.compile(r"\+((?:[_^=]*[A-Ga-g][,']*[\d/]*){2,})\+")
+_VOICE = re.compile(r"^V: *(\S+)(.*)|\[V: *([^\]\s]+)([^\]]*)\]")
+_VOICE_NAME = re.compile(r'\b(?:name|nm) *= *(?:"([^"]*)"|(\S+))')
 _DOWNBEAT_VELOCITY = 105  # how abc2midi marks the first note of a bar
 _SECONDS_FOR_A_TUNE = 20
 
 
 def read_abc(text: str) -> list[Score | Unreadable]:
-    header, *tunes = re.split(r"^(?=X *:)", text, flags=re.MULTILINE)
-    if not tunes:
-        header, tunes = "", [f"X:1\n{text.strip()}"]
-    defaults = "".join(re.findall(r"^[LM]:.*\n", header, flags=re.MULTILINE))
+    header, tunes = _tunes(text)
+    defaults = "".join(f"{line}\n" for line in header if line.startswith(("L:", "M:")))
     scores: list[Score | Unreadable] = []
     for tune in tunes:
         try:
@@ -33,24 +38,64 @@ def read_abc(text: str) -> list[Score | Unreadable]:
     return scores
 
 
-def _read_tune(tune: str, defaults: str) -> Score:
-    lines = [line.strip() for line in tune.splitlines()[1:]]
+def _tunes(text: str) -> tuple[list[str], list[list[str]]]:
+    """The lines of the file's header, and those of each tune.
+
+    A tune starts at its X: line. Without one, it starts with a paragraph that has a header.
+    """
+    header: list[str] = []
+    tunes: list[list[str]] = []
+    for paragraph in re.split(r"\n\s*\n|^(?=X *:)", text, flags=re.MULTILINE):
+        lines = [line.strip() for line in paragraph.strip().splitlines()]
+        music = [line for line in lines if not _FIELD.match(line)]
+        has_key = any(line.startswith("K:") for line in lines)
+        has_title = any(line.startswith(("T:", "M:", "L:")) for line in lines)
+        if re.match(r"X *:", paragraph.lstrip()):
+            tunes.append(lines[1:])
+        elif has_key and (music if not tunes else has_title and _has_music(tunes[-1])):
+            tunes.append(lines)
+        elif not tunes:
+            header += lines
+        elif not music or any("|" in line for line in music) or not _has_music(tunes[-1]):
+            tunes[-1] += lines  # any other paragraph is a remark
+    return (header, tunes) if tunes else ([], [header])
+
+
+def _has_music(lines: list[str]) -> bool:
+    return not all(map(_FIELD.match, lines))
+
+
+def _voice_names(lines: list[str]) -> list[str]:
+    """Of the voices that have notes, in the order in which abc2midi writes their tracks."""
+    names: dict[str, str] = {}
+    sounding, voice = set(), None
+    for line in lines:
+        for piece in re.split(r"(?=\[V:)", line):
+            if found := _VOICE.match(piece):
+                voice, named = found[1] or found[3], _VOICE_NAME.search(found[2] or found[4] or "")
+                names[voice] = (named[1] or named[2] or "") if named else names.get(voice, voice)
+            if not _FIELD.match(line) and re.search("[A-Ga-g]", re.sub(r"\[\w:.*?\]", "", piece)):
+                sounding.add(voice or next(iter(names), None))
+    return [name for own, name in names.items() if own in sounding]
+
+
+def _read_tune(lines: list[str], defaults: str) -> Score:
     if not any(line.startswith("K:") for line in lines):
         raise Unreadable("it is not an ABC tune: it has no K: line")
     # R: would make abc2midi swing a hornpipe.
     plain = [
-        line if _FIELD.match(line) else _ORNAMENT.sub(r"\1", line)
+        line if _FIELD.match(line) else _OLD_CHORD.sub(r"[\1]", _ORNAMENT.sub(r"\1", line))
         for line in lines
         if not line.startswith("R:")
     ]
-    score = read_midi(_abc2midi("X:1\n" + defaults + "\n".join(plain).strip() + "\n"))
-    parts = []
+    score = read_midi(_abc2midi("X:1\n" + defaults + "\n".join(filter(None, plain)) + "\n"))
+    parts, names = [], iter(_voice_names(plain))  # abc2midi names a track after the title
     for part in score.parts:
         notes = part.notes.copy()
         notes[:, START : END + 1] = (
             np.round(notes[:, START : END + 1] * 96) / 96
         )  # it starts notes a tick late
-        parts.append(replace(part, notes=notes))
+        parts.append(replace(part, name=next(names, ""), notes=notes))
     title = next((line[2:].strip() for line in lines if line.startswith("T:")), "")
     score = replace(score, parts=parts, title=title)
     return replace(score, pickup=_pickup(score))

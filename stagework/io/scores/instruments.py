@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stagework.core.errors import Unreadable
 from stagework.io.scores.score import Part
-from stagework.io.sources.streams import open_text
+from stagework.io.sources.streams import read_lines
 from stagework.io.tables.cells import split_line
 
 # In the order of a full score. Each has its General MIDI programs, the first being the one to
@@ -94,14 +94,10 @@ def place_in_score(name: str) -> int:
     return order.index(stem) if stem in order else len(order)
 
 
-def read_map(path: Path) -> dict[str, str]:
+def read_map(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Read an instrument map, whose two rows hold the track names and their instruments."""
-    with open_text(path) as text:
-        lines = [
-            line.rstrip("\n")
-            for line in text
-            if line.strip(" \t\n;,") and not line.startswith("sep=")
-        ]
+    text = read_lines(path, encoding)
+    lines = [line for line in text if line.strip(" \t;,") and not line.startswith("sep=")]
     if len(lines) != 2:
         raise Unreadable(f"an instrument map has two rows, and this has {len(lines):,}")
     separator = max(";\t,|", key=lines[1].count)

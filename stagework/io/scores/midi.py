@@ -1,13 +1,13 @@
-"""Reading and writing Standard MIDI Files.
+"""Reading Standard MIDI Files.
 
-symusic only writes here. As a reader it drops notes that are never released, loses those after a
-system exclusive message under running status, and plays a type 2 file's tracks at once.
+symusic drops notes that are never released, loses those after a system exclusive message under
+running status, and plays a type 2 file's tracks at once. mido refuses files that players accept.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from stagework.core.errors import Unreadable
 from stagework.io.scores.score import Part, Score, note_array
@@ -16,13 +16,16 @@ from stagework.io.sources.streams import decode
 _NOTE_OFF, _NOTE_ON, _CONTROL, _PROGRAM, _PRESSURE = 0x80, 0x90, 0xB0, 0xC0, 0xD0
 _SYSTEM_DATA_BYTES = {0xF1: 1, 0xF2: 2, 0xF3: 1}
 _SILENCING_CONTROLS = (120, 123)
-_DRUM_BANKS, _MELODIC_BANK = (120, 126, 127), 121  # of General MIDI 2 and XG
+_DRUM_BANK, _MELODIC_BANK = 120, 121  # of General MIDI 2
+_XG_DRUM_BANKS = (126, 127)  # elsewhere they hold melodic sounds
 _LONGEST_HANGING_NOTE = 16  # quarters past the track's last note event
-_TICKS_WRITTEN = 960
+_SMPTE_RATES = (24, 25, 29, 30)
+_XG_ON = re.compile(rb"\x43[\x10-\x1f]\x4c\x00\x00\x7e")
 
 
 @dataclass
 class _Track:
+    drum_banks: tuple[int, ...]
     name: str = ""
     end: int = 0
     strokes: dict[tuple[int, int], list[tuple[int, int]]] = field(
@@ -39,15 +42,18 @@ def read_midi(content: bytes) -> Score:
     kind, count, division = (
         int.from_bytes(content[at : at + 2]) for at in range(start + 8, start + 14, 2)
     )
-    in_seconds = division >= 0x8000  # SMPTE time, read as 120 quarters a minute
+    # SMPTE time is read as 120 quarters a minute. Some programs use the top bit for more ticks.
+    in_seconds = 256 - (division >> 8) in _SMPTE_RATES
     quarter = (256 - (division >> 8)) * (division & 0xFF) / 2 if in_seconds else division
     if not quarter:
         raise Unreadable("its header gives 0 ticks to a quarter note")
 
     tracks: list[_Track] = []
+    drum_banks = (_DRUM_BANK, *(_XG_DRUM_BANKS if _XG_ON.search(content) else ()))
     try:
         for data in _track_chunks(content, start):
-            tracks.append(_read_track(data, tracks[-1].end if kind == 2 and tracks else 0))
+            first_tick = tracks[-1].end if kind == 2 and tracks else 0
+            tracks.append(_read_track(data, first_tick, drum_banks))
     except IndexError:
         raise Unreadable(f"track {len(tracks) + 1} is cut off inside a message") from None
     if len(tracks) < count:
@@ -86,8 +92,8 @@ def _quantity(data: bytes, at: int) -> tuple[int, int]:
     raise Unreadable("a time or length has more than the four bytes that MIDI allows")
 
 
-def _read_track(data: bytes, tick: int) -> _Track:
-    track = _Track()
+def _read_track(data: bytes, tick: int, drum_banks: tuple[int, ...]) -> _Track:
+    track = _Track(drum_banks)
     at = running = 0
     while at < len(data):
         delta, at = _quantity(data, at)
@@ -99,7 +105,7 @@ def _read_track(data: bytes, tick: int) -> _Track:
             raise Unreadable("a message has no status byte")
         if status < 0xF0:
             running, size = status, 1 if _PROGRAM <= status < _PRESSURE + 16 else 2
-            _channel_message(track, tick, status, data[at] & 0x7F, data[at + size - 1] & 0x7F)
+            _channel_message(track, tick, status, data[at], min(data[at + size - 1], 127))
         elif status in (0xF0, 0xF7, 0xFF):
             kind = data[at] if status == 0xFF else None
             size, at = _quantity(data, at + (status == 0xFF))
@@ -116,11 +122,13 @@ def _read_track(data: bytes, tick: int) -> _Track:
 def _channel_message(track: _Track, tick: int, status: int, first: int, second: int) -> None:
     kind, channel = status & 0xF0, status & 0x0F
     if kind in (_NOTE_ON, _NOTE_OFF):
+        if first > 127:
+            raise Unreadable(f"a note has the pitch {first}, and MIDI's highest is 127")
         track.strokes[channel, first].append((tick, second if kind == _NOTE_ON else 0))
-    elif kind == _PROGRAM:
+    elif kind == _PROGRAM and first <= 127:
         track.changes.append((tick, "program", channel, first))
-    elif kind == _CONTROL and first == 0 and second in (*_DRUM_BANKS, _MELODIC_BANK):
-        track.changes.append((tick, "drums", channel, second in _DRUM_BANKS))
+    elif kind == _CONTROL and first == 0 and second in (*track.drum_banks, _MELODIC_BANK):
+        track.changes.append((tick, "drums", channel, second in track.drum_banks))
     elif kind == _CONTROL and first in _SILENCING_CONTROLS:
         for (struck_on, _), strokes in track.strokes.items():
             if struck_on == channel and strokes[-1][1]:
@@ -188,27 +196,3 @@ def _in_force(
         if when <= tick and (what, where) == (kind, channel):
             value = new
     return value
-
-
-def write_midi(path: Path, score: Score) -> None:
-    import symusic
-
-    def ticks(time: float) -> int:
-        return round(time * _TICKS_WRITTEN)
-
-    written = symusic.Score(_TICKS_WRITTEN)
-    for time, tempo in score.tempos:
-        written.tempos.append(symusic.Tempo(ticks(time), mspq=round(6e7 / tempo)))
-    for time, beats, unit in score.metres:
-        written.time_signatures.append(symusic.TimeSignature(ticks(time), int(beats), int(unit)))
-    for part in score.parts:
-        track = symusic.Track(part.name, part.program or 0, part.is_drum)
-        for start, end, pitch, velocity in part.notes.tolist():
-            track.notes.append(
-                symusic.Note(
-                    ticks(start), max(ticks(end) - ticks(start), 1), int(pitch), int(velocity)
-                )
-            )
-        written.tracks.append(track)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(written.dumps_midi())

@@ -10,8 +10,12 @@ from xml.etree import ElementTree
 
 from stagework.core.errors import Unreadable
 from stagework.io.scores.score import Part, Score, note_array
+from stagework.io.sources.archives import Allowance
+from stagework.io.sources.files import is_clutter
 
 _VELOCITY = 80
+_CONTAINER = "META-INF/container.xml"
+_STEPS = "CcDdEFfGgAaB"  # a small letter is a sharp
 # music21 spends most of its time on how the page looks.
 _LOOKS = {
     "measure": {"print", "barline", "harmony", "figured-bass"},
@@ -38,11 +42,7 @@ def _parse(content: bytes) -> Any:
     from music21.musicxml.xmlToM21 import MusicXMLImporter
 
     if content.startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            names = [
-                name for name in archive.namelist() if not name.startswith(("META-INF", "__MACOSX"))
-            ]
-            content = archive.read(next(name for name in names if name.lower().endswith("xml")))
+        content = _unzipped(content)
     root = ElementTree.fromstring(content.lstrip())
     if root.tag != "score-partwise":
         raise Unreadable(f"it is XML with the root <{root.tag}>, not a <score-partwise>")
@@ -51,9 +51,64 @@ def _parse(content: bytes) -> Any:
             element[:] = [
                 child for child in element if child.tag not in looks and not _is_mere_sign(child)
             ]
+    for part in root.iterfind("part"):
+        _as_it_sounds(part)
     importer = MusicXMLImporter()
     importer.xmlRootToScore(root, importer.stream)
     return importer.stream
+
+
+def _unzipped(content: bytes) -> bytes:
+    """The score that a `.mxl` file's container names. The parts may lie beside it."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        Allowance(len(content)).take_zip(archive)
+        names = [name for name in archive.namelist() if not is_clutter(name)]
+        roots = []
+        if _CONTAINER in names:
+            container = ElementTree.fromstring(archive.read(_CONTAINER).lstrip())
+            roots = [root.get("full-path") for root in container.iterfind(".//{*}rootfile")]
+        scores = [name for name in names if name.lower().endswith("xml") and name != _CONTAINER]
+        if not (found := [name for name in roots[:1] if name in names] or scores):
+            raise Unreadable("it is a zip file that holds no score")
+        return archive.read(found[0])
+
+
+def _as_it_sounds(part: ElementTree.Element) -> None:
+    """Mend what music21 misreads: cue notes, notes without a staff, and transpositions."""
+    shifts: dict[str | None, int] = {}  # by staff, and under None for all of them
+    has_staves = part.find(".//staves") is not None
+    for measure in part:
+        for element in list(measure):
+            for change in element.findall("transpose"):
+                octaves = float(change.findtext("octave-change") or 0)
+                shift = round(float(change.findtext("chromatic") or 0) + 12 * octaves)
+                shifts = {**(shifts if change.get("number") else {}), change.get("number"): shift}
+                element.remove(change)
+            if element.tag != "note":
+                continue
+            if has_staves and element.find("staff") is None:
+                ElementTree.SubElement(element, "staff").text = "1"
+            if (pitch := element.find("pitch")) is None:
+                continue
+            if element.find("cue") is None:
+                _transpose(pitch, shifts.get(element.findtext("staff", "1"), shifts.get(None, 0)))
+            elif element.find("chord") is None:
+                pitch.clear()
+                pitch.tag = "rest"
+            else:
+                measure.remove(element)
+
+
+def _transpose(pitch: ElementTree.Element, shift: int) -> None:
+    if not shift:
+        return
+    step, octave = str(pitch.findtext("step")).strip(), int(str(pitch.findtext("octave")))
+    written = 12 * octave + _STEPS.index(step) + float(pitch.findtext("alter") or 0)
+    octave, semitone = divmod(round(written) + shift, 12)
+    pitch.clear()
+    spelt = {"step": _STEPS[semitone].upper(), "alter": int(_STEPS[semitone].islower())}
+    for tag, value in {**spelt, "octave": octave}.items():
+        ElementTree.SubElement(pitch, tag).text = str(value)
 
 
 def _is_mere_sign(element: ElementTree.Element) -> bool:
@@ -72,9 +127,6 @@ def _convert(stream: Any) -> Score:
     parts, tempos, metres = [], {}, {}
     for staff, own in zip(staves, bars, strict=True):
         instrument = staff.getInstrument()
-        shift = 0
-        if staff.atSoundingPitch is False and instrument.transposition is not None:
-            shift = instrument.transposition.semitones
         notes: list[list[float]] = []
         tied: dict[int, list[float]] = {}
         for start, bar in zip(starts, own, strict=False):
@@ -85,7 +137,7 @@ def _convert(stream: Any) -> Score:
                     length := float(element.quarterLength)
                 ):
                     for note in getattr(element, "notes", [element]):
-                        _add(notes, tied, note, time, length, shift)
+                        _add(notes, tied, note, time, length)
                 elif "TimeSignature" in element.classSet:
                     metres[time] = (time, element.numerator, element.denominator)
                 elif "MetronomeMark" in element.classSet and (tempo := element.getQuarterBPM()):
@@ -111,9 +163,8 @@ def _add(
     note: Any,
     time: float,
     length: float,
-    shift: int,
 ) -> None:
-    pitch = round(note.pitch.ps) + shift
+    pitch = round(note.pitch.ps)
     row = tied.pop(pitch, None)
     if row is not None and abs(row[1] - time) < 1e-3:
         row[1] = time + length

@@ -7,29 +7,32 @@ from stagework.io.scores.abc import read_abc
 from stagework.io.scores.midi import read_midi
 from stagework.io.scores.musicxml import read_musicxml
 from stagework.io.scores.score import Score
-from stagework.io.sources.files import DAMAGED_ARCHIVE, Source, SourceFile
+from stagework.io.sources.archives import DAMAGED_ARCHIVE
+from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.skips import Skips
-from stagework.io.sources.streams import open_bytes, open_text
+from stagework.io.sources.streams import open_bytes, read_lines
 
 MIDI_ENDINGS = (".mid", ".midi", ".kar", ".rmi", ".smf")
 MUSICXML_ENDINGS = (".mxl", ".musicxml", ".xml")
 ENDINGS = (*MIDI_ENDINGS, *MUSICXML_ENDINGS, ".abc")
+_UNSUPPORTED = (".mscz", ".mscx", ".sib", ".mus", ".musx", ".ly", ".krn", ".mei", ".gp", ".gp5")
 
 
 def score_files(source: Source, skips: Skips, silently: tuple[str, ...] = ()) -> list[SourceFile]:
     for file in source.files:
-        if file.ending not in (*ENDINGS, *silently):
+        if file.ending in _UNSUPPORTED:
+            skips.left_out(file.name, "its format is not supported; export it as MusicXML")
+        elif file.ending not in (*ENDINGS, *silently):
             skips.left_out(file.name, "not a score (MIDI, MusicXML or ABC)")
     return [file for file in source.files if file.ending in ENDINGS]
 
 
-def read_scores(path: Path) -> list[Score | Unreadable]:
+def read_scores(path: Path, encoding: str | None = None) -> list[Score | Unreadable]:
     """Read every tune in the file. In an ABC file, a bad tune becomes an error in the list."""
     ending = SourceFile(path.name, path).ending
     try:
         if ending == ".abc":
-            with open_text(path) as text:
-                return read_abc(text.read())
+            return read_abc("\n".join(read_lines(path, encoding)))
         with open_bytes(path) as file:
             content = file.read()
     except (OSError, *DAMAGED_ARCHIVE) as error:
@@ -37,8 +40,8 @@ def read_scores(path: Path) -> list[Score | Unreadable]:
     return [read_musicxml(content) if ending in MUSICXML_ENDINGS else read_midi(content)]
 
 
-def read_score(path: Path) -> Score:
-    first, *more = read_scores(path)
+def read_score(path: Path, encoding: str | None = None) -> Score:
+    first, *more = read_scores(path, encoding)
     if more:
         raise Unreadable(f"it holds {len(more) + 1} tunes, where one score is needed")
     if isinstance(first, Unreadable):

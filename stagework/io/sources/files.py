@@ -1,23 +1,27 @@
 """The files of a folder, an archive or a single path."""
 
-import lzma
+import os
 import re
-import shutil
-import tarfile
-import tempfile
 import unicodedata
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 from stagework.core.errors import StageworkError
+from stagework.core.temporary import TemporaryFolder
+from stagework.io.sources.archives import ARCHIVE, Allowance, unpack
+from stagework.io.sources.skips import Skips
+from stagework.io.sources.split_names import split_word
+from stagework.io.sources.streams import detect_encoding
 
-DAMAGED_ARCHIVE = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
-_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r"}
+DEEPEST_ARCHIVE = 4
+_CLUTTER = re.compile(
+    r"(?i)__macosx|thumbs\.db|desktop\.ini|icon\r|\.ds_store|\._.*|~\$.*|\.~lock.*"
+    r"|\.git(keep|ignore|attributes)|.+\.dvc|__pycache__"
+)
+_PAPERWORK = re.compile(r"(?i)(readme|licen[cs]e|notice|citation)[^/]*|[^/]*\.(md|pdf)")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class SourceFile:
     @property
     def ending(self) -> str:
         """The extension in lower case, ignoring compression: `.csv` for `A.CSV.gz`."""
-        return PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", self.name.lower())).suffix
+        return PurePosixPath(re.sub(r"\.(gz|bz2|xz|zst)$", "", self.name.lower())).suffix
 
     @property
     def stem(self) -> str:
@@ -42,68 +46,133 @@ class Source:
 
     files: list[SourceFile]
     hints: dict[str, Any] = field(default_factory=dict)
-    unpacked: tempfile.TemporaryDirectory[str] | None = None
+    skips: Skips = field(default_factory=Skips)  # so far, what is not among the `files`
+    unpacked: list[TemporaryFolder] = field(default_factory=list)
+
+    def close(self) -> None:
+        for folder in self.unpacked:
+            folder.close()
+
+
+def open_source(
+    path: Path, wanted: Callable[[str], bool] = lambda name: True, encoding: str | None = None
+) -> Source:
+    """`encoding` is that of any names that are not UTF-8."""
+    source = Source([])
+    try:
+        source.files = _walk(path, "", source) if path.is_dir() else [SourceFile(path.name, path)]
+        archives = [file for file in source.files if ARCHIVE.search(file.name)]
+        allowance = Allowance(sum(file.path.stat().st_size for file in archives))
+        _refuse_pointers(archives)
+        _open_archives(source, wanted, allowance, path)
+        if not source.files:
+            causes = "".join(f" {name}: {cause}." for name, _, cause in source.skips.entries[:3])
+            raise StageworkError(f"{path} is empty.{causes or ' Put your files there.'}")
+        _refuse_pointers(source.files)
+        source.files = _with_readable_names(source, encoding)
+    except BaseException:
+        source.close()
+        raise
+    return source
 
 
 def is_clutter(name: str) -> bool:
-    """Whether an operating system or an editor left this file behind."""
-    return any(
-        part.startswith((".", "~$")) or part.lower() in _CLUTTER or part.endswith(".dvc")
-        for part in PurePosixPath(name).parts
-    )
+    """Whether it is hidden, or an operating system or an editor left it behind."""
+    return any(part.startswith(".") or _CLUTTER.fullmatch(part) for part in name.split("/"))
 
 
-def open_source(path: Path, wanted: Callable[[str], bool] = lambda name: True) -> Source:
-    unpacked = None
-    if path.is_file() and _ARCHIVE.search(path.name):
-        unpacked = tempfile.TemporaryDirectory(prefix="stagework-")
-        root = Path(unpacked.name)
-        _unpack(path, root, wanted)
-        while len(inside := list(root.iterdir())) == 1 and inside[0].is_dir():
-            root = inside[0]
-    elif path.is_file():
-        return Source([SourceFile(path.name, path)])
-    else:
-        root = path
-    files = [
-        SourceFile(unicodedata.normalize("NFC", name), file)
-        for file in root.rglob("*")
-        if not file.is_dir() and not is_clutter(name := file.relative_to(root).as_posix())
-        if unpacked or wanted(name)
-    ]
-    if not files:
-        raise StageworkError(f"{path} is empty. Put your files there.")
-    if len(files) == 1 and _ARCHIVE.search(files[0].name) and not unpacked:
-        return open_source(files[0].path, wanted)
-    return Source(sorted(files, key=lambda file: file.name), unpacked=unpacked)
+def _walk(root: Path, prefix: str, source: Source) -> list[SourceFile]:
+    files, folders = [], [(root, prefix)]
+    while folders:
+        folder, start = folders.pop()
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            name = start + entry.name
+            if _CLUTTER.fullmatch(entry.name):
+                continue
+            if entry.name.startswith("."):
+                source.skips.left_out(name, "it is hidden")
+            elif entry.is_dir(follow_symlinks=False):
+                folders.append((Path(entry), f"{name}/"))
+            elif entry.is_file():
+                files.append(SourceFile(name, Path(entry)))
+            else:
+                source.skips.bad(name, "it is a link that leads to no file, or a device")
+    return files
 
 
-def _unpack(archive: Path, folder: Path, wanted: Callable[[str], bool]) -> None:
-    try:
-        for name, content in _members(archive):
-            # Dropping "/" and refusing ".." (as clutter) keeps every member inside the folder.
-            name = PurePosixPath(name.replace("\\", "/").lstrip("/")).as_posix()
-            if wanted(name) and not is_clutter(name):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with (folder / name).open("wb") as file:
-                    shutil.copyfileobj(content, file)
-    except (*DAMAGED_ARCHIVE, RuntimeError, KeyError, OSError) as error:
-        if getattr(error, "errno", None):  # the system's, not the archive's
-            raise
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise StageworkError(f"{archive} cannot be unpacked ({cause}). Copy it again.") from None
+def _open_archives(
+    source: Source, wanted: Callable[[str], bool], allowance: Allowance, path: Path
+) -> None:
+    for depth in range(DEEPEST_ARCHIVE + 1):
+        if not (archives := _holding_data(source.files)):
+            return
+        if depth == DEEPEST_ARCHIVE:
+            raise StageworkError(
+                f"{path} has archives within archives, deeper than the limit of {DEEPEST_ARCHIVE}. "
+                "Unpack it yourself."
+            )
+        is_alone = len(source.files) == 1
+        for archive in archives:
+            source.files.remove(archive)
+            source.unpacked.append(folder := TemporaryFolder())
+            shown = str(path) if is_alone else archive.name
+            for name, reason in unpack(archive.path, shown, folder.path, wanted, allowance):
+                source.skips.bad(f"{archive.name}/{name}", reason)
+                source.skips.notes.warn(f"not used: {reason}.", name)
+            root, place = folder.path, "" if is_alone else ARCHIVE.sub("/", archive.name)
+            while len(inside := _entries(root)) == 1 and inside[0].is_dir():
+                root = inside[0]
+            if [own.name for own in inside] == [PurePosixPath(place).name]:  # such as a.csv.zip
+                place = place.removesuffix(f"{inside[0].name}/")
+            source.files += _walk(root, place, source)
 
 
-def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    if archive.suffix.lower() == ".zip":
-        with zipfile.ZipFile(archive) as zipped:
-            for entry in zipped.infolist():
-                if not entry.filename.endswith(("/", "\\")):
-                    with zipped.open(entry) as content:
-                        yield entry.filename, content
-    else:
-        with tarfile.open(archive) as tar:
-            for member in tar:
-                is_file = member.isfile() or member.islnk()
-                if is_file and (member_content := tar.extractfile(member)):
-                    yield member.name, member_content
+def _entries(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name)]
+
+
+def _holding_data(files: list[SourceFile]) -> list[SourceFile]:
+    """The archives to unpack. One that lies beside unpacked data may be just its original."""
+    archives = [file for file in files if ARCHIVE.search(file.name)]
+    others = [file.name for file in files if not ARCHIVE.search(file.name)]
+    if all(_PAPERWORK.fullmatch(PurePosixPath(name).name) for name in others):
+        return archives
+
+    def is_data(archive: SourceFile) -> bool:
+        stem = ARCHIVE.sub("", archive.name)
+        last = PurePosixPath(stem).name
+        is_named = split_word(last) is not None or re.search(r"(?i)\.[a-z]{3,7}$|^images$", last)
+        if last.lower().endswith((".bak", ".old")) or not is_named:
+            return False
+        return not any(name == stem or name.startswith(f"{stem}/") for name in others)
+
+    return list(filter(is_data, archives))
+
+
+def _refuse_pointers(files: list[SourceFile]) -> None:
+    for file in files:
+        if file.path.stat().st_size < 200 and file.path.read_bytes().startswith(_LFS_POINTER):
+            raise StageworkError(
+                f"{file.name} is a Git LFS pointer, not the file itself. Run 'git lfs pull' where "
+                "it came from, and copy it again."
+            )
+
+
+def _with_readable_names(source: Source, encoding: str | None) -> list[SourceFile]:
+    foreign = {file.name for file in source.files if re.search("[\udc80-\udcff]", file.name)}
+    if foreign:
+        parts = sorted({part for name in foreign for part in name.split("/") if not part.isascii()})
+        encoding = encoding or detect_encoding(os.fsencode("\n".join(parts)), of_names=True)
+        sample = os.fsencode(parts[0]).decode(encoding, "backslashreplace")
+        source.skips.notes.warn(
+            f"Some names are not UTF-8. They are read as {encoding}, which gives '{sample}' "
+            "(the task's ingest.encoding)."
+        )
+    named: dict[str, Path] = {}
+    for file in sorted(source.files, key=lambda file: file.name):
+        name = file.name
+        if name in foreign:
+            name = os.fsencode(name).decode(encoding or "utf-8", "backslashreplace")
+        if named.setdefault(name := unicodedata.normalize("NFC", name), file.path) != file.path:
+            source.skips.bad(name, "another file has the same name")
+    return [SourceFile(name, path) for name, path in sorted(named.items())]

@@ -1,22 +1,103 @@
-"""Telling from a file's path which split it belongs to."""
+"""Telling from the files' paths which split each belongs to."""
 
 import re
-from pathlib import PurePosixPath
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
 from stagework.store.splits import TEST, TRAIN, VALID
 
-_SPLIT_OF_WORD = {
+SPLIT_OF_WORD = {
     **dict.fromkeys(["train", "training"], TRAIN),
     **dict.fromkeys(["valid", "validation", "val", "dev", "trial"], VALID),
     **dict.fromkeys(["test", "testing"], TEST),
 }
+_FILLERS = {
+    *("set", "data", "dataset", "split", "part", "of", "my", "final", "k", "x", "y"),
+    *("image", "images", "label", "labels", "volumes", "ubyte", "idx"),
+}
+_ENDING = re.compile(r"(?i)(\.(?!(train|test|valid|val|dev)\b)[a-z][a-z\d]{0,7})+$")
+# Files that hold one example or a few. Their names are titles far more often than splits.
+_SINGLE = re.compile(
+    r"(?i)\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|jp2|p[gpbn]m|nii|dcm|midi?|kar|rmi|smf"
+    r"|mxl|musicxml|xml|abc)(\.gz)?$"
+)
 
 
-def named_split(file: str) -> int | None:
-    """Return the split named by the first part of the path that names exactly one."""
-    for part in PurePosixPath(file).parts:
-        words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
-        named = {_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD}
-        if len(named) == 1:
-            return named.pop()
-    return None
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _ENDING.sub("", name))
+    words = re.findall(r"[^\W\d_]+", spaced.lower())
+    return [re.sub(r"^(train|test|val|valid|dev)(set|data)$", r"\1", word) for word in words]
+
+
+def split_word(name: str) -> int | None:
+    """The split that one part of a path has a word for, if it has just one."""
+    named = {SPLIT_OF_WORD[word] for word in _words(name) if word in SPLIT_OF_WORD}
+    return named.pop() if len(named) == 1 else None
+
+
+def _other_words(name: str) -> set[str]:
+    return set(_words(name)) - SPLIT_OF_WORD.keys() - _FILLERS
+
+
+def names_a_split(name: str, siblings: Collection[str]) -> bool:
+    """Whether this part of a path stands for a split, given all the names in its folder.
+
+    `test` and `test_set` do. `snli_test` does beside `snli_train` or `snli`, and `blood test`
+    does not among other subjects.
+    """
+    if (split := split_word(name)) is None:
+        return False
+    if not (rest := _other_words(name)):
+        return True
+    others = [other for other in siblings if other != name]
+    rivals = [other for other in others if split_word(other) not in (None, split)]
+    return (
+        any(rest & _other_words(other) or not _other_words(other) for other in rivals)
+        or 2 * len(rivals) > len(others)
+        or any(rest == _other_words(other) and split_word(other) is None for other in others)
+    )
+
+
+def named_splits(
+    files: Sequence[str], class_folders: Collection[str] = ()
+) -> tuple[list[int | None], list[str]]:
+    """Each file's split, or None; and the paths with a split's word that were not taken for one.
+
+    The outermost name decides, unless it says training and holds splits of its own.
+    """
+    children = defaultdict(set)
+    for file in files:
+        parts = file.split("/")
+        for depth, part in enumerate(parts):
+            children["/".join(parts[:depth])].add(part)
+    singles = Counter(split_word(file.rpartition("/")[2]) for file in files if _SINGLE.search(file))
+    singles_count = len(singles.keys() - {None}) > 1 and 2 * singles[None] < singles.total()
+
+    named: dict[str, int] = {}
+    doubtful = []
+    for folder, names in children.items():
+        for name in sorted(names):
+            path = f"{folder}/{name}".lstrip("/")
+            if (split := split_word(name)) is None or path in class_folders:
+                continue
+            if singles_count if _SINGLE.search(name) else names_a_split(name, names):
+                named[path] = split
+            elif split != TRAIN:
+                doubtful.append(path)
+    splits = [_split_of(file, named, children) for file in files]
+    passed_over = {path for path in doubtful if _split_of(path, named, children) is None}
+    if len(set(splits)) == 1:  # such as a single file, or one folder around everything
+        return [None] * len(files), []
+    return splits, sorted(passed_over)
+
+
+def _split_of(file: str, named: dict[str, int], children: dict[str, set[str]]) -> int | None:
+    parts, split = file.split("/"), None
+    for depth in range(len(parts)):
+        folder, path = "/".join(parts[:depth]), "/".join(parts[: depth + 1])
+        if path not in named:
+            continue
+        beside = (named.get(f"{folder}/{name}".lstrip("/")) for name in children[folder])
+        if split is None or (split == TRAIN and len(children[folder]) <= 3 and TRAIN in beside):
+            split = named[path]
+    return split

@@ -7,45 +7,57 @@ import codecs
 import gzip
 import io
 import lzma
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from stagework.core.errors import Unreadable
+from stagework.io.sources.archives import Allowance
+
+MOST_DETECTED_BYTES = 1 << 31
+# How much each candidate's confidence counts. chardet scores a few Western accents about as well
+# as Cyrillic or Czech, while it scores real text in those far above Windows-1252.
+_WEIGHTS = {
+    **dict.fromkeys(["ascii", "utf-8", "utf-8-sig", "cp1252"], 1.0),
+    **{f"utf-{bits}{order}": 1.0 for bits in (16, 32) for order in ("", "-le", "-be")},
+    **dict.fromkeys(["cp1250", "cp1254", "cp1257", "mac-roman"], 0.6),
+    **dict.fromkeys(["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r"], 0.25),
+    **dict.fromkeys(["gb18030", "big5hkscs", "cp932", "cp949", "euc_jis_2004"], 0.25),
+}
+_WEIGHTS_OF_NAMES = {**_WEIGHTS, "cp437": 1.0, "cp866": 0.25}  # Windows zips names in DOS's
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def _open_zstd(path: Path) -> Any:
+    import pyarrow
+
+    return pyarrow.input_stream(path, "zstd")
 
 
-codecs.register_error("as_windows_1252", _as_windows_1252)
-
-
-def decode(content: bytes) -> str:
-    """UTF-8, with any byte that is not valid there read as Windows-1252."""
-    return content.decode("utf-8", "as_windows_1252")
+_OPENERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": _open_zstd,
+}
 
 
 class _Decompressed(io.RawIOBase):
     """gzip and bz2 report damage as a bare OSError, which would pass for the system's."""
 
-    def __init__(self, file: Any) -> None:
-        self.file = file
+    def __init__(self, file: Any, packed_bytes: int) -> None:
+        self.file, self._allowance = file, Allowance(packed_bytes)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         try:
-            return self.file.readinto(buffer)
+            count = self.file.readinto(buffer)
         except OSError as error:
             raise error if error.errno else EOFError(str(error)) from None
+        self._allowance.take(count, members=0)
+        return count
 
     def close(self) -> None:
         self.file.close()
@@ -57,27 +69,56 @@ def open_bytes(path: Path) -> io.BufferedReader[Any]:
         start = file.read(8)
     opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
     return (
-        io.BufferedReader(_Decompressed(opener(path)), 1 << 16)
+        io.BufferedReader(_Decompressed(opener(path), path.stat().st_size), 1 << 16)
         if opener
         else io.BufferedReader(io.FileIO(path), 1 << 20)
     )
 
 
-def wide_encoding(start: bytes) -> str | None:
-    """Name UTF-16 or UTF-32 if the file's first bytes look like either."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) / 16, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def detect_encoding(content: bytes, of_names: bool = False) -> str:
+    import chardet
 
-
-def open_text(path: Path) -> TextIO:
-    """Open a file as text, with every kind of line end read as a newline."""
-    with open_bytes(path) as file:
-        wide = wide_encoding(file.read(1024))
-    return io.TextIOWrapper(
-        open_bytes(path), wide or "utf-8-sig", "replace" if wide else "as_windows_1252"
+    weights = _WEIGHTS_OF_NAMES if of_names else _WEIGHTS
+    found = chardet.detect_all(
+        content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=weights
     )
+    # It names no encoding for text with many control characters.
+    scores = [(codecs.lookup(own["encoding"] or "utf-8").name, own["confidence"]) for own in found]
+    name, _ = max(scores, key=lambda score: score[1] * weights.get(score[0], 0.25))
+    return "utf-8" if name in ("ascii", "utf-8-sig") else name
+
+
+def decode(content: bytes) -> str:
+    return content.decode(detect_encoding(content), "replace")
+
+
+def encoding_of(path: Path) -> str:
+    status = path.stat()
+    return _encoding_of(path.absolute(), status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(256)  # a table of numbers or of several labels is read twice
+def _encoding_of(path: Path, *version: int) -> str:
+    content = io.BytesIO()
+    with open_bytes(path) as file:
+        while piece := file.read(1 << 24):
+            if content.tell() + content.write(piece) > MOST_DETECTED_BYTES:
+                raise Unreadable(
+                    f"it holds over {MOST_DETECTED_BYTES >> 30} GiB, too much to tell its encoding "
+                    "from; set the task's ingest.encoding, such as to utf-8"
+                )
+    return detect_encoding(content.getvalue())
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The file's lines without their ends, which may be of any kind."""
+    encoding, number = encoding or encoding_of(path), 0
+    with io.TextIOWrapper(open_bytes(path), encoding) as text:
+        try:
+            for number, line in enumerate(text, 1):
+                yield line.rstrip("\n") if number > 1 else line.rstrip("\n").lstrip("\ufeff")
+        except UnicodeError:
+            raise Unreadable(
+                f"it is not {encoding} text, somewhere after line {number:,}; set the task's "
+                "ingest.encoding, or save it as UTF-8"
+            ) from None

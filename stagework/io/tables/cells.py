@@ -5,7 +5,8 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-_MOST_LINES_IN_A_CELL = 2000
+_MAY_CLOSE = re.compile(r'(?<!\\)"|"([,;|\t]|$)')
+_ESCAPED = re.compile(r'\\(["\\])')
 
 csv.field_size_limit(2**31 - 1)
 
@@ -14,17 +15,31 @@ class _Unclosed(Exception):
     pass
 
 
-def _quoted(text: str, separator: str) -> list[str] | None:
+def _spellings(text: str, separator: str) -> Iterator[str]:
+    """The line, then without spaces after its quotes, then with `\\"` as CSV writes it."""
+    yield text
+    yield (text := re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text))
+    if '\\"' in text:
+        yield _ESCAPED.sub(lambda found: found[1].replace('"', '""'), text)
+
+
+def _quoted(text: str, separator: str, width: int | None = None) -> list[str] | None:
     """Split the line by the rules of CSV, or return None if its quoting breaks them."""
-    for attempt in (text, re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text)):
+    other, is_unclosed = None, False
+    for attempt in _spellings(text, separator):
         try:
-            return next(
+            cells = next(
                 csv.reader([attempt], delimiter=separator, strict=True, skipinitialspace=True)
             )
         except csv.Error as error:
-            if "unexpected end of data" in str(error):
-                raise _Unclosed from None
-    return None
+            is_unclosed |= other is None and "unexpected end of data" in str(error)
+            continue
+        if width in (None, len(cells)):
+            return cells
+        other = other or cells
+    if is_unclosed:
+        raise _Unclosed
+    return other
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -44,7 +59,7 @@ def split_rows(
         number, line = entry
         plain = line.split(separator)
         try:
-            cells = _quoted(line, separator) if '"' in line else plain
+            cells = _quoted(line, separator, width) if '"' in line else plain
         except _Unclosed:
             cells = _over_lines(line, source, ahead, separator, width)
         yield number, plain if cells is None or len(cells) != width == len(plain) else cells
@@ -58,18 +73,16 @@ def _over_lines(
     width: int,
 ) -> list[str] | None:
     """Parse a row whose quoted cell spans lines, taking them from `ahead`; else return None."""
-    lines = [first]
-    while len(lines) <= _MOST_LINES_IN_A_CELL:
-        if len(ahead) < len(lines):
-            if (entry := next(source, None)) is None:
-                return None
-            ahead.append(entry)
-        lines.append(ahead[len(lines) - 1][1])
-        if '"' not in lines[-1]:
+    lines, attempts = [first], 0
+    for _, line in _looking_ahead(source, ahead):
+        lines.append(line)
+        if not _MAY_CLOSE.search(line.replace('""', "")):
             continue
         try:
-            cells = _quoted("\n".join(lines), separator)
-        except _Unclosed:
+            cells = _quoted("\n".join(lines), separator, width)
+        except _Unclosed:  # the next cell spans lines too
+            if (attempts := attempts + 1) > width:
+                return None
             continue
         # Texts hold commas but hardly tabs, so lines with a row's worth of tabs are rows.
         are_rows = separator == "\t" and min(first.count("\t"), lines[-1].count("\t")) >= width - 1
@@ -79,3 +92,12 @@ def _over_lines(
             ahead.popleft()
         return cells
     return None
+
+
+def _looking_ahead(
+    source: Iterator[tuple[int, str]], ahead: deque[tuple[int, str]]
+) -> Iterator[tuple[int, str]]:
+    yield from ahead
+    for entry in source:
+        ahead.append(entry)
+        yield entry

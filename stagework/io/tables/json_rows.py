@@ -9,19 +9,18 @@ from typing import Any
 
 from stagework.core.errors import Unreadable
 from stagework.io.tables.rows import (
+    ABSENT,
     Choose,
     Exact,
-    Listed,
     NoHeader,
     Row,
-    as_text,
     grid_rows,
     likeliest,
     of_several,
+    typed_row,
 )
 
 _DECODER = json.JSONDecoder(parse_float=Exact, parse_int=str, strict=False)
-_NESTED = {list, dict}
 _ASIDE = re.compile(r"\s*(```|//|#|$)")  # fences, comments and empty lines
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*(?:[}\]]|$))')
 
@@ -101,9 +100,10 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
     """Rows from JSON objects, whose keys may differ from one to the next."""
 
     @lru_cache(256)
-    def chosen_keys(names: tuple[str, ...]) -> tuple[list[str], int | None] | None:
-        columns = choose(names)
-        return ([names[place] for place in columns.places], columns.list_at) if columns else None
+    def chosen_keys(names: tuple[str, ...]) -> tuple[list[str | None], int | None] | None:
+        if (columns := choose(names)) is None:
+            return None
+        return [None if at == ABSENT else names[at] for at in columns.places], columns.list_at
 
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
@@ -111,13 +111,8 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
     for line, record in records:
         if isinstance(record, dict) and (chosen := chosen_keys(tuple(record))):
             names, list_at = chosen
-            found, cells = True, [record[name] for name in names]
-            if list_at is not None and isinstance(cells[list_at], list):
-                cells[list_at] = Listed(as_text(json.dumps(cells[list_at], ensure_ascii=False)))
-            if _NESTED.isdisjoint(map(type, cells)):
-                waiting.append(Row(sheet, line, list(map(as_text, cells))))
-            else:
-                waiting.append(Row(sheet, line, [], "a value is a list or an object, not a text"))
+            waiting.append(typed_row(sheet, line, list(map(record.get, names)), list_at))
+            found = True
         elif not isinstance(record, dict):
             waiting.append(Row(sheet, line, [], "the line is not a valid JSON object"))
         elif record:
@@ -127,4 +122,4 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
             yield from waiting
             waiting.clear()
     if not found:
-        raise NoHeader(keys)
+        raise NoHeader(keys, sheet)

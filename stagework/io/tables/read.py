@@ -1,89 +1,66 @@
-"""Rows of a table, from CSV, TSV, JSON, JSON Lines or xlsx, however the file was saved."""
+"""Rows of a table, from CSV, TSV, JSON, JSON Lines, xlsx or Parquet, however it was saved."""
 
-import warnings
+import io
 from collections.abc import Iterator
-from itertools import chain, dropwhile, islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from stagework.core.errors import Unreadable
-from stagework.io.sources.files import DAMAGED_ARCHIVE
-from stagework.io.sources.streams import open_bytes, open_text
-from stagework.io.tables.cells import split_line, split_rows
+from stagework.io.sources.archives import DAMAGED_ARCHIVE
+from stagework.io.sources.streams import encoding_of, open_bytes, read_lines
+from stagework.io.tables.delimited import delimited_rows
 from stagework.io.tables.json_rows import is_json, json_rows
-from stagework.io.tables.rows import (
-    LINES_SEARCHED,
-    Choose,
-    NoHeader,
-    Row,
-    as_text,
-    body_rows,
-    grid_rows,
-    likeliest,
-    of_several,
+from stagework.io.tables.parquet import parquet_rows
+from stagework.io.tables.rows import LINES_SEARCHED, Choose, Layout, Row
+from stagework.io.tables.workbook import workbook_rows
+
+SPLIT_ENDINGS = (".train", ".valid", ".val", ".dev", ".test")
+ENDINGS = (
+    *(".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson"),
+    *(".xlsx", ".xlsm", ".xls", ".parquet", ".pq", *SPLIT_ENDINGS),
 )
+OTHER_ENDINGS = (".ods", ".numbers", ".xlsb", ".arrow", ".feather", ".pkl", ".sav", ".dta", ".rds")
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file",
+    b"ARROW1": "an Arrow file",
+    b"\xff\xff\xff\xff": "an Arrow stream",
+    b"SQLite format": "an SQLite database",
+    b"%PDF": "a PDF document",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"<!doctype html": "a web page",
+    b"<!DOCTYPE html": "a web page",
+    b"<html": "a web page",
+}
 
-ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls")
-_SEPARATORS = "\t,;|"
 
+def read_rows(path: Path, choose: Choose, layout: Layout | None = None) -> Iterator[Row]:
+    """Yield the rows that are not empty, after the first line that `choose` takes as a header.
 
-def read_rows(path: Path, choose: Choose) -> Iterator[Row]:
-    """Yield the rows that are not empty, after the first line that `choose` takes as a header."""
+    What `layout` leaves empty is inferred, and filled in by the time of the first row.
+    """
+    layout = layout or Layout()
     try:
         with open_bytes(path) as file:
-            magic = file.read(4)
-        if magic == b"\xd0\xcf\x11\xe0":
-            raise Unreadable("it is an old or encrypted Excel file; save it as plain xlsx or CSV")
-        if magic == b"PK\x03\x04":
-            yield from of_several(_workbook(path, choose))
-            return
-        with open_text(path) as text:
-            lines = ((number, line.rstrip("\n")) for number, line in enumerate(text, 1))
-            head = list(
-                islice(dropwhile(lambda entry: not entry[1].strip(), lines), LINES_SEARCHED)
-            )
-            if is_json(head):
-                yield from json_rows(head, lines, choose)
-            else:
-                yield from _delimited(head, lines, choose)
+            start = file.peek(16)[:16]
+            for magic, kind in _OTHER_FORMATS.items():
+                if start.startswith(magic):
+                    raise Unreadable(f"it is {kind}; save the table as CSV, plain xlsx or Parquet")
+            if start.startswith((b"PK\x03\x04", b"PAR1")):
+                whole = file if file.seekable() else io.BytesIO(file.read())
+                layout.encoding = layout.separator = None
+                is_zip = start.startswith(b"PK")
+                yield from (
+                    workbook_rows(path, whole, choose) if is_zip else parquet_rows(whole, choose)
+                )
+                return
+        layout.encoding = layout.encoding or encoding_of(path)
+        lines = enumerate(read_lines(path, layout.encoding), 1)
+        head = list(islice(dropwhile(lambda entry: not entry[1].strip(), lines), LINES_SEARCHED))
+        if is_json(head):
+            layout.separator = None
+            yield from json_rows(head, lines, choose)
+        else:
+            yield from delimited_rows(head, lines, choose, layout)
     except DAMAGED_ARCHIVE as error:
         raise Unreadable(f"it is cut off or damaged ({error})") from None
-
-
-def _delimited(
-    head: list[tuple[int, str]], rest: Iterator[tuple[int, str]], choose: Choose
-) -> Iterator[Row]:
-    def usual_width(separator: str) -> int:
-        widths = sorted(len(split_line(line, separator)) for _, line in head if line.strip())
-        return widths[len(widths) // 2] if widths else 0
-
-    separators = sorted(
-        _SEPARATORS,
-        key=lambda separator: (separator != "\t" or usual_width("\t") < 2, -usual_width(separator)),
-    )
-    for index, (_, line) in enumerate(head):
-        for separator in separators:
-            header = [as_text(cell) for cell in split_line(line, separator)]
-            if columns := choose(header):
-                lines = chain(head[index + columns.in_header :], rest)
-                yield from body_rows(split_rows(lines, separator, len(header)), header, columns)
-                return
-    rows = [split_line(line, separators[0]) for _, line in head if line.strip()]
-    width = usual_width(separators[0])
-    raise NoHeader(likeliest([as_text(cell) for cell in row] for row in rows if len(row) == width))
-
-
-def _workbook(path: Path, choose: Choose) -> Iterator[Iterator[Row]]:
-    import openpyxl
-
-    with open_bytes(path) as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about styles and extensions
-        try:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except (KeyError, OSError, ValueError, SyntaxError):
-            raise Unreadable("it is a zip file but not an xlsx workbook") from None
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        for sheet in sheets:
-            sheet.reset_dimensions()  # some writers state a wrong size
-            yield grid_rows(
-                sheet.iter_rows(values_only=True), choose, sheet.title if len(sheets) > 1 else ""
-            )

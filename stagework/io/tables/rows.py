@@ -1,14 +1,20 @@
 """Finding the header among rows of cells, and taking the wanted columns from those below it."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from stagework.core.errors import Unreadable
 
 LINES_SEARCHED = 50  # for the header
+LONGEST_CELL = 10_000_000  # characters
+ABSENT = -1  # the place of an optional column that a table lacks. Its cells are empty
+SPREADSHEET_ERRORS = {"#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
+_NESTED = {list, dict}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x00\x1a"))
 
 
@@ -20,6 +26,15 @@ class Columns(NamedTuple):
     list_at: int | None = None  # the one among them that may hold a JSON list
 
 
+@dataclass
+class Layout:
+    """How a table was saved, as far as that has to be inferred."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    header_line: int | None = None
+
+
 class Exact(str):
     """A cell that its file holds as a number, so that its point is surely the decimal one."""
 
@@ -28,20 +43,22 @@ class Listed(str):
     """A cell that its file holds as a list, in JSON."""
 
 
+UNCOMPUTED = Exact("=")  # stands for a formula that was saved without its value
+
 Choose = Callable[[Sequence[str]], Columns | None]
 
 
 class Row(NamedTuple):
     sheet: str  # empty unless the file holds several tables
-    line: int
+    line: int  # 0 for a whole sheet that is not read. Then the cells are its header
     cells: list[str]  # of the wanted columns
     fault: str | None = None
 
 
 class NoHeader(Unreadable):
-    def __init__(self, found: Sequence[str]) -> None:
+    def __init__(self, found: Sequence[str], sheet: str = "") -> None:
         super().__init__("its columns cannot be told")
-        self.found = [name for name in found if name]
+        self.found, self.sheet = [name for name in found if name], sheet
 
 
 def column_key(name: str) -> str:
@@ -70,18 +87,42 @@ def body_rows(
     rows: Iterable[tuple[int, Sequence[Any]]],
     header: Sequence[str],
     columns: Columns,
-    sheet: str = "",
-    bounded: bool = True,
+    ends_empty: bool = False,
+    sheet: str | None = None,
 ) -> Iterator[Row]:
-    names = [header[place] for place in columns.places] if columns.in_header else None
+    """Only rows that are cut from lines, and so have no `sheet`, can have a cell too many.
+
+    If they may end with an empty cell, a stray separator pushes just that one past the last column.
+    """
+    width, name = len(header), sheet or ""
+    names = [header[place] if place != ABSENT else "" for place in columns.places]
     for line, cells in rows:
-        wanted = [as_text(cells[place]) if place < len(cells) else "" for place in columns.places]
-        if bounded and any(map(as_text, cells[len(header) :])):
-            yield Row(sheet, line, [], "the row has more cells than the table has columns")
-        elif wanted == names:
-            yield Row(sheet, line, [], "the row repeats the header")
+        count = len(cells)
+        wanted = [as_text(cells[place]) if 0 <= place < count else "" for place in columns.places]
+        if sheet is None and count > width and any(map(as_text, cells[width - ends_empty :])):
+            yield Row(name, line, [], "the row has more cells than the table has columns")
+        elif sheet is not None and any(cell is UNCOMPUTED for cell in wanted):
+            yield Row(name, line, [], "a formula has no stored value; open and save the workbook")
+        elif wanted == names and columns.in_header:
+            yield Row(name, line, [], "the row repeats the header")
         elif any(wanted) or any(map(as_text, cells)):
-            yield Row(sheet, line, wanted)
+            yield _row(name, line, wanted)
+
+
+def typed_row(sheet: str, line: int, values: list[Any], list_at: int | None) -> Row:
+    """A row of a format that has numbers and lists of its own."""
+    if list_at is not None and isinstance(values[list_at], list):
+        listed = json.dumps(values[list_at], ensure_ascii=False, default=str)
+        values[list_at] = Listed(as_text(listed))
+    if not _NESTED.isdisjoint(map(type, values)):
+        return Row(sheet, line, [], "a value is a list or an object, not a text")
+    return _row(sheet, line, list(map(as_text, values)))
+
+
+def _row(sheet: str, line: int, cells: list[str]) -> Row:
+    if max(map(len, cells), default=0) > LONGEST_CELL:
+        return Row(sheet, line, [], f"a cell is above the limit of {LONGEST_CELL:,} characters")
+    return Row(sheet, line, cells)
 
 
 def likeliest(headers: Iterable[Sequence[str]]) -> Sequence[str]:
@@ -97,9 +138,12 @@ def of_several(tables: Iterable[Iterator[Row]]) -> Iterator[Row]:
             yield from table
             any_read = True
         except NoHeader as failure:
-            failures.append(failure.found)
+            failures.append(failure)
     if not any_read:
-        raise NoHeader(likeliest(failures))
+        raise NoHeader(likeliest(failure.found for failure in failures))
+    for lost in failures:
+        if lost.sheet:
+            yield Row(lost.sheet, 0, lost.found, "it holds no table with the others' columns")
 
 
 def grid_rows(rows: Iterable[Sequence[Any]], choose: Choose, sheet: str) -> Iterator[Row]:
@@ -109,6 +153,6 @@ def grid_rows(rows: Iterable[Sequence[Any]], choose: Choose, sheet: str) -> Iter
         seen.append(header := [as_text(cell) for cell in cells])
         if columns := choose(header):
             first = [] if columns.in_header else [(line, cells)]
-            yield from body_rows(chain(first, numbered), header, columns, sheet, bounded=False)
+            yield from body_rows(chain(first, numbered), header, columns, sheet=sheet)
             return
-    raise NoHeader(likeliest(seen))
+    raise NoHeader(likeliest(seen), sheet)

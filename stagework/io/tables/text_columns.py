@@ -80,8 +80,6 @@ def _roles(
         wanted["text_pair"] = given["text_pair"]
     elif text and _PAIRS.get(text) in free and settings.text_pair != _NO_PAIR:
         wanted["text_pair"] = _PAIRS[text]
-    if "group" in given:
-        wanted["group"] = given["group"]
     return {
         role: keys.index(key) if key and keys.count(key) == 1 else None
         for role, key in wanted.items()
@@ -95,7 +93,6 @@ def _given(settings: TextTableSettings, labelled: bool) -> dict[str, str]:
         "text": settings.text,
         **{f"label{number or ''}": name for number, name in enumerate(labels)},
         "text_pair": None if settings.text_pair == _NO_PAIR else settings.text_pair,
-        "group": settings.group if labelled else None,
     }
     return {role: name for role, name in given.items() if name is not None}
 
@@ -103,7 +100,7 @@ def _given(settings: TextTableSettings, labelled: bool) -> dict[str, str]:
 def choose_columns(
     header: Sequence[str], settings: TextTableSettings, labelled: bool = True
 ) -> Columns | None:
-    """Find the columns of the text, the labels, and any second text and group, in that order."""
+    """Find the columns of the text, the labels, and any second text, in that order."""
     places = list(_roles(header, settings, labelled).values())
     if None not in places:
         return Columns([place for place in places if place is not None])

@@ -14,8 +14,9 @@ from typing import IO
 
 import numpy as np
 
-from stagework.core.errors import StageworkError, listing
-from stagework.io.sources.files import DAMAGED_ARCHIVE, is_clutter
+from stagework.core.errors import StageworkError, Unreadable, listing
+from stagework.io.sources.archives import DAMAGED_ARCHIVE
+from stagework.io.sources.files import is_clutter
 from stagework.io.sources.streams import decode, open_bytes
 from stagework.io.words.kept_vectors import Fault, KeptVectors
 
@@ -44,11 +45,7 @@ def read_vectors(
                 token, start = (
                     _binary_token(line, width) if is_binary else _text_token(line, spaces, width)
                 )
-                word = (
-                    token.decode()
-                    if token.isascii()
-                    else unicodedata.normalize("NFC", decode(token))
-                )
+                word = token.decode() if token.isascii() else _word(token)
                 if (count < commonest or word in wanted) and word not in kept.words:
                     kept.add(word, number, line[start:])
                 count += 1
@@ -58,10 +55,18 @@ def read_vectors(
     except Fault as fault:
         place = f", {unit} {fault.number or number}" if number else ""
         raise StageworkError(f"{path}{place}: {fault}. Mend the file, or get it again.") from None
+    except Unreadable as error:
+        raise StageworkError(f"{path}: {error}.") from None
     except DAMAGED_ARCHIVE as error:
         raise StageworkError(
             f"{path} is cut off or damaged after {unit} {number} ({error}). Get it again."
         ) from None
+
+
+def _word(token: bytes) -> str:
+    """Detection is too slow for millions of tokens, and published files have a few broken ones."""
+    word = token.decode(errors="replace")
+    return unicodedata.normalize("NFC", decode(token) if "\ufffd" in word else word)
 
 
 @contextmanager

@@ -9,12 +9,13 @@ import numpy as np
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.store.columns import Table, each
-from stagework.store.labels import sorted_labels
+from stagework.store.labels import check_count, sorted_labels
 
 
 def fit_classes(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
     """Return the normaliser's `labels` and `label_counts`."""
     counts = Counter(each(examples, train, "label"))
+    check_count(counts)
     labels = sorted_labels(counts)
     unseen: dict[str, str] = {}
     for label, row in zip(each(examples, held_out, "label"), held_out, strict=True):

@@ -5,17 +5,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from stagework.config import data
-from stagework.config.data import LabelTableSettings
-from stagework.config.section import OneOrMore, Section
+from stagework.config.data import ImageLabelSettings
+from stagework.config.section import OneOrMore, Range, Section
 
 
-class Ingest(LabelTableSettings):
+class Ingest(ImageLabelSettings):
     needed_for_inference = ("max_side", "max_pixels")
 
     goal: Literal["classes", "verification"] = "classes"
     enrol: OneOrMore[str] = []
     max_side: PositiveInt = 256
     max_pixels: PositiveInt = 100_000_000
+    pixel_range: Range | None = None
 
     @model_validator(mode="after")
     def _people_are_classes(self) -> Self:
@@ -25,7 +26,7 @@ class Ingest(LabelTableSettings):
 
 
 class Normalise(Section):
-    size: Annotated[int, Field(ge=4)] | None = None
+    size: Annotated[int, Field(ge=4, le=4096)] | None = None
 
 
 class DataSections(data.DataSections):

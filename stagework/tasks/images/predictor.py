@@ -9,12 +9,13 @@ import numpy as np
 
 from stagework import task
 from stagework.core.errors import Unreadable
-from stagework.core.log import say_skipped
+from stagework.core.log import say, say_skipped
 from stagework.inference.files import input_source
 from stagework.io.imaging.arrays import is_array_file, labelled_arrays
-from stagework.io.imaging.images import ENDINGS
-from stagework.io.imaging.stacks import Stack
-from stagework.tasks.images.reader import array_images, decode_all, pixel_columns
+from stagework.io.imaging.depth import PixelRange
+from stagework.io.imaging.pixels import array_images, decode_all, image_files, oddities
+from stagework.io.imaging.stacks import Stack, checked, reading
+from stagework.tasks.images.reader import pixel_columns
 from stagework.tasks.images.settings import Settings
 
 
@@ -27,21 +28,26 @@ class Predictor(task.Predictor[Settings]):
             yield {"id": names, **self.learner.target.columns(predictions)}
 
     def _images(self, inputs: Any) -> Iterator[tuple[object, np.ndarray]]:
-        settings = self.settings.ingest
+        settings, kept = self.settings.ingest, self.learner.normaliser.facts.get("pixel_range")
+        scale = PixelRange(*kept) if kept else None
         if isinstance(inputs, np.ndarray):
-            yield from enumerate(array_images("the array", Stack.of(inputs), settings))
+            with reading("the array"):
+                stack = Stack.of(checked(inputs))
+            yield from enumerate(array_images("the array", stack, settings.max_side, scale))
             return
         source = input_source(inputs)
-        for name, array, _ in labelled_arrays(source, labelled=False):
-            yield from (
-                (f"{name}:{index}", pixels)
-                for index, pixels in enumerate(array_images(name, array, settings))
-            )
-        files = [
-            file for file in source.files if file.ending in ENDINGS and not is_array_file(file)
-        ]
-        for file, pixels in zip(files, decode_all(files, settings), strict=True):
-            if isinstance(pixels, Unreadable):
-                say_skipped(file.name, str(pixels))
-            else:
-                yield file.name, pixels
+        for name, array, _ in labelled_arrays(source, labelled=False, skips=source.skips):
+            found = enumerate(array_images(name, array, settings.max_side, scale))
+            yield from ((f"{name}:{index}", pixels) for index, pixels in found)
+        files = image_files((own for own in source.files if not is_array_file(own)), source.skips)
+        for name, _, reason in source.skips.entries:
+            say_skipped(name, reason)
+        paths = [file.path for file in files.values()]
+        decoded = decode_all(paths, settings.max_side, settings.max_pixels, scale)
+        for name, image in zip(files, decoded, strict=True):
+            if isinstance(image, Unreadable):
+                say_skipped(name, str(image))
+                continue
+            for oddity in oddities(image):
+                say(f"Warning: {name}: {oddity}")
+            yield name, image.pixels

@@ -25,7 +25,9 @@ class Preprocessor(task.Preprocessor[DataSections]):
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
         verifies = examples.meta["goal"] == "verification"
         facts = (fit_identities if verifies else fit_labels)(examples, train, held_out)
-        facts["goal"] = examples.meta["goal"]
+        facts |= {
+            key: examples.meta[key] for key in ("goal", "pixel_range") if key in examples.meta
+        }
         if encoder := prepared_encoder():
             facts["shape"] = [*encoder["preprocessing"]["shape"], 3]
             return fit_embeddings(facts, encoder, train)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from stagework.config.section import Section, Share
+from stagework.config.section import Channels, Section, Share, Units
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import (
     AugmentSettings,
@@ -18,8 +18,8 @@ from stagework.tasks.images.data_settings import DataSections
 
 
 class Model(EncoderModelSettings):
-    width: Annotated[int, Field(ge=2)] = 32
-    embedding: PositiveInt | None = None
+    width: Channels = 32
+    embedding: Units | None = None
     dropout: Share = 0.2
     norm: Norm = "batch"
     mirror_average: bool = True

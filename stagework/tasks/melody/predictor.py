@@ -12,9 +12,9 @@ from stagework.config.params import validate
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.inference.files import input_source, is_path, output_path
 from stagework.io.scores.melodies import STEPS_PER_QUARTER, Melody, event_of, melodies_of, notes_of
-from stagework.io.scores.midi import write_midi
 from stagework.io.scores.read import read_score
 from stagework.io.scores.score import Part, Score
+from stagework.io.scores.write import write_midi
 from stagework.store.melody_events import CLASSES, HOLD, OFF
 from stagework.tasks.melody.models import EventModel, State
 from stagework.tasks.melody.preprocessor import Memory

@@ -1,10 +1,10 @@
 """Melodies from any folder of scores."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from stagework import task
 from stagework.core.errors import Unreadable, Unsuitable
 from stagework.core.hashing import stable_hash
+from stagework.core.temporary import TemporaryFolder
 from stagework.io.scores.corpus import corpus_source
 from stagework.io.scores.melodies import Melody, melodies_of
 from stagework.io.scores.read import read_scores, score_files
@@ -50,7 +51,7 @@ def _parse(path: Path, settings: Ingest) -> list[list[Melody] | Unreadable]:
     """For each of the file's tunes, its melodies or why it has none."""
     return [
         score if isinstance(score, Unreadable) else _usable(score, settings)
-        for score in read_scores(path)
+        for score in read_scores(path, settings.encoding)
     ]
 
 
@@ -63,9 +64,10 @@ class Reader(task.Reader[DataSections]):
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         # Groups are known only once every tune is read, so the tunes wait on disk.
-        with TemporaryDirectory(prefix="stagework-") as folder:
+        self.meta["groups_from"] = "being lines or variants of one tune"
+        with closing(TemporaryFolder()) as folder:
             found = self._melodies(source, skips)
-            with TableWriter(Path(folder, "melodies.h5")) as writer:
+            with TableWriter(folder.path / "melodies.h5") as writer:
                 while block := list(islice(found, _BLOCK_MELODIES)):
                     writer.append(Table(dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))))
             if not writer.rows:

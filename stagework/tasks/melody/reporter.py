@@ -11,7 +11,7 @@ from stagework.core.files import write_csv
 from stagework.core.tracking import tracked_path
 from stagework.evaluation.piano_rolls import draw_rolls
 from stagework.io.scores.melodies import STEPS_PER_QUARTER
-from stagework.io.scores.midi import write_midi
+from stagework.io.scores.write import write_midi
 from stagework.store.melody_events import FIRST_PITCH
 from stagework.tasks.melody.models import EventModel
 from stagework.tasks.melody.predictor import as_score, generate, read_primer

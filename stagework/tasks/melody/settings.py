@@ -2,19 +2,19 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from stagework.config.section import Section, Share
+from stagework.config.section import Section, Share, Units
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import Schedule, TrainSettings
 from stagework.tasks.melody.data_settings import DataSections
 
 
 class Model(Section):
-    hidden: PositiveInt = 128
-    layers: PositiveInt = 2
+    hidden: Units = 128
+    layers: Annotated[int, Field(gt=0, le=64)] = 2
     dropout: Share = 0.25
-    attention_length: PositiveInt = 40
+    attention_length: Units = 40
 
 
 class Train(TrainSettings):
@@ -26,10 +26,10 @@ class Train(TrainSettings):
 class Evaluate(Section):
     primer: str | list[Annotated[int, Field(ge=-2, le=127)]] = []
     temperature: NonNegativeFloat = 1.0
-    length: PositiveInt = 256
+    length: Annotated[int, Field(gt=0, le=80_000)] = 256
     count: NonNegativeInt = 4
     seed: NonNegativeInt = 0
-    beam: PositiveInt = 1
+    beam: Annotated[int, Field(gt=0, le=4096)] = 1
 
 
 class Settings(DataSections, TaskSettings):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stagework.io.scores.midi import write_midi
 from stagework.io.scores.score import Part, Score, note_array
+from stagework.io.scores.write import write_midi
 
 _SCALE = np.array([60, 62, 64, 65, 67, 69, 71, 72, 74, 76])
 _BEATS = [[1.0], [0.5, 0.5]]

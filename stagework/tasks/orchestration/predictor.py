@@ -13,10 +13,10 @@ from stagework import task
 from stagework.core.errors import Unreadable
 from stagework.core.log import say_skipped
 from stagework.inference.files import input_source, output_path
-from stagework.io.scores.midi import write_midi
 from stagework.io.scores.read import ENDINGS, read_score
 from stagework.io.scores.rolls import FRAMES_PER_QUARTER, changes, frame_count, piano_roll
 from stagework.io.scores.score import END, PITCH, START, VELOCITY, Part, Score, note_array, on_grid
+from stagework.io.scores.write import write_midi
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.columns import Table

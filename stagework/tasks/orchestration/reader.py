@@ -11,7 +11,7 @@ import numpy as np
 
 from stagework import task
 from stagework.core import paths
-from stagework.core.errors import Unreadable, Unsuitable
+from stagework.core.errors import Unreadable, Unsuitable, listing
 from stagework.core.files import write_csv
 from stagework.core.hashing import file_digest, stable_hash
 from stagework.io.scores import alignment
@@ -67,8 +67,11 @@ class Reader(task.Reader[DataSections]):
             pieces, _works(pieces, settings.works), parse_all(parse, pieces), strict=True
         ):
             if isinstance(parsed, Unreadable):
-                skips.failed(piece.name if piece.piano else piece.ensemble.name, parsed)
+                skips.failed(piece.ensemble.name, parsed)
+                if piece.piano:
+                    skips.left_out(piece.piano.name, "its arrangement is not used")
                 continue
+            skips.used(*parsed.used)
             for file, reason in parsed.ignored:
                 skips.left_out(file, reason)
             parts = []
@@ -90,6 +93,16 @@ class Reader(task.Reader[DataSections]):
                 "metres": [np.array(parsed.timing.metres, np.float64).reshape(-1, 3)],
             }
         write_csv(paths.INGESTED / "matches.csv", ["piece", "match", "frames"], matches)
+        paired = any(piece.piano for piece in pieces)
+        skips.notes.inferred(
+            "The scores come in pairs, and the one named piano or solo is the piano part."
+            if paired
+            else "No score has a partner named piano or solo, so each piano part is a reduction."
+        )
+        skips.notes.inferred(
+            f"The instruments are {listing(programs)} (tasks.orchestration.ingest.instruments)."
+        )
+        self.meta["groups_from"] = "belonging to one work (tasks.orchestration.ingest.works)"
         self.meta["instruments"] = [
             {"name": name, "program": program, "place": place_in_score(name)}
             for name, program in programs.items()
@@ -122,22 +135,21 @@ class Parsed:
     frames: np.ndarray  # matched: the piano's frame and the ensemble's
     match: float
     ignored: list[tuple[str, str]] = field(default_factory=list)  # file and reason
+    used: list[str] = field(default_factory=list)  # beside the ensemble's file
 
 
 def parse_piece(piece: Piece, settings: Ingest, voices: list[Instrument] | None) -> Parsed:
     """`voices` names the parts of a named set by their order."""
-    ensemble = _read(piece.ensemble, piece)
+    ensemble = _read(piece.ensemble, piece, settings)
     given, ignored = dict(settings.instruments), []
+    used = [piece.piano.name] if piece.piano else []
     if beside := _map_beside(piece.ensemble.path):
+        name = str(Path(piece.ensemble.name).with_name(beside.name))
         try:
-            given = read_map(beside) | given
+            given = read_map(beside, settings.encoding) | given
+            used.append(name)
         except Unreadable as error:
-            ignored.append(
-                (
-                    str(Path(piece.ensemble.name).with_name(beside.name)),
-                    f"{error}; track names are used",
-                )
-            )
+            ignored.append((name, f"{error}; track names are used"))
     parts = [
         (instrument, part.notes)
         for part in ensemble.pitched
@@ -162,9 +174,10 @@ def parse_piece(piece: Piece, settings: Ingest, voices: list[Instrument] | None)
             frames,
             1.0,
             ignored,
+            used,
         )
 
-    solo = _read(piece.piano, piece)
+    solo = _read(piece.piano, piece, settings)
     if not solo.pitched:
         raise Unsuitable("its piano part has no notes")
     piano = note_array(np.concatenate([part.notes for part in solo.pitched]))
@@ -173,12 +186,12 @@ def parse_piece(piece: Piece, settings: Ingest, voices: list[Instrument] | None)
         raise Unsuitable(
             f"its match score {match:.2f} is below tasks.orchestration.ingest.min_match"
         )
-    return Parsed(piano, Score([], solo.tempos, solo.metres), parts, frames, match, ignored)
+    return Parsed(piano, Score([], solo.tempos, solo.metres), parts, frames, match, ignored, used)
 
 
-def _read(file: SourceFile, piece: Piece) -> Score:
+def _read(file: SourceFile, piece: Piece, settings: Ingest) -> Score:
     try:
-        return read_score(file.path)
+        return read_score(file.path, settings.encoding)
     except Unreadable as error:
         raise Unreadable(f"{file.path.name}: {error}" if piece.piano else str(error)) from None
 

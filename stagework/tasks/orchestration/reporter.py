@@ -6,9 +6,9 @@ import numpy as np
 
 from stagework import task
 from stagework.evaluation.piano_rolls import draw_rolls
-from stagework.io.scores.midi import write_midi
 from stagework.io.scores.rolls import FRAMES_PER_QUARTER
 from stagework.io.scores.score import END, START, VELOCITY, Part, Score
+from stagework.io.scores.write import write_midi
 from stagework.tasks.orchestration.predictor import arrange
 from stagework.tasks.orchestration.settings import Settings
 

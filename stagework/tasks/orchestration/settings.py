@@ -2,20 +2,20 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 
-from stagework.config.section import Section, Share
+from stagework.config.section import Section, Share, Units
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import Schedule, TrainSettings
 from stagework.tasks.orchestration.data_settings import DataSections
 
 
 class Model(Section):
-    hidden: PositiveInt | None = None
+    hidden: Units | None = None
     dropout: Share = 0.1
-    temporal_order: Annotated[int, Field(ge=2)] = 5
+    temporal_order: Annotated[int, Field(ge=2, le=1024)] = 5
     duration: bool = False
-    num_ordering: PositiveInt = 5
+    num_ordering: Annotated[int, Field(gt=0, le=1024)] = 5
     trust_own_past: Annotated[float, Field(ge=0, le=1)] = 0.25
 
 

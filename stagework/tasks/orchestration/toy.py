@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stagework.io.scores.midi import write_midi
 from stagework.io.scores.score import Part, Score, note_array
+from stagework.io.scores.write import write_midi
 
 _SCALE = np.array([0, 2, 4, 5, 7, 9, 11])
 _PIECES, _CHORDS = 12, 48

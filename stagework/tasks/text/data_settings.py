@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from stagework.config import data
 from stagework.config.data import TextTableSettings
-from stagework.config.section import OneOrMore, Section
+from stagework.config.section import OneOrMore, Section, Units
 
 
 class Ingest(TextTableSettings):
@@ -19,7 +19,7 @@ class Normalise(Section):
     method: Literal["unit", "none", "standardise", "remove_top"] = "unit"
     components: NonNegativeInt = 2
     keep_common: NonNegativeInt = 20_000
-    dimensions: PositiveInt = 100
+    dimensions: Units = 100
     min_count: PositiveInt = 2
 
 

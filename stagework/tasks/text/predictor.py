@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from stagework import task
+from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable
-from stagework.core.log import say_skipped
+from stagework.core.log import say, say_skipped
 from stagework.evaluation.scoring import SORTED_TOGETHER
 from stagework.inference.files import input_source, is_path
 from stagework.io.sources.files import SourceFile
-from stagework.io.sources.streams import open_text
+from stagework.io.sources.streams import encoding_of, read_lines
 from stagework.io.tables.read import ENDINGS, read_rows
-from stagework.io.tables.rows import NoHeader, as_text
+from stagework.io.tables.rows import Layout, NoHeader, as_text
 from stagework.io.tables.text_columns import choose_columns, explain_columns
 from stagework.tasks.text.data_settings import Ingest
 from stagework.tasks.text.settings import Settings
@@ -24,7 +25,7 @@ Entry = tuple[object, list[str]]  # an id and its one or two texts
 
 
 class Predictor(task.Predictor[Settings]):
-    options = ("text", "text_pair")
+    options = ("text", "text_pair", "encoding", "separator")
 
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
         names = ["text", "text_pair"] if self.learner.normaliser.facts["pairs"] else ["text"]
@@ -56,36 +57,44 @@ class Predictor(task.Predictor[Settings]):
 
     def _from_files(self, inputs: Any, options: dict[str, Any], sides: int) -> Iterator[Entry]:
         source = input_source(inputs)
-        usual = Ingest(text_pair=None if sides == 2 else "none")
+        with mistakes_in("the options"):
+            asked = validate(Ingest, {"text_pair": None if sides == 2 else "none", **options})
         # The columns that were asked for; else those of training; else the usual names.
-        tried = [usual.model_copy(update=options)] if options else [self.settings.ingest, usual]
+        tried = [asked] if options.keys() & {"text", "text_pair"} else [self.settings.ingest, asked]
         for file in source.files:
-            if file.ending in ENDINGS or len(source.files) == 1:
-                yield from _read(file, tried, sides)
+            if file.ending not in ENDINGS and len(source.files) > 1:
+                say_skipped(file.name, "not a table")
+                continue
+            layout = Layout(asked.encoding, asked.separator)
+            try:
+                yield from _read(file, tried, sides, layout)
+            except Unreadable as error:
+                cause = str(error).replace("the task's ingest.", "the option ")
+                raise StageworkError(f"{file.name}: {cause}.") from None
+            if layout.encoding and not layout.encoding.startswith("utf"):
+                say(f"{file.name} was read as {layout.encoding} (the option encoding).")
 
 
-def _read(file: SourceFile, tried: list[Ingest], sides: int) -> Iterator[Entry]:
+def _read(file: SourceFile, tried: list[Ingest], sides: int, layout: Layout) -> Iterator[Entry]:
     if file.ending == ".txt" and sides == 1:
-        with open_text(file.path) as text:
-            first = text.readline()
-            header = re.split(r"[\t,;|]", first)
-            if not any(choose_columns(header, settings, labelled=False) for settings in tried):
-                lines = enumerate(map(as_text, chain([first], text)), 1)
-                yield from ((f"{file.name}:{number}", [line]) for number, line in lines if line)
-                return
+        layout.encoding = layout.encoding or encoding_of(file.path)
+        text = read_lines(file.path, layout.encoding)
+        header = re.split(r"[\t,;|]", first := next(text, ""))
+        if not any(choose_columns(header, settings, labelled=False) for settings in tried):
+            lines = enumerate(map(as_text, chain([first], text)), 1)
+            yield from ((f"{file.name}:{number}", [line]) for number, line in lines if line)
+            return
     for settings in tried:
         try:
             for sheet, line, cells, fault in read_rows(
-                file.path, partial(choose_columns, settings=settings, labelled=False)
+                file.path, partial(choose_columns, settings=settings, labelled=False), layout
             ):
                 name = f"{file.name}/{sheet}:{line}" if sheet else f"{file.name}:{line}"
                 if fault or not all(cells):
-                    say_skipped(name, fault or "a text is empty")
+                    say_skipped(name.removesuffix(":0"), fault or "a text is empty")
                 else:
                     yield name, cells
             return
         except NoHeader as error:
             found = error.found
-        except Unreadable as error:
-            raise StageworkError(f"{file.name}: {error}.") from None
     raise StageworkError(f"{file.name}: {explain_columns(found, tried[0], labelled=False)}")

@@ -1,24 +1,26 @@
 """Labelled texts from tables."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stagework import task
-from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.errors import StageworkError
 from stagework.core.hashing import stable_hash
-from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
+from stagework.io.labels.column import LabelCells, LabelColumn
+from stagework.io.labels.tables import TableRow, Tables
 from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile, open_source
-from stagework.io.sources.parallel import read_ahead
 from stagework.io.sources.skips import Skips
-from stagework.io.sources.split_names import named_split
-from stagework.io.tables.read import ENDINGS, read_rows
-from stagework.io.tables.rows import Choose, NoHeader
+from stagework.io.tables.read import ENDINGS, OTHER_ENDINGS
 from stagework.io.tables.text_columns import choose_columns, explain_columns
 from stagework.store.labels import canonical_label
+from stagework.store.splits import GIVEN_SPLIT, TEST
 from stagework.tasks.text.data_settings import DataSections
 from stagework.tasks.text.toy import write_toy
 
@@ -26,9 +28,13 @@ SNLI = Download(
     "https://nlp.stanford.edu/projects/snli/snli_1.0.zip",
     "sha256:afb3d70a5af5d8de0d9d81e2637e0fb8c22d1235c2749d83125ca43dab0dbd3e",
 )
-_COLUMNS = ("file", "id", "group", "fingerprint", "stratum", "text", "text_pair", "label")
+_COLUMNS = (
+    *("file", "id", "group", "fingerprint", "stratum", GIVEN_SPLIT),
+    *("text", "text_pair", "label"),
+)
+_GROUPS = ("patient", "patientid", "subjectid", "participant", "participantid")
+_MOST_UNLABELLED_SHARE = 0.1  # SNLI has 0.02
 _BLOCK_ROWS = 2000
-_LARGE_BYTES = 1 << 20  # worth a second process
 
 
 def _snli() -> Source:
@@ -44,56 +50,58 @@ class Reader(task.Reader[DataSections]):
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         labels = LabelColumn(self.settings.ingest, "text", skips)
         labels.survey(self.label_cells(source, labels))
-        examples = self._examples(source, labels, skips)
+        tables = self._tables(labels, skips)
+        examples = self._examples(source, tables)
         while block := list(islice(examples, _BLOCK_ROWS)):
-            yield dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
-        self.meta |= labels.finish()
+            columns: dict[str, Any] = dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
+            yield columns | {GIVEN_SPLIT: np.array(columns[GIVEN_SPLIT], np.int8)}
+        alike = "premise" if self.meta.get("pairs") else "text"
+        self.meta["groups_from"] = f"having the same {alike} (tasks.text.ingest.group)"
+        self.meta |= labels.finish() | tables.meta
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """The labels as they are saved, for a first look at the whole column."""
-        for name, _, cells in self._rows(source, labels, Skips()):
-            yield name, cells[1 : 1 + labels.width]
+        for row in self._rows(source, self._tables(labels, Skips())):
+            yield row.table, row.cells[1 : 1 + labels.width]
 
-    def _rows(
-        self, source: Source, labels: LabelColumn, skips: Skips
-    ) -> Iterator[tuple[str, int, list[str]]]:
-        """Each labelled row's table, line and cells."""
+    def _tables(self, labels: LabelColumn, skips: Skips) -> Tables:
         settings = self.settings.ingest
+        choose = partial(choose_columns, settings=settings)
+        explain = partial(explain_columns, settings=settings)
+        groups = _GROUPS if settings.knows_more_names else ()
+        return Tables(settings, labels, skips, choose, explain, "text", groups, needs_all=True)
+
+    def _rows(self, source: Source, tables: Tables) -> Iterator[TableRow]:
+        """The rows whose label does not mean that they have none."""
+        settings, skips = self.settings.ingest, tables.skips
         unlabelled = set(map(canonical_label, settings.unlabelled))
-        if labels.kind == "number" and "unlabelled" not in settings.model_fields_set:
+        is_asked = "unlabelled" in settings.model_fields_set
+        if tables.labels.kind == "number" and not is_asked:
             unlabelled.clear()  # -1 is a number like any other
         if isinstance(settings.label, list):
             unlabelled.discard("-")  # in a 0/1 column it means no
-        canonical, end = lru_cache(1024)(canonical_label), 1 + labels.width
-        choose = labels.watching(partial(choose_columns, settings=settings))
-        for file in _tables(source, skips):
-            try:
-                for sheet, line, cells, fault in _read(file, choose):
-                    name = f"{file.name}/{sheet}" if sheet else file.name
-                    if fault:
-                        skips.bad(name, fault, line)
-                    elif none := unlabelled.intersection(map(canonical, cells[1:end])):
-                        reason = f"the label {min(none)} means none (tasks.text.ingest.unlabelled)"
-                        skips.left_out(name, reason, line)
-                    else:
-                        yield name, line, cells
-            except NoHeader as error:
-                # Notes and metadata lie beside data, but a lost table would change the splits.
-                may_be_notes = file.ending in (".txt", ".json") and named_split(file.name) is None
-                cause = explain_columns(error.found, settings)
-                if not may_be_notes or len(source.files) == 1:
-                    raise NoLabels(f"{file.name}: {cause}", error.found) from None
-                skips.left_out(file.name, cause)
-            except Unreadable as error:
-                raise StageworkError(f"{file.name}: {error}.") from None
+        canonical, end = lru_cache(1024)(canonical_label), 1 + tables.labels.width
+        kept, minus_ones = Counter[str](), Counter[str]()
+        for row in tables.rows(list(_table_files(source, skips))):
+            if none := unlabelled.intersection(map(canonical, row.cells[1:end])):
+                reason = f"the label {min(none)} means none (tasks.text.ingest.unlabelled)"
+                skips.left_out(row.table, reason, row.line)
+                minus_ones[row.table] += "-1" in none and row.split != TEST
+            else:
+                kept[row.table] += 1
+                yield row
+        dropped = sum(minus_ones[table] for table in kept)
+        if not is_asked and dropped > max(5, _MOST_UNLABELLED_SHARE * (dropped + kept.total())):
+            raise StageworkError(
+                f"data: {dropped:,} rows have the label -1. That could be a class, or mean that "
+                "they have no label. Set tasks.text.ingest.unlabelled to [] for the first, or to "
+                "[-1] for the second."
+            )
 
-    def _examples(
-        self, source: Source, labels: LabelColumn, skips: Skips
-    ) -> Iterator[tuple[Any, ...]]:
+    def _examples(self, source: Source, tables: Tables) -> Iterator[tuple[Any, ...]]:
         group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
-        has_group, end = self.settings.ingest.group, 1 + labels.width
-        for name, line, cells in self._rows(source, labels, skips):
-            group = cells.pop() if has_group else ""
+        labels, end = tables.labels, 1 + tables.labels.width
+        for name, line, cells, group, split in self._rows(source, tables):
             text, pair, is_pair = cells[0], "".join(cells[end:]), len(cells) > end
             if self.meta.setdefault("pairs", is_pair) != is_pair:
                 raise StageworkError(
@@ -102,37 +110,19 @@ class Reader(task.Reader[DataSections]):
             if (label := labels.read(name, cells[1:end], line)) is None:
                 continue
             if not text or (is_pair and not pair):
-                skips.left_out(name, "a text is empty", line)
-            else:
-                folded = text.casefold()
-                yield (
-                    name,
-                    f"{name}:{line}",
-                    group or group_of(folded),
-                    stable_hash(folded, pair.casefold()),
-                    label,
-                    text,
-                    pair,
-                    label,
-                )
+                tables.skips.bad(name, "a text is empty", line)
+                continue
+            folded = text.casefold()
+            fingerprint, group = stable_hash(folded, pair.casefold()), group or group_of(folded)
+            yield name, f"{name}:{line}", group, fingerprint, label, split, text, pair, label
 
 
-def _read(file: SourceFile, choose: Choose) -> Iterator[Any]:
-    rows = read_rows(file.path, choose)
-    if file.path.stat().st_size > _LARGE_BYTES:
-        yield from islice(rows, 1)  # here, so that this process sees the header
-        yield from read_ahead(map(tuple, rows))  # plain tuples travel faster
-    else:
-        yield from rows
-
-
-def _tables(source: Source, skips: Skips) -> Iterator[SourceFile]:
-    """Yield one file for each name, since sets such as SNLI ship the same rows in two formats."""
-    seen: dict[str, str] = {}
+def _table_files(source: Source, skips: Skips) -> Iterator[SourceFile]:
     for file in source.files:
-        if file.ending not in ENDINGS and len(source.files) > 1:
-            skips.left_out(file.name, "not a table (CSV, TSV, JSON, JSON Lines or xlsx)")
-        elif seen.setdefault(file.stem, file.name) != file.name:
-            skips.left_out(file.name, f"taken for another copy of {seen[file.stem]}")
-        else:
+        if file.ending in ENDINGS or len(source.files) == 1:
             yield file
+        elif file.ending in OTHER_ENDINGS:
+            skips.bad(file.name, "its format is not supported; save it as CSV, xlsx or Parquet")
+            skips.notes.warn("not used, since its format is not supported.", file.name)
+        else:
+            skips.left_out(file.name, "not a table (CSV, TSV, JSON, JSON Lines, xlsx or Parquet)")

@@ -1,8 +1,8 @@
 """The schema of all of `tasks.text`, and the recipes of its models."""
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 
-from stagework.config.section import OneOrMore, Section, Share
+from stagework.config.section import OneOrMore, Section, Share, Units
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import EncoderModelSettings, EncoderTrainSettings, Schedule
 from stagework.config.tuning import Tuning
@@ -10,7 +10,7 @@ from stagework.tasks.text.data_settings import DataSections
 
 
 class Model(EncoderModelSettings):
-    hidden: PositiveInt = 200
+    hidden: Units = 200
     dropout: Share = 0.15
     enhanced: bool = True
     tune_vectors: bool = False

@@ -2,32 +2,26 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat, field_validator
+from pydantic import PositiveFloat
 
 from stagework.config import data
 from stagework.config.data import LabelTableSettings
-from stagework.config.section import Pattern, Section
+from stagework.config.section import Pattern, Range, Section
 
 USUAL_MOST_PATCH = 64  # voxels along an axis
 
 
 class Ingest(LabelTableSettings):
     patient: Pattern = r"(?i)(?<![a-z])(sub|subject|patient|pat)[-_ ]?[a-z]*\d+"
+    mask_alignment: Literal["header", "array"] = "header"
 
 
 class Normalise(Section):
     needed_for_inference = ("window",)
 
     modality: Literal["ct", "mri", "bytes"] | None = None
-    window: tuple[float, float] = (-1000, 400)
+    window: Range = (-1000, 400)
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-
-    @field_validator("window")
-    @classmethod
-    def _rises(cls, window: tuple[float, float]) -> tuple[float, float]:
-        if window[0] >= window[1]:
-            raise ValueError("its first value should be the lower")
-        return window
 
 
 class DataSections(data.DataSections):

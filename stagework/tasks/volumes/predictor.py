@@ -9,8 +9,9 @@ import numpy as np
 
 from stagework import task
 from stagework.core.errors import Unreadable
-from stagework.core.log import say_skipped
+from stagework.core.log import say, say_skipped
 from stagework.inference.files import input_source, output_path
+from stagework.io.imaging.arrays import is_array_file
 from stagework.io.imaging.cases import Case, find_scans, mask_name, read_case
 from stagework.io.imaging.scans import write_nifti
 from stagework.io.sources.files import Source
@@ -42,7 +43,7 @@ def _joined(parts: list[Any]) -> Any:
 
 
 def _scans(source: Source, channels: int) -> Iterator[dict[str, Any]]:
-    for scan in chain(from_arrays(source), _from_files(source)):
+    for scan in chain(from_arrays(source, source.skips), _from_files(source)):
         if (found := scan["shape"][0, 0]) == channels:
             yield scan
         else:
@@ -50,8 +51,19 @@ def _scans(source: Source, channels: int) -> Iterator[dict[str, Any]]:
 
 
 def _from_files(source: Source) -> Iterator[dict[str, Any]]:
-    for name, files in find_scans(source)[0].items():
+    scans = find_scans(source)[0]
+    used = set(chain(*scans.values()))
+    for name, _, reason in source.skips.entries:
+        say_skipped(name, reason)
+    for file in source.files:
+        if file not in used and not is_array_file(file):
+            say_skipped(file.name, "it is a mask, or not a scan in NIfTI or DICOM")
+    for name, files in scans.items():
         try:
-            yield scan_columns(name, read_case(Case(name, files))[0])
+            scan = read_case(Case(name, files))[0]
         except Unreadable as error:
             say_skipped(name, str(error))
+            continue
+        for note in scan.notes:
+            say(f"Warning: {name}: {note}")
+        yield scan_columns(name, scan)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,18 @@ from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.files import read_json
 from stagework.core.hashing import stable_hash
-from stagework.io.imaging.arrays import is_array_file, labelled_arrays, read_arrays
-from stagework.io.imaging.cases import Case, find_scans, pairing_keys, read_case
-from stagework.io.imaging.label_tables import (
-    Labelled,
-    is_label_table,
-    label_cells,
-    read_labels,
-    with_neighbours,
-)
+from stagework.io.imaging.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
+from stagework.io.imaging.cases import Case, read_case
+from stagework.io.imaging.label_tables import Labelled, with_neighbours
+from stagework.io.imaging.scan_labels import ScanLabels
 from stagework.io.imaging.scans import Scan
 from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.downloads import Download
-from stagework.io.sources.files import Source, open_source
+from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.parallel import parse_all
 from stagework.io.sources.skips import Skips
+from stagework.io.tables.rows import column_key
+from stagework.store.splits import GIVEN_SPLIT
 from stagework.tasks.volumes.data_settings import DataSections
 from stagework.tasks.volumes.toy import write_toy
 
@@ -54,8 +52,14 @@ def scan_columns(name: str, scan: Scan, modality: str | None = None) -> dict[str
     }
 
 
-def from_arrays(source: Source, column: LabelColumn | None = None) -> Iterator[dict[str, Any]]:
-    arrays = read_arrays(source, column) if column else labelled_arrays(source, labelled=False)
+def from_arrays(
+    source: Source, skips: Skips, column: LabelColumn | None = None
+) -> Iterator[dict[str, Any]]:
+    arrays = (
+        read_arrays(source, column, skips)
+        if column
+        else labelled_arrays(source, labelled=False, skips=skips)
+    )
     for file, volumes, labels in arrays:
         if len(volumes.shape) != 4:
             raise StageworkError(f"{file} has the shape {volumes.shape}, not (scans, x, y, z).")
@@ -86,63 +90,71 @@ class Reader(task.Reader[DataSections]):
             with_neighbours(source),
             LabelColumn(self.settings.ingest, "volumes", skips),
         )
-        if any(map(is_array_file, source.files)):
-            yield from from_arrays(source, labels)
+        if has_arrays(source, _is_scan):
+            yield from from_arrays(source, skips, labels)
         else:
             yield from self._from_files(source, labels, skips)
         self.meta |= labels.finish()
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """The labels as they are saved, unless the scans have masks."""
-        if not find_scans(source := with_neighbours(source))[1]:
-            yield from label_cells(source, self.settings.ingest, labels)
+        if has_arrays(source := with_neighbours(source), _is_scan):
+            yield from array_label_cells(source, labels)
+        else:
+            yield from ScanLabels(source, self.settings.ingest, labels).cells()
 
     def _from_files(
-        self, source: Source, labels: LabelColumn, skips: Skips
+        self, source: Source, column: LabelColumn, skips: Skips
     ) -> Iterator[Mapping[str, Any]]:
-        scans, masks = find_scans(source)
-        if not scans:
-            raise StageworkError(
-                "data: there is no scan here. Give NIfTI files, DICOM series or an .npz file."
-            )
-        if (not masks or labels.kind != "class") and any(map(is_label_table, source.files)):
-            entries = list(read_labels(source, scans, self.settings.ingest, labels, skips))
-            cases = [Case(entry.name, scans[entry.name]) for entry in entries]
-            for name, _ in masks.values():
-                skips.left_out(name, f"it is a mask, and label_kind is {labels.kind}")
-        elif labels.kind != "class":
-            raise StageworkError(
-                f"tasks.volumes.ingest.label_kind: {labels.kind} needs a table of paths and "
-                "labels, and the data has none. Add one beside the scans, or set it to class."
-            )
-        else:
-            cases = list(_with_masks(scans, masks, skips))
-            entries = [Labelled(case.name, "", "", "") for case in cases]
-            self._read_description(source)
-
-        for entry, parsed in zip(entries, parse_all(read_case, cases, ahead=2), strict=True):
+        labels = ScanLabels(source, self.settings.ingest, column)
+        cases = labels.read(skips)
+        if any(case.needs_mask for _, case in cases):
+            self._read_description(source, skips)
+        read = partial(read_case, by_array=self.settings.ingest.mask_alignment == "array")
+        scans, origins = parse_all(read, [case for _, case in cases], ahead=2), set()
+        for (entry, case), parsed in zip(cases, scans, strict=True):
             if isinstance(parsed, Unreadable):
-                skips.failed(entry.name, parsed)
+                entry.failed(parsed, skips)
+                if case.mask:
+                    skips.left_out(case.mask.name, "it is the mask of a scan that is not used")
                 continue
             scan, mask = parsed
-            named = re.search(self.settings.ingest.patient, entry.name)
+            _account_for(case, scan, skips)
+            origin, group = self._group(entry, scan, labels.tables.group_column)
+            origins.add(origin)
             yield {
                 **scan_columns(entry.name, scan),
-                "file": [f"{entry.table}/{entry.name}".lstrip("/")],
-                "group": [
-                    entry.group or scan.patient or (named.group().lower() if named else entry.name)
-                ],
+                "file": [entry.file],
+                "group": [group],
+                GIVEN_SPLIT: np.array([entry.split], np.int8),
                 **(
                     {"label": [entry.label], "stratum": [entry.label]}
                     if mask is None
                     else {"mask": [mask.ravel()]}
                 ),
             }
+        if named := " or ".join(sorted(origins - {""})):
+            self.meta["groups_from"] = f"{named} (tasks.volumes.ingest.group, which may be none)"
 
-    def _read_description(self, source: Source) -> None:
+    def _group(self, entry: Labelled, scan: Scan, column: str) -> tuple[str, str]:
+        """Where the scan's group comes from, and the group."""
+        settings = self.settings.ingest
+        named = re.search(settings.patient, entry.name)
+        found = [
+            (f"the column '{column}'", entry.group),
+            ("DICOM's PatientID", scan.patient),
+            ("the patient in the file's name", named.group().lower() if named else ""),
+        ]
+        if settings.group is None and column_key(column) == "group":  # often an arm or a visit
+            found.append(found.pop(0))
+        usable = [] if settings.group == "none" and not column else found
+        return next((own for own in usable if own[1]), ("", entry.name))
+
+    def _read_description(self, source: Source, skips: Skips) -> None:
         """The class names in a Decathlon or nnU-Net `dataset.json`."""
         for file in source.files:
             if file.path.name == "dataset.json":
+                skips.used(file.name)
                 description = read_json(file.path)
                 labels = description.get("labels") if isinstance(description, dict) else None
                 pairs = (
@@ -151,14 +163,15 @@ class Reader(task.Reader[DataSections]):
                 self.meta["names"] = dict((a, b) if a.isdecimal() else (b, a) for a, b in pairs)
 
 
-def _with_masks(
-    scans: dict[str, list[Path]], masks: dict[str, tuple[str, Path]], skips: Skips
-) -> Iterator[Case]:
-    for name, files in scans.items():
-        mask = next((masks.pop(key)[1] for key in pairing_keys(name) if key in masks), None)
-        if mask is None and "imagesTs/" in name:
-            skips.left_out(name, "it is a test scan that is published without its mask")
+def _is_scan(file: SourceFile) -> bool:
+    return file.ending in (".nii", ".dcm")
+
+
+def _account_for(case: Case, scan: Scan, skips: Skips) -> None:
+    for file in filter(None, [*case.files, case.mask]):
+        if file.path in scan.left_out:
+            skips.left_out(file.name, scan.left_out[file.path])
         else:
-            yield Case(name, files, mask, needs_mask=True)
-    for name, _ in masks.values():
-        skips.bad(name, "it is a mask without its scan")
+            skips.used(file.name)
+    for note in scan.notes:
+        skips.notes.warn(note, case.name)

@@ -10,16 +10,16 @@ from pydantic import (
     PositiveInt,
 )
 
-from stagework.config.section import Section, Share
+from stagework.config.section import Channels, Section, Share, Side
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import AugmentSettings, ClassifierTrainSettings, Norm, Schedule
 from stagework.tasks.volumes.data_settings import DataSections
 
 
 class Model(Section):
-    width: Annotated[int, Field(ge=2)] = 16
+    width: Channels = 16
     levels: Annotated[int, Field(ge=1, le=6)] = 3
-    patch: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    patch: tuple[Side, Side, Side] | None = None
     dropout: Share = 0.2
     norm: Norm = "batch"
     pooling: Literal["mean", "max", "log_mean_exp"] = "log_mean_exp"

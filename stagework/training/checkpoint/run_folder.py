@@ -20,6 +20,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json, write_json
 from stagework.core.log import say
+from stagework.store.checksums import digest_without_checksum
 
 RUN_FILE = "run.json"  # tells `stagework watch` what is training, and where
 SNAPSHOTS = "snapshots"
@@ -131,7 +132,11 @@ def _was_run_with(folder: Path, description: dict[str, Any]) -> bool:
     with suppress(StageworkError, OSError):
         other = {**description, **read_json(folder / RUN_FILE)}
         settings = parse_settings(other["settings"]).of_training()
-        return (settings, other["chunks"]) == (description["settings"], description["chunks"])
+        return settings == description["settings"] and all(
+            other["chunks"].get(name)
+            in (digest, digest_without_checksum(paths.CHUNKS / f"{name}.h5"))
+            for name, digest in description["chunks"].items()
+        )
     return False
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -10,10 +11,10 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.inference.weights import on_host, plain_weights, write_weights
 from stagework.runtime.devices import seed_torch
+from stagework.runtime.finite import NotFinite, blame_input, tensors_in
 from stagework.task import Batch
 from stagework.training.hooks.losses import LossTracker, NonFinite
 from stagework.training.outputs import OutputWriter
-from stagework.training.overview import tensors_in
 from stagework.training.trainer import Hook, Trainer
 
 _BATCHES_KEPT = 10
@@ -46,6 +47,15 @@ class NanDumps(Hook):
             explained = self._dump(trainer, error) if group.is_main else SystemExit(1)
             group.barrier()  # until the main process has saved it all
             raise explained from None
+        if isinstance(error, NotFinite) and trainer.context.group.is_main:
+            raise StageworkError(f"after step {trainer.state.step}, {error} {self._keep_best()}")
+
+    def _keep_best(self) -> str:
+        if not self._outputs.validator.history:
+            return "No model had been validated yet."
+        for place in (self._folder / "failure" / "best", paths.BEST_MODEL):
+            self._outputs.save_best(place, self._outputs.validator.monitor)
+        return f"The best model so far is in {self._folder / 'failure' / 'best'}."
 
     def _dump(self, trainer: Trainer, failure: NonFinite) -> StageworkError:
         """Save what is needed to look into the failure, and say where it is."""
@@ -59,14 +69,12 @@ class NanDumps(Hook):
         seed_torch(trainer.context.device, trainer.context.settings.seed, failure.step, 0)
         source = first_bad_tensor(model, batch)
 
-        kept = "No model had been validated yet."
-        if self._outputs.validator.history:
-            for place in (folder / "best", paths.BEST_MODEL):
-                self._outputs.save_best(place, self._outputs.validator.monitor)
-            kept = f"The best model so far is in {folder / 'best'}."
-        advice = "Try a lower lr, or train.clip_norm."
+        kept, advice = self._keep_best(), "Try a lower lr, or train.clip_norm."
         if first_bad_tensor(None, batch):
-            advice = "The data has a missing or infinite value: fill it in, or leave its row out."
+            chunks = trainer.context.chunks["train"]
+            advice = blame_input(chunks, np.arange(len(chunks.table))) or (
+                "The data is finite, so the code that makes a batch of it is at fault."
+            )
         return StageworkError(
             f"{failure.tensor} is not finite at step {failure.step + 1}; the first bad tensor is "
             f"{source or failure.tensor}. {saved}. {kept} {advice}"

@@ -1,0 +1,54 @@
+"""Bringing images of more than eight bits to eight, on one scale for the whole set."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from stagework.core.errors import Unreadable
+
+_USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
+_LEAST_USED = 0.25  # of a range, if it is to keep enough contrast
+
+
+class PixelRange(NamedTuple):
+    """The values that become black and white."""
+
+    low: float
+    high: float
+    is_given: bool = False  # by the user, who may mean to cut off most values
+
+
+class Extremes(NamedTuple):
+    low: float
+    high: float
+    usual_high: float  # without the brightest thousandth
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Extremes":
+        finite = values[np.isfinite(values)].astype(np.float64)
+        return cls(*(np.quantile(finite, [0, 1, 0.999]).tolist() if finite.size else (0, 0, 0)))
+
+
+def choose_range(found: Iterable[Extremes]) -> PixelRange | None:
+    """The usual range of a bit depth if the values fill enough of it, and else their own."""
+    if not (extremes := list(found)):
+        return None
+    low, high = min(own.low for own in extremes), max(own.high for own in extremes)
+    if low < (usual := max(own.usual_high for own in extremes)) < low + (high - low) / 8:
+        high = usual  # a few hot pixels must not darken all others
+    white = next((white for white in _USUAL_WHITES if high <= white), None)
+    if white and low >= 0 and high - low >= _LEAST_USED * white:
+        return PixelRange(0, white)
+    return PixelRange(low, high if high > low else low + 1)
+
+
+def eight_bits(values: np.ndarray, scale: PixelRange) -> np.ndarray:
+    """A pixel that is not a number becomes black."""
+    shares = np.nan_to_num((values.astype(np.float32) - scale.low) / (scale.high - scale.low))
+    if not scale.is_given and np.count_nonzero(np.abs(shares) > 4) > 0.05 * shares.size:
+        raise Unreadable(
+            f"its values run from {np.nanmin(values):.4g} to {np.nanmax(values):.4g}, far outside "
+            f"the training images' range of {scale.low:.4g} to {scale.high:.4g}"
+        )
+    return np.rint(255 * shares.clip(0, 1)).astype(np.uint8)

@@ -1,0 +1,101 @@
+"""Telling whether a table or the folders label a source's images, and reading those labels."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from stagework.config.data import ImageLabelSettings
+from stagework.core.errors import StageworkError
+from stagework.io.imaging.folders import KEY, are_occasions, folder_labels, mask_files
+from stagework.io.imaging.label_tables import Labelled, LabelTables
+from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
+from stagework.io.sources.files import Source
+from stagework.io.sources.skips import Skips
+from stagework.io.sources.split_names import split_word
+from stagework.store.labels import canonical_label
+
+_NAMED_FOR_LABELS = re.compile(r"(?i)label|annot|class|truth|target|train")
+
+
+class ImageLabels:
+    def __init__(
+        self, source: Source, names: list[str], settings: ImageLabelSettings, labels: LabelColumn
+    ) -> None:
+        """`names` are those of the source's images."""
+        self._settings, self._labels, self._masks = settings, labels, mask_files(names)
+        self._names = [name for name in names if name not in self._masks]
+        self._classes: dict[str, str] = {}
+        with suppress(StageworkError):  # it is raised again if the folders do decide
+            self._classes = folder_labels(self._names, settings.label_folder, Skips())
+        self._has_classes = len(set(self._classes.values())) > 1
+        self._are_sure = self._has_classes and not are_occasions(self._classes.values())
+        self._tables = LabelTables(source, settings, labels, self._are_sure)
+        self.meta: dict[str, object] = {}
+
+    def cells(self) -> Iterator[LabelCells]:
+        """The labels as they are saved, unless folders give them."""
+        return self._tables.cells() if self._is_by_table(Skips()) else iter(())
+
+    def read(self, skips: Skips) -> list[Labelled]:
+        for name in sorted(self._masks):
+            skips.left_out(name, "it is taken for the mask of another image")
+        if self._is_by_table(skips):
+            entries = self._tables.read(self._names, skips)
+            self.meta |= self._tables.meta
+            return entries
+        if self._masks and not self._has_classes:
+            raise StageworkError(
+                f"data: {min(self._masks)} looks like the mask of another image. Segmenting 2-D "
+                "images is not supported: only scans can have masks (task: volumes)."
+            )
+        if self._labels.kind != "class":
+            raise StageworkError(
+                f"{self._labels.key}.label_kind: {self._labels.kind} needs a table of paths and "
+                "labels, and the data has none. Add one beside the images, or set it to class."
+            )
+        classes = folder_labels(self._names, self._settings.label_folder, skips)
+        self.meta["class_folders"] = _named_like_splits(classes)
+        return [Labelled(name, label) for name, label in classes.items()]
+
+    def _is_by_table(self, skips: Skips) -> bool:
+        settings = self._settings
+        if not self._tables.files:
+            return False
+        if settings.label_folder is None:
+            try:
+                self._tables.check()
+                return True
+            except NoLabels as error:
+                if settings.path or settings.label or self._labels.kind != "class":
+                    raise
+                self._weigh_folders(error, skips)
+        for table in self._tables.files:
+            skips.left_out(table.name, "folders give the classes, and not this table")
+        return False
+
+    def _weigh_folders(self, error: NoLabels, skips: Skips) -> None:
+        """Stop unless the folders are likelier to hold the labels than a table with odd columns."""
+        if not self._has_classes:
+            raise error
+        if not (rival := self._tables.rival_to_folders(self._classes)):
+            return
+        if not self._are_sure or _NAMED_FOR_LABELS.search(posixpath.basename(rival)):
+            advice = f"If the folders are the classes instead, set {KEY} to 1."
+            raise NoLabels(f"{error} {advice}", error.found)
+        skips.notes.warn(
+            "it lists the images too, but folders give the classes. To use one of its columns, "
+            f"name them in {self._labels.key}.path and .label.",
+            rival,
+        )
+
+
+def _named_like_splits(classes: dict[str, str]) -> list[str]:
+    """The folders of classes such as `valid`, which `split` must not take for splits."""
+    found = set()
+    for folder, label in {(posixpath.dirname(name), own) for name, own in classes.items()}:
+        parts = folder.split("/")
+        if split_word(label) is not None:
+            depth = max(n for n, part in enumerate(parts) if canonical_label(part) == label)
+            found.add("/".join(parts[: depth + 1]))
+    return sorted(found)

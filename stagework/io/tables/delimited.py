@@ -1,0 +1,85 @@
+"""Finding the separator and the header of a CSV or TSV file.
+
+`csv.Sniffer` is no use here: it counts the commas of prose, and knows no title above a header.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+from stagework.core.errors import Unreadable
+from stagework.io.tables.cells import split_line, split_rows
+from stagework.io.tables.rows import Choose, Layout, NoHeader, Row, as_text, body_rows, likeliest
+
+Lines = list[tuple[int, str]]
+
+_SEPARATORS = "\t,;|"
+_QUOTED_WORDS = re.compile(r'"[^"]*"( "[^"]*")+')  # the header of R's write.table
+
+
+def delimited_rows(
+    head: Lines, rest: Iterator[tuple[int, str]], choose: Choose, layout: Layout
+) -> Iterator[Row]:
+    filled = [line for _, line in head if line.strip()]
+    candidates = _SEPARATORS + " " * bool(filled and _QUOTED_WORDS.fullmatch(filled[0]))
+    ranks = {own: _rank(filled, own) for own in layout.separator or candidates}
+    separators = sorted(ranks, key=ranks.__getitem__, reverse=True)
+    for index, (number, line) in enumerate(head):
+        for separator in separators:
+            header = [as_text(cell) for cell in split_line(line, separator)]
+            if not (columns := choose(header)):
+                continue
+            if columns.in_header:
+                body, layout.header_line = head[index + 1 :], number
+                if _has_row_names(body, separator, len(header)):
+                    header.insert(0, "")
+                    columns = choose(header) or columns
+            elif separator == separators[0] and len(header) == ranks[separator][-1]:
+                body = head
+                _refuse_a_tie(ranks, separators)
+            else:
+                continue
+            layout.separator = separator
+            lines = split_rows(chain(body, rest), separator, len(header))
+            yield from body_rows(lines, header, columns, _ends_empty(body, separator, len(header)))
+            return
+    rows = (split_line(line, separators[0]) for line in filled)
+    width = ranks[separators[0]][-1]
+    raise NoHeader(likeliest([as_text(cell) for cell in row] for row in rows if len(row) == width))
+
+
+def _rank(lines: list[str], separator: str) -> tuple[bool, bool, bool, bool, int]:
+    """Whether it cuts, is a tab, is no punctuation and cuts evenly; and the usual row's width."""
+    widths = Counter(len(split_line(line, separator)) for line in lines)
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    unspaced = sum(bool(re.search(rf"{re.escape(separator)}(?! )", line)) for line in lines)
+    is_even = count >= 0.9 * len(lines)
+    return width > 1, separator == "\t", 2 * unspaced > len(lines), is_even, width
+
+
+def _refuse_a_tie(
+    ranks: dict[str, tuple[bool, bool, bool, bool, int]], separators: list[str]
+) -> None:
+    if len(separators) > 1 and ranks[separators[0]][:-1] == ranks[separators[1]][:-1]:
+        raise Unreadable(
+            f"it has no header, and its cells could be separated by {separators[0]!r} or by "
+            f"{separators[1]!r}; set the task's ingest.separator to one of them"
+        )
+
+
+def _has_row_names(body: Lines, separator: str, width: int) -> bool:
+    """R names each row in a first column, for which its header has no cell."""
+    lines = [line for _, line in body if line.strip()]
+    rows = [split_line(line, separator) for line in lines]
+    named = [
+        row[0]
+        for row, line in zip(rows, lines, strict=True)
+        if len(row) == width + 1 and row[-1] and (row[0].isdecimal() or line.startswith('"'))
+    ]
+    return len(set(named)) > max(1, 0.8 * len(rows))
+
+
+def _ends_empty(body: Lines, separator: str, width: int) -> bool:
+    rows = (split_line(line, separator) for _, line in body)
+    return any(len(row) == width and any(row) and not row[-1].strip() for row in rows)
