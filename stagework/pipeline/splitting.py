@@ -51,8 +51,8 @@ def assign(
         wanted = min(max(round(share * count), 1), spare)
         # Even spacing along groups that are sorted by stratum keeps each stratum's share.
         of_group[free[((np.arange(wanted) + 0.5) * len(free) / wanted).astype(int)]] = split
-    # A reader that does not say its labels' kind may not mean classes by its strata.
-    if examples.meta.get("label_kind") in ("class", "multilabel") and "stratum" in examples:
+    # A reader that does not say its labels' kind may not mean classes by its column `label`.
+    if examples.meta.get("label_kind") in ("class", "multilabel") and "label" in examples:
         keep_labels_in_training(examples, pool, place, of_group, fold is not None)
     splits[pool] = of_group[place]
     return splits

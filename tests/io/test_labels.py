@@ -154,7 +154,7 @@ def test_a_table_without_any_label_is_not_taken_for_negatives(project):
 
 
 def test_a_large_file_names_its_unused_columns_too(project, capsys, monkeypatch):
-    monkeypatch.setattr("stagework.tasks.text.reader._LARGE_BYTES", 0)
+    monkeypatch.setattr("stagework.io.labels.tables._LARGE_BYTES", 0)
     table = "text,score,by\n" + "a,1.5,me\n" * 3000
     assert ingest(project, "number", {"a.csv": table}) == ["1.5"] * 3000
     assert "Columns not used: 'by'" in capsys.readouterr().out
@@ -244,7 +244,7 @@ def test_a_stored_number_is_never_in_doubt(project):
 
 def test_missing_and_infinite_numbers_are_listed(project):
     cells = ["1", "", "NA", "n/a", "-", "NaN", "inf", "-Infinity", "1e999", "#DIV/0!", "tall", "2"]
-    assert ingest(project, "number", {"a.csv": csv_of(cells)}) == ["1", "2"]
+    assert ingest(project, "number", {"a.csv": csv_of(cells)}, max_bad_share=0.9) == ["1", "2"]
     assert skipped(project) == [
         *([line, "the number is missing or infinite"] for line in range(3, 12)),
         [12, "the label 'tall' is not a number"],
@@ -339,7 +339,7 @@ def test_arrays_hold_numbers_and_several_labels(project, task, shape):
         return list(read_table(paths.EXAMPLES)["label"])
 
     assert read("number", [1.234, np.nan, 12.5]) == ["1.234", "12.5"]
-    assert project.table(paths.SKIPPED)["file"].tolist() == ["set.npz/x:1"]
+    assert project.table(paths.SKIPPED)[["file", "line"]].values.tolist() == [["set.npz/x", 1]]
     assert read("multilabel", [[0, 1, 1], [0, 0, 0], [1, 0, 0]]) == ["1|2", "", "0"]
     with pytest.raises(StageworkError, match=f"tasks.{task}.ingest.label_kind to multilabel"):
         read(None, [[0, 1, 1], [0, 0, 0], [1, 0, 0]])

@@ -17,7 +17,6 @@ from stagework.io.sources.parallel import read_ahead
 from stagework.io.words import kept_vectors, vocabulary
 from stagework.io.words.tokens import tokenise
 from stagework.io.words.vectors import read_vectors
-from stagework.tasks.text import reader
 
 
 def vector_lines(count):
@@ -61,7 +60,7 @@ def test_a_table_read_by_a_second_process_is_the_same(project, monkeypatch):
     rows = [f"text {number},{'ab-'[number % 3]}" for number in range(700)]
     project.write("data/raw/t.csv", "\n".join(["text,label", *rows, "too,many,cells"]))
     plain = project.set({"task": "text", "data": "data/raw/t.csv"}).run("ingest").outputs(["data"])
-    monkeypatch.setattr(reader, "_LARGE_BYTES", 0)
+    monkeypatch.setattr("stagework.io.labels.tables._LARGE_BYTES", 0)
     assert project.run("ingest").outputs(["data"]) == plain
     project.write("data/raw/t.csv", "\n".join(["words,kind", *rows]))
     with pytest.raises(StageworkError, match="Found: 'words', 'kind'"):
@@ -98,7 +97,7 @@ def test_a_gap_in_a_late_block_names_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(stacks, "_BLOCK_BYTES", 100)
     np.savez(tmp_path / "set.npz", x=np.append(np.ones(99), np.nan).reshape(25, 2, 2))
     ((_, stack, _),) = labelled_arrays(open_source(tmp_path / "set.npz"), labelled=False)
-    with pytest.raises(StageworkError, match=r"set\.npz cannot be read: not all its values"):
+    with pytest.raises(StageworkError, match=r"set\.npz cannot be read: not all values of row 24"):
         list(stack.blocks())
 
 

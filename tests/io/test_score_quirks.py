@@ -57,7 +57,7 @@ def test_many_parts_never_give_one_channel_two_programs(tmp_path, programs):
     parts = [Part(f"P{n}", own, note_array([[0, 1, 30 + n, 80]])) for n, own in enumerate(programs)]
     write_midi(tmp_path / "a.mid", Score(parts))
     played = {}
-    for track in mido.MidiFile(tmp_path / "a.mid").tracks[1:]:
+    for track in mido.MidiFile(tmp_path / "a.mid").tracks:
         first = {message.type: message for message in track}
         change, port = first["program_change"], first["midi_port"].port
         assert change.channel != 9

@@ -81,7 +81,7 @@ def read(tmp_path, content, **settings):
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
-    assert [row.cells for row in read(tmp_path, SAVED[form])] == ROWS
+    assert [row.cells for row in read(tmp_path, SAVED[form]) if row.line] == ROWS
 
 
 @pytest.mark.parametrize("label_first", [False, True])

@@ -25,7 +25,7 @@ from tests.projects import PREPARATION, STAGES
 from tests.training.breaking import break_off, resume, terminate
 
 KINDS = ["multilabel", "number"]
-BRISK = {"lr": 0.01, "epochs": 12, "tasks.text.model.hidden": 48}
+BRISK = {"lr": 0.005, "epochs": 20, "train.patience": 20, "tasks.text.model.hidden": 48}
 
 
 def with_encoder(project, inputs, kind, **settings):

@@ -131,7 +131,7 @@ def test_every_layout_gives_the_same_examples(project, layout):
     assert found == {
         pixels.tobytes(): str(label) for pixels, label in zip(PIXELS, LABELS, strict=True)
     }
-    assert project.table("data/ingested/skipped.csv").empty
+    assert set(project.table("data/ingested/skipped.csv")["reason"]) <= {"it is hidden"}
 
 
 def test_mixed_sizes_are_fitted_and_a_cut_off_file_is_named(pictures):

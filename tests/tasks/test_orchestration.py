@@ -243,7 +243,10 @@ def test_an_unaligned_pair_is_aligned_and_an_unrelated_one_named(mine):
         lambda parts: [replace(part, notes=part.notes + np.array([0, 0, 6, 0])) for part in parts],
     )
     mine.run("ingest")
-    assert mine.table("data/ingested/skipped.csv")["file"].tolist() == ["piece_02"]
+    assert mine.table("data/ingested/skipped.csv")["file"].tolist() == [
+        "piece_02/orchestra.mid",
+        "piece_02/piano.mid",
+    ]
     assert mine.table("data/ingested/matches.csv")["match"][0] == 1
     frames = ingested()["frames"][0]
     assert np.array_equal(frames[:, 1], 2 * frames[:, 0] + 64)

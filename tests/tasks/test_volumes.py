@@ -125,6 +125,8 @@ def test_each_broken_case_is_named(mine):
         (root / "imagesTr/scan_04.nii.gz").read_bytes()[:900]
     )
     skipped = mine.run("ingest").table("data/ingested/skipped.csv")
+    masks, skipped = (skipped[skipped["file"].str.startswith(own)] for own in ("labels", "images"))
+    assert masks["file"].tolist() == [f"labelsTr/scan_0{number}.nii.gz" for number in range(2, 5)]
     assert skipped["file"].tolist() == [f"imagesTr/scan_0{number}.nii.gz" for number in range(1, 5)]
     assert all(
         words in reason

@@ -130,7 +130,7 @@ def test_a_probe_predicts_what_it_was_tested_on(project, case, tmp_path):
     table = stagework.load(shipped).predict(raw_data()).iloc[results["example"]]
     assert np.allclose(table.filter(regex="^p_"), results["probabilities"], atol=1e-3)
     shutil.rmtree(shipped / "encoder")
-    with pytest.raises(StageworkError, match="the encoder is missing from"):
+    with pytest.raises(StageworkError, match=r"encoder/.* is missing"):
         stagework.load(shipped)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from stagework.core.errors import Unreadable
 
 _USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
-_LEAST_USED = 0.25  # of a range, if it is to keep enough contrast
+_LEAST_USED = 0.5  # of a range, if it is to keep enough contrast
 
 
 class PixelRange(NamedTuple):

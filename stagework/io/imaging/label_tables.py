@@ -133,7 +133,7 @@ class LabelTables:
             unmentioned.pop(name, None)
             # A file in the tables of two splits stays in both, for `split` to report as a leak.
             same = rows.setdefault((name, split_word(table.rpartition("/")[2])), [])
-            same.append(Labelled(name, label, table, line, group, split))
+            same.append(Labelled(name, label, table, line, group.casefold(), split))
         self.group_column, self.meta = tables.group_column, tables.meta
         for name in unmentioned:
             is_test = TEST in map(split_word, name.split("/")[:-1])

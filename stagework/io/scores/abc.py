@@ -22,6 +22,7 @@ _ORNAMENT = re.compile(
 _OLD_CHORD = re.compile(r"\+((?:[_^=]*[A-Ga-g][,']*[\d/]*){2,})\+")
 _VOICE = re.compile(r"^V: *(\S+)(.*)|\[V: *([^\]\s]+)([^\]]*)\]")
 _VOICE_NAME = re.compile(r'\b(?:name|nm) *= *(?:"([^"]*)"|(\S+))')
+_START = "X:1\n%%MIDI chordattack 0\n"  # or abc2midi would spread a chord's notes
 _DOWNBEAT_VELOCITY = 105  # how abc2midi marks the first note of a bar
 _SECONDS_FOR_A_TUNE = 20
 
@@ -88,7 +89,7 @@ def _read_tune(lines: list[str], defaults: str) -> Score:
         for line in lines
         if not line.startswith("R:")
     ]
-    score = read_midi(_abc2midi("X:1\n" + defaults + "\n".join(filter(None, plain)) + "\n"))
+    score = read_midi(_abc2midi(_START + defaults + "\n".join(filter(None, plain)) + "\n"))
     parts, names = [], iter(_voice_names(plain))  # abc2midi names a track after the title
     for part in score.parts:
         notes = part.notes.copy()

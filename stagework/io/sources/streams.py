@@ -25,6 +25,7 @@ _WEIGHTS = {
     **dict.fromkeys(["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r"], 0.25),
     **dict.fromkeys(["gb18030", "big5hkscs", "cp932", "cp949", "euc_jis_2004"], 0.25),
 }
+_LEAD = {"cp1252": 0.005}  # for a word or two, on which every confidence is near 0
 _WEIGHTS_OF_NAMES = {**_WEIGHTS, "cp437": 1.0, "cp866": 0.25}  # Windows zips names in DOS's
 
 
@@ -84,7 +85,7 @@ def detect_encoding(content: bytes, of_names: bool = False) -> str:
     )
     # It names no encoding for text with many control characters.
     scores = [(codecs.lookup(own["encoding"] or "utf-8").name, own["confidence"]) for own in found]
-    name, _ = max(scores, key=lambda score: score[1] * weights.get(score[0], 0.25))
+    name, _ = max(scores, key=lambda own: own[1] * weights.get(own[0], 0.25) + _LEAD.get(own[0], 0))
     return "utf-8" if name in ("ascii", "utf-8-sig") else name
 
 

@@ -15,7 +15,7 @@ class Model(Section):
     dropout: Share = 0.1
     temporal_order: Annotated[int, Field(ge=2, le=1024)] = 5
     duration: bool = False
-    num_ordering: Annotated[int, Field(gt=0, le=1024)] = 5
+    num_ordering: Annotated[int, Field(gt=0, le=100_000)] = 5
     trust_own_past: Annotated[float, Field(ge=0, le=1)] = 0.25
 
 
