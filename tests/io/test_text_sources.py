@@ -189,3 +189,9 @@ def test_a_label_that_occurs_once_is_trained_on(ingest, project, fold):
     splits = found.splits()
     assert set(found.ids[40:]) <= set(splits["train"])
     assert fold is not None or [len(splits[own]) for own in ("valid", "test")] == [6, 9]
+
+
+def test_a_total_and_a_closing_fence_are_no_examples(ingest):
+    content = "```csv\ntext,price\nflat,5\nshed,2\nTotal,7\n```\n"
+    found = ingest("text", {"a.csv": content}, label_kind="number")
+    assert (list(found.labels), list(found.skipped)) == (["5", "2"], ["a.csv:5"])

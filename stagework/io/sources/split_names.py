@@ -1,6 +1,7 @@
 """Telling from the files' paths which split each belongs to."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
@@ -24,7 +25,7 @@ _SINGLE = re.compile(
 
 
 def _words(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _ENDING.sub("", name))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _ENDING.sub("", unicodedata.normalize("NFKC", name)))
     words = re.findall(r"[^\W\d_]+", spaced.lower())
     return [re.sub(r"^(train|test|val|valid|dev)(set|data)$", r"\1", word) for word in words]
 

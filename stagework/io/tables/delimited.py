@@ -41,7 +41,8 @@ def delimited_rows(
             else:
                 continue
             layout.separator = separator
-            lines = split_rows(chain(body, rest), separator, len(header))
+            unfenced = (entry for entry in chain(body, rest) if entry[1] != "```")
+            lines = split_rows(unfenced, separator, len(header))
             yield from body_rows(lines, header, columns, _ends_empty(body, separator, len(header)))
             return
     rows = (split_line(line, separators[0]) for line in filled)

@@ -33,6 +33,7 @@ _COLUMNS = (
     *("text", "text_pair", "label"),
 )
 _GROUPS = ("patient", "patientid", "subjectid", "participant", "participantid")
+_SUMMARIES = ("total", "totals", "grand total", "subtotal", "sum", "average")
 _MOST_UNLABELLED_SHARE = 0.1  # SNLI has 0.02
 _BLOCK_ROWS = 2000
 
@@ -113,6 +114,9 @@ class Reader(task.Reader[DataSections]):
                 tables.skips.bad(name, "a text is empty", line)
                 continue
             folded = text.casefold()
+            if labels.kind == "number" and not is_pair and folded.rstrip(":") in _SUMMARIES:
+                tables.skips.left_out(name, "it is taken for a summary of the other rows", line)
+                continue
             fingerprint, group = stable_hash(folded, pair.casefold()), group or group_of(folded)
             yield name, f"{name}:{line}", group, fingerprint, label, split, text, pair, label
 
