@@ -195,3 +195,8 @@ def test_a_total_and_a_closing_fence_are_no_examples(ingest):
     content = "```csv\ntext,price\nflat,5\nshed,2\nTotal,7\n```\n"
     found = ingest("text", {"a.csv": content}, label_kind="number")
     assert (list(found.labels), list(found.skipped)) == (["5", "2"], ["a.csv:5"])
+
+
+def test_a_header_that_is_read_as_a_row_gets_a_warning(ingest):
+    assert "If it is a header" in ingest("text", {"a.csv": table()}, text="#1", label="#2").warnings
+    assert not ingest("text", {"a.csv": table(header="")}, text="#1", label="#2").warnings

@@ -4,6 +4,7 @@ All readers of tables go through here, so none can lose a row or keep an inferen
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -21,6 +22,7 @@ from stagework.io.tables.rows import ABSENT, Choose, Columns, Layout, NoHeader, 
 from stagework.store.splits import NOT_GIVEN, TEST
 
 _LARGE_BYTES = 1 << 20  # worth a second process
+_ROWS_THAT_TELL = 1000
 _SUBMISSION = re.compile(r"(?i)(sample|example)[\W_]*(submission|solution)|(^|/)submission\.")
 _SPLIT_NAMES = ("split", "subset", "partition")
 _ROW_NUMBERS = {"", "id", "idx", "index", "unnamed0"}
@@ -98,7 +100,7 @@ class Tables:
 
     def _file_rows(self, file: SourceFile, unclear: list[_Unclear]) -> Iterator[TableRow]:
         layout = Layout(self.settings.encoding, self.settings.separator)
-        skips, count, sample = self.skips, 0, ""
+        skips, count, sample, first_labels = self.skips, 0, "", []
         for sheet, line, cells, fault in _read(file, self._choose, layout):
             name = f"{file.name}/{sheet}" if sheet else file.name
             if not line:  # a whole sheet
@@ -111,8 +113,10 @@ class Tables:
             if fault:
                 skips.bad(name, fault, line)
                 continue
-            if not sample and not cells[0].isascii():
-                sample = cells[0]
+            if not sample and not (cells[0].isascii() and cells[1].isascii()):
+                sample = cells[cells[0].isascii()]
+            if count <= _ROWS_THAT_TELL:
+                first_labels.append(cells[1])
             split, group = cells.pop(), cells.pop()
             if split not in self._splits:
                 code = split_word(split) if names_a_split(split, []) else None
@@ -122,6 +126,12 @@ class Tables:
         if not count:
             skips.left_out(file.name, "it has a header and no rows")
         self._describe(file.name, layout, sample)
+        if layout.separator and not layout.header_line and _starts_with_a_name(first_labels):
+            skips.notes.warn(
+                f"its first row is read as an example, with the label '{first_labels[0][:40]}'. "
+                "If it is a header, give the columns by name and not by number.",
+                file.name,
+            )
 
     def _check_splits(self) -> None:
         if not (odd := [cell for cell, code in self._splits.items() if cell and code == NOT_GIVEN]):
@@ -211,6 +221,11 @@ class Tables:
             if table.split == TEST and not self._headers:
                 cause += " If it is a test file without labels, give the training file instead."
             raise NoLabels(f"{name}: {cause}", found)
+
+
+def _starts_with_a_name(labels: list[str]) -> bool:
+    """Whether the first is the only one that does not repeat."""
+    return len(labels) > 4 and [own for own, n in Counter(labels).items() if n == 1] == labels[:1]
 
 
 def _place(

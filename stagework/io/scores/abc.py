@@ -14,7 +14,7 @@ from stagework.io.scores.score import END, START, VELOCITY, Score
 
 _FIELD = re.compile(r"[A-Za-z+]:|%")
 # A decoration's name, unlike the notes that may stand between two line breaks written as "!".
-_NAME = r"(?:f{1,4}|\d|8v[ab][()]|D\.[CS]\.\w*|[<>.+()]+|[\w()<>.-]*[h-tw][\w()<>.-]*)"
+_NAME = r"(?:f{1,4}|\d|8v[ab][()]|D\.[CS]\.\w*|[<>.+()]+|[\w()<>.:-]*[h-tw][\w()<>.:-]*)"
 # Chord symbols, fingerings, grace notes, trills, fermatas and staccato dots; not inline fields.
 _ORNAMENT = re.compile(
     rf'(\[[A-Za-z]:[^\]]*\])|"[^"]*"|\{{[^}}]*\}}|!{_NAME}!|\+{_NAME}\+|[!~THLMPRS]|\.(?!\|)'

@@ -25,7 +25,9 @@ _SINGLE = re.compile(
 
 
 def _words(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _ENDING.sub("", unicodedata.normalize("NFKC", name)))
+    spaced = re.sub(
+        r"(?<=[a-z])(?=[A-Z])", " ", _ENDING.sub("", unicodedata.normalize("NFKC", name))
+    )
     words = re.findall(r"[^\W\d_]+", spaced.lower())
     return [re.sub(r"^(train|test|val|valid|dev)(set|data)$", r"\1", word) for word in words]
 
