@@ -45,4 +45,7 @@ def _locate(data: str, reader: Reader[Any]) -> Source:
             f"data: this task has no set '{data}'. {choices(data, [*reader.named_sets, 'toy'])} "
             f"Your own files are given by path, such as {paths.RAW / data}."
         )
-    return open_source(tracked_path(data, "data"), encoding=reader.settings.ingest.encoding)
+    # To a project's own reader, an archive in a folder may be one example.
+    nested = type(reader).__module__.startswith("stagework.")
+    path, encoding = tracked_path(data, "data"), reader.settings.ingest.encoding
+    return open_source(path, encoding=encoding, nested=nested)

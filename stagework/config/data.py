@@ -96,6 +96,7 @@ class LabelTableSettings(TableSettings):
 
 
 class ImageLabelSettings(LabelTableSettings):
+    goal: Literal["classes", "verification"] = "classes"
     label_folder: int | None = None  # 1 is the outermost, and -1 the innermost
 
     @field_validator("label_folder")

@@ -47,7 +47,7 @@ def _by_name(files: list[str], examples: Table, notes: Notes) -> np.ndarray:
             )
     for path in doubtful:
         notes.warn(
-            "a word within a name gives no split. To give one, use folders such as test/.", path
+            "this name gives no split. To give one, use a whole name such as test or valid.", path
         )
     return np.array([code or TRAIN for code in named], np.int8)
 

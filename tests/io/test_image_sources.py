@@ -26,7 +26,8 @@ def labels_csv(row, header="path,label", count=6):
         (["batch1/cat", "batch1/dog", "batch2/cat"], {"cat", "dog"}),
         (["cat/train", "cat/test", "dog/train", "dog/test"], {"cat", "dog"}),
         (["train/train/cat", "train/train/dog", "test/test/cat"], {"cat", "dog"}),
-        (["photos", "drawings"], {"photos", "drawings"}),
+        (["photos", "labels", "receipts"], {"photos", "labels", "receipts"}),
+        (["train/cat", "train/dog", "eval/cat", "eval/dog"], {"cat", "dog"}),
         (["face_images/mask", "face_images/no_mask"], {"mask", "no_mask"}),
     ],
 )
@@ -186,3 +187,57 @@ def test_arrays_without_labels_or_inputs_are_listed(ingest):
     x = np.zeros((4, 8, 8), np.uint8)
     files = {"a.npz": npz(x_train=x, y_train=[0, 1] * 2, x_test=x, ids=[1]), "b.npz": npz(mean=[0])}
     assert sorted(ingest("images", files).skipped) == ["a.npz/ids", "a.npz/x_test", "b.npz"]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [("frames/{}.png", "masks/{}.png"), ("Original/img_{}.png", "Ground Truth/mask_{}_L.png")],
+)
+def test_masks_are_known_by_their_folder_and_their_few_colours(ingest, image, mask):
+    files = {image.format(n): picture(n) for n in range(6)}
+    files |= {mask.format(n): picture(n, pixels=(n / 9 < RAMP).astype(np.uint8)) for n in range(6)}
+    with pytest.raises(StageworkError, match="Segmenting 2-D images is not supported"):
+        ingest("images", files)
+    with pytest.raises(StageworkError, match="its labels are files"):
+        ingest("images", files | {"a.csv": labels_csv(f"{image},{mask}".replace("{}", "{n}"))})
+
+
+def test_a_folder_named_test_among_classes_stops_with_both_readings(ingest):
+    files = pictures("control", "test", "treated")
+    with pytest.raises(StageworkError, match="could be a class, or hold test images"):
+        ingest("images", files)
+    assert len(ingest("images", files, label_folder=1).splits()["test"]) == 3
+
+
+def test_rows_for_a_missing_folder_label_no_other_files(ingest):
+    rows = labels_csv("siteA/{n}.png,{label}", count=4) + "siteB/5.png,z\n"
+    found = ingest("images", {"a.zip": zipped(pictures("siteA")), "labels.csv": rows})
+    assert found.labels == {"a": 2, "b": 2}
+
+
+def test_a_column_of_file_names_outranks_an_id(ingest):
+    rows = "id,image_file,label\n" + "".join(f"{n + 1},{n}.png,{n}\n" for n in range(6))
+    found = ingest("images", pictures("") | {"a.csv": rows})
+    assert [f"{label}.png" for label in found.examples["label"]] == found.ids
+
+
+def test_a_table_beside_class_folders_gives_their_patients_and_splits(ingest):
+    files = pictures("cat", "dog")
+    rows = (f"{name},P{name[4]},{'test' if '5' in name else 'train'}" for name in files)
+    files["meta.csv"] = "\n".join(["file,patient,split", *rows])
+    found = ingest("images", files, label_kind="class")
+    assert (found.splits()["test"], found.skipped) == (["cat/5.png", "dog/5.png"], {})
+    assert list(found.examples["group"]) == [f"p{n}" for n in range(6)] * 2
+    assert "patients or splits are not used" in ingest("images", files).warnings
+    with pytest.raises(StageworkError, match="no table beside the data has it"):
+        ingest("images", files, group="site")
+
+
+def test_no_data_takes_no_contrast_and_an_outlier_gets_a_warning(ingest):
+    values = [(100 * RAMP).astype(np.float32) for _ in range(4)]
+    values[0][0] = -9999
+    files = {f"a/{n}.tif": picture(0, "TIFF", own) for n, own in enumerate(values)}
+    pixels = ingest("images", files).examples["pixels"][1]
+    assert (pixels.min(), pixels.max()) == (0, 255)
+    files["a/bright.tif"] = picture(0, "TIFF", 50 * values[1])
+    assert "keep little contrast" in ingest("images", files).warnings

@@ -19,10 +19,17 @@ def pitches(score):
 
 
 @pytest.mark.parametrize(
-    "music", ["C!DE!F|", "+fermata+C+trill+D+ff+EF|", "!f!C!D.C.!D!8va(!E!<(!F|!", "CD|\n\nEF|]|"]
+    "music",
+    [
+        "C!DE!F|",
+        "+fermata+C+trill+D+ff+EF|",
+        "!f!C!D.C.!D!8va(!E!<(!F|!",
+        "CD|\n\nEF|]|",
+        "C!DC!D!^!EF|",
+    ],
 )
 def test_abc_decorations_and_line_breaks_add_and_lose_no_notes(music):
-    (score,) = read_abc(f"X:1\n{HEAD}{music}\n\nA remark about a dance")
+    (score,) = read_abc(f"X:1\n{HEAD}{music}\n\nNote this: play A | B twice")
     assert notes(score) == [[0, 1, 60], [1, 2, 62], [2, 3, 64], [3, 4, 65]]
 
 
@@ -32,8 +39,8 @@ def test_abc_has_old_chords_and_tunes_without_numbers():
 
 
 def test_abc_voices_keep_their_names():
-    voices = 'V:1 name="Flute"\nV:2 name="Oboe"\nV:Cello\n'
-    (score,) = read_abc(f"X:1\nT:The horn\n{voices}{HEAD}[V:Cello] C|\n[V:1] c|\n[V:2] z|")
+    voices = 'V:2 name="Oboe"\nV:1 name="Flute"\nV:Cello\n'
+    (score,) = read_abc(f"X:1\nT:The horn\n{voices}{HEAD}[V:Cello] C|\n[V:1] c|\n[V:2] z| % a rest")
     assert {part.name: part.notes[0, 2] for part in score.parts} == {"Flute": 72, "Cello": 60}
 
 

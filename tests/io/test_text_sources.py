@@ -1,11 +1,12 @@
 import io
+import json
 
 import openpyxl
 import pandas as pd
 import pytest
 
 from stagework.core.errors import StageworkError
-from tests.sources import table
+from tests.sources import table, zipped
 
 SENTENCES = {
     "cp1251": ["Очень хороший товар, всем советую", "Доставка была слишком долгой"],
@@ -54,8 +55,8 @@ def test_the_whole_file_decides_its_encoding(ingest, encoding):
 def test_a_given_encoding_is_used_or_blamed(ingest):
     files = {"a.csv": f"{table()}ж,a\n".encode("cp866")}
     assert ingest("text", files, encoding="cp866").examples["text"][20] == "ж"
-    with pytest.raises(StageworkError, match=r"a\.csv: it is not utf-8 text.*ingest\.encoding"):
-        ingest("text", files, encoding="UTF8")
+    with pytest.raises(StageworkError, match=r"do not fit the encoding"):
+        ingest("text", files, encoding="UTF8", max_bad_share=0)
     with pytest.raises(StageworkError, match="no such encoding"):
         ingest("text", files, encoding="russian")
 
@@ -200,3 +201,42 @@ def test_a_total_and_a_closing_fence_are_no_examples(ingest):
 def test_a_header_that_is_read_as_a_row_gets_a_warning(ingest):
     assert "If it is a header" in ingest("text", {"a.csv": table()}, text="#1", label="#2").warnings
     assert not ingest("text", {"a.csv": table(header="")}, text="#1", label="#2").warnings
+
+
+@pytest.mark.parametrize("words", ["très bon café", "とても美味しかったです"])
+def test_a_broken_byte_never_garbles_a_file_of_utf8(ingest, words):
+    files = {"a.csv": table(200, row=words + " {n},{label}").encode() + b"cut \xe9 off,a\nz,b\n"}
+    with pytest.raises(StageworkError, match="or UTF-8 with some broken bytes"):
+        ingest("text", files)
+    found = ingest("text", files, encoding="utf-8")
+    assert (found.examples["text"][0], list(found.skipped)) == (f"{words} 0", ["a.csv:202"])
+
+
+def test_a_lost_sheet_counts_by_its_rows_and_a_legend_stops_nothing(ingest):
+    legend = book(data=table(), legend="label,meaning\na,good\nb,bad")
+    assert list(ingest("text", {"a.xlsx": saved(legend)}).skipped) == ["a.xlsx/legend"]
+    with pytest.raises(StageworkError, match=r"91 of the 111 inputs.*xlsx/more"):
+        ingest("text", {"a.xlsx": saved(book(data=table(), more=table(90, header="txt,lbl")))})
+
+
+def test_a_json_documents_parts_may_differ_in_shape(ingest):
+    rows = [{"text": f"t {n}", "label": n % 2} for n in range(12)]
+    document = {"train": rows[:8], "dev": {"rows": rows[8:10]}, "test": dict(enumerate(rows[10:]))}
+    splits = ingest("text", {"a.json": json.dumps(document)}).splits()
+    assert [len(splits[name]) for name in ("train", "valid", "test")] == [8, 2, 2]
+
+
+def test_test_rows_without_labels_are_no_loss(ingest):
+    rows = table(header="text,label,split", row="t {n},{label},train") + table(
+        50, 0, "", "u {n},,test"
+    )
+    assert len(ingest("text", {"a.csv": rows, "README.txt": "text, label\nx, y"}).ids) == 20
+
+
+def test_archives_keep_the_folders_that_name_their_splits(ingest):
+    files = {
+        "a.zip": zipped({"train/x.csv": table()}),
+        "b.zip": zipped({"test/x.csv": table(5, 20)}),
+    }
+    assert len(ingest("text", files).splits()["test"]) == 5
+    assert "a.zip, b.zip: not opened" in ingest("text", files | {"c.csv": table()}).warnings

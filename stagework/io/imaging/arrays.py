@@ -36,14 +36,17 @@ def is_array_file(file: SourceFile) -> bool:
 def has_arrays(source: Source, is_input: Callable[[SourceFile], bool]) -> bool:
     """Whether arrays are the data, and not just stray files beside other inputs."""
     files = list(filter(is_array_file, source.files))
-    return any(map(_holds_inputs, files)) if any(map(is_input, source.files)) else bool(files)
+    others = sum(map(is_input, source.files))
+    return sum(map(_input_count, files)) > others if others else bool(files)
 
 
-def _holds_inputs(file: SourceFile) -> bool:
-    if file.ending != ".npz":
-        return True
-    with reading(file.name), np.load(file.path, allow_pickle=False) as arrays:
-        return any(len(_member(file, arrays, key).shape) > 2 for key in filter(_is_input, arrays))
+def _input_count(file: SourceFile) -> int:
+    with reading(file.name):
+        if file.ending != ".npz":
+            return _idx(file).shape[0]
+        with np.load(file.path, allow_pickle=False) as arrays:
+            shapes = (_member(file, arrays, key).shape for key in filter(_is_input, arrays))
+            return sum(shape[0] for shape in shapes if len(shape) > 2)
 
 
 def _is_input(key: str) -> bool:
@@ -85,7 +88,7 @@ def labelled_arrays(
     """
     files, skips = list(filter(is_array_file, source.files)), skips or Skips()
     for file in files:
-        if len(source.files) > 1 and not _holds_inputs(file):
+        if len(source.files) > 1 and file.ending == ".npz" and not _input_count(file):
             skips.left_out(file.name, "it holds no array of images or scans, such as x")
             continue
         with reading(file.name):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from stagework.core.errors import Unreadable
-from stagework.io.imaging.dicom import is_dicom, is_multi_frame, read_dicom
+from stagework.io.imaging.dicom import is_dicom, is_multi_frame, is_slice, read_dicom
 from stagework.io.imaging.scans import Scan, read_nifti
 from stagework.io.sources.files import Source, SourceFile
 
@@ -20,7 +20,8 @@ _MASK_SUFFIX = re.compile(r"([-_]|(?<=/))(mask|seg|label|segmentation)$", re.IGN
 _IMAGE_SUFFIX = re.compile(r"([-_]|(?<=/))(image|imaging|img|scan)$", re.IGNORECASE)
 _NAMING_RULE = (
     "The mask of a.nii is a_mask.nii, that of imagesTr/a.nii is labelsTr/a.nii, and that of "
-    "a/image.nii is a/mask.nii; a file for each channel is not supported"
+    "a/image.nii is a/mask.nii; a file for each channel is not supported. Without masks, a table "
+    "of paths and labels is needed"
 )
 _BY_ARRAY = "if their arrays agree, set tasks.volumes.ingest.mask_alignment to array"
 
@@ -49,6 +50,8 @@ def find_scans(source: Source) -> tuple[dict[str, list[SourceFile]], list[Source
         else:
             scans[file.name] = [file]
     for folder, files in folders.items():
+        if len(folders) > 1 and not any(is_slice(file.path) for file in files):
+            continue  # such as a folder of scouts, or an RTSTRUCT's
         if len(files) > 1 and is_multi_frame(files[0].path):  # each is a scan of its own
             scans |= {file.name: [file] for file in files}
         else:

@@ -1,6 +1,6 @@
 """Bringing images of more than eight bits to eight, on one scale for the whole set."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from stagework.core.errors import Unreadable
 
 _USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
+_NO_DATA = (-9999, -99999, -32768)
 _LEAST_USED = 0.5  # of a range, if it is to keep enough contrast
 
 
@@ -22,12 +23,15 @@ class PixelRange(NamedTuple):
 class Extremes(NamedTuple):
     low: float
     high: float
-    usual_high: float  # without the brightest thousandth
+    usual_low: float  # without the darkest thousandth
+    usual_high: float  # without the brightest
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Extremes":
         finite = values[np.isfinite(values)].astype(np.float64)
-        return cls(*(np.quantile(finite, [0, 1, 0.999]).tolist() if finite.size else (0, 0, 0)))
+        return cls(
+            *(np.quantile(finite, [0, 1, 0.001, 0.999]).tolist() if finite.size else [0] * 4)
+        )
 
 
 def choose_range(found: Iterable[Extremes]) -> PixelRange | None:
@@ -37,10 +41,24 @@ def choose_range(found: Iterable[Extremes]) -> PixelRange | None:
     low, high = min(own.low for own in extremes), max(own.high for own in extremes)
     if low < (usual := max(own.usual_high for own in extremes)) < low + (high - low) / 8:
         high = usual  # a few hot pixels must not darken all others
+    if high - (high - low) / 8 < (usual := min(own.usual_low for own in extremes)) < high:
+        low = usual
     white = next((white for white in _USUAL_WHITES if high <= white), None)
     if white and low >= 0 and high - low >= _LEAST_USED * white:
         return PixelRange(0, white)
     return PixelRange(low, high if high > low else low + 1)
+
+
+def loses_contrast(extremes: Sequence[Extremes], scale: PixelRange) -> bool:
+    """Whether a typical image is left with a few grey levels, for the sake of some others."""
+    spans = [own.usual_high - own.usual_low for own in extremes]
+    return bool(0 < np.median(spans) < (scale.high - scale.low) / 12)
+
+
+def without_no_data(values: np.ndarray) -> np.ndarray:
+    """With NaN for the values that mark missing pixels in maps and measurements."""
+    missing = np.isin(values, _NO_DATA) | (np.abs(values, dtype=np.float64) > 1e30)
+    return np.where(missing, np.float32("nan"), values) if missing.any() else values
 
 
 def eight_bits(values: np.ndarray, scale: PixelRange) -> np.ndarray:

@@ -15,6 +15,7 @@ from stagework.io.imaging.scans import Scan, check_size, upright
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _NOT_SLICES = {"RTSTRUCT", "RTPLAN", "RTDOSE", "RTRECORD", "SEG", "SR", "PR", "KO", "REG", "DOC"}
 _MOST_SCOUTS = 3
+_THICKEST = 12.0  # millimetres. Beside thinner slices, a wider gap is a hole
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,24 @@ def is_multi_frame(path: Path) -> bool:
         header = pydicom.dcmread(path, force=True, specific_tags=["NumberOfFrames", "Modality"])
         return int(header.NumberOfFrames) > 1 and header.get("Modality") not in _NOT_SLICES
     return False
+
+
+def is_slice(path: Path) -> bool:
+    import pydicom
+
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # reading names the fault
+        return not _why_no_slice(pydicom.dcmread(path, force=True, stop_before_pixels=True))
+    return True
+
+
+def _why_no_slice(header: Any) -> str | None:
+    if header.get("Modality") in _NOT_SLICES:
+        return f"it is a DICOM {header.Modality} object, not a slice"
+    kinds = set(header.get("ImageType") or ())
+    is_placed = "ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header
+    if kinds & {"LOCALIZER", "SCREEN SAVE"} or ("SECONDARY" in kinds and not is_placed):
+        return "it is a scout or a screenshot, not a slice"
+    return None
 
 
 def _attribute(header: Any, frame: int, sequence: str, name: str) -> Any:
@@ -100,10 +119,8 @@ def _series(paths: Sequence[Path]) -> tuple[list[_Slice], dict[Path, str]]:
         try:
             with warnings.catch_warnings(action="ignore"):
                 header = pydicom.dcmread(path, force=True)
-                if header.get("Modality") in _NOT_SLICES:
-                    left_out[path] = f"it is a DICOM {header.Modality} object, not a slice"
-                elif {"LOCALIZER", "SCREEN SAVE"} & set(header.get("ImageType") or ()):
-                    left_out[path] = "it is a scout or a screenshot, not a slice"
+                if reason := _why_no_slice(header):
+                    left_out[path] = reason
                 else:
                     for own in _slices(path, header):
                         like = next((kind for kind in kinds if own.is_like(kind[0])), None)
@@ -171,7 +188,9 @@ def _check_gaps(heights: np.ndarray) -> None:
         )
     # A change of thickness lasts, while a missing slice leaves one wide gap among narrow ones.
     neighbours = np.maximum(np.append(0, gaps[:-1]), np.append(gaps[1:], 0))
-    for place in np.flatnonzero((gaps > 1.6 * neighbours) & (neighbours > 0)):
+    for place in np.flatnonzero(
+        ((gaps > 1.6 * neighbours) & (neighbours > 0)) | (gaps > max(_THICKEST, 1.6 * gaps.min()))
+    ):
         raise Unreadable(
             f"a slice is missing between {heights[place]:g} and {heights[place + 1]:g} mm"
         )

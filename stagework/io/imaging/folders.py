@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 
 from stagework.core.errors import StageworkError, listing
 from stagework.io.sources.skips import Skips
@@ -15,9 +15,7 @@ KEY = "tasks.images.ingest.label_folder"
 _IMAGES = re.compile(
     r"(?i)(jpeg|input|raw|rgb|original)?[\W_]*(images?|imgs?|photos|jpg|png)|inputs?"
 )
-_MASKS = re.compile(r"(?i)masks?|labels?|annotations?|seg|segmentation\w*|gt|ground[\W_]?truth")
-_SPLIT_PREFIX = re.compile(r"(?i)^(train|test|val)[a-z]*[-_]")
-_MASK_SUFFIX = re.compile(r"(?i)[-_ .](mask|seg|segmentation|gt)([-_]\d+)?$")
+_UNKNOWN = re.compile(r"(?i)unknown|unlabell?ed")
 _UNLABELLED = re.compile(r"(?i)(?<![a-z])(pred|predict|prediction|unlabell?ed)(?![a-z])")
 _OCCASION = re.compile(
     r"(?i)(day|week|session|visit|batch|part|run|set|fold|cam|camera|site|scan|take|shoot"
@@ -26,30 +24,9 @@ _OCCASION = re.compile(
 )
 
 
-def mask_files(names: Collection[str]) -> set[str]:
-    """The images that are masks of others: `a_mask.png`, or `masks/a.png` beside `images/`."""
-    whole = {posixpath.splitext(name)[0] for name in names}
-    inputs = {place for name in names for place in _places(name, _IMAGES)}
-    return {
-        name
-        for name in names
-        for stem in [posixpath.splitext(name)[0]]
-        if (_MASK_SUFFIX.search(stem) and _MASK_SUFFIX.sub("", stem) in whole)
-        or not inputs.isdisjoint(_places(name, _MASKS))
-    }
-
-
-def _places(name: str, kind: re.Pattern[str]) -> Iterator[tuple[str, str]]:
-    """For each folder of this kind on the file's path, that folder's parent and the file's stem."""
-    *folders, last = name.split("/")
-    for depth, folder in enumerate(folders):
-        if kind.fullmatch(_SPLIT_PREFIX.sub("", folder)):
-            yield "/".join(folders[:depth]), _MASK_SUFFIX.sub("", posixpath.splitext(last)[0])
-
-
-def are_occasions(folders: Iterable[str]) -> bool:
+def are_occasions(folders: Collection[str]) -> bool:
     """Whether they are named like `day1` or `batch_2`, which classes hardly ever are."""
-    return all(map(_OCCASION.fullmatch, folders))
+    return bool(folders) and all(map(_OCCASION.fullmatch, folders))
 
 
 def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[str]]]:
@@ -66,7 +43,10 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
             return False
         # `valid/` beside `forged/`, and `train/` beside `bus/`, are classes.
         all_split = len(siblings) > 1 and all(split_word(name) is not None for name in siblings)
-        return all_split or depth + 1 < len(parts) or split_word(parts[depth]) == TEST
+        if all_split or depth + 1 < len(parts):
+            return True
+        has_classes = any("/".join([*parts[:depth], name]) in children for name in siblings)
+        return split_word(parts[depth]) == TEST and (has_classes or len(siblings) == 1)
 
     found = {}
     for folder in folders:
@@ -90,14 +70,17 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
     return found
 
 
-def folder_labels(names: Collection[str], level: int | None, skips: Skips) -> dict[str, str]:
+def folder_labels(
+    names: Collection[str], level: int | None, skips: Skips, of_people: bool = False
+) -> dict[str, str]:
     """The class of each image that has one. The others are listed."""
     places = _below_splits({posixpath.dirname(name) for name in names})
     has_training = any(split == TRAIN and parts for split, parts in places.values())
+    trained = {part for split, parts in places.values() if split != TEST for part in parts}
     unlabelled = {
         folder
         for folder, (split, parts) in places.items()
-        if (split == TEST and not parts)
+        if (split == TEST and all(map(_UNKNOWN.fullmatch, parts)) and not trained & set(parts))
         or (has_training and split is None and _UNLABELLED.search(folder))
     }
     paths = {
@@ -106,7 +89,7 @@ def folder_labels(names: Collection[str], level: int | None, skips: Skips) -> di
         if parts and folder not in unlabelled
     }
     _drop_wrappers(paths)
-    chosen = level or _level(list(paths.values()), skips)
+    chosen = level or _level(list(paths.values()), skips, of_people)
     labels = {}
     for name in names:
         parts = paths.get(folder := posixpath.dirname(name), [])
@@ -116,6 +99,11 @@ def folder_labels(names: Collection[str], level: int | None, skips: Skips) -> di
             labels[name] = parts[chosen - (chosen > 0)]
         else:
             skips.bad(name, "it is in no class's folder, and no table labels it")
+    if level is None and "test" in labels.values():
+        raise StageworkError(
+            "data: the folder test could be a class, or hold test images without labels. Set "
+            f"{KEY} to {chosen} for the first, or move it away for the second."
+        )
     if labels:
         name = next(iter(labels))
         skips.notes.inferred(f"Folders give the classes: {name} is '{labels[name]}' ({KEY}).")
@@ -132,7 +120,7 @@ def _drop_wrappers(paths: dict[str, list[str]]) -> None:
                 del parts[end]
 
 
-def _level(paths: list[list[str]], skips: Skips) -> int:
+def _level(paths: list[list[str]], skips: Skips, of_people: bool) -> int:
     """1 for the outermost folders and -1 for the innermost. Stop if both could be the classes."""
     outer, inner = ({parts[end] for parts in paths} for end in (0, -1))
     if all(len(parts) == 1 for parts in paths):
@@ -142,7 +130,7 @@ def _level(paths: list[list[str]], skips: Skips) -> int:
     outer_are_occasions, inner_are_occasions = map(are_occasions, (outer - flat, inner - flat))
     if flat == outer or (inner_are_occasions and not outer_are_occasions):
         level = 1
-    elif (outer_are_occasions and not inner_are_occasions) or flat == inner:
+    elif (outer_are_occasions and not inner_are_occasions) or flat == inner or of_people:
         level = -1
     else:
         raise StageworkError(

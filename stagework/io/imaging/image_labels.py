@@ -2,34 +2,42 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from stagework.config.data import ImageLabelSettings
 from stagework.core.errors import StageworkError
-from stagework.io.imaging.folders import KEY, are_occasions, folder_labels, mask_files
+from stagework.io.imaging.folders import KEY, are_occasions, folder_labels
+from stagework.io.imaging.group_tables import GroupTables
 from stagework.io.imaging.label_tables import Labelled, LabelTables
+from stagework.io.imaging.masks import mask_files
 from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
-from stagework.io.sources.files import Source
+from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import split_word
 from stagework.store.labels import canonical_label
 
+_LABELS_IN_ANOTHER_FORMAT = re.compile(r"(?i)(label|annot|truth)[^/]*\.(json|txt|xml|xls|mat)$")
 _NAMED_FOR_LABELS = re.compile(r"(?i)label|annot|class|truth|target|train")
 
 
 class ImageLabels:
     def __init__(
-        self, source: Source, names: list[str], settings: ImageLabelSettings, labels: LabelColumn
+        self,
+        source: Source,
+        files: Mapping[str, SourceFile],
+        settings: ImageLabelSettings,
+        labels: LabelColumn,
     ) -> None:
-        """`names` are those of the source's images."""
-        self._settings, self._labels, self._masks = settings, labels, mask_files(names)
-        self._names = [name for name in names if name not in self._masks]
+        """`files` are the source's images."""
+        self._settings, self._labels, self._masks = settings, labels, mask_files(files)
+        self._all, self._names = list(files), [name for name in files if name not in self._masks]
+        self._others = [file.name for file in source.files if file.name not in files]
         self._classes: dict[str, str] = {}
         with suppress(StageworkError):  # it is raised again if the folders do decide
-            self._classes = folder_labels(self._names, settings.label_folder, Skips())
+            self._classes = self._by_folders(Skips())
         self._has_classes = len(set(self._classes.values())) > 1
-        self._are_sure = self._has_classes and not are_occasions(self._classes.values())
+        self._are_sure = self._has_classes and not are_occasions({*self._classes.values()})
         self._tables = LabelTables(source, settings, labels, self._are_sure)
         self.meta: dict[str, object] = {}
 
@@ -38,10 +46,8 @@ class ImageLabels:
         return self._tables.cells() if self._is_by_table(Skips()) else iter(())
 
     def read(self, skips: Skips) -> list[Labelled]:
-        for name in sorted(self._masks):
-            skips.left_out(name, "it is taken for the mask of another image")
         if self._is_by_table(skips):
-            entries = self._tables.read(self._names, skips)
+            entries = self._tables.read(self._all, skips, optional=self._masks)
             self.meta |= self._tables.meta
             return entries
         if self._masks and not self._has_classes:
@@ -54,9 +60,27 @@ class ImageLabels:
                 f"{self._labels.key}.label_kind: {self._labels.kind} needs a table of paths and "
                 "labels, and the data has none. Add one beside the images, or set it to class."
             )
-        classes = folder_labels(self._names, self._settings.label_folder, skips)
+        for name in sorted(self._masks):
+            skips.left_out(name, "it is taken for the mask of another image")
+            skips.notes.warn("left out, as the mask of another image.", name)
+        for name in filter(_LABELS_IN_ANOTHER_FORMAT.search, self._others):
+            skips.notes.warn("not used: a label table must be CSV, TSV, xlsx or JSON Lines.", name)
+        classes = self._by_folders(skips)
         self.meta["class_folders"] = _named_like_splits(classes)
-        return [Labelled(name, label) for name, label in classes.items()]
+        groups = GroupTables(self._settings, self._labels.key, skips)
+        entries = [Labelled(name, label) for name, label in classes.items()]
+        entries = groups.apply(
+            self._tables.files, entries, "folders give the classes, not this table"
+        )
+        if groups.group_column:
+            self.meta["groups_from"] = (
+                f"the column '{groups.group_column}' ({self._labels.key}.group)"
+            )
+        return entries
+
+    def _by_folders(self, skips: Skips) -> dict[str, str]:
+        of_people = self._settings.goal == "verification"
+        return folder_labels(self._names, self._settings.label_folder, skips, of_people)
 
     def _is_by_table(self, skips: Skips) -> bool:
         settings = self._settings
@@ -67,11 +91,9 @@ class ImageLabels:
                 self._tables.check()
                 return True
             except NoLabels as error:
-                if settings.path or settings.label or self._labels.kind != "class":
+                if settings.label or self._labels.kind != "class":
                     raise
                 self._weigh_folders(error, skips)
-        for table in self._tables.files:
-            skips.left_out(table.name, "folders give the classes, and not this table")
         return False
 
     def _weigh_folders(self, error: NoLabels, skips: Skips) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from stagework.core.errors import Unreadable
-from stagework.io.imaging.depth import Extremes, PixelRange, eight_bits
+from stagework.io.imaging.depth import Extremes, PixelRange, eight_bits, without_no_data
 
 ENDINGS = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
@@ -69,6 +69,14 @@ def _opened(
         ) from None
 
 
+def has_few_colours(path: Path) -> bool:
+    """As a mask has, and a photo has not. JPEG blurs a mask's edges, so those do not count."""
+    with suppress(Unreadable), _opened(path, 100_000_000) as image:
+        pixels = image.convert("RGB").resize((64, 64), Image.Resampling.NEAREST)
+        return sum(sorted(count for count, _ in pixels.getcolors(4096))[-12:]) > 0.9 * 4096
+    return False
+
+
 def _raw_mode(tile: Any) -> Any:
     return tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
 
@@ -88,7 +96,7 @@ def is_deep(path: Path) -> bool:
 def _deep_values(image: Any, path: Path) -> np.ndarray:
     values = np.asarray(ImageOps.exif_transpose(image))
     if image.mode != "RGB":
-        return values
+        return without_no_data(values)
     # Pillow keeps the high byte of 16-bit colour. Told the other byte order, it gives the low one.
     with Image.open(path) as again:
         other = _OTHER_BYTE[_raw_mode(again.tile[0])]

@@ -1,13 +1,14 @@
 """A table that gives labels to files or folders."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 from stagework.config.data import LabelTableSettings
-from stagework.core.errors import Unreadable, listing
+from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.io.imaging.arrays import is_array_file
 from stagework.io.imaging.matching import FileFinder
 from stagework.io.labels.column import LabelCells, LabelColumn
@@ -16,17 +17,20 @@ from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import split_word
 from stagework.io.tables.read import read_rows
-from stagework.io.tables.rows import Columns, column_key
+from stagework.io.tables.rows import Columns, column_key, numbered_columns
 from stagework.store.labels import joined_labels, separate_labels
 from stagework.store.splits import NOT_GIVEN, TEST
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
-_PATHS = (
-    *("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series"),
-    *("case", "id", "name", "patient", "patientid", "imagename", "subject", "subjectid"),
-)
+_PATHS = ("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series")
+_OTHER_PATH = re.compile(r"(?!.*(mask|label|seg))((image|img|scan)(file|name)|.*(path|filename))")
+_IDS = ("case", "id", "name", "patient", "patientid", "subject", "subjectid")
+_A_FILE = re.compile(r"\.(png|jpe?g|tiff?|bmp|nii|nii\.gz)$")
 _LABELS = ("label", "class", "category", "target", "diagnosis", "person", "identity")
-_GROUPS = ("patient", "patientid", "subject", "subjectid", "participant", "participantid", "group")
+PATIENTS = (
+    *("patient", "patientid", "subject", "subjectid", "participant", "participantid"),
+    *("patientno", "patientnumber", "ptid"),
+)
 _SAMPLED_ROWS = 200
 
 
@@ -65,18 +69,29 @@ def with_neighbours(source: Source) -> Source:
     return replace(source, files=[table, *around])
 
 
+def _column(header: Sequence[str], given: str | None, usual: Iterable[str]) -> int | None:
+    keys = [column_key(name) for name in header]
+    found = (key for key in ([column_key(given)] if given else usual) if key in keys)
+    return next(map(keys.index, found), None)
+
+
+def path_column(header: Sequence[str], settings: LabelTableSettings) -> int | None:
+    others = filter(_OTHER_PATH.fullmatch, map(column_key, header))
+    return _column(header, settings.path, [*_PATHS, *others, *_IDS])
+
+
 def _choose(
     header: Sequence[str], settings: LabelTableSettings, usual_labels: Sequence[str]
 ) -> Columns | None:
     """Find the columns of the path and the labels."""
-    keys, places = [column_key(name) for name in header], []
-    labels = [(name, usual_labels) for name in settings.label_columns or [""]]
-    for given, usual in [(settings.path, _PATHS), *labels]:
-        found = [key for key in ([column_key(given)] if given else usual) if key in keys]
-        if not found:
-            return None
-        places.append(keys.index(found[0]))
-    return Columns(places)
+    labels = settings.label_columns or [""]
+    places = [
+        path_column(header, settings),
+        *(_column(header, own, usual_labels) for own in labels),
+    ]
+    if None in places:
+        return numbered_columns([settings.path or "", *labels], len(header))
+    return Columns([place for place in places if place is not None])
 
 
 class LabelTables:
@@ -102,7 +117,16 @@ class LabelTables:
             )
 
         choose = partial(_choose, settings=self._settings, usual_labels=self._usual)
-        return Tables(self._settings, self._labels, skips, choose, explain, "path", _GROUPS, False)
+        return Tables(
+            self._settings,
+            self._labels,
+            skips,
+            choose,
+            explain,
+            "path",
+            (*PATIENTS, "group"),
+            False,
+        )
 
     def check(self) -> None:
         """Raise `NoLabels` unless a table has the columns."""
@@ -113,14 +137,28 @@ class LabelTables:
         return ((row.table, row.cells[1:]) for row in self._tables(Skips()).rows(self.files))
 
     def read(
-        self, names: Collection[str], skips: Skips, are_folders: bool = False
+        self,
+        names: Collection[str],
+        skips: Skips,
+        are_folders: bool = False,
+        optional: Collection[str] = (),
     ) -> list[Labelled]:
-        """Match the rows to the named files. The caller makes an example of each that it gets."""
+        """Match the rows to the named files. The caller makes an example of each that it gets.
+
+        It is no loss if an `optional` file has no row.
+        """
         self._labels.survey(self.cells())
         finder, tables = FileFinder(names, are_folders), self._tables(skips)
         rows: dict[tuple[str, int | None], list[Labelled]] = {}
         unmentioned = dict.fromkeys(names)
-        for table, line, cells, group, split in tables.rows(self.files):
+        found = list(tables.rows(self.files))
+        if 2 * sum(bool(_A_FILE.search(row.cells[1].lower())) for row in found) > len(found):
+            raise StageworkError(
+                f"{found[0].table}: its labels are files, such as {found[0].cells[1]}. Segmenting "
+                "2-D images is not supported, and scans are paired with their masks by name."
+            )
+        finder.survey(row.cells[0] for row in found)
+        for table, line, cells, group, split in found:
             try:
                 name = finder.find(cells[0], table)
             except Unreadable as error:
@@ -136,8 +174,10 @@ class LabelTables:
             same.append(Labelled(name, label, table, line, group.casefold(), split))
         self.group_column, self.meta = tables.group_column, tables.meta
         for name in unmentioned:
-            is_test = TEST in map(split_word, name.split("/")[:-1])
-            (skips.left_out if is_test else skips.bad)(name, "no row of the table labels it")
+            is_test = tables.has_unlabelled_test or TEST in map(split_word, name.split("/")[:-1])
+            (skips.left_out if is_test or name in optional else skips.bad)(
+                name, "no row of the table labels it"
+            )
         return [one for same in rows.values() if (one := self._merged(same, skips))]
 
     def _merged(self, rows: list[Labelled], skips: Skips) -> Labelled | None:

@@ -34,6 +34,11 @@ class FileFinder:
         self._indexes: dict[Callable[[str], str], dict[str, list[str]]] = {}
         self._folders = {part for name in self._names for part in _caseless(name).split("/")[:-1]}
 
+    def survey(self, cells: Iterable[str]) -> None:
+        """If some paths have a folder that is here, those with another are not of these files."""
+        folders = {_caseless(cell).rpartition("/")[0].rpartition("/")[2] for cell in cells}
+        self._folders |= folders - {""} if folders & self._folders else set()
+
     def find(self, cell: str, table: str) -> str:
         """`table` is the name of the table within the source."""
         for spell in (_exact, _caseless, _without_zeros):

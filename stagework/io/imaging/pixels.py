@@ -8,7 +8,7 @@ import numpy as np
 
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.io.imaging import images
-from stagework.io.imaging.depth import Extremes, PixelRange, choose_range, eight_bits
+from stagework.io.imaging.depth import Extremes, PixelRange, eight_bits, without_no_data
 from stagework.io.imaging.stacks import Stack
 from stagework.io.sources.files import SourceFile
 from stagework.io.sources.parallel import parse_all
@@ -30,17 +30,17 @@ def image_files(files: Iterable[SourceFile], skips: Skips) -> dict[str, SourceFi
     return found
 
 
-def range_of_files(files: Iterable[SourceFile], max_pixels: int) -> PixelRange | None:
-    """None if all have eight bits."""
+def extremes_of_files(files: Iterable[SourceFile], max_pixels: int) -> list[Extremes]:
+    """Of those that have more than eight bits."""
     paths = (file.path for file in files if file.ending not in _ALWAYS_EIGHT_BITS)
     read = partial(images.read_extremes, max_pixels=max_pixels)
     found = parse_all(read, deep) if (deep := list(filter(images.is_deep, paths))) else ()
-    return choose_range(own for own in found if isinstance(own, Extremes))
+    return [own for own in found if isinstance(own, Extremes)]
 
 
-def range_of_arrays(stacks: Iterable[Stack]) -> PixelRange | None:
-    deep = (stack for stack in stacks if stack.dtype != np.uint8)
-    return choose_range(Extremes.of(block) for stack in deep for block in stack.blocks())
+def extremes_of_arrays(stacks: Iterable[Stack]) -> list[Extremes]:
+    blocks = (block for stack in stacks if stack.dtype != np.uint8 for block in stack.blocks())
+    return [Extremes.of(without_no_data(block)) for block in blocks]
 
 
 def decode_all(
@@ -55,7 +55,7 @@ def oddities(image: images.Decoded) -> Iterator[str]:
     if image.pages > 1:
         yield "only the first page or frame is used."
     if image.has_gaps:
-        yield "some pixels are not numbers, and are taken as black."
+        yield "some pixels hold no data, and are taken as black."
     if (image.pixels == image.pixels[0, 0]).all():
         yield "the image is blank: all its pixels are alike. Transparent ones count as white."
 
@@ -73,7 +73,7 @@ def array_images(
     for block in stack.blocks():
         block = np.moveaxis(block, channels, 3) if channels else block[..., None]
         try:
-            block = eight_bits(block, scale) if scale else block
+            block = eight_bits(without_no_data(block), scale) if scale else block
         except Unreadable as error:
             raise StageworkError(f"{name}: {error}.") from None
         for pixels in block:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from stagework.config.data import LabelTableSettings
 from stagework.core.errors import StageworkError
 from stagework.io.imaging.cases import UNSUPPORTED, Case, find_scans, pair_masks
+from stagework.io.imaging.group_tables import GroupTables
 from stagework.io.imaging.label_tables import Labelled, LabelTables, is_label_table
 from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.sources.files import Source
@@ -33,6 +34,8 @@ class ScanLabels:
         if not self._scans:
             other = (file for file in self._source.files if file.ending in UNSUPPORTED)
             cause = next((f" The format of {file.name} is not supported." for file in other), "")
+            if self._masks:
+                cause += f" By its name, {self._masks[0].name} is a mask."
             raise StageworkError(
                 f"data: there is no scan here.{cause} "
                 "Give NIfTI files, DICOM series or an .npz file."
@@ -47,7 +50,12 @@ class ScanLabels:
                 f"{self._labels.key}.label_kind: {self._labels.kind} needs a table of paths and "
                 "labels, and the data has none. Add one beside the scans, or set it to class."
             )
-        return [(Labelled(case.name, ""), case) for case in self._with_masks(skips)]
+        cases = list(self._with_masks(skips))
+        groups = GroupTables(self._settings, self._labels.key, skips)
+        why = f"masks are the labels, unless {self._labels.key}.label names one of its columns"
+        entries = groups.apply(self.tables.files, [Labelled(case.name, "") for case in cases], why)
+        self.tables.group_column = groups.group_column
+        return list(zip(entries, cases, strict=True))
 
     def _is_by_table(self) -> bool:
         if not self.tables.files:
@@ -62,12 +70,6 @@ class ScanLabels:
         return False
 
     def _with_masks(self, skips: Skips) -> Iterator[Case]:
-        for table in self.tables.files:
-            skips.left_out(table.name, "masks are the labels, and not this table")
-            skips.notes.inferred(
-                f"not used, since masks are the labels. To use it, set {self._labels.key}.label.",
-                table.name,
-            )
         for case in self._cases:
             first = _LATER_CHANNEL.sub("_0000", case.name)
             if case.mask is None and first != case.name and first in self._scans:
@@ -94,7 +96,7 @@ class ScanLabels:
                     file.name, f"the format {file.ending} is not supported; convert it to NIfTI"
                 )
             else:
-                skips.left_out(file.name, "not a scan (NIfTI or DICOM)")
+                skips.left_out(file.name, "not a scan (a NIfTI file, or a DICOM series' slice)")
 
 
 def _is_test(name: str) -> bool:

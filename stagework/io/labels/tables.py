@@ -4,7 +4,6 @@ All readers of tables go through here, so none can lose a row or keep an inferen
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,7 +11,9 @@ from typing import Any, NamedTuple
 
 from stagework.config.data import TableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
+from stagework.core.notes import Notes
 from stagework.io.labels.column import LabelColumn, NoLabels
+from stagework.io.labels.table_review import Review
 from stagework.io.sources.files import SourceFile
 from stagework.io.sources.parallel import read_ahead
 from stagework.io.sources.skips import Skips
@@ -22,10 +23,12 @@ from stagework.io.tables.rows import ABSENT, Choose, Columns, Layout, NoHeader, 
 from stagework.store.splits import NOT_GIVEN, TEST
 
 _LARGE_BYTES = 1 << 20  # worth a second process
-_ROWS_THAT_TELL = 1000
-_SUBMISSION = re.compile(r"(?i)(sample|example)[\W_]*(submission|solution)|(^|/)submission\.")
-_SPLIT_NAMES = ("split", "subset", "partition")
-_ROW_NUMBERS = {"", "id", "idx", "index", "unnamed0"}
+_NO_TRUTH = "it has no labels, so it cannot be tested on"
+_SUBMISSION = re.compile(
+    r"(?i)(sample|example)[\W_]*(sub(mission)?(?![a-z])|solution)|(^|/)submission\."
+)
+SPLIT_NAMES = ("split", "subset", "partition")
+_ROW_NUMBER = re.compile(r"|(test|row|sample|example)?id|idx|index|unnamed0")
 
 
 class TableRow(NamedTuple):
@@ -42,12 +45,42 @@ class _Unclear(NamedTuple):
     name: str
     header: Sequence[str]
     may_be_notes: bool
+    size: int = 0  # in rows, if that is known
 
     @property
     def split(self) -> int | None:
         """The notes in `train.xlsx` or in `train/` are no training data."""
         parts = self.name.split("/")[::-1][: 1 if self.may_be_notes else None]
         return next((own for own in map(split_word, parts) if own is not None), None)
+
+
+class SplitColumn:
+    def __init__(self, settings: TableSettings, key: str) -> None:
+        self._is_named, self._key, self._codes = (
+            bool(settings.split),
+            f"{key}.split",
+            {"": NOT_GIVEN},
+        )
+
+    def read(self, cell: str) -> int:
+        if cell not in self._codes:
+            code = split_word(cell) if names_a_split(cell, []) else None
+            self._codes[cell] = NOT_GIVEN if code is None else code
+        return self._codes[cell]
+
+    def check(self, notes: Notes) -> None:
+        """Once all cells are read. A column with no split's name at all means something else."""
+        if not (odd := [cell for cell, code in self._codes.items() if cell and code == NOT_GIVEN]):
+            return
+        problem = (
+            f"column of splits holds {listing(map(repr, odd), 5)}, and not train, valid or test"
+        )
+        if self._is_named or len(odd) + 1 < len(self._codes):
+            raise StageworkError(
+                f"data: the {problem}. Rename those values, or set {self._key} to none to ignore "
+                "the column."
+            )
+        notes.warn(f"The {problem}, so it is not used ({self._key}).")
 
 
 @dataclass
@@ -63,7 +96,10 @@ class Tables:
     group_column: str = ""  # once it has been found
     _headers: set[str] = field(default_factory=set)  # the keys of the usable tables' columns
     _chosen: str = ""
-    _splits: dict[str, int] = field(default_factory=lambda: {"": NOT_GIVEN})  # by their cells
+    has_unlabelled_test: bool = False
+
+    def __post_init__(self) -> None:
+        self._splits = SplitColumn(self.settings, self.labels.key)
 
     def rows(self, files: Sequence[SourceFile]) -> Iterator[TableRow]:
         """The caller makes an example of each row, or lists it with its line."""
@@ -90,7 +126,7 @@ class Tables:
         # A table that is plainly meant as data has the most telling message.
         for table in sorted(unclear, key=lambda own: (own.may_be_notes, own.split == TEST)):
             self._leave_out(table)
-        self._check_splits()
+        self._splits.check(self.skips.notes)
 
     @property
     def meta(self) -> dict[str, str]:
@@ -99,13 +135,14 @@ class Tables:
         return {"groups_from": source} if self.group_column else {}
 
     def _file_rows(self, file: SourceFile, unclear: list[_Unclear]) -> Iterator[TableRow]:
-        layout = Layout(self.settings.encoding, self.settings.separator)
-        skips, count, sample, first_labels = self.skips, 0, "", []
-        for sheet, line, cells, fault in _read(file, self._choose, layout):
+        settings, skips, count, ungrouped = self.settings, self.skips, 0, 0
+        layout, end = Layout(settings.encoding, settings.separator), 1 + self.labels.width
+        review = Review(file.name, layout, self.labels.key, bool(settings.encoding))
+        for sheet, line, cells, fault, size in _read(file, self._choose, layout):
             name = f"{file.name}/{sheet}" if sheet else file.name
             if not line:  # a whole sheet
                 if cells:
-                    unclear.append(_Unclear(name, cells, True))
+                    unclear.append(_Unclear(name, cells, True, size))
                 else:
                     skips.left_out(name, fault)
                 continue
@@ -113,46 +150,29 @@ class Tables:
             if fault:
                 skips.bad(name, fault, line)
                 continue
-            if not sample and not (cells[0].isascii() and cells[1].isascii()):
-                sample = cells[cells[0].isascii()]
-            if count <= _ROWS_THAT_TELL:
-                first_labels.append(cells[1])
-            split, group = cells.pop(), cells.pop()
-            if split not in self._splits:
-                code = split_word(split) if names_a_split(split, []) else None
-                self._splits[split] = NOT_GIVEN if code is None else code
-            yield TableRow(name, line, cells, group, self._splits[split])
+            review.see(cells)
+            split, group = self._splits.read(cells.pop()), cells.pop()
+            ungrouped += not group
+            if split == TEST and not any(cells[1:end]) and self.labels.kind != "multilabel":
+                skips.left_out(name, _NO_TRUTH, line)
+                self.has_unlabelled_test = True
+            else:
+                yield TableRow(name, line, cells, group, split)
         skips.rows_found += count
         if not count:
             skips.left_out(file.name, "it has a header and no rows")
-        self._describe(file.name, layout, sample)
-        if layout.separator and not layout.header_line and _starts_with_a_name(first_labels):
-            skips.notes.warn(
-                f"its first row is read as an example, with the label '{first_labels[0][:40]}'. "
-                "If it is a header, give the columns by name and not by number.",
-                file.name,
-            )
-
-    def _check_splits(self) -> None:
-        if not (odd := [cell for cell, code in self._splits.items() if cell and code == NOT_GIVEN]):
-            return
-        key = f"{self.labels.key}.split"
-        problem = (
-            f"the column of splits holds {listing(map(repr, odd), 5)}, and not train, valid or test"
-        )
-        if self.settings.split or len(odd) + 1 < len(self._splits):
-            raise StageworkError(
-                f"data: {problem}. Rename those values, or set {key} to none to ignore the column."
-            )
-        self.skips.notes.warn(f"{problem.capitalize()}, so it is not used ({key}).")
+        review.finish(self._chosen, skips.notes)
+        if self.group_column and ungrouped:
+            problem = f"{ungrouped:,} rows have no '{self.group_column}'"
+            skips.notes.warn(f"{problem}, so they may leak across the splits.", file.name)
 
     def _choose(self, header: Sequence[str]) -> Columns | None:
         """Add the group's and the split's column to those of `choose`, and note them all."""
         if (columns := self.choose(header)) is None:
             return None
         names = [name if columns.in_header else f"#{n}" for n, name in enumerate(header, 1)]
-        group = _place(names, self.settings.group, self.group_names, columns.places[1:])
-        split = _place(names, self.settings.split, _SPLIT_NAMES, columns.places)
+        group = optional_column(names, self.settings.group, self.group_names, columns.places[1:])
+        split = optional_column(names, self.settings.split, SPLIT_NAMES, columns.places)
         if group is None or split is None:
             return None
         places = [*columns.places, group, split]
@@ -178,57 +198,37 @@ class Tables:
         is_list = isinstance(self.settings.label, list)
         return Columns(places, columns.in_header, None if is_list else 1)
 
-    def _describe(self, name: str, layout: Layout, sample: str) -> None:
-        key, parts = self.labels.key, []
-        if layout.encoding:
-            parts.append(f"encoding: {layout.encoding}")
-        if layout.separator:
-            parts.append(f"separator: {layout.separator!r}")
-        where = f" The header is line {layout.header_line}." if layout.header_line else ""
-        where = where or " There is no header." * bool(layout.separator)
-        chosen = "; ".join([*parts, self._chosen])
-        self.skips.notes.inferred(f"{chosen} (keys of {key}).{where}", name)
-        if sample and layout.encoding and not layout.encoding.startswith("utf"):
-            start = max(next(n for n, own in enumerate(sample) if not own.isascii()) - 20, 0)
-            tell = self.skips.notes.inferred if self.settings.encoding else self.skips.notes.warn
-            tell(
-                f"read as {layout.encoding}, which gives '{sample[start : start + 60]}'. If that "
-                f"is garbled, set {key}.encoding.",
-                name,
-            )
-
     def _leave_out(self, table: _Unclear) -> None:
         """List a table without the columns, or stop if losing it would change the data."""
-        (name, found, may_be_notes), split = table, table.split
-        keys, cause = set(map(column_key, found)) - _ROW_NUMBERS, self.explain(found)
+        (name, found, may_be_notes, size), split, cause = (
+            table,
+            table.split,
+            self.explain(table.header),
+        )
+        keys = {key for key in map(column_key, found) if not _ROW_NUMBER.fullmatch(key)}
+        is_unlabelled = bool(self._headers and found) and keys <= self._headers
         for key, given in {"group": self.settings.group, "split": self.settings.split}.items():
-            if self.choose(found) and _place(found, given, (), ()) is None:
+            if self.choose(found) and optional_column(found, given, (), ()) is None:
                 cause = (
                     f"there is no column '{given}' ({self.labels.key}.{key}). "
                     f"Found: {listing(found)}."
                 )
-        if self._headers and split == TEST and found and keys <= self._headers:
-            self.skips.left_out(name, "it has no labels, so it cannot be tested on")
-        elif (
-            self._headers
-            and split is None
-            and (not self.needs_all or (may_be_notes and not keys & self._headers))
-        ):
+        if is_unlabelled and split == TEST:
+            self.skips.left_out(name, _NO_TRUTH)
+            self.has_unlabelled_test = True
+        elif self._headers and split is None and (may_be_notes or not self.needs_all):
             self.skips.left_out(name, cause)
             if len(found) > 1:
                 self.skips.notes.warn("not used, since it lacks the other tables' columns.", name)
+                if size and not is_unlabelled:
+                    self.skips.count_as_lost(name, cause.rstrip("."), size)
         else:
             if table.split == TEST and not self._headers:
                 cause += " If it is a test file without labels, give the training file instead."
             raise NoLabels(f"{name}: {cause}", found)
 
 
-def _starts_with_a_name(labels: list[str]) -> bool:
-    """Whether the first is the only one that does not repeat."""
-    return len(labels) > 4 and [own for own, n in Counter(labels).items() if n == 1] == labels[:1]
-
-
-def _place(
+def optional_column(
     names: Sequence[str], given: str | None, usual: Iterable[str], taken: Sequence[int]
 ) -> int | None:
     """The place of an optional column: `ABSENT` if there is none, and None if a named one lacks."""

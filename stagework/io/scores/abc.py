@@ -14,7 +14,7 @@ from stagework.io.scores.score import END, START, VELOCITY, Score
 
 _FIELD = re.compile(r"[A-Za-z+]:|%")
 # A decoration's name, unlike the notes that may stand between two line breaks written as "!".
-_NAME = r"(?:f{1,4}|\d|8v[ab][()]|D\.[CS]\.\w*|[<>.+()]+|[\w()<>.:-]*[h-tw][\w()<>.:-]*)"
+_NAME = r"(?:f{1,4}|\d|8v[ab][()]|D\.?[CS]\.?|[<>.+()^/]+|[\w()<>.:-]*[h-tw][\w()<>.:-]*)"
 # Chord symbols, fingerings, grace notes, trills, fermatas and staccato dots; not inline fields.
 _ORNAMENT = re.compile(
     rf'(\[[A-Za-z]:[^\]]*\])|"[^"]*"|\{{[^}}]*\}}|!{_NAME}!|\+{_NAME}\+|[!~THLMPRS]|\.(?!\|)'
@@ -57,27 +57,36 @@ def _tunes(text: str) -> tuple[list[str], list[list[str]]]:
             tunes.append(lines)
         elif not tunes:
             header += lines
-        elif not music or any("|" in line for line in music) or not _has_music(tunes[-1]):
+        elif not music or any(map(_is_music, music)) or not _has_music(tunes[-1]):
             tunes[-1] += lines  # any other paragraph is a remark
     return (header, tunes) if tunes else ([], [header])
+
+
+def _is_music(line: str) -> bool:
+    return "|" in line and not re.search("[h-tw]", _ORNAMENT.sub("", line.partition("%")[0]))
 
 
 def _has_music(lines: list[str]) -> bool:
     return not all(map(_FIELD.match, lines))
 
 
-def _voice_names(lines: list[str]) -> list[str]:
-    """Of the voices that have notes, in the order in which abc2midi writes their tracks."""
+def _numbered_voices(lines: list[str]) -> tuple[list[str], list[str]]:
+    """The lines with the voices numbered in their order, and the names of those that have notes."""
     names: dict[str, str] = {}
-    sounding, voice = set(), None
+    sounding, voice, numbered = set(), None, []
     for line in lines:
-        for piece in re.split(r"(?=\[V:)", line):
+        pieces = re.split(r"(?=\[V:)", line if line.startswith("%") else line.partition("%")[0])
+        for place, piece in enumerate(pieces):
             if found := _VOICE.match(piece):
-                voice, named = found[1] or found[3], _VOICE_NAME.search(found[2] or found[4] or "")
+                group = 1 if found[1] else 3
+                voice, named = found[group], _VOICE_NAME.search(found[group + 1])
                 names[voice] = (named[1] or named[2] or "") if named else names.get(voice, voice)
+                number = list(names).index(voice) + 1
+                pieces[place] = f"{piece[: found.start(group)]}{number}{piece[found.end(group) :]}"
             if not _FIELD.match(line) and re.search("[A-Ga-g]", re.sub(r"\[\w:.*?\]", "", piece)):
                 sounding.add(voice or next(iter(names), None))
-    return [name for own, name in names.items() if own in sounding]
+        numbered.append("".join(pieces))
+    return numbered, [name for own, name in names.items() if own in sounding]
 
 
 def _read_tune(lines: list[str], defaults: str) -> Score:
@@ -89,8 +98,9 @@ def _read_tune(lines: list[str], defaults: str) -> Score:
         for line in lines
         if not line.startswith("R:")
     ]
+    plain, voices = _numbered_voices(plain)
     score = read_midi(_abc2midi(_START + defaults + "\n".join(filter(None, plain)) + "\n"))
-    parts, names = [], iter(_voice_names(plain))  # abc2midi names a track after the title
+    parts, names = [], iter(voices)  # abc2midi names a track after the title
     for part in score.parts:
         notes = part.notes.copy()
         notes[:, START : END + 1] = (

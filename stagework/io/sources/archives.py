@@ -9,7 +9,9 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -70,6 +72,14 @@ def unpack(
             cause = "it needs a password"
         raise StageworkError(f"{shown} cannot be unpacked ({cause}). {fix}") from None
     return lost
+
+
+def first_names(archive: Path) -> list[str]:
+    with suppress(Unreadable, *DAMAGED_ARCHIVE, OSError):  # `unpack` would name the fault
+        return [
+            name for name, _ in islice(_members(archive, Allowance(archive.stat().st_size)), 50)
+        ]
+    return []
 
 
 def _write(content: IO[bytes] | None, path: Path) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from stagework.core.errors import StageworkError
 from stagework.core.temporary import TemporaryFolder
-from stagework.io.sources.archives import ARCHIVE, Allowance, unpack
+from stagework.io.sources.archives import ARCHIVE, Allowance, first_names, unpack
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import split_word
 from stagework.io.sources.streams import detect_encoding
@@ -20,7 +20,8 @@ _CLUTTER = re.compile(
     r"(?i)__macosx|thumbs\.db|desktop\.ini|icon\r|\.ds_store|\._.*|~\$.*|\.~lock.*"
     r"|\.git(keep|ignore|attributes)|.+\.dvc|__pycache__"
 )
-_PAPERWORK = re.compile(r"(?i)(readme|licen[cs]e|notice|citation)[^/]*|[^/]*\.(md|pdf)")
+_PAPERWORK = re.compile(r"(?i)(readme|licen[cs]e|notice|citation)(\.txt)?|.*\.(md|pdf|rst|cff)")
+_TABLE = re.compile(r"(?i)\.(csv|tsv|txt|xlsx|jsonl?|parquet)(\.\w+)?$")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -55,16 +56,20 @@ class Source:
 
 
 def open_source(
-    path: Path, wanted: Callable[[str], bool] = lambda name: True, encoding: str | None = None
+    path: Path,
+    wanted: Callable[[str], bool] = lambda name: True,
+    encoding: str | None = None,
+    nested: bool = True,
 ) -> Source:
-    """`encoding` is that of any names that are not UTF-8."""
+    """`encoding` is for names that are not UTF-8. Without `nested`, only `path` is unpacked."""
     source = Source([])
     try:
         source.files = _walk(path, "", source) if path.is_dir() else [SourceFile(path.name, path)]
         archives = [file for file in source.files if ARCHIVE.search(file.name)]
         allowance = Allowance(sum(file.path.stat().st_size for file in archives))
         _refuse_pointers(archives)
-        _open_archives(source, wanted, allowance, path)
+        if nested or path.is_file():
+            _open_archives(source, wanted, allowance, path, nested)
         if not source.files:
             causes = "".join(f" {name}: {cause}." for name, _, cause in source.skips.entries[:3])
             raise StageworkError(f"{path} is empty.{causes or ' Put your files there.'}")
@@ -79,6 +84,10 @@ def open_source(
 def is_clutter(name: str) -> bool:
     """Whether it is hidden, or an operating system or an editor left it behind."""
     return any(part.startswith(".") or _CLUTTER.fullmatch(part) for part in name.split("/"))
+
+
+def is_paperwork(name: str) -> bool:
+    return bool(_PAPERWORK.fullmatch(PurePosixPath(name).name))
 
 
 def _walk(root: Path, prefix: str, source: Source) -> list[SourceFile]:
@@ -101,10 +110,16 @@ def _walk(root: Path, prefix: str, source: Source) -> list[SourceFile]:
 
 
 def _open_archives(
-    source: Source, wanted: Callable[[str], bool], allowance: Allowance, path: Path
+    source: Source, wanted: Callable[[str], bool], allowance: Allowance, path: Path, nested: bool
 ) -> None:
-    for depth in range(DEEPEST_ARCHIVE + 1):
+    for depth in range(DEEPEST_ARCHIVE + 1 if nested else 1):
         if not (archives := _holding_data(source.files)):
+            for file in source.files:
+                if ARCHIVE.search(file.name):
+                    advice = "If it holds more data, unpack it."
+                    source.skips.notes.warn(
+                        f"not opened, beside unpacked data. {advice}", file.name
+                    )
             return
         if depth == DEEPEST_ARCHIVE:
             raise StageworkError(
@@ -121,6 +136,8 @@ def _open_archives(
                 source.skips.notes.warn(f"not used: {reason}.", name)
             root, place = folder.path, "" if is_alone else ARCHIVE.sub("/", archive.name)
             while len(inside := _entries(root)) == 1 and inside[0].is_dir():
+                if not is_alone and inside[0].name != PurePosixPath(place).name:
+                    break  # among several archives, it may name a class or a split
                 root = inside[0]
             if [own.name for own in inside] == [PurePosixPath(place).name]:  # such as a.csv.zip
                 place = place.removesuffix(f"{inside[0].name}/")
@@ -135,13 +152,17 @@ def _holding_data(files: list[SourceFile]) -> list[SourceFile]:
     """The archives to unpack. One that lies beside unpacked data may be just its original."""
     archives = [file for file in files if ARCHIVE.search(file.name)]
     others = [file.name for file in files if not ARCHIVE.search(file.name)]
-    if all(_PAPERWORK.fullmatch(PurePosixPath(name).name) for name in others):
+    if all(map(is_paperwork, others)):
         return archives
+    only_tables = all(is_paperwork(name) or _TABLE.search(name) for name in others)
 
     def is_data(archive: SourceFile) -> bool:
         stem = ARCHIVE.sub("", archive.name)
         last = PurePosixPath(stem).name
-        is_named = split_word(last) is not None or re.search(r"(?i)\.[a-z]{3,7}$|^images$", last)
+        is_named = split_word(last) is not None or bool(re.search(r"(?i)\.[a-z]{3,7}$", last))
+        if only_tables and not is_named:  # such as the photos that a table labels
+            names = first_names(archive.path)
+            is_named = 2 * sum(not _TABLE.search(name) for name in names) > max(len(names), 3)
         if last.lower().endswith((".bak", ".old")) or not is_named:
             return False
         return not any(name == stem or name.startswith(f"{stem}/") for name in others)

@@ -16,6 +16,7 @@ _FILLERS = {
     *("set", "data", "dataset", "split", "part", "of", "my", "final", "k", "x", "y"),
     *("image", "images", "label", "labels", "volumes", "ubyte", "idx"),
 }
+_UNCLEAR = {"eval", "evaluation", "holdout", "heldout", "hold", "held", "out"}  # valid, or test
 _ENDING = re.compile(r"(?i)(\.(?!(train|test|valid|val|dev)\b)[a-z][a-z\d]{0,7})+$")
 # Files that hold one example or a few. Their names are titles far more often than splits.
 _SINGLE = re.compile(
@@ -50,15 +51,29 @@ def names_a_split(name: str, siblings: Collection[str]) -> bool:
     """
     if (split := split_word(name)) is None:
         return False
-    if not (rest := _other_words(name)):
-        return True
     others = [other for other in siblings if other != name]
     rivals = [other for other in others if split_word(other) not in (None, split)]
+    if "trial" in _words(name) and not rivals:  # more often a subject than SemEval's split
+        return False
+    if not (rest := _other_words(name)):
+        return True
+    is_title = " " in name
     return (
         any(rest & _other_words(other) or not _other_words(other) for other in rivals)
-        or 2 * len(rivals) > len(others)
+        or (not is_title and (2 * len(rivals) > len(others) or 0 < len(others) <= 2))
         or any(rest == _other_words(other) and split_word(other) is None for other in others)
     )
+
+
+def _single_splits(files: Sequence[str]) -> set[int | None]:
+    """The splits that single examples' names give, if most of them give one."""
+    counts = Counter(
+        own if own != split_word(folder.rpartition("/")[2]) else None
+        for folder, _, name in (file.rpartition("/") for file in files if _SINGLE.search(file))
+        for own in [split_word(name)]
+    )
+    named = {split for split, count in counts.items() if split is not None and count > 1}
+    return {*named} if len(named) > 1 and 2 * counts[None] < counts.total() else set()
 
 
 def named_splits(
@@ -73,24 +88,25 @@ def named_splits(
         parts = file.split("/")
         for depth, part in enumerate(parts):
             children["/".join(parts[:depth])].add(part)
-    singles = Counter(split_word(file.rpartition("/")[2]) for file in files if _SINGLE.search(file))
-    singles_count = len(singles.keys() - {None}) > 1 and 2 * singles[None] < singles.total()
-
+    singles = _single_splits(files)
     named: dict[str, int] = {}
     doubtful = []
     for folder, names in children.items():
         for name in sorted(names):
             path = f"{folder}/{name}".lstrip("/")
+            if _other_words(name) and _other_words(name) <= _UNCLEAR:
+                doubtful.append(path)
             if (split := split_word(name)) is None or path in class_folders:
                 continue
-            if singles_count if _SINGLE.search(name) else names_a_split(name, names):
+            if split in singles if _SINGLE.search(name) else names_a_split(name, names):
                 named[path] = split
             elif split != TRAIN:
                 doubtful.append(path)
     splits = [_split_of(file, named, children) for file in files]
     passed_over = {path for path in doubtful if _split_of(path, named, children) is None}
+    passed_over -= {path for path in doubtful if "/" not in path and len(children[""]) == 1}
     if len(set(splits)) == 1:  # such as a single file, or one folder around everything
-        return [None] * len(files), []
+        splits = [None] * len(files)
     return splits, sorted(passed_over)
 
 

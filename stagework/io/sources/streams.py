@@ -111,15 +111,15 @@ def _encoding_of(path: Path, *version: int) -> str:
     return detect_encoding(content.getvalue())
 
 
-def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: Path, encoding: str | None = None, errors: str = "replace") -> Iterator[str]:
     """The file's lines without their ends, which may be of any kind."""
-    encoding, number = encoding or encoding_of(path), 0
-    with io.TextIOWrapper(open_bytes(path), encoding) as text:
+    encoding = encoding or encoding_of(path)
+    with io.TextIOWrapper(open_bytes(path), encoding, errors) as text:
         try:
-            for number, line in enumerate(text, 1):
-                yield line.rstrip("\n") if number > 1 else line.rstrip("\n").lstrip("\ufeff")
-        except UnicodeError:
+            for number, line in enumerate(text):
+                yield line.rstrip("\n") if number else line.rstrip("\n").lstrip("\ufeff")
+        except UnicodeError as error:
             raise Unreadable(
-                f"it is not {encoding} text, somewhere after line {number:,}; set the task's "
-                "ingest.encoding, or save it as UTF-8"
+                f"it is cut off, or is not {encoding} text ({getattr(error, 'reason', error)}); "
+                "check the task's ingest.encoding, or save it as UTF-8"
             ) from None

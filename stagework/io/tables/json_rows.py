@@ -75,8 +75,11 @@ def _document(document: Any, choose: Choose, sheet: str = "") -> Iterator[Iterat
         if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
             yield from _document([document["columns"], *document["data"]], choose, sheet)
         elif choose(list(document)) is None:
-            for name, value in document.items():
-                yield from _document(value, choose, name) if isinstance(value, list) else ()
+            has_lists = any(isinstance(value, list) for value in values)
+            for name, value in document.items() if has_lists else ():
+                yield from _document(value, choose, f"{sheet}/{name}".lstrip("/"))
+            if has_lists and sheet:
+                return
             yield _records(
                 enumerate(values if all(isinstance(v, dict) for v in values) else [document], 1),
                 choose,
@@ -122,4 +125,4 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
             yield from waiting
             waiting.clear()
     if not found:
-        raise NoHeader(keys, sheet)
+        raise NoHeader(keys, sheet, len(waiting))

@@ -22,6 +22,8 @@ ENDINGS = (
 OTHER_ENDINGS = (".ods", ".numbers", ".xlsb", ".arrow", ".feather", ".pkl", ".sav", ".dta", ".rds")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file",
+    b"7z\xbc\xaf": "a 7z archive, which is not supported",
+    b"Rar!\x1a": "a RAR archive, which is not supported",
     b"ARROW1": "an Arrow file",
     b"\xff\xff\xff\xff": "an Arrow stream",
     b"SQLite format": "an SQLite database",
@@ -55,7 +57,7 @@ def read_rows(path: Path, choose: Choose, layout: Layout | None = None) -> Itera
                 )
                 return
         layout.encoding = layout.encoding or encoding_of(path)
-        lines = enumerate(read_lines(path, layout.encoding), 1)
+        lines = enumerate(read_lines(path, layout.encoding, "surrogateescape"), 1)
         head = list(islice(dropwhile(lambda entry: not entry[1].strip(), lines), LINES_SEARCHED))
         if is_json(head):
             layout.separator = None

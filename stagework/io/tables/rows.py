@@ -14,6 +14,7 @@ LINES_SEARCHED = 50  # for the header
 LONGEST_CELL = 10_000_000  # characters
 ABSENT = -1  # the place of an optional column that a table lacks. Its cells are empty
 SPREADSHEET_ERRORS = {"#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _NESTED = {list, dict}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x00\x1a"))
 
@@ -53,18 +54,26 @@ class Row(NamedTuple):
     line: int  # 0 for a whole sheet that is not read. Then the cells are its header
     cells: list[str]  # of the wanted columns
     fault: str | None = None
+    size: int = 0  # of such a sheet, in rows
 
 
 class NoHeader(Unreadable):
-    def __init__(self, found: Sequence[str], sheet: str = "") -> None:
+    def __init__(self, found: Sequence[str], sheet: str = "", size: int = 0) -> None:
         super().__init__("its columns cannot be told")
-        self.found, self.sheet = [name for name in found if name], sheet
+        self.found, self.sheet, self.size = [name for name in found if name], sheet, size
 
 
 def column_key(name: str) -> str:
     """Reduce a column's name so that case, spacing and punctuation do not matter."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\W_]+", "", folded) or folded.strip()
+
+
+def numbered_columns(names: Sequence[str], width: int) -> Columns | None:
+    """For a table without a header, if all the names are like `#2`."""
+    numbers = [int(name[1:]) if re.fullmatch(r"#\d+", name) else 0 for name in names]
+    fit = min(numbers) >= 1 and max(numbers) <= width
+    return Columns([number - 1 for number in numbers], in_header=False) if fit else None
 
 
 def as_text(cell: Any) -> str:
@@ -122,6 +131,10 @@ def typed_row(sheet: str, line: int, values: list[Any], list_at: int | None) -> 
 def _row(sheet: str, line: int, cells: list[str]) -> Row:
     if max(map(len, cells), default=0) > LONGEST_CELL:
         return Row(sheet, line, [], f"a cell is above the limit of {LONGEST_CELL:,} characters")
+    if not (whole := "".join(cells)).isascii() and _UNDECODED.search(whole):
+        return Row(
+            sheet, line, [], "its bytes do not fit the encoding (the task's ingest.encoding)"
+        )
     return Row(sheet, line, cells)
 
 
@@ -143,7 +156,8 @@ def of_several(tables: Iterable[Iterator[Row]]) -> Iterator[Row]:
         raise NoHeader(likeliest(failure.found for failure in failures))
     for lost in failures:
         if lost.sheet:
-            yield Row(lost.sheet, 0, lost.found, "it holds no table with the others' columns")
+            reason = "it holds no table with the others' columns"
+            yield Row(lost.sheet, 0, lost.found, reason, lost.size)
 
 
 def grid_rows(rows: Iterable[Sequence[Any]], choose: Choose, sheet: str) -> Iterator[Row]:
@@ -155,4 +169,5 @@ def grid_rows(rows: Iterable[Sequence[Any]], choose: Choose, sheet: str) -> Iter
             first = [] if columns.in_header else [(line, cells)]
             yield from body_rows(chain(first, numbered), header, columns, sheet=sheet)
             return
-    raise NoHeader(likeliest(seen), sheet)
+    size = sum(map(any, seen)) + sum(any(cells) for _, cells in numbered)
+    raise NoHeader(likeliest(seen), sheet, size)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stagework.config.data import LabelSettings, TextTableSettings
 from stagework.core.errors import listing
-from stagework.io.tables.rows import Columns, column_key
+from stagework.io.tables.rows import Columns, column_key, numbered_columns
 
 _PAIRS = {
     "sentence1": "sentence2",
@@ -105,12 +105,8 @@ def choose_columns(
     if None not in places:
         return Columns([place for place in places if place is not None])
     given = _given(settings, labelled)
-    if {"text", "label" if labelled else "text"} <= given.keys() and all(
-        name.startswith("#") and name[1:].isdecimal() for name in given.values()
-    ):
-        numbers = [int(name[1:]) for name in given.values()]
-        if min(numbers) >= 1 and max(numbers) <= len(header):
-            return Columns([number - 1 for number in numbers], in_header=False)
+    if {"text", "label" if labelled else "text"} <= given.keys():
+        return numbered_columns(list(given.values()), len(header))
     return None
 
 

@@ -1,6 +1,6 @@
 """The schema of the sections of `tasks.images` that prepare the data."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -12,7 +12,6 @@ from stagework.config.section import OneOrMore, Range, Section
 class Ingest(ImageLabelSettings):
     needed_for_inference = ("max_side", "max_pixels")
 
-    goal: Literal["classes", "verification"] = "classes"
     enrol: OneOrMore[str] = []
     max_side: PositiveInt = 256
     max_pixels: PositiveInt = 100_000_000

@@ -13,16 +13,16 @@ from stagework.core.errors import Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.io.imaging import images
 from stagework.io.imaging.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
-from stagework.io.imaging.depth import PixelRange
+from stagework.io.imaging.depth import Extremes, PixelRange, choose_range, loses_contrast
 from stagework.io.imaging.image_labels import ImageLabels
 from stagework.io.imaging.label_tables import is_label_table, with_neighbours
 from stagework.io.imaging.pixels import (
     array_images,
     decode_all,
+    extremes_of_arrays,
+    extremes_of_files,
     image_files,
     oddities,
-    range_of_arrays,
-    range_of_files,
 )
 from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.downloads import Download
@@ -116,17 +116,17 @@ class Reader(task.Reader[DataSections]):
         if has_arrays(source := with_neighbours(source), _is_image):
             yield from array_label_cells(source, labels)
         else:
-            names = [file.name for file in source.files if _is_image(file)]
-            yield from ImageLabels(source, names, self.settings.ingest, labels).cells()
+            files = {file.name: file for file in source.files if _is_image(file)}
+            yield from ImageLabels(source, files, self.settings.ingest, labels).cells()
 
     def _from_files(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
         settings = self.settings.ingest
         files = image_files((file for file in source.files if not is_label_table(file)), skips)
-        labels = ImageLabels(source, list(files), settings, column)
+        labels = ImageLabels(source, files, settings, column)
         entries = labels.read(skips)
         self.meta |= labels.meta
         used = [files[entry.name] for entry in entries]
-        scale = self._scale(range_of_files(used, settings.max_pixels), skips)
+        scale = self._scale(extremes_of_files(used, settings.max_pixels), skips)
         paths = [file.path for file in used]
         decoded = decode_all(paths, settings.max_side, settings.max_pixels, scale)
         for entry, image in zip(entries, decoded, strict=True):
@@ -141,7 +141,7 @@ class Reader(task.Reader[DataSections]):
 
     def _from_arrays(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
         stacks = (stack for _, stack, _ in labelled_arrays(source, one_hot=column.kind == "class"))
-        scale = self._scale(range_of_arrays(stacks), skips)
+        scale = self._scale(extremes_of_arrays(stacks), skips)
         for file, stack, labels in read_arrays(source, column, skips):
             found = array_images(file, stack, self.settings.ingest.max_side, scale)
             for index, (pixels, label) in enumerate(zip(found, labels, strict=True)):
@@ -149,9 +149,9 @@ class Reader(task.Reader[DataSections]):
                     name = f"{file}:{index}"
                     yield Picture(file, name, label, name, NOT_GIVEN, pixels)
 
-    def _scale(self, found: PixelRange | None, skips: Skips) -> PixelRange | None:
+    def _scale(self, extremes: list[Extremes], skips: Skips) -> PixelRange | None:
         """The range for images of more than eight bits, which the model keeps for new ones."""
-        if found is None:
+        if (found := choose_range(extremes)) is None:
             return None
         given = self.settings.ingest.pixel_range
         scale = self.meta["pixel_range"] = PixelRange(*given, is_given=True) if given else found
@@ -159,6 +159,12 @@ class Reader(task.Reader[DataSections]):
             f"In all images of more than eight bits, {scale.low:.6g} is black and {scale.high:.6g} "
             "is white (tasks.images.ingest.pixel_range)."
         )
+        if not given and loses_contrast(extremes, scale):
+            usual = np.median([own[2:] for own in extremes], 0)
+            skips.notes.warn(
+                f"Most images lie between {usual[0]:.6g} and {usual[1]:.6g}, and keep little "
+                "contrast beside a few others. Set tasks.images.ingest.pixel_range."
+            )
         return scale
 
 

@@ -15,7 +15,7 @@ from stagework.core.hashing import stable_hash
 from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.labels.tables import TableRow, Tables
 from stagework.io.sources.downloads import Download
-from stagework.io.sources.files import Source, SourceFile, open_source
+from stagework.io.sources.files import Source, SourceFile, is_paperwork, open_source
 from stagework.io.sources.skips import Skips
 from stagework.io.tables.read import ENDINGS, OTHER_ENDINGS
 from stagework.io.tables.text_columns import choose_columns, explain_columns
@@ -123,7 +123,9 @@ class Reader(task.Reader[DataSections]):
 
 def _table_files(source: Source, skips: Skips) -> Iterator[SourceFile]:
     for file in source.files:
-        if file.ending in ENDINGS or len(source.files) == 1:
+        if len(source.files) > 1 and is_paperwork(file.name):
+            skips.left_out(file.name, "it is documentation, not a table")
+        elif file.ending in ENDINGS or len(source.files) == 1:
             yield file
         elif file.ending in OTHER_ENDINGS:
             skips.bad(file.name, "its format is not supported; save it as CSV, xlsx or Parquet")

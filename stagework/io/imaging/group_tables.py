@@ -1,0 +1,79 @@
+"""The patients and splits in a table that lies beside files which folders or masks label."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from stagework.config.data import LabelTableSettings
+from stagework.core.errors import StageworkError, Unreadable
+from stagework.io.imaging.label_tables import PATIENTS, Labelled, path_column
+from stagework.io.imaging.matching import FileFinder
+from stagework.io.labels.tables import SPLIT_NAMES, SplitColumn, optional_column
+from stagework.io.sources.files import SourceFile
+from stagework.io.sources.skips import Skips
+from stagework.io.tables.read import read_rows
+from stagework.io.tables.rows import ABSENT, Columns, Layout, NoHeader
+
+
+class GroupTables:
+    def __init__(self, settings: LabelTableSettings, key: str, skips: Skips) -> None:
+        self._settings, self._key, self._skips = settings, key, skips
+        self._is_asked = bool({settings.group, settings.split} - {None, "none"})
+        self.group_column = self._chosen = ""
+
+    def apply(self, tables: list[SourceFile], entries: list[Labelled], why: str) -> list[Labelled]:
+        """`why` is the reason to list a table that has neither."""
+        by_name, splits = {own.name: own for own in entries}, SplitColumn(self._settings, self._key)
+        finder, skips, any_used = FileFinder(by_name, are_folders=True), self._skips, False
+        for table in tables:
+            rows, layout = [], Layout(self._settings.encoding, self._settings.separator)
+            with suppress(Unreadable if not self._is_asked else NoHeader):
+                rows = [row for row in read_rows(table.path, self._choose, layout) if row.line]
+            if not rows or not (self._is_asked or self._settings.knows_more_names):
+                skips.left_out(table.name, why)
+                if rows:  # an older params file must keep its split
+                    advice = f"To use them, name the columns in {self._key}.group and .split."
+                    skips.notes.warn(f"its patients or splits are not used. {advice}", table.name)
+                continue
+            any_used = True
+            skips.used(table.name)
+            skips.notes.inferred(f"{self._chosen} (keys of {self._key}).", table.name)
+            for row in rows:
+                try:
+                    if row.fault:
+                        raise Unreadable(row.fault)
+                    name, (group, split) = finder.find(row.cells[0], table.name), row.cells[1:]
+                    by_name[name] = replace(
+                        by_name[name], group=group.casefold(), split=splits.read(split)
+                    )
+                except Unreadable as error:
+                    skips.left_out(table.name, str(error), row.line)
+        splits.check(skips.notes)
+        if self._is_asked and not any_used:
+            raise StageworkError(
+                f"{self._key}.group or .split names a column, but no table beside the data has it "
+                f"and a column of paths ({self._key}.path)."
+            )
+        if (
+            self.group_column
+            and any_used
+            and (alone := [n for n in by_name if not by_name[n].group])
+        ):
+            skips.notes.warn(
+                f"{len(alone):,} examples have no {self.group_column}, such as {alone[0]}."
+            )
+        self.group_column = self.group_column if any_used else ""
+        return list(by_name.values())
+
+    def _choose(self, header: Sequence[str]) -> Columns | None:
+        path = path_column(header, self._settings)
+        group = optional_column(header, self._settings.group, PATIENTS, ())
+        split = optional_column(header, self._settings.split, SPLIT_NAMES, ())
+        if path is None or group is None or split is None or group == split == ABSENT:
+            return None
+        places = {"path": path, "group": group, "split": split}
+        self._chosen = "; ".join(
+            f"{role}: {header[n]!r}" for role, n in places.items() if n != ABSENT
+        )
+        self.group_column = header[group] if group != ABSENT else self.group_column
+        return Columns(list(places.values()))
