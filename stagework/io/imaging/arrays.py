@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
@@ -23,6 +23,7 @@ from stagework.store.splits import TEST
 
 _INPUT_WORD = re.compile(r"(?<![a-z])(images|image|x|data|volumes)(?![a-z])", re.IGNORECASE)
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target")
+_FEW_PREVIEWS = 10
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 # An array's name, its inputs, and what reads its labels or why it has none.
@@ -37,7 +38,9 @@ def has_arrays(source: Source, is_input: Callable[[SourceFile], bool]) -> bool:
     """Whether arrays are the data, and not just stray files beside other inputs."""
     files = list(filter(is_array_file, source.files))
     others = sum(map(is_input, source.files))
-    return sum(map(_input_count, files)) > others if others else bool(files)
+    with suppress(*[StageworkError] * (others > _FEW_PREVIEWS)):
+        return sum(map(_input_count, files)) > others if others else bool(files)
+    return False  # a damaged stray
 
 
 def _input_count(file: SourceFile) -> int:

@@ -9,7 +9,6 @@ from stagework.core.errors import Unreadable
 
 _USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _NO_DATA = (-9999, -99999, -32768)
-_LEAST_USED = 0.5  # of a range, if it is to keep enough contrast
 
 
 class PixelRange(NamedTuple):
@@ -44,7 +43,7 @@ def choose_range(found: Iterable[Extremes]) -> PixelRange | None:
     if high - (high - low) / 8 < (usual := min(own.usual_low for own in extremes)) < high:
         low = usual
     white = next((white for white in _USUAL_WHITES if high <= white), None)
-    if white and low >= 0 and high - low >= _LEAST_USED * white:
+    if white and low >= 0 and high - low >= white * (0.25 if white <= 255 else 0.5):
         return PixelRange(0, white)
     return PixelRange(low, high if high > low else low + 1)
 

@@ -156,7 +156,7 @@ def read_dicom(paths: Sequence[Path]) -> Scan:
         notes.append("the gantry was tilted, so the slices are shifted onto a square grid.")
     if (
         np.abs(heights - np.linspace(heights[0], heights[-1], len(heights))).max()
-        > 0.05 * np.diff(heights).min()
+        > 0.2 * np.diff(heights).min()
     ):
         voxels = _evenly_spaced(voxels, heights)
         notes.append("the spacing of the slices varies, so they are resampled to the finest.")

@@ -77,6 +77,7 @@ def _has_row_names(body: Lines, separator: str, width: int) -> bool:
         row[0]
         for row, line in zip(rows, lines, strict=True)
         if len(row) == width + 1 and row[-1] and (row[0].isdecimal() or line.startswith('"'))
+        if not line.startswith(f"{row[0]}{separator} ")  # which is prose
     ]
     return len(set(named)) > max(1, 0.8 * len(rows))
 
