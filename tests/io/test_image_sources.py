@@ -234,7 +234,7 @@ def test_a_table_beside_class_folders_gives_their_patients_and_splits(ingest):
 
 
 def test_no_data_takes_no_contrast_and_an_outlier_gets_a_warning(ingest):
-    values = [(100 * RAMP).astype(np.float32) for _ in range(4)]
+    values = [(1023 * RAMP).astype(np.float32) for _ in range(4)]
     values[0][0] = -9999
     files = {f"a/{n}.tif": picture(0, "TIFF", own) for n, own in enumerate(values)}
     pixels = ingest("images", files).examples["pixels"][1]
