@@ -37,7 +37,8 @@ def write_locks(task: str, stage_folder: Path, for_each_stage: bool) -> None:
     whole = _digest(roots.values())
     of_task, of_models = (_own_code(task, with_models) for with_models in (False, True))
     # The first release's projects track this file alone, so it covers all that the others do.
-    every = _versions(_ALL_LIBRARIES) + of_models
+    versions = _versions(_ALL_LIBRARIES)
+    every = "".join(versions.values()) + of_models
     paths.LIBRARY.write_text(f"stagework {__version__}\nsha256 {whole}\n{every}")
     if not for_each_stage:
         return
@@ -53,15 +54,17 @@ def write_locks(task: str, stage_folder: Path, for_each_stage: bool) -> None:
             for dep in deps
             if not dep.is_relative_to("stagework/tasks") or task in dep.parts
         ]
-        libraries = _versions(_ALL_LIBRARIES if is_custom else ["numpy", *_LIBRARIES[name].split()])
+        wanted = _ALL_LIBRARIES if is_custom else {"numpy", *_LIBRARIES[name].split()}
+        libraries = "".join(versions[library] for library in sorted(wanted))
         own = of_models if name in ("train", "evaluate") else of_task
         stage_lock(name).write_text(
             f"sha256 {whole if is_custom else _digest(used)}\n{libraries}{own}"
         )
 
 
-def _versions(libraries: Iterable[str]) -> str:
-    return "".join(map(_version, sorted(set(libraries))))
+def _versions(libraries: set[str]) -> dict[str, str]:
+    """Each library's line in a lock."""
+    return {library: _version(library) for library in sorted(libraries)}
 
 
 def _version(library: str) -> str:
@@ -94,7 +97,7 @@ def _own_code(task: str, with_models: bool) -> str:
         if path.parent.parent != paths.CUSTOM or path.parent.name not in ("tasks", "models")
     }
     hashes = (f"{path.as_posix()} {file_digest(path)}\n" for path in sorted(helpers))
-    return _versions(libraries) + "".join(hashes)
+    return "".join([*_versions(libraries).values(), *hashes])
 
 
 def _digest(places: Iterable[Path]) -> str:

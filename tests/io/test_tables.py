@@ -1,11 +1,14 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 from functools import partial
 
 import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
 
 from stagework.io.tables.read import read_rows
@@ -63,6 +66,10 @@ SAVED = {
     "a tabbed cell of two lines": delimited("\t").replace("he said", "he\nsaid").encode(),
     "an index column": FRAME.to_csv().encode(),
     "gzip": gzip.compress(delimited().encode()),
+    "bzip2": bz2.compress(delimited().encode()),
+    "xz": lzma.compress(delimited().encode()),
+    "zstandard": pyarrow.compress(delimited().encode(), "zstd", asbytes=True),
+    "parquet": FRAME.to_parquet(),
     "json lines": FRAME.to_json(orient="records", lines=True).encode("utf-16"),
     **{
         f"json {orient}": FRAME.to_json(orient=orient, indent=1).encode()

@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
@@ -16,10 +16,9 @@ from stagework.io.imaging.stacks import Stack, checked, reading
 from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.skips import Skips
-from stagework.io.sources.split_names import split_word
+from stagework.io.sources.split_names import is_under_test
 from stagework.io.sources.streams import open_bytes
 from stagework.io.tables.rows import Exact, Listed
-from stagework.store.splits import TEST
 
 _INPUT_WORD = re.compile(r"(?<![a-z])(images|image|x|data|volumes)(?![a-z])", re.IGNORECASE)
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target")
@@ -38,9 +37,14 @@ def has_arrays(source: Source, is_input: Callable[[SourceFile], bool]) -> bool:
     """Whether arrays are the data, and not just stray files beside other inputs."""
     files = list(filter(is_array_file, source.files))
     others = sum(map(is_input, source.files))
-    with suppress(*[StageworkError] * (others > _FEW_PREVIEWS)):
-        return sum(map(_input_count, files)) > others if others else bool(files)
-    return False  # a damaged stray
+    if not others:
+        return bool(files)
+    try:
+        return sum(map(_input_count, files)) > others
+    except StageworkError:
+        if others <= _FEW_PREVIEWS:
+            raise
+        return False  # a damaged stray
 
 
 def _input_count(file: SourceFile) -> int:
@@ -102,7 +106,7 @@ def labelled_arrays(
                     yield name, inputs, [""] * inputs.shape[0]
                 elif not isinstance(labels, str):
                     yield name, inputs, _as_cells(labels(), inputs.shape[0], one_hot)
-                elif TEST in map(split_word, name.split("/")):
+                elif is_under_test(name):
                     skips.left_out(name, "it has no labels, so it cannot be tested on")
                 else:
                     raise ValueError(labels)

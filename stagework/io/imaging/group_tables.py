@@ -54,15 +54,11 @@ class GroupTables:
                 f"{self._key}.group or .split names a column, but no table beside the data has it "
                 f"and a column of paths ({self._key}.path)."
             )
-        if (
-            self.group_column
-            and any_used
-            and (alone := [n for n in by_name if not by_name[n].group])
-        ):
+        self.group_column = self.group_column if any_used else ""
+        if self.group_column and (alone := [n for n in by_name if not by_name[n].group]):
             skips.notes.warn(
                 f"{len(alone):,} examples have no {self.group_column}, such as {alone[0]}."
             )
-        self.group_column = self.group_column if any_used else ""
         return list(by_name.values())
 
     def _choose(self, header: Sequence[str]) -> Columns | None:

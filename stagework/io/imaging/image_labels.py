@@ -12,6 +12,7 @@ from stagework.io.imaging.group_tables import GroupTables
 from stagework.io.imaging.label_tables import Labelled, LabelTables
 from stagework.io.imaging.masks import mask_files
 from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
+from stagework.io.labels.tables import groups_meta
 from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import split_word
@@ -48,7 +49,7 @@ class ImageLabels:
     def read(self, skips: Skips) -> list[Labelled]:
         if self._is_by_table(skips):
             entries = self._tables.read(self._all, skips, optional=self._masks)
-            self.meta |= self._tables.meta
+            self.meta |= groups_meta(self._tables.group_column, self._labels.key)
             return entries
         if self._masks and not self._has_classes:
             raise StageworkError(
@@ -72,10 +73,7 @@ class ImageLabels:
         entries = groups.apply(
             self._tables.files, entries, "folders give the classes, not this table"
         )
-        if groups.group_column:
-            self.meta["groups_from"] = (
-                f"the column '{groups.group_column}' ({self._labels.key}.group)"
-            )
+        self.meta |= groups_meta(groups.group_column, self._labels.key)
         return entries
 
     def _by_folders(self, skips: Skips) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A table that gives labels to files or folders."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,11 +16,11 @@ from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.labels.tables import Tables
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.skips import Skips
-from stagework.io.sources.split_names import split_word
+from stagework.io.sources.split_names import is_under_test, split_word
 from stagework.io.tables.read import read_rows
 from stagework.io.tables.rows import Columns, column_key, numbered_columns
 from stagework.store.labels import joined_labels, separate_labels
-from stagework.store.splits import NOT_GIVEN, TEST
+from stagework.store.splits import NOT_GIVEN
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 _PATHS = ("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series")
@@ -107,7 +108,7 @@ class LabelTables:
         self._settings, self._labels = settings, labels
         is_loose = not has_class_folders or labels.kind != "class"
         self._usual = (*_LABELS, *(settings.more_label_names if is_loose else ()))
-        self.group_column, self.meta = "", dict[str, str]()
+        self.group_column = ""
 
     def _tables(self, skips: Skips) -> Tables:
         def explain(found: Sequence[str]) -> str:
@@ -172,9 +173,9 @@ class LabelTables:
             # A file in the tables of two splits stays in both, for `split` to report as a leak.
             same = rows.setdefault((name, split_word(table.rpartition("/")[2])), [])
             same.append(Labelled(name, label, table, line, group.casefold(), split))
-        self.group_column, self.meta = tables.group_column, tables.meta
+        self.group_column = tables.group_column
         for name in unmentioned:
-            is_test = tables.has_unlabelled_test or TEST in map(split_word, name.split("/")[:-1])
+            is_test = tables.has_unlabelled_test or is_under_test(posixpath.dirname(name))
             (skips.left_out if is_test or name in optional else skips.bad)(
                 name, "no row of the table labels it"
             )

@@ -1,5 +1,6 @@
 """Telling whether masks or a table label a source's scans, and listing the files left over."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,8 +13,7 @@ from stagework.io.imaging.label_tables import Labelled, LabelTables, is_label_ta
 from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.sources.files import Source
 from stagework.io.sources.skips import Skips
-from stagework.io.sources.split_names import split_word
-from stagework.store.splits import TEST
+from stagework.io.sources.split_names import is_under_test
 
 _LATER_CHANNEL = re.compile(r"_000[1-9](?=\.nii(\.gz)?$)")
 
@@ -100,4 +100,4 @@ class ScanLabels:
 
 
 def _is_test(name: str) -> bool:
-    return "imagesTs/" in name or TEST in map(split_word, name.split("/")[:-1])
+    return "imagesTs/" in name or is_under_test(posixpath.dirname(name))

@@ -128,12 +128,6 @@ class Tables:
             self._leave_out(table)
         self._splits.check(self.skips.notes)
 
-    @property
-    def meta(self) -> dict[str, str]:
-        """What `split` says about the groups."""
-        source = f"the column '{self.group_column}' ({self.labels.key}.group)"
-        return {"groups_from": source} if self.group_column else {}
-
     def _file_rows(self, file: SourceFile, unclear: list[_Unclear]) -> Iterator[TableRow]:
         settings, skips, count, ungrouped = self.settings, self.skips, 0, 0
         layout, end = Layout(settings.encoding, settings.separator), 1 + self.labels.width
@@ -226,6 +220,11 @@ class Tables:
             if table.split == TEST and not self._headers:
                 cause += " If it is a test file without labels, give the training file instead."
             raise NoLabels(f"{name}: {cause}", found)
+
+
+def groups_meta(column: str, key: str) -> dict[str, str]:
+    """What `split` says about groups that come from a column, if there is one."""
+    return {"groups_from": f"the column '{column}' ({key}.group)"} if column else {}
 
 
 def optional_column(

@@ -39,6 +39,11 @@ def split_word(name: str) -> int | None:
     return named.pop() if len(named) == 1 else None
 
 
+def is_under_test(path: str) -> bool:
+    """Whether any part of it has the test split's word. Files there may well lack labels."""
+    return TEST in map(split_word, path.split("/"))
+
+
 def _other_words(name: str) -> set[str]:
     return set(_words(name)) - SPLIT_OF_WORD.keys() - _FILLERS
 

@@ -13,7 +13,7 @@ from stagework import task
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import stable_hash
 from stagework.io.labels.column import LabelCells, LabelColumn
-from stagework.io.labels.tables import TableRow, Tables
+from stagework.io.labels.tables import TableRow, Tables, groups_meta
 from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile, is_paperwork, open_source
 from stagework.io.sources.skips import Skips
@@ -58,7 +58,7 @@ class Reader(task.Reader[DataSections]):
             yield columns | {GIVEN_SPLIT: np.array(columns[GIVEN_SPLIT], np.int8)}
         alike = "premise" if self.meta.get("pairs") else "text"
         self.meta["groups_from"] = f"having the same {alike} (tasks.text.ingest.group)"
-        self.meta |= labels.finish() | tables.meta
+        self.meta |= labels.finish() | groups_meta(tables.group_column, labels.key)
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """The labels as they are saved, for a first look at the whole column."""

@@ -133,8 +133,8 @@ def _was_run_with(folder: Path, description: dict[str, Any]) -> bool:
         other = {**description, **read_json(folder / RUN_FILE)}
         settings = parse_settings(other["settings"]).of_training()
         return settings == description["settings"] and all(
-            other["chunks"].get(name)
-            in (digest, digest_without_checksum(paths.CHUNKS / f"{name}.h5"))
+            (noted := other["chunks"].get(name)) == digest
+            or noted == digest_without_checksum(paths.CHUNKS / f"{name}.h5")
             for name, digest in description["chunks"].items()
         )
     return False
