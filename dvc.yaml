@@ -19,6 +19,7 @@ stages:
       - stagework/config/helpers.py
       - stagework/task.py
       - stagework/io/sources
+      - stagework/pipeline/ingesting.py
       - stagework/io/tables
       - stagework/io/labels
       - stagework/io/scores
@@ -64,6 +65,7 @@ stages:
       - stagework/config/split.py
       - stagework/pipeline/splitting.py
       - stagework/pipeline/given_splits.py
+      - stagework/pipeline/stable_split.py
       - stagework/pipeline/strata.py
       - stagework/io/sources/split_names.py
     params:
@@ -227,6 +229,7 @@ stages:
       - stagework/io/imaging/depth.py
       - stagework/io/imaging/images.py
       - stagework/evaluation/measures.py
+      - stagework/targets/classes/calibration.py
       - stagework/targets/classes/linear.py
       - stagework/targets/multilabel/linear.py
       - stagework/targets/multilabel/measures.py
@@ -262,11 +265,13 @@ stages:
       - stagework/training
       - stagework/evaluation/measures.py
       - stagework/evaluation/scoring.py
+      - stagework/evaluation/shares.py
       - stagework/evaluation/pictures.py
       - stagework/inference/saved.py
       - stagework/inference/weights.py
       - stagework/targets/target.py
       - stagework/targets/supervised.py
+      - stagework/targets/classes/calibration.py
       - stagework/targets/classes/measures.py
       - stagework/targets/classes/target.py
       - stagework/targets/multilabel/labels.py

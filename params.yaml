@@ -15,6 +15,7 @@ fold:                # 0 to split.folds - 1, for cross-validation
 split:
   valid: 0.1         # shares of the groups, where file names give no split
   test: 0.15
+  stable: false      # whether examples keep their splits when the data grows
   folds: 5
 
 train:
@@ -25,6 +26,7 @@ train:
   schedule:
   weight_decay:
   precision: fp32
+  brief_metrics: false  # whether minor measures are left to reports/details/measures.csv
 
 tasks:
   orchestration:
@@ -45,6 +47,7 @@ tasks:
       text_pair:
       label:
       label_kind:          # class, multilabel or number
+      keep_spelling: false # whether labels come back in your own case
     normalise:
       vectors:             # glove.6B, glove.840B, a path, hf:<model> or none
       method: unit         # unit, none, standardise or remove_top
@@ -74,6 +77,7 @@ tasks:
     ingest:
       goal: classes        # classes, or verification of people unseen in training
       label_kind:          # class, multilabel or number
+      keep_spelling: false # whether labels come back in your own case
     normalise:
       size:                # of the longer side, in pixels
     chunk: {}
@@ -85,6 +89,7 @@ tasks:
   volumes:
     ingest:
       label_kind:          # without masks: class, multilabel or number
+      keep_spelling: false # whether labels come back in your own case
     normalise:
       spacing:             # in millimetres, such as [1, 1, 2.5]
     chunk: {}

@@ -1,12 +1,49 @@
-"""How often `stagework compare` calls two equal models different. It should be about 5%.
+"""How often `stagework compare` calls equal recipes different, and how often it finds a gain.
 
-python -m benchmarks.false_alarms
+python -m benchmarks.false_alarms                 simulated models
+python -m benchmarks.false_alarms PROJECT [N]     N real seeds of that project's last commit
 """
 
-from tests.evaluation.test_intervals import SIMULATIONS, alarms
+import contextlib
+import sys
+from itertools import combinations
 
-TRIALS = 1500
+import numpy as np
+
+from stagework.evaluation.differences import difference
+from stagework.evaluation.intervals import bootstrap
+from stagework.pipeline.comparing import add_seeds
+from stagework.pipeline.tested_runs import Side
+from tests.evaluation.simulations import RECIPES, SIMULATIONS, alarms
+
+TRIALS, GAIN = 10_000, 0.05
+
+
+def simulate() -> None:
+    for name, simulation in SIMULATIONS.items():
+        print(f"one run a side, {name}: {alarms(*simulation, 1500):.1%}", flush=True)
+    for name, recipes in RECIPES.items():
+        for seeds in (1, 3, 5):
+            false, found = (recipes.verdicts(seeds, TRIALS, gain, 1000) for gain in (0, GAIN))
+            print(f"{seeds} a side, {name}: {false:.1%} false, {found:.0%} of gains found")
+
+
+def divide_real_seeds(project: str, count: str = "24") -> None:
+    """Take both sides from the seeds of one recipe, so that any verdict is a false alarm."""
+    with contextlib.chdir(project):
+        add_seeds(side := Side("HEAD"), int(count))
+    name, measure = next(iter(side.runs[0].measures.items()))
+    runs = [(run.record.results, {name: measure}) for run in side.runs]
+    units, rng = side.runs[0].record.units(), np.random.default_rng(0)
+    (draws,) = bootstrap(runs, units, 1000)
+    values = np.array([measure.compute(results) for results, _ in runs])
+    print(f"{len(runs)} seeds: {name} {values.mean():.4f}, deviation {values.std(ddof=1):.4f}")
+    for seeds in (1, 3, 5):
+        drawn = (rng.permutation(len(runs))[: 2 * seeds] for _ in range(TRIALS))
+        choices = map(list, combinations(range(len(runs)), 2)) if seeds == 1 else drawn
+        found = (difference(values[own], draws[:, own], seeds, len(units.rows)) for own in choices)
+        print(f"{seeds} a side: {np.mean([own.p_value < 0.05 for own in found]):.1%} false")
+
 
 if __name__ == "__main__":
-    for name, simulation in SIMULATIONS.items():
-        print(f"{alarms(*simulation, TRIALS):.1%}  {name}", flush=True)
+    divide_real_seeds(*sys.argv[1:]) if sys.argv[1:] else simulate()

@@ -1,19 +1,31 @@
 """Score the best model and the baselines on the test split."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stagework.config import registry
-from stagework.config.settings import parse_settings
+from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
 from stagework.core.files import write_json
 from stagework.core.log import say, say_table
-from stagework.evaluation.against_baseline import against_linear
-from stagework.evaluation.measures import as_metrics, measure_all
-from stagework.evaluation.record import Record
-from stagework.evaluation.report import write_report
-from stagework.evaluation.scoring import calibrate, calibrates, open_chunks, score_rows
+from stagework.core.notes import read_notes
+from stagework.evaluation.against_baseline import against_baselines
+from stagework.evaluation.curves import draw_curves
+from stagework.evaluation.data_warnings import leak_warnings, skip_warnings
+from stagework.evaluation.measured import Measured
+from stagework.evaluation.measures import as_metrics
+from stagework.evaluation.record import Record, score_name
+from stagework.evaluation.report import Opening, write_report
+from stagework.evaluation.scoring import (
+    calibrate,
+    calibrates,
+    listed_measures,
+    open_chunks,
+    score_rows,
+    tested_measures,
+)
+from stagework.inference.reporting import make_reporter, target_findings, write_details
 from stagework.inference.saved import SavedModel, make_learner
 from stagework.pipeline.guards import StageInputs
 from stagework.runtime.chunks import Chunks
@@ -21,11 +33,9 @@ from stagework.runtime.devices import choose_device, set_up
 from stagework.runtime.memory import memory_advice
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.targets.reporter import TargetReporter
+from stagework.store.identity import was_trained_on
 from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Evaluation, Learner
-
-_MOST_MEASURES_SHOWN = 32
 
 
 @memory_advice()
@@ -33,12 +43,12 @@ def run(inputs: StageInputs) -> None:
     settings, device = parse_settings(inputs.params), choose_device()
     set_up(device, settings.train)
     saved = SavedModel.load(paths.BEST_MODEL, device, embedded=True)
-    learner, measures, used = saved.learner, saved.learner.measures(), saved.card["settings"]
+    learner, used = saved.learner, saved.card["settings"]
     test, train = open_chunks("test", learner, device), read_table(paths.CHUNKS / "train.h5")
-    results = score_rows(learner, saved.model, test)
-    kind, of_baselines = settings.sections.linear_features, {}
+    results, examples = score_rows(learner, saved.model, test), read_table(paths.EXAMPLES)
+    kind, baselines = settings.sections.linear_features, {}
     if kind and (linear := _linear(inputs, kind, saved, results)):
-        of_baselines["linear"] = linear
+        baselines["linear"] = linear
     # A probe's learner gathers only embeddings, and a baseline may read the inputs themselves.
     plain = (
         make_learner(settings.task, learner.settings, learner.normaliser)
@@ -46,47 +56,65 @@ def run(inputs: StageInputs) -> None:
         else learner
     )
     for name in plain.baselines:
-        of_baselines[name] = _baseline(plain, name, train, test)
+        baselines[name] = _baseline(plain, name, train, test)
 
-    for folder in (paths.PLOTS, paths.DETAILS):
-        folder.mkdir(parents=True, exist_ok=True)
-    examples, more, shown = read_table(paths.EXAMPLES), dict[str, float](), tuple[str, ...]()
     calibration = saved.card.get("calibration", {})
-    evaluation = Evaluation(saved.model, test, results, examples, train, of_baselines, calibration)
-    usual = TargetReporter if isinstance(learner, SupervisedLearner) else None
-    if reporter := registry.task_part(settings.task, "Reporter") or usual:
-        more = reporter(settings.sections, learner).write(evaluation, paths.PLOTS, paths.DETAILS)
-        shown = reporter.shown
-
-    own = as_metrics(measure_all(measures, results) | more)
-    baselines = {
-        name: as_metrics(measure_all(measures, of_baselines[name])) for name in of_baselines
-    }
-    metrics = {**own, "baseline": baselines}
-    write_json(paths.METRICS, {settings.task: metrics})
-    record = Record.of(
-        results, examples, learner.example_scores(results), shown, {"settings": used}
-    )
+    evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
+    reporter = make_reporter(settings.task, settings.sections, learner)
+    more = write_details(reporter, evaluation, Path())
+    scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
+    trained_on = was_trained_on(paths.BEST_MODEL, examples, np.unique(results["example"]))
+    record = Record.of(results, examples, scores, shown, trained_on, {"settings": used})
     record.save(paths.DETAILS)
-    findings = []
-    if "linear" in of_baselines:
-        input_kind = settings.sections.input_kind
-        findings += against_linear(record, of_baselines["linear"], measures, used, input_kind)
-    if isinstance(learner, SupervisedLearner):
-        findings += learner.target.findings(evaluation)
+    measured = Measured.of(record, tested_measures(learner), baselines, more)
+    measured.save(paths.DETAILS / "measures.csv")
+    write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
+    _report(settings, saved, evaluation, record, measured)
+
+
+def _metrics(measured: Measured, learner: Learner[Any]) -> dict[str, Any]:
+    def listed(values: dict[str, float], left_out: set[str]) -> dict[str, float]:
+        return as_metrics({name: own for name, own in values.items() if name not in left_out})
+
+    measures = dict(measured.measures)
+    unlisted = measures.keys() - listed_measures(learner, measures).keys()
+    is_brief = learner.settings.train.brief_metrics
+    of_classes = {name for name, own in measures.items() if own.is_of_class and is_brief}
+    baselines = {
+        name: listed(own, unlisted | of_classes) for name, own in measured.baselines.items()
+    }
+    return {**listed(measured.values, unlisted), "baseline": baselines}
+
+
+def _report(
+    settings: Settings[Any],
+    saved: SavedModel,
+    evaluation: Evaluation,
+    record: Record,
+    measured: Measured,
+) -> None:
+    learner, used, baselines = saved.learner, saved.card["settings"], evaluation.baselines
+    verdicts = against_baselines(
+        record, baselines, measured.measures, used, settings.sections.input_kind
+    )
+    answer = [measured.answer("test examples"), *verdicts]
+    leaks = leak_warnings(record, were_dropped=settings.split.leaks == "drop")
+    findings = target_findings(learner, evaluation)
+    if "linear" in baselines:
+        findings.append(f"The linear baseline is {baselines['linear'].meta['about']}.")
     if settings.encoder:
         findings += read_table(paths.EMBEDDINGS).meta["notes"]
+
+    draw_curves(paths.PLOTS / "learning_curves.png", paths.CURVES, learner, saved.card["step"])
+    warnings = [*leaks, *read_notes("warning", Path()), *skip_warnings(Path())]
+    title = f"{used['task']}: {used['model']} on {used['data']}"
     used["tasks"][settings.task]["evaluate"] = settings.sections.evaluate.model_dump(mode="json")
-    write_report(record, measures, metrics, used, findings)
-    for paragraph in findings:
+    opening = Opening(title, answer, warnings, findings)
+    write_report(Path(), opening, measured, record, score_name(learner), used)
+    for paragraph in (*answer, *(f"Warning: {leak}" for leak in leaks), *findings):
         say(paragraph)
-    say_table(
-        ["test", used["model"], *(f"{name} (baseline)" for name in baselines)],
-        [
-            [name, value, *(found.get(name, "") for found in baselines.values())]
-            for name, value in list(own.items())[:_MOST_MEASURES_SHOWN]
-        ],
-    )
+    header, *rows = measured.table(used["model"], measured.main_names())
+    say_table(header, rows)
     say(f"The report is {paths.REPORT}")
 
 

@@ -12,25 +12,16 @@ from stagework.core.log import say
 from stagework.core.tracking import tracked_path
 from stagework.io.sources.files import Source, open_source
 from stagework.pipeline.guards import StageInputs
-from stagework.store.columns import Table
-from stagework.store.hdf5 import TableWriter
+from stagework.pipeline.ingesting import ingest
 from stagework.task import Reader
 
 
 def run(inputs: StageInputs) -> None:
     settings = parse_data_settings(inputs.params)
     reader: Reader[Any] = registry.task_part(settings.task, "Reader")(settings.sections)
-    with closing(_locate(settings.data, reader)) as source, TableWriter(paths.EXAMPLES) as writer:
-        found, skips = [file.name for file in source.files], source.skips
-        for block in reader.read(source, skips):
-            writer.append(Table({"group": block["id"], **block}))
-            skips.used(*block["file"])
-        writer.meta = reader.meta
-        skips.balance(found, writer.rows)
-        skips.report(paths.SKIPPED, paths.INGEST_NOTES)
-        key = f"tasks.{settings.task}.ingest.max_bad_share"
-        skips.check(writer.rows, settings.data, settings.sections.ingest.max_bad_share, key)
-    say(f"Read {writer.rows:,} examples for {settings.task} from {settings.data}")
+    with closing(_locate(settings.data, reader)) as source:
+        count = ingest(reader, source, settings.task, settings.data)
+    say(f"Read {count:,} examples for {settings.task} from {settings.data}")
 
 
 def _locate(data: str, reader: Reader[Any]) -> Source:

@@ -7,6 +7,7 @@ from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.pipeline.guards import StageInputs
 from stagework.store.hdf5 import read_table
+from stagework.store.identity import save_trained_on
 from stagework.store.splits import TRAIN
 
 
@@ -15,4 +16,6 @@ def run(inputs: StageInputs) -> None:
     preprocessor = registry.task_part(settings.task, "Preprocessor")(settings.sections)
     splits = read_table(paths.ASSIGNMENT)["split"]
     train, held_out = np.flatnonzero(splits == TRAIN), np.flatnonzero(splits > TRAIN)
-    preprocessor.fit(read_table(paths.EXAMPLES), train, held_out).save(paths.NORMALISER)
+    examples = read_table(paths.EXAMPLES)
+    preprocessor.fit(examples, train, held_out).save(paths.NORMALISER)
+    save_trained_on(paths.NORMALISER, examples, train)

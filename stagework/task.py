@@ -23,7 +23,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from stagework.config.data import Data
+from stagework.core import paths
 from stagework.core.errors import StageworkError, choices
+from stagework.store.labels import spelt_cell
 
 if TYPE_CHECKING:
     import torch
@@ -56,6 +58,9 @@ class Reader(ABC, Generic[Data]):
     """Parses the user's files into examples."""
 
     named_sets: ClassVar[Mapping[str, Callable[[], Source]]] = {}
+    # `stagework score` changes these: where the reader's own files go, and the model's facts.
+    output_folder = paths.INGESTED
+    model_facts: Mapping[str, Any] = {}
 
     def __init__(self, settings: Data) -> None:
         self.settings = settings
@@ -99,6 +104,9 @@ class Preprocessor(ABC, Generic[Data]):
 
     encoding = make_transform
 
+    def check_new(self, examples: Table, normaliser: Normaliser) -> None:
+        """Raise if the examples that `stagework score` has read do not suit the saved model."""
+
     def notes(self) -> list[str]:
         """What the user should know about the rows transformed since the last call."""
         return []
@@ -119,6 +127,7 @@ class Learner(ABC, Generic[Sections]):
     score_batch_size = 256
     baselines: tuple[str, ...] = ()  # models that `evaluate` scores beside the trained one
     monitor: str | None = None  # what an empty `train.monitor` means, if not the first measure
+    example_score_name: str | None = None  # what `example_scores` gives, or gives the negative of
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -200,6 +209,7 @@ class Calibrated(ABC):
     """
 
     calibrates = False
+    needs_calibration = False  # whether a model that lacks one gives other answers
     calibration: Calibration = {}  # of the saved model that was loaded
 
     @abstractmethod
@@ -208,6 +218,10 @@ class Calibrated(ABC):
     @abstractmethod
     def decided(self, results: Table, calibration: Calibration) -> Table:
         """The results, with the columns that follow from the calibration."""
+
+    def calibration_measures(self) -> dict[str, Measure]:
+        """Measures that the validation split cannot give fairly, since it was fitted to."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -221,6 +235,11 @@ class Evaluation:
     train: Table
     baselines: Mapping[str, Table]  # each baseline's results
     calibration: Calibration = field(default_factory=dict)
+
+    def labels(self, rows: np.ndarray) -> list[str]:
+        """The true labels of these rows of the results, as people are shown them."""
+        cells, meta = self.examples["label"], self.examples.meta
+        return [spelt_cell(cells[example], meta) for example in self.results["example"][rows]]
 
 
 class Reporter(ABC, Generic[Sections]):

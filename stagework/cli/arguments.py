@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import argparse
+from pathlib import Path
 
 
 def positive(text: str) -> int:
@@ -15,6 +16,17 @@ def add_format(parser: argparse.ArgumentParser) -> None:
         choices=["table", "markdown", "json"],
         default="table",
         help="(default: %(default)s)",
+    )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a folder such as models/current/best"
+    )
+    parser.add_argument(
+        "--trust-code",
+        action="store_true",
+        help="run the task's or model's own code that the folder carries",
     )
 
 

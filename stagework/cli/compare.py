@@ -5,13 +5,19 @@ from typing import Any
 
 from stagework.cli.arguments import add_format, positive
 
-SUMMARY = "Say whether two runs really differ on the test split."
+SUMMARY = "Say whether two runs really differ, given the test sample and the seeds."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="a branch, commit or experiment")
     parser.add_argument(
         "b", metavar="B", nargs="?", default="workspace", help="another (default: the workspace)"
+    )
+    parser.add_argument(
+        "--seeds",
+        type=positive,
+        metavar="N",
+        help="first train each side's missing seeds, as experiments, until it has N",
     )
     parser.add_argument(
         "--measure", action="append", default=[], help="compare just this one; may be repeated"

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from stagework.cli import compare, init, predict, profile, summary, upgrade, watch
+from stagework.cli import compare, init, predict, profile, score, summary, upgrade, watch
 from stagework.core.errors import explained
 from stagework.version import __version__
 
@@ -15,6 +15,7 @@ _COMMANDS = {
     "compare": compare,
     "summary": summary,
     "predict": predict,
+    "score": score,
     "watch": watch,
     "profile": profile,
 }

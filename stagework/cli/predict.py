@@ -4,15 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from stagework.cli.arguments import add_settings
+from stagework.cli.arguments import add_model, add_settings, positive
 
 SUMMARY = "Run a trained model on new files. It needs only the model's folder."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="a folder such as models/current/best"
-    )
+    add_model(parser)
     parser.add_argument(
         "input",
         type=Path,
@@ -30,9 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "text: text, text_pair (columns); melody: temperature, length, count, seed, beam"
     )
     parser.add_argument(
-        "--trust-code",
-        action="store_true",
-        help="run the task's or model's own code that the folder carries",
+        "--confidence", action="store_true", help="add the probability that each label is right"
+    )
+    parser.add_argument("--top-k", type=positive, metavar="K", help="add the K likeliest labels")
+    parser.add_argument(
+        "--abstain",
+        type=float,
+        metavar="ACCURACY",
+        help="give no label where unsure, so that the others reach this accuracy, such as 0.98",
     )
 
 

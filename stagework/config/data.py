@@ -50,6 +50,7 @@ class LabelSettings(IngestSettings):
     label: str | list[str] | None = None  # a column, or several 0/1 columns
     label_kind: Literal["class", "multilabel", "number"] = "class"
     label_separator: Annotated[str, Field(min_length=1)] | None = None
+    keep_spelling: bool = False
     decimal: Literal["point", "comma"] | None = None
 
     @field_validator("label", mode="before")

@@ -81,6 +81,8 @@ class TrainSettings(Section):
     validate_every_steps: PositiveInt | None = None
     validate_train_sample: NonNegativeInt = 0
     keep_best: OneOrMore[str] = []
+    calibrate: bool = True
+    brief_metrics: bool = False
     snapshot_every_epochs: PositiveInt | None = None
 
     optimiser: OneOrMore[OptimiserSettings] = Field([OptimiserSettings(name="adamw")], min_length=1)

@@ -15,6 +15,10 @@ def stable_hash(*parts: str | int | bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
 
 
+def files_hash(*paths: Path) -> int:
+    return stable_hash(*map(file_digest, paths))
+
+
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()

@@ -29,17 +29,19 @@ class Notes:
             if is_warning == warnings
         ]
 
-    def report(self, path: Path) -> None:
+    def report(self, path: Path, is_kept: bool = True) -> None:
+        """If the file is not kept, nothing is left for it to tell."""
+        most = _MOST_PRINTED if is_kept else len(self._subjects)
         kinds = {"inferred": self.texts(False), "warning": self.texts(True)}
         write_csv(path, ["kind", "note"], ((kind, text) for kind in kinds for text in kinds[kind]))
         for kind, texts in kinds.items():
-            for text in texts[:_MOST_PRINTED]:
+            for text in texts[:most]:
                 say(f"Warning: {text}" if kind == "warning" else text)
-            if len(texts) > _MOST_PRINTED:
-                say(f"{path} has {len(texts) - _MOST_PRINTED:,} more.")
+            if len(texts) > most:
+                say(f"{path} has {len(texts) - most:,} more.")
 
 
-def read_notes(kind: str) -> list[str]:
+def read_notes(kind: str, root: Path = Path()) -> list[str]:
     """Those of `ingest` and `split`. A folder that an earlier release wrote has none."""
-    files = filter(Path.exists, (paths.INGEST_NOTES, paths.SPLIT_NOTES))
+    files = filter(Path.exists, (root / paths.INGEST_NOTES, root / paths.SPLIT_NOTES))
     return [text for path in files for own, text in read_csv(path) if own == kind]

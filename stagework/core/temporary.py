@@ -7,8 +7,8 @@ from pathlib import Path
 
 
 class TemporaryFolder:
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="stagework-"))
+    def __init__(self, within: Path | None = None) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="stagework-", dir=within))
         # No handler runs after SIGKILL, but a pipe closes. The shell waits for that.
         sweeper = subprocess.Popen(
             ["/bin/sh", "-c", 'read _; rm -rf -- "$1"', "sh", self.path],

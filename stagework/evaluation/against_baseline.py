@@ -1,11 +1,12 @@
-"""Whether the model beats the linear baseline, in plain words."""
+"""Whether the model beats the strongest baseline, in plain words."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from stagework.config.encoder import DEFAULT_ENCODERS
-from stagework.core.log import figure
-from stagework.evaluation.intervals import half_widths, verdict
+from stagework.core.log import SMALLEST_FIGURE, figure
+from stagework.evaluation.differences import differences, verdict
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.record import Record
 from stagework.store.columns import Table
@@ -13,34 +14,40 @@ from stagework.store.columns import Table
 _RESAMPLES = 400
 
 
-def against_linear(
+def against_baselines(
     record: Record,
-    linear: Table,
+    baselines: Mapping[str, Table],
     measures: Mapping[str, Measure],
     settings: dict[str, Any],
     input_kind: str | None,
 ) -> list[str]:
-    """Paragraphs for the top of the log and the report. `settings` are the model's."""
-    model, advice = settings["model"], _advice(settings, input_kind)
+    """A paragraph on the strongest baseline, and one on the linear if that is another.
+
+    `settings` are the model's.
+    """
     name, measure = next(iter(measures.items()))
-    own, theirs = measure.compute(record.results), measure.compute(linear)
-    runs = [(results, {name: measure}) for results in (linear, record.results)]
-    width = half_widths(runs, record.units(), _RESAMPLES)[name]
-    figures = (
-        f"test {name} {figure(own)} against {figure(theirs)}, "
-        f"a difference of {figure(own - theirs, '+')} ± {figure(width)}"
-    )
-    found = verdict(own - theirs, width, measure.maximise)
-    if found == "better":
-        answer = f"The model ({model}) beats the linear baseline: {figures}."
-        if linear.meta["is_sample"]:
-            answer += " The baseline saw only a sample of the training split."
-    else:
-        why = "It is worse" if found == "worse" else "The difference is within the noise"
-        answer = (
-            f"The model ({model}) does not beat the linear baseline: {figures}. {why}. {advice}"
-        )
-    return [answer, f"The linear baseline is {linear.meta['about']}."]
+    values = {baseline: measure.compute(results) for baseline, results in baselines.items()}
+    defined = [baseline for baseline in baselines if math.isfinite(values[baseline])]
+    if not defined or not math.isfinite(measure.compute(record.results)):
+        return []
+    strongest = (max if measure.maximise else min)(defined, key=values.__getitem__)
+    paragraphs, advice = [], f" {_advice(settings, input_kind)}"
+    for baseline in dict.fromkeys([strongest, *({"linear"} & set(defined))]):
+        theirs, ours = ([(own, {name: measure})] for own in (baselines[baseline], record.results))
+        found = differences(theirs, ours, record.units(), _RESAMPLES)[name]
+        figures = f"test {name} {figure(found.b)} against {figure(found.a)}"
+        if SMALLEST_FIGURE < (width := found.half_width()) < math.inf:
+            figures += f", a difference of {figure(found.value, '+')} ± {figure(width)}"
+        model, rival = f"The model ({settings['model']})", f"the {baseline} baseline"
+        if (outcome := verdict(found.value, found.p_value, measure)) == "better":
+            is_sample = baselines[baseline].meta.get("is_sample")
+            caveat = " The baseline saw only a sample of the training split." if is_sample else ""
+            paragraphs.append(f"{model} beats {rival}: {figures}.{caveat}")
+        else:
+            why = "It is worse" if outcome == "worse" else "The difference is within the noise"
+            paragraphs.append(f"{model} does not beat {rival}: {figures}. {why}.{advice}")
+            advice = ""
+    return paragraphs
 
 
 def _advice(settings: dict[str, Any], input_kind: str | None) -> str:

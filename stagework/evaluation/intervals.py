@@ -3,17 +3,23 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from stagework.core.log import SMALLEST_FIGURE
+from stagework.core.log import SMALLEST_FIGURE, figure
 from stagework.evaluation.measures import Measure, measure_all
+from stagework.evaluation.shares import wilson_interval
 from stagework.store.columns import Ragged, Table, ranges
 
 _ENOUGH_UNITS = 10
 _PASSAGES = 30
 _SHORTEST_PASSAGE = 20  # rows
+
+Interval = tuple[float, float]
+Run = tuple[Table, Mapping[str, Measure]]  # results, and the measures to compute from them
 
 
 @dataclass(frozen=True)
@@ -60,34 +66,73 @@ def _units(unit_of_row: np.ndarray, covers: str) -> Units:
     return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), covers)
 
 
-def half_widths(
-    runs: Sequence[tuple[Table, Mapping[str, Measure]]], units: Units, resamples: int = 1000
-) -> dict[str, float]:
-    """Give the intervals' half-widths for one run, or for the paired difference of two.
+class _Resampled(Table):
+    """Rows of a table. Only the columns that a measure asks for are gathered."""
 
-    The spread is the bootstrap's, scaled by Student's t. Plain percentiles are too narrow when
-    the units are few.
-    """
-    names, count = list(runs[0][1]), len(units.rows)
-    if count < 2:
-        return dict.fromkeys(names, math.inf)
-    rng = np.random.default_rng(0)
+    def __init__(self, table: Table, rows: np.ndarray) -> None:
+        self._table, self._rows, self.meta = table, rows, table.meta
+        self._gathered: dict[str, Any] = {}
+
+    @cached_property
+    def columns(self) -> dict[str, Any]:  # type: ignore[override]
+        return {name: self[name] for name in self._table.columns}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._table
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._gathered:
+            column, rows = self._table[name], self._rows
+            self._gathered[name] = column.take(rows) if isinstance(column, Ragged) else column[rows]
+        return self._gathered[name]
+
+
+def bootstrap(runs: Sequence[Run], units: Units, resamples: int) -> np.ndarray:
+    """Shaped (the first run's measures, resamples, runs). All runs get the same draws."""
+    names, count, rng = list(runs[0][1]), len(units.rows), np.random.default_rng(0)
     values = np.empty((resamples, len(runs), len(names)))
     for resample in values:
         rows = units.rows.take(rng.integers(0, count, count)).values
         for found, (results, measures) in zip(resample, runs, strict=True):
-            measured = measure_all(measures, results.take(rows))
+            measured = measure_all(measures, _Resampled(results, rows))
             found[:] = [measured[name] for name in names]
-    statistics = values[:, 0] if len(runs) == 1 else values[:, 1] - values[:, 0]
-    scale = stdtrit(count - 1, 0.975) * math.sqrt(count / (count - 1))
-    defined = (column[np.isfinite(column)] for column in statistics.T)
+    return values.transpose(2, 0, 1)
+
+
+def intervals(
+    results: Table, measures: Mapping[str, Measure], units: Units, resamples: int = 400
+) -> dict[str, Interval | None]:
+    """Each measure's interval, or None where the results cannot give one."""
+    drawn = {name: measure for name, measure in measures.items() if measure.interval is None}
+    draws = dict(zip(drawn, bootstrap([(results, drawn)], units, resamples), strict=True))
     return {
-        name: float(scale * column.std()) if len(column) > 1 else math.inf
-        for name, column in zip(names, defined, strict=True)
+        name: measure.interval(results)
+        if measure.interval
+        else _interval(measure.compute(results), draws[name], len(units.rows), measure.is_share)
+        for name, measure in measures.items()
     }
 
 
-def verdict(difference: float, half_width: float, maximise: bool) -> str:
-    if not abs(difference) > half_width + SMALLEST_FIGURE:
-        return "cannot tell"
-    return "better" if (difference > 0) == maximise else "worse"
+def _interval(value: float, draws: np.ndarray, units: int, is_share: bool) -> Interval | None:
+    """The spread is the bootstrap's, scaled by Student's t.
+
+    Plain percentiles are too narrow when the units are few.
+    """
+    draws = draws[np.isfinite(draws)]
+    if units < 2 or len(draws) < 2 or not math.isfinite(value):
+        return None
+    quantile, deviation = stdtrit(units - 1, 0.975), draws.std() * math.sqrt(units / (units - 1))
+    if is_share:
+        # As many independent trials would spread as much (Korn and Graubard 1998).
+        is_spread = deviation > SMALLEST_FIGURE and 0 < value < 1
+        trials = value * (1 - value) / deviation**2 if is_spread else units
+        return wilson_interval(min(max(value, 0), 1), trials, quantile)
+    half = float(quantile * deviation)
+    return (value - half, value + half) if half > SMALLEST_FIGURE else None
+
+
+def written_interval(interval: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(figure(end, sign) for end in interval or ())

@@ -1,13 +1,15 @@
 """A measure is a function of the table that holds one result for each example."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from stagework.core.log import SMALLEST_FIGURE, printable
 from stagework.store.columns import Table
+
+MOST_CLASSES_LISTED = 10  # with more, their own measures are minor
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,21 @@ class Measure:
     maximise: bool = True
     needs: str | None = None
     has_direction: bool = True  # False where neither more nor less is simply better
+    is_share: bool = False  # whether it runs from 0 to 1, as its interval then must
+    is_of_class: bool = False  # whether it is one of those that each class has
+    is_minor: bool = False  # whether short lists, and `train.brief_metrics`, leave it out
+    # Its 95% interval, if a formula gives one. None stands for an interval that is undefined.
+    interval: Callable[[Table], tuple[float, float] | None] | None = None
 
 
 def mean(column: str, maximise: bool = True, needs: str | None = None) -> Measure:
     return Measure(lambda results: float(results[column].mean(dtype=np.float64)), maximise, needs)
+
+
+def main_measures(
+    measures: Mapping[str, Measure], also: Collection[str] = ()
+) -> dict[str, Measure]:
+    return {name: own for name, own in measures.items() if not own.is_minor or name in also}
 
 
 def measure_all(measures: Mapping[str, Measure], results: Table) -> dict[str, float]:

@@ -68,7 +68,7 @@ def _spread(values: list[float]) -> dict[str, float | None]:
 
 def _written(spread: dict[str, Any]) -> str:
     return figure(spread["mean"]) + (
-        "" if spread["deviation"] is None else f" ± {figure(spread['deviation'])}"
+        f" ± {figure(spread['deviation'])}" if spread["deviation"] else ""
     )
 
 

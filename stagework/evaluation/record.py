@@ -13,14 +13,17 @@ from stagework.core.log import shortened
 from stagework.evaluation.intervals import Units, choose_units
 from stagework.store.columns import Ragged, Table, values_of
 from stagework.store.hdf5 import read_table, write_table
-from stagework.store.splits import GIVEN_SPLIT
+from stagework.store.identity import NOT_CONTENT, example_hashes
+from stagework.store.labels import spelt_cell
+from stagework.task import Learner
 
 _SCORE_COLUMN = "merit"  # its name in format version 1
-_NAMING = ("file", "id", "group", "stratum", GIVEN_SPLIT)
 
 
 @dataclass(frozen=True)
 class Record:
+    """The first release's examples lack the columns `content` and `trained_on`."""
+
     results: Table  # a row for each scored row
     examples: Table  # a row for each test example: `id`, `about`, `group` and its score
 
@@ -31,21 +34,28 @@ class Record:
         examples: Table,
         scores: np.ndarray,
         shown: Sequence[str],
+        trained_on: np.ndarray | None,
         meta: dict[str, Any],
     ) -> Self:
+        """`trained_on` has a value for each distinct example of the results."""
         tested, place, sizes = np.unique(
             results["example"], return_inverse=True, return_counts=True
         )
         about: list[str] = []
         names = [name for name in shown if name in examples]
         for _, block in examples.select("id", *names).blocks(tested):
-            texts = zip(block["id"], *(block[name] for name in names), strict=True)
+            columns: dict[str, Any] = dict(block.columns)
+            if "label" in names:
+                columns["label"] = [spelt_cell(cell, examples.meta) for cell in block["label"]]
+            texts = zip(block["id"], *(columns[name] for name in names), strict=True)
             about += [" | ".join(map(shortened, filter(None, cells))) for _, *cells in texts]
         described = {
             "id": examples["id"].take(tested),
             "about": about,
             "group": [stable_hash(group) for group in examples["group"].take(tested)],
             _SCORE_COLUMN: np.bincount(place, scores) / sizes,
+            "content": example_hashes(examples, tested),
+            **({} if trained_on is None else {"trained_on": trained_on}),
         }
         meta = {**meta, "test_set": _digest(examples, tested, sizes)}
         return cls(results, Table(described, meta))
@@ -54,6 +64,22 @@ class Record:
     def scores(self) -> np.ndarray:
         """How well each example went, higher being better."""
         return self.examples[_SCORE_COLUMN]
+
+    @property
+    def trained_on(self) -> np.ndarray:
+        is_known = "trained_on" in self.examples
+        return self.examples["trained_on"] if is_known else np.zeros(len(self.examples), bool)
+
+    def rows_of_examples(self) -> Ragged:
+        sizes = np.unique(self.results["example"], return_counts=True)[1]
+        return Ragged.from_lengths(np.argsort(self.results["example"], kind="stable"), sizes)
+
+    def take(self, places: np.ndarray) -> Self:
+        """The record of these examples, in this order."""
+        rows = self.rows_of_examples().take(places)
+        numbered = {"example": np.repeat(np.arange(len(places)), rows.lengths)}
+        results = Table(self.results.take(rows.values).columns | numbered, self.results.meta)
+        return type(self)(results, self.examples.take(places))
 
     def units(self) -> Units:
         place = np.unique(self.results["example"], return_inverse=True)[1]
@@ -68,10 +94,23 @@ class Record:
         return cls(read_table(folder / "results.h5"), read_table(folder / "examples.h5"))
 
 
+def score_name(learner: Learner[Any]) -> str:
+    """What to call an example's score."""
+    is_usual = type(learner).example_scores is Learner.example_scores
+    return learner.example_score_name or ("loss" if is_usual else "score")
+
+
+def shown_score(score: float, name: str) -> float | str:
+    """The score as people know it. An error is kept negated, so that higher is always better."""
+    if name == "right":  # over several seeds it is a share
+        return {0.0: "wrong", 1.0: "right"}.get(score, f"{score:.0%} right")
+    return 0.0 - score if name in ("loss", "absolute error") else float(score)
+
+
 def _digest(examples: Table, tested: np.ndarray, sizes: np.ndarray) -> str:
     """Hash the examples' content, so that renaming or resaving a file changes nothing."""
     digest = hashlib.sha256(sizes.tobytes())
-    for name in sorted(set(examples.columns) - set(_NAMING)):
+    for name in sorted(set(examples.columns) - set(NOT_CONTENT)):
         lengths = hashlib.sha256()
         for _, block in examples.select(name).blocks(tested):
             digest.update(values_of(block[name]).tobytes())

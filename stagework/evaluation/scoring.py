@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.evaluation.measures import Measure
+from stagework.evaluation.measures import Measure, main_measures
 from stagework.models.loss import Loss
 from stagework.runtime.batching import batches_in_order
 from stagework.runtime.chunks import Chunks
@@ -36,7 +36,22 @@ def _mean_loss(results: Table) -> float:
 
 
 def measures_of(learner: Learner[Any]) -> dict[str, Measure]:
+    """All that validation can measure."""
     return {**learner.measures(), "loss": Measure(_mean_loss, maximise=False)}
+
+
+def tested_measures(learner: Learner[Any]) -> dict[str, Measure]:
+    """All that the test split is measured by. The first is the headline measure."""
+    more = learner.calibration_measures() if isinstance(learner, Calibrated) else {}
+    ranked = sorted((learner.measures() | more).items(), key=lambda item: item[1].is_of_class)
+    return dict(ranked)
+
+
+def listed_measures(learner: Learner[Any], measures: dict[str, Measure]) -> dict[str, Measure]:
+    """Those of the measures that go into the files that DVC shows."""
+    train = learner.settings.train
+    watched = [train.monitor or "", *train.keep_best]
+    return main_measures(measures, watched) if train.brief_metrics else measures
 
 
 class Processes(Protocol):

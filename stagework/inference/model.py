@@ -14,11 +14,13 @@ from stagework import task
 from stagework.config import registry
 from stagework.core.errors import StageworkError, choices
 from stagework.evaluation.scoring import score_rows
+from stagework.inference.confidence import Extras, extras_adder
 from stagework.inference.saved import SavedModel, saved_code
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import choose_device
 from stagework.runtime.memory import memory_advice
 from stagework.store.columns import Table
+from stagework.store.labels import spelt_labels
 
 
 class Model:
@@ -28,7 +30,7 @@ class Model:
         folder, device = Path(path).expanduser(), choose_device()
         saved = SavedModel.load(folder, device, trust_code)
         self.task: str = saved.card["settings"]["task"]
-        self.labels: list[str] = saved.learner.normaliser.facts.get("labels", [])
+        self.labels: list[str] = spelt_labels(saved.learner.normaliser.facts)
         with saved_code(folder, trust_code):
             predictor, preprocessor = (
                 registry.task_part(self.task, part) for part in ("Predictor", "Preprocessor")
@@ -62,6 +64,11 @@ class Model:
         self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any
     ) -> Iterator[pd.DataFrame]:
         """Like `predict`, but yield the rows in blocks, for inputs that do not fit in memory."""
+        # A task's own option of the same name comes first.
+        offered = Extras.model_fields.keys() - self._predictor.options
+        add_extras = extras_adder(
+            self._predictor.learner, {name: options.pop(name) for name in offered & options.keys()}
+        )
         for name in options.keys() - self._predictor.options:
             raise StageworkError(
                 f"the task {self.task} has no option '{name}'. "
@@ -78,4 +85,4 @@ class Model:
 
         if (first := next_block()) is None:
             raise StageworkError("the input holds nothing that this model can take.")
-        yield from map(pd.DataFrame, chain([first], iter(next_block, None)))
+        yield from map(add_extras, map(pd.DataFrame, chain([first], iter(next_block, None))))

@@ -20,6 +20,8 @@ from stagework.core.hashing import file_digest
 from stagework.inference.weights import Weights, read_weights, write_weights
 from stagework.models.pretrained.model import OnEncoder
 from stagework.runtime.finite import check_weights
+from stagework.store.identity import TRAINED_ON
+from stagework.store.labels import spelt_labels
 from stagework.store.normaliser import Normaliser
 from stagework.task import Calibrated, Learner
 from stagework.version import __version__
@@ -57,12 +59,14 @@ def save_model(
 ) -> None:
     write_weights(folder / WEIGHTS, weights)
     normaliser.save(folder)
+    if (trained_on := paths.NORMALISER / TRAINED_ON).is_file():  # an earlier release wrote none
+        write_atomically(folder / TRAINED_ON, trained_on.read_bytes())
     for path in with_helpers(registry.custom_files(settings.task, settings.model)):
         write_atomically(folder / path, path.read_bytes())
     card = {
         "format_version": FORMAT_VERSION,
         "stagework": __version__,
-        "labels": normaliser.facts.get("labels", []),
+        "labels": spelt_labels(normaliser.facts),
         **facts,
         # Damage to a text shows when it is parsed, and git may change its line ends.
         "files_sha256": {

@@ -15,8 +15,15 @@ from stagework.inference.model import Model
 
 
 def write_predictions(
-    model: Path, input: Path | None, output: Path | None, settings: list[str], trust_code: bool
+    model: Path,
+    input: Path | None,
+    output: Path | None,
+    settings: list[str],
+    trust_code: bool,
+    **extras: Any,
 ) -> None:
+    """`extras` are the options that have flags of their own."""
+    asked = {name: own for name, own in extras.items() if own is not None and own is not False}
     is_table = output is not None and output.suffix.lower() == ".csv"
     target = output if output is None or is_table else output / "predictions.csv"
     if target and input and target.exists() and target.resolve().is_relative_to(input.resolve()):
@@ -25,7 +32,7 @@ def write_predictions(
     table = sys.stdout
     with redirect_stdout(sys.stderr):  # progress and warnings stay out of the table
         blocks = Model(model, trust_code).predict_blocks(
-            input, folder, **dict(map(_option, settings))
+            input, folder, **dict(map(_option, settings)) | asked
         )
         first = next(blocks)
         rows = (

@@ -1,54 +1,70 @@
-"""Comparing the test results of two revisions."""
+"""Comparing the test results of two revisions, each with all its seeds."""
 
 import json
-import tempfile
-from pathlib import Path
+import sys
+from contextlib import redirect_stdout
+from itertools import count, islice
+from typing import Any
 
-from stagework.config.settings import flattened
-from stagework.config.stored import stored_sections
-from stagework.core import paths
-from stagework.evaluation.comparison import TestedRun, compare, show_comparison
-from stagework.evaluation.record import Record
-from stagework.inference.saved import make_learner
-from stagework.pipeline.revisions import fetch
-from stagework.store.normaliser import Normaliser
+from stagework.core.errors import StageworkError, listing
+from stagework.evaluation.comparison import check_comparable, compare
+from stagework.evaluation.comparison_text import show_comparison
+from stagework.pipeline.seed_training import train_seeds
+from stagework.pipeline.tested_runs import Side
 
 _WORSE_EXIT_CODE = 3
-_FILES = [
-    *(paths.DETAILS / name for name in ("results.h5", "examples.h5")),
-    *(paths.BEST_MODEL / name for name in ("normaliser.json", "normaliser.safetensors")),
-]
-
-
-def _open(revision: str) -> TestedRun:
-    with tempfile.TemporaryDirectory() as folder:
-        root = fetch(revision, _FILES, Path(folder))
-        record, normaliser = (
-            Record.load(root / paths.DETAILS),
-            Normaliser.load(root / paths.BEST_MODEL),
-        )
-    stored = record.examples.meta["settings"]
-    task, sections = stored["task"], stored_sections(stored, f"the settings of {revision}")
-    # A key that an earlier release lacked had its default, so it is no difference.
-    defaults = {
-        name: getattr(sections, name).model_dump(mode="json") for name in stored["tasks"][task]
-    }
-    settings = flattened(stored)
-    for key, value in flattened({"tasks": {task: defaults}}).items():
-        settings.setdefault(key, value)
-    return TestedRun(
-        revision, record, make_learner(task, sections, normaliser).measures(), settings
-    )
 
 
 def compare_revisions(
-    a: str, b: str, measure: list[str], examples: int, format: str, fail_if_worse: bool
+    a: str,
+    b: str,
+    measure: list[str],
+    examples: int,
+    seeds: int | None,
+    format: str,
+    fail_if_worse: bool,
 ) -> None:
-    found = compare(_open(a), _open(b), measure, examples)
+    with redirect_stdout(sys.stderr):  # so that only the comparison is piped on
+        found = _compare(Side(a), Side(b), measure, examples, seeds or 1)
     if format == "json":
         print(json.dumps(found, indent=2))
     else:
         show_comparison(found, format)
-    decisive = measure or list(found["measures"])[:1]
+    decisive = measure or [found["headline"]]
     if fail_if_worse and any(found["measures"][name]["verdict"] == "worse" for name in decisive):
         raise SystemExit(_WORSE_EXIT_CODE)
+
+
+def _compare(a: Side, b: Side, chosen: list[str], examples: int, seeds: int) -> dict[str, Any]:
+    check_comparable(a.runs[0], b.runs[0], chosen)  # before any training
+    if a.recipe == b.recipe:
+        found = compare(
+            a.runs, b.runs, chosen, examples, about="seed" if a.seeds != b.seeds else "same"
+        )
+        if seeds > 1:
+            found["notes"].append("No seed was trained, since there is no change to judge.")
+        return found
+    for side in (a, b):
+        add_seeds(side, seeds)
+    found = compare(a.runs, b.runs, chosen, examples)
+    found["notes"] += [
+        f"Warning: seeds {listing(side.other_code)} of {side.name} were trained with another "
+        "version of stagework, of a library or of a pretrained file than its first run."
+        for side in (a, b)
+        if side.other_code
+    ]
+    return found
+
+
+def add_seeds(side: Side, wanted: int) -> None:
+    """Find all that exist, and train more if they are too few."""
+    side.find_seeds()
+    free = (seed for seed in count() if seed not in side.seeds)
+    if missing := list(islice(free, max(wanted - len(side.seeds), 0))):
+        train_seeds(side.name, {seed: side.experiment_name(seed) for seed in missing})
+        side.find_seeds()
+        if len(side.seeds) < wanted:
+            raise StageworkError(
+                f"with this version of stagework, {side.name} trains with other settings than it "
+                "did, so the new seeds do not count as its own. Run 'dvc repro' there first."
+            )

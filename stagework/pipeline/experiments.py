@@ -17,7 +17,7 @@ from stagework.core.log import say_skipped
 from stagework.evaluation.ranking import Experiment, rank_experiments, show_rankings
 from stagework.pipeline.revisions import fetch, open_repository
 
-_CARD, _LOCK = paths.BEST_MODEL / "card.json", Path("dvc.lock")
+_CARD = paths.BEST_MODEL / "card.json"
 
 _MADE_BY_STAGES = {
     str(path)
@@ -34,8 +34,8 @@ _MADE_BY_STAGES = {
 
 def _read(name: str, revision: str) -> Experiment:
     with tempfile.TemporaryDirectory() as folder:
-        root = fetch(revision, [_CARD, _LOCK, paths.METRICS, paths.VALIDATION], Path(folder))
-        card, stages = read_json(root / _CARD), read_yaml(root / _LOCK)["stages"]
+        root = fetch(revision, [_CARD, paths.LOCK, paths.METRICS, paths.VALIDATION], Path(folder))
+        card, stages = read_json(root / _CARD), read_yaml(root / paths.LOCK)["stages"]
         recipe = flattened(card["settings"])
         values = [
             read_json(root / path).get(recipe["task"], {}).get(card["headline"]["name"])

@@ -28,6 +28,7 @@ _LIBRARIES = {
     "train": _OF_MODELS,
     "evaluate": _OF_MODELS,
 }
+_CODE_SUFFIXES = (".py", ".html", ".css", ".js")
 _ALL_LIBRARIES = {"numpy", *" ".join(_LIBRARIES.values()).split()}
 
 
@@ -103,7 +104,8 @@ def _own_code(task: str, with_models: bool) -> str:
 def _digest(places: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for place in places:
-        files = [place] if place.is_file() else [*place.rglob("*.py"), *place.rglob("*.html")]
+        inside = (path for path in place.rglob("*") if path.suffix in _CODE_SUFFIXES)
+        files = [place] if place.is_file() else inside
         for path in sorted(files):
             digest.update(path.read_bytes())
     return digest.hexdigest()

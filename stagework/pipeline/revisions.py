@@ -32,6 +32,16 @@ def open_repository() -> Iterator[Repo]:
         raise StageworkError(f"DVC says: {error}") from None
 
 
+def commit_of(repository: Repo, revision: str) -> str:
+    try:
+        return resolve_rev(repository.scm, revision)
+    except DvcException:
+        raise StageworkError(
+            f"'{revision}' is no branch, commit or experiment here. "
+            "'dvc exp list -A' lists the experiments."
+        ) from None
+
+
 def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
     """A folder that holds the wanted files as they are in the revision."""
     if revision == WORKSPACE:
@@ -40,13 +50,7 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
                 raise StageworkError(f"the workspace has no {path}. Run 'dvc repro' or 'dvc pull'.")
         return Path()
     with open_repository() as repository:
-        try:
-            commit = resolve_rev(repository.scm, revision)
-        except DvcException:
-            raise StageworkError(
-                f"'{revision}' is no branch, commit or experiment here. "
-                "'dvc exp list -A' lists the experiments."
-            ) from None
+        commit = commit_of(repository, revision)
         # The revision may be older than the remote that holds its results.
         remotes = {"remote": repository.config["remote"], "core": repository.config["core"]}
         files = DVCFileSystem(url=repository.root_dir, rev=commit, config=remotes)

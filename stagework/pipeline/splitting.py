@@ -10,6 +10,7 @@ from stagework.core.errors import StageworkError
 from stagework.core.hashing import stable_hash
 from stagework.core.notes import Notes
 from stagework.pipeline.given_splits import given_splits
+from stagework.pipeline.stable_split import stable_splits
 from stagework.pipeline.strata import keep_labels_in_training, quantiles, rarest_labels
 from stagework.store.columns import Table
 from stagework.store.labels import label_kind
@@ -23,7 +24,7 @@ def assign(
     notes = notes or Notes()
     splits = given_splits(examples, settings, fold is not None, notes)
     pool = np.flatnonzero(splits == TRAIN)
-    place = _shuffled_groups(examples, pool, settings.seed)
+    place = _groups(examples, pool, settings.seed)
     count = int(place.max()) + 1
     missing = [split for split in (TEST, VALID) if not (splits == split).any()]
     needed = max(len(missing) + 1, 0 if fold is None else settings.folds)
@@ -37,7 +38,26 @@ def assign(
         if fold is not None:
             cut = f"valid (split.valid) and test (fold {fold})"
         grouped = f" {_why_grouped(examples, pool)}" if count < len(pool) else ""
-        notes.inferred(f"Drawn at random from {count:,} groups: {cut}.{grouped}")
+        how = "by a hash of each (split.stable)" if settings.stable else "at random"
+        notes.inferred(f"Drawn {how} from {count:,} groups: {cut}.{grouped}")
+    if settings.stable:
+        splits[pool] = stable_splits(examples, pool, place, settings, missing, fold)[place]
+    else:
+        place = _in_strata(examples, pool, place, settings.seed)
+        splits[pool] = _even_splits(examples, pool, place, settings, missing, fold)[place]
+    return splits
+
+
+def _even_splits(
+    examples: Table,
+    pool: np.ndarray,
+    place: np.ndarray,
+    settings: SplitSettings,
+    missing: list[int],
+    fold: int | None,
+) -> np.ndarray:
+    """The split of each group. The shares are exact, but any new group moves many others."""
+    count = int(place.max()) + 1
     of_group = np.full(count, TRAIN, np.int8)
     for split in missing:
         free = np.flatnonzero(of_group == TRAIN)
@@ -54,8 +74,7 @@ def assign(
     # A reader that does not say its labels' kind may not mean classes by its column `label`.
     if examples.meta.get("label_kind") in ("class", "multilabel") and "label" in examples:
         keep_labels_in_training(examples, pool, place, of_group, fold is not None)
-    splits[pool] = of_group[place]
-    return splits
+    return of_group
 
 
 def _why_grouped(examples: Table, pool: np.ndarray) -> str:
@@ -78,12 +97,17 @@ def _hashes(column: Any, seed: int = 0) -> np.ndarray:
     return np.fromiter(map(hashed, column), np.int64, len(column))
 
 
-def _shuffled_groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray:
-    """For each pooled example, its group's place in an order that is random within strata."""
+def _groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray:
+    """For each pooled example, its group's place in a random order. Duplicates share a group."""
     groups = _hashes(examples["group"], seed)[pool]
     if "fingerprint" in examples:
         groups = linked_groups(groups, examples["fingerprint"][pool])
-    _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _in_strata(examples: Table, pool: np.ndarray, group_of: np.ndarray, seed: int) -> np.ndarray:
+    """The same places, once the groups are sorted by stratum."""
+    first = np.unique(group_of, return_index=True)[1]
     if (kind := label_kind(examples.meta)) == "number":
         strata = quantiles(examples, pool, group_of)
     elif kind == "multilabel":

@@ -1,6 +1,7 @@
 """What a split spreads evenly, and what it must leave in training, for each kind of label."""
 
 from collections import Counter
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -21,17 +22,35 @@ def quantiles(examples: Table, pool: np.ndarray, group_of: np.ndarray) -> np.nda
     return np.argsort(np.argsort(means, kind="stable")) * count // len(means)
 
 
-def _labels_of_groups(examples: Table, pool: np.ndarray, group_of: np.ndarray) -> list[set[str]]:
-    is_class = label_kind(examples.meta) == "class"
-    labels: list[set[str]] = [set() for _ in range(group_of.max() + 1)]
-    for group, cell in zip(group_of.tolist(), each(examples, pool, "label"), strict=True):
-        labels[group].update([cell] if is_class else separate_labels(cell))
+def has_classes(examples: Table) -> bool:
+    """Whether each example has one stratum: its class, or what a project's own reader gives."""
+    return label_kind(examples.meta) == "class" and "stratum" in examples
+
+
+def labels_of_groups(
+    examples: Table, pool: np.ndarray, group_of: np.ndarray
+) -> list[frozenset[str]]:
+    """Each group's strata, or its several labels. Numbers and masks give none."""
+    labels = [frozenset[str]()] * (group_of.max() + 1)
+    if is_class := has_classes(examples):
+        cells = map(str, each(examples, pool, "stratum"))
+    elif label_kind(examples.meta) == "multilabel":
+        cells = map(str, each(examples, pool, "label"))
+    else:
+        return labels
+
+    @lru_cache(1 << 14)  # so that groups with the same labels share one set
+    def joined(earlier: frozenset[str], cell: str) -> frozenset[str]:
+        return earlier.union([cell] if is_class else separate_labels(cell))
+
+    for group, cell in zip(group_of.tolist(), cells, strict=True):
+        labels[group] = joined(labels[group], cell)
     return labels
 
 
 def rarest_labels(examples: Table, pool: np.ndarray, group_of: np.ndarray, seed: int) -> np.ndarray:
     """For each group, a hash of its rarest label. The seed orders the many tiny strata."""
-    labels = _labels_of_groups(examples, pool, group_of)
+    labels = labels_of_groups(examples, pool, group_of)
     counts = Counter(chain.from_iterable(labels))
     rarest = (min(own, key=lambda label: (counts[label], label), default="") for own in labels)
     return np.array([stable_hash(seed, label) for label in rarest])
@@ -50,7 +69,7 @@ def keep_labels_in_training(
         classes = examples["label"].numbered()[1][pool]
         if np.isin(classes, classes[splits[group_of] == TRAIN]).all():
             return
-    labels, training = _labels_of_groups(examples, pool, group_of), np.flatnonzero(splits == TRAIN)
+    labels, training = labels_of_groups(examples, pool, group_of), np.flatnonzero(splits == TRAIN)
     counts, sizes = (
         Counter(chain.from_iterable(labels[own] for own in training)),
         np.bincount(splits),

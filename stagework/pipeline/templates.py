@@ -13,6 +13,9 @@ from stagework.config.params import read_yaml
 from stagework.config.settings import TaskSettings
 from stagework.core import paths
 
+# An older file lacks these keys, and so keeps its split, its metrics and its labels' case.
+_ON_IN_NEW_PROJECTS = ("stable", "brief_metrics", "keep_spelling")
+
 
 def is_code(dep: str) -> bool:
     return dep.startswith(("stages/", "stagework/"))
@@ -98,4 +101,5 @@ def project_params(task: str | None, data: str | None) -> str:
             written = value if value.isidentifier() else json.dumps(value, ensure_ascii=False)
             line = f"{key}: {written}  "
             text = re.sub(rf"^{key}:[^#\n]*", line.replace("\\", r"\\"), text, flags=re.MULTILINE)
-    return text + (task_section(task) if task else "".join(sections.values()))
+    text += task_section(task) if task else "".join(sections.values())
+    return re.sub(rf"^( +(?:{'|'.join(_ON_IN_NEW_PROJECTS)}): )false", r"\1true ", text, flags=re.M)

@@ -26,6 +26,20 @@ def canonical_label(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)  # a spreadsheet's 1.0 is the label 1
 
 
+def spelt_labels(facts: Mapping[str, Any]) -> list[str]:
+    """A normaliser's labels as people are shown them."""
+    return [facts.get("spellings", {}).get(label, label) for label in facts.get("labels", [])]
+
+
+def spelt_cell(cell: str, meta: Mapping[str, Any]) -> str:
+    """An example's `label` as people are shown it. `meta` is the examples'."""
+    if not (spellings := meta.get("spellings")):
+        return cell
+    if label_kind(meta) == "multilabel":
+        return joined_labels(spellings.get(label, label) for label in separate_labels(cell))
+    return spellings.get(cell, cell)
+
+
 def label_kind(facts: Mapping[str, Any]) -> str:
     """From the examples' `meta`, or from a normaliser's facts."""
     return facts.get("label_kind", "class")

@@ -16,7 +16,10 @@ _COLUMNS = {"class": class_columns, "multilabel": multilabel_columns, "number": 
 
 def fit_labels(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
     """The facts about the labels that belong in the normaliser."""
-    return _FITS[label_kind(examples.meta)](examples, train, held_out)
+    facts = _FITS[label_kind(examples.meta)](examples, train, held_out)
+    known = examples.meta.get("spellings", {})
+    spellings = {label: known[label] for label in facts.get("labels", []) if label in known}
+    return facts | ({"spellings": spellings} if spellings else {})
 
 
 def label_columns(block: Table, facts: dict[str, Any]) -> dict[str, np.ndarray]:

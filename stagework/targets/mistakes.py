@@ -1,4 +1,4 @@
-"""The list of the worst mistakes, which the report shows."""
+"""The lists of the worst mistakes and of likely wrong labels, which the report shows."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,25 +8,26 @@ import numpy as np
 
 from stagework.core.files import write_csv
 from stagework.core.log import shortened
-from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 
+MISTAKES, WRONG_LABELS = "mistakes.csv", "likely_wrong_labels.csv"
+SURE = 0.9  # the confidence from which a disagreement casts doubt on the label
 
-def write_mistakes(
+
+def write_examples(
     evaluation: Evaluation,
-    details: Path,
-    worst: np.ndarray,
+    path: Path,
+    rows: np.ndarray,
     shown: Sequence[str],
     answers: Mapping[str, list[Any]],
-) -> Mistakes:
-    """`answers` has `predicted` and more columns, for the `worst` rows of the results.
+) -> None:
+    """`answers` has `predicted` and more columns, for these rows of the results.
 
     The examples' `shown` columns and their labels stand before them.
     """
-    examples = evaluation.results["example"][worst]
+    examples = evaluation.results["example"][rows]
     columns = {
         name: [shortened(str(evaluation.examples[name][example])) for example in examples]
-        for name in ("id", *shown, "label")
-    } | dict(answers)
-    write_csv(details / "mistakes.csv", list(columns), zip(*columns.values(), strict=True))
-    return worst, answers["predicted"]
+        for name in ("id", *shown)
+    } | {"label": evaluation.labels(rows), **answers}
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))

@@ -9,7 +9,7 @@ from stagework.evaluation.pictures import short
 from stagework.targets.target import ExampleTarget
 from stagework.task import Evaluation, Reporter
 
-_MISTAKES = 50
+_MISTAKES = 1000
 
 
 class TargetReporter(Reporter[Any]):
@@ -26,8 +26,7 @@ def answer_titles(
     evaluation: Evaluation, target: ExampleTarget, rows: np.ndarray, most: int
 ) -> list[str]:
     """The truth above the prediction for these rows of the results, each cut to `most` letters."""
-    results = evaluation.results.take(rows)
-    truths = (evaluation.examples["label"][example] for example in results["example"])
+    results, truths = evaluation.results.take(rows), evaluation.labels(rows)
     return [
         f"true: {short(true or '(none)', most)}\npredicted: {short(answer or '(none)', most)}"
         for true, answer in zip(truths, target.answers(results), strict=True)

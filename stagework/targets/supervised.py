@@ -33,7 +33,7 @@ _TARGETS: dict[str, Callable[[dict[str, Any], ClassifierTrainSettings], ExampleT
 def make_target(facts: dict[str, Any], settings: TrainSettings) -> ExampleTarget:
     """The target for the kind of label that `fit_labels` found."""
     if not isinstance(settings, ClassifierTrainSettings):  # a project's own task need not have them
-        settings = ClassifierTrainSettings.model_validate({})
+        settings = ClassifierTrainSettings.model_validate({"calibrate": settings.calibrate})
     return _TARGETS[label_kind(facts)](facts, settings)
 
 
@@ -50,6 +50,9 @@ class SupervisedLearner(Learner[Sections], Calibrated):
         self.monitor = self.monitor or self.target.monitor
         self.baselines = (self.target.trivial_baseline, *self.baselines)
         self.calibrates = self.target.calibrates
+        self.needs_calibration = self.target.needs_calibration
+        if type(self).example_scores is SupervisedLearner.example_scores:
+            self.example_score_name = self.target.example_score_name
 
     @property
     def labels(self) -> list[str]:
@@ -113,6 +116,9 @@ class SupervisedLearner(Learner[Sections], Calibrated):
 
     def measures(self) -> dict[str, Measure]:
         return self.target.measures()
+
+    def calibration_measures(self) -> dict[str, Measure]:
+        return self.target.calibration_measures()
 
     def example_scores(self, results: Table) -> np.ndarray:
         return self.target.example_scores(results)

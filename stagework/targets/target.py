@@ -5,6 +5,7 @@ Each kind has a folder. Its `labels.py` serves `normalise` and `chunk` without t
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,9 @@ class Target(ABC):
     needs_embedding = False  # whether its predictions come from the `embedding`, not the logits
     has_logits = True  # whether its outputs can be scaled down without changing their meaning
     calibrates = False  # whether it has anything to `calibrate`
+    needs_calibration = False  # whether its answers change without that
+    example_score_name = "right"  # what `example_scores` gives, or gives the negative of
+    unknown_labels_effect = "and no measure counts them"
     trivial_baseline = "majority"  # the name of its `prior` in the metrics
 
     def start_logits(self) -> Tensor:
@@ -88,6 +92,17 @@ class Target(ABC):
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
         """The columns that follow from the predictions and the calibration, which may be empty."""
         return {}
+
+    def calibration_measures(self) -> dict[str, Measure]:
+        return {}
+
+    def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
+        """How often these examples have each label that the training split lacks."""
+        return Counter()
+
+    def with_unknown_labels(self, results: Table, examples: Table) -> Table:
+        """The results, such that the measures tell those labels apart."""
+        return results
 
     def findings(self, evaluation: Evaluation) -> list[str]:
         """Paragraphs for the log and the report."""

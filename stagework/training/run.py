@@ -84,7 +84,7 @@ class Run:
         """Give all measures of the best model. Routine validation skips the costly ones."""
         context, monitor = self.context, self.validator.monitor
         sets = self.validator.best(monitor).sets
-        if context.learner.measures().keys() <= sets["valid"].keys():
+        if self.validator.measures.keys() <= sets["valid"].keys():
             return sets
         model = build_model(context.learner, context.settings.model)
         model.load_state_dict(self.validator.best_weights[monitor])

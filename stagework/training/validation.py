@@ -12,7 +12,7 @@ from stagework.config.settings import Settings
 from stagework.core.errors import StageworkError, choices
 from stagework.core.hashing import stable_hash
 from stagework.evaluation.measures import measure_all
-from stagework.evaluation.scoring import calibrate, measures_of, score_rows
+from stagework.evaluation.scoring import calibrate, listed_measures, measures_of, score_rows
 from stagework.inference.weights import Weights, plain_weights
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.finite import check_weights
@@ -53,8 +53,9 @@ class Validator:
         if train.mode:
             self._maximise[self.monitor] = train.mode == "max"
         passes = {None, *(measures[name].needs for name in self._maximise)}
+        self.measures = listed_measures(learner, measures)
         self._routine = {
-            name: measure for name, measure in measures.items() if measure.needs in passes
+            name: measure for name, measure in self.measures.items() if measure.needs in passes
         }
 
         self._sets: dict[str, tuple[Chunks, np.ndarray | None]] = {
@@ -71,7 +72,7 @@ class Validator:
         self, model: nn.Module, should_stop: Callable[[], object], everything: bool = False
     ) -> tuple[dict[str, dict[str, float]], Calibration]:
         self.group.broadcast_buffers(model)
-        measures = measures_of(self.learner) if everything else self._routine
+        measures = self.measures if everything else self._routine
         scored = {
             name: score_rows(self.learner, model, chunks, rows, measures, self.group, should_stop)
             for name, (chunks, rows) in self._sets.items()

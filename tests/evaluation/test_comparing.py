@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from stagework.cli.main import main
-from tests.projects import SMALL, Project
+from tests.projects import SMALL, STAGES, Project
 
 pytestmark = pytest.mark.slow
 
@@ -69,13 +69,14 @@ def test_worse_can_fail_and_equal_cannot_be_told(compared, capsys):
     assert r" \| The " in markdown
     table = run(compared, capsys, "compare", "good", "--measure", "macro_f1")
     assert "No setting differs" in table
-    assert "+0.0000 to +0.0000  cannot tell" in table
+    assert table.startswith("Cannot tell workspace from good: macro_f1")
+    assert "0.0000 to" not in table
 
 
 def test_what_cannot_be_compared_is_explained(compared, capsys, tmp_path):
     assert "'nowhere' is no branch" in run(compared, capsys, "compare", "nowhere", code=1)
     other = Project(shutil.copytree(compared.root, tmp_path / "other"))
-    other.set({"fold": 0, "epochs": 1}).run("split", "normalise", "chunk", "train", "evaluate")
+    other.set({"task": "melody", **SMALL["melody"], "epochs": 1}).run(*STAGES)
     assert "the test sets differ" in run(other, capsys, "compare", "main", code=1)
     shutil.rmtree(other.root / ".dvc/cache")
     assert "dvc fetch" in run(other, capsys, "compare", "main", code=1)

@@ -1,62 +1,44 @@
-"""Simulations: how often equal models are called different."""
+"""Intervals and verdicts, against simulations and against textbook tests."""
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from stagework.evaluation.intervals import choose_units, half_widths, verdict
+from stagework.evaluation.differences import (
+    Difference,
+    adjusted_p_values,
+    difference,
+    differences,
+    verdict,
+)
+from stagework.evaluation.intervals import choose_units, intervals
 from stagework.evaluation.measures import Measure, mean
 from stagework.store.columns import Table
-from stagework.targets.classes.measures import auc
+from tests.evaluation.simulations import GROUP, PIECE, RECIPES, SIMULATIONS, alarms, grouped
 
 
-def alarms(draw, measure, group, example, trials):
-    """The share of trials with a verdict. `draw` gives one model's results."""
-    rng, units, count = np.random.default_rng(0), choose_units(group, example), 0
-    for _ in range(trials):
-        first, second = Table(draw(rng)), Table(draw(rng))
-        width = half_widths([(first, {"m": measure}), (second, {"m": measure})], units, 60)["m"]
-        count += (
-            verdict(measure.compute(second) - measure.compute(first), width, True) != "cannot tell"
-        )
-    return count / trials
+def runs(*columns):
+    return [(Table({"value": column}), {"m": mean("value")}) for column in columns]
 
 
-GROUP, PIECE, LABEL = (
-    np.arange(15).repeat(np.arange(15, 30)),
-    np.arange(4).repeat(600),
-    np.arange(120) % 2,
-)
-
-
-def independent(rng):
-    return {"score": rng.random(200) < 0.7}
-
-
-def grouped(rng):
-    """Each model is better at some groups than at others."""
-    return {"score": rng.normal(size=15)[GROUP] + rng.normal(size=len(GROUP))}
-
-
-def correlated_frames(rng):
-    return {"score": np.convolve(rng.normal(size=len(PIECE) + 9), np.ones(10), "valid")}
-
-
-def grouped_scores(rng):
-    score = LABEL + rng.normal(size=30).repeat(4) + rng.normal(size=120)
-    return {"label": LABEL, "probabilities": np.stack([-score, score], 1)}
-
-
-SIMULATIONS = {
-    "200 independent examples": (independent, mean("score"), np.arange(200), np.arange(200)),
-    "15 groups of unequal size": (grouped, mean("score"), GROUP, np.arange(len(GROUP))),
-    "2 works, by passages": (correlated_frames, mean("score"), PIECE // 2, PIECE),
-    "AUC over 30 groups": (grouped_scores, Measure(auc), np.arange(120) // 4, np.arange(120)),
-}
+def each_alone(count):
+    return choose_units(np.arange(count), np.arange(count))
 
 
 @pytest.mark.parametrize("name", SIMULATIONS)
 def test_equal_models_are_called_different_about_one_time_in_twenty(name):
     assert 0.02 < alarms(*SIMULATIONS[name], 400) < 0.09
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+@pytest.mark.parametrize("name", RECIPES)
+def test_so_are_equal_recipes_with_several_seeds(name, seeds):
+    assert 0.025 < RECIPES[name].verdicts(seeds, 1000) < 0.08
+
+
+def test_one_run_a_side_mistakes_luck_for_a_gain_and_seeds_find_a_real_one():
+    assert RECIPES["one recipe, much luck"].verdicts(1, 300) > 0.25
+    assert RECIPES["one recipe, little luck"].verdicts(5, 300, gain=0.05) > 0.9
 
 
 def test_ignoring_the_groups_would_raise_false_alarms():
@@ -65,16 +47,62 @@ def test_ignoring_the_groups_would_raise_false_alarms():
 
 
 def test_pairing_finds_a_small_gain_and_the_width_is_the_textbooks():
-    rng, rows = np.random.default_rng(0), np.arange(400)
-    first = rng.normal(size=400)
-    gain = rng.normal(0.02, 0.05, 400)
-    runs = [(Table({"error": values}), {"m": mean("error")}) for values in (first, first + gain)]
-    width = half_widths(runs, choose_units(rows, rows))["m"]
-    assert width == pytest.approx(1.966 * gain.std(ddof=1) / 20, rel=0.07)
-    assert (verdict(gain.mean(), width, True), verdict(gain.mean(), width, False)) == (
-        "better",
-        "worse",
-    )
+    rng = np.random.default_rng(0)
+    first, gain = rng.normal(size=400), rng.normal(0.02, 0.05, 400)
+    found = differences(runs(first), runs(first + gain), each_alone(400))["m"]
+    assert found.half_width() == pytest.approx(1.966 * gain.std(ddof=1) / 20, rel=0.07)
+    kinds = mean("x"), mean("x", maximise=False), Measure(len, has_direction=False)
+    said = [verdict(found.value, found.p_value, measure) for measure in kinds]
+    assert said == ["better", "worse", "higher"]
+
+
+def test_where_only_the_seeds_vary_it_is_students_test():
+    a, b = np.array([0.0, 1, 2]), np.array([3.0, 4, 5])
+    same = np.random.default_rng(0).normal(size=50)
+    found = differences(runs(*(same + a[:, None])), runs(*(same + b[:, None])), each_alone(50))["m"]
+    assert found.p_value == pytest.approx(stats.ttest_ind(a, b).pvalue)
+    assert found.half_width(more_data=4) == pytest.approx(found.half_width())
+    assert found.half_width(more_seeds=4) < found.half_width() / 2
+
+
+def test_where_the_seeds_agree_it_is_the_test_of_one_run_a_side():
+    a, b = np.random.default_rng(0).normal(size=(2, 50))
+    one, three = (differences(runs(*[a] * n), runs(*[b] * n), each_alone(50))["m"] for n in (1, 3))
+    assert three.half_width() == pytest.approx(one.half_width())
+    assert three.half_width(more_seeds=4) == pytest.approx(one.half_width())
+
+
+def test_a_lone_run_is_taken_to_be_as_lucky_as_the_other_side():
+    values = np.array([9.0, 0, 1, 2, 3])
+    found = difference(values, np.tile(values, (10, 1)), 1, 100)
+    assert found.p_value == pytest.approx(stats.ttest_ind(values[:1], values[1:]).pvalue)
+
+
+def test_seeds_that_tie_by_chance_do_not_make_one_example_significant():
+    rng = np.random.default_rng(0)
+    a, b = ([rng.permutation(60) < right for _ in range(3)] for right in (50, 51))
+    assert differences(runs(*a), runs(*b), each_alone(60))["m"].p_value > 0.5
+
+
+def test_secondary_measures_follow_holms_rule():
+    def with_p(p_value):
+        return Difference(0, stats.t.isf(p_value / 2, 99), 1, 0, 0, 99)
+
+    given = {"headline": 0.04, "a": 0.04, "b": 0.01, "c": 0.03}
+    found = adjusted_p_values({name: with_p(own) for name, own in given.items()})
+    assert found == pytest.approx({"headline": 0.04, "a": 0.06, "b": 0.03, "c": 0.06})
+
+
+@pytest.mark.parametrize("right", [0, 1, 70, 99, 100])
+def test_a_share_has_an_interval_even_if_every_answer_is_right(right):
+    share = {"m": Measure(lambda results: results["value"].mean(), is_share=True)}
+    found = intervals(Table({"value": np.arange(100) < right}), share, each_alone(100))["m"]
+    expected = stats.binomtest(right, 100).proportion_ci(method="wilson")
+    assert found == pytest.approx(expected, abs=0.01)
+
+
+def test_another_measure_that_never_varies_has_no_interval():
+    assert intervals(*runs(np.ones(20))[0], each_alone(20)) == {"m": None}
 
 
 def test_few_groups_fall_back_to_their_examples():

@@ -36,15 +36,16 @@ def test_the_report_stands_alone_and_shows_markup_as_text(project):
     ).run(*STAGES)
 
     page = Page(Path("reports/report.html"))
-    assert not {"script", "i", "b", "link"} & {tag for tag, _ in page.tags}
+    assert [tag for tag, _ in page.tags if tag in ("script", "i", "b", "link")] == ["script"]
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
-    assert len(sources) == 1  # a model without steps has no curves
+    assert len(sources) == 2  # a model without steps has no curves
     assert all(source.startswith("data:image/png") for source in sources)
     expected = [
         *labels,
         "<img src=x onerror=alert(",
         "{{7*7}}",
-        "0.5000 ± 0.2",
+        "accuracy is 0.5000 (95% interval 0.2",
+        "Warning: The model was trained on",
         "majority (baseline)",
         "the label is empty train.csv:62",
         "example train test",

@@ -138,12 +138,15 @@ def test_a_broken_own_file_is_named_by_line(text):
 
 
 @pytest.mark.parametrize("task", [*TASKS, None])
-def test_init_writes_the_chosen_tasks_section_alone_and_it_means_the_defaults(task):
+def test_init_writes_the_chosen_tasks_section_alone_with_the_keys_of_new_projects(task):
     written = YAML(typ="safe").load(project_params(task, None))
     assert list(written["tasks"]) == (
         [task] if task else list(read_yaml(REPOSITORY / "params.yaml")["tasks"])
     )
-    assert parse_settings(written) == parse_settings({"task": task})
+    spelling = {"keep_spelling": True} if task in ("text", "images", "volumes") else {}
+    new = {"split": {"stable": True}, "train": {"brief_metrics": True}}
+    expected = {"task": task, **new, "tasks": {task or "melody": {"ingest": spelling}}}
+    assert parse_settings(written) == parse_settings(expected)
 
 
 @pytest.mark.slow

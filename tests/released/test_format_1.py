@@ -111,7 +111,11 @@ def test_two_commits_of_a_project_compare_as_they_did(tmp_path, monkeypatch, cap
     main(["compare", "HEAD~1", "--format", "json"])
     found, expected = json.loads(capsys.readouterr().out), (FIXTURES / "compare.json").read_text()
     for key, value in flattened(json.loads(expected)).items():
-        assert flattened(found)[key] == (pytest.approx(value) if type(value) is float else value)
+        now = flattened(found)[key]
+        if (value, now) == ("better", "cannot tell"):  # it was not corrected for its ten peers
+            assert key.split(".")[1] in ("precision", "recall", "f1")
+        else:
+            assert now == (pytest.approx(value) if type(value) is float else value)
 
 
 @pytest.mark.slow

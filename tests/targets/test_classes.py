@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn import metrics
 
+from stagework.evaluation.measures import main_measures, measure_all
 from stagework.store.columns import Table
 from stagework.targets.classes import measures as classes
+from stagework.targets.classes.report import confusion
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
@@ -20,12 +23,28 @@ def test_measures_agree_with_scikit_learn(seed):
         metrics.f1_score(true, predicted, average="macro")
     )
     assert np.array_equal(
-        classes.confusion(results), metrics.confusion_matrix(true, predicted, labels=range(6))
+        confusion(results, 6).toarray(), metrics.confusion_matrix(true, predicted, labels=range(6))
     )
     expected = metrics.precision_recall_fscore_support(
         true, predicted, labels=range(6), zero_division=0
     )
-    assert np.allclose(list(classes.per_class(results).values()), expected[:3])
+    found = measure_all(classes.class_measures("abcdef"), results)
+    assert np.allclose(np.reshape(list(found.values())[2:], (3, 6)), expected[:3])
+
+
+def test_a_classs_intervals_are_wilsons():
+    expected = stats.binomtest(7, 9).proportion_ci(method="wilson")
+    assert classes.class_interval("recall", 7, 9, 12) == pytest.approx(expected)
+    low, high = classes.class_interval("f1", 7, 9, 12)
+    assert low < 14 / 21 < high
+    assert classes.class_interval("precision", 0, 9, 0) is None
+
+
+@pytest.mark.parametrize(
+    ("count", "listed"), [(2, 3 + 6), (4, 2 + 12), (5, 2 + 5), (10, 2 + 10), (11, 2), (77, 2)]
+)
+def test_the_main_measures_are_a_dozen_or_so(count, listed):
+    assert len(main_measures(classes.class_measures(list(map(str, range(count)))))) == listed
 
 
 @pytest.mark.parametrize("count", [2, 4])

@@ -1,6 +1,7 @@
 """Several labels and numbers, from files to predictions, on every input."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -72,7 +73,7 @@ def test_from_scratch(project, inputs, kind):
     found = use_labels(project, inputs, kind, **BRISK).run(*STAGES).metrics()
     check_measures(found, *predictions_and_truth(project, inputs))
     page, baselines = paths.REPORT.read_text(), found.pop("baseline")
-    assert page.count("<td>± ") == len(found)
+    assert len(re.findall(r'"95% interval">[-\d.]+ to ', page)) == len(found)
     if kind == "multilabel":
         assert min(found["macro_f1"], baselines["linear"]["macro_f1"]) > 0.8
         assert 0.3 < baselines["priors"]["macro_f1"] < 0.65

@@ -43,6 +43,7 @@ def test_each_model_learns_classes(pictures, model):
         "confusion",
         "learning_curves",
         "mistakes",
+        "reliability",
     }
 
 

@@ -67,6 +67,7 @@ class ImageLabels:
         for name in filter(_LABELS_IN_ANOTHER_FORMAT.search, self._others):
             skips.notes.warn("not used: a label table must be CSV, TSV, xlsx or JSON Lines.", name)
         classes = self._by_folders(skips)
+        self._labels.written.update(posixpath.basename(own) for own in _class_folders(classes))
         self.meta["class_folders"] = _named_like_splits(classes)
         groups = GroupTables(self._settings, self._labels.key, skips)
         entries = [Labelled(name, label) for name, label in classes.items()]
@@ -112,10 +113,17 @@ class ImageLabels:
 
 def _named_like_splits(classes: dict[str, str]) -> list[str]:
     """The folders of classes such as `valid`, which `split` must not take for splits."""
+    folders = _class_folders(classes)
+    return [
+        own for own in folders if split_word(canonical_label(posixpath.basename(own))) is not None
+    ]
+
+
+def _class_folders(classes: dict[str, str]) -> list[str]:
+    """The folders whose names gave the classes."""
     found = set()
     for folder, label in {(posixpath.dirname(name), own) for name, own in classes.items()}:
         parts = folder.split("/")
-        if split_word(label) is not None:
-            depth = max(n for n, part in enumerate(parts) if canonical_label(part) == label)
-            found.add("/".join(parts[: depth + 1]))
+        depth = max(n for n, part in enumerate(parts) if canonical_label(part) == label)
+        found.add("/".join(parts[: depth + 1]))
     return sorted(found)

@@ -40,6 +40,8 @@ class LabelColumn:
         self._lists = ListFormat(settings.label_separator, self.key)
         self._canonical = lru_cache(1024)(canonical_label)
         self._values: Counter[str] = Counter()
+        self._keeps_spelling = settings.keep_spelling
+        self.written = Counter(self._flags)  # labels that no cell spells, such as folders' names
         self._labelled_tables: set[str] = set()
         self._gaps: Counter[tuple[str, str]] = Counter()  # rows with no label, by table and reason
 
@@ -122,20 +124,34 @@ class LabelColumn:
             return Guess("multilabel", "are 0/1 columns")
         return guess_kind(self._values, self.name) if self._values else None
 
+    def spellings(self) -> dict[str, Any]:
+        """The part of the examples' `meta` that has each label's commonest spelling."""
+        if not self._keeps_spelling:
+            return {}
+        counts = Counter[str]()
+        for text, count in (self.written + self._values + self._lists.written_labels()).items():
+            counts[" ".join(text.split())] += count
+        ranked = sorted(counts, key=lambda text: (counts[text], text))
+        commonest = {canonical_label(text): text for text in ranked}
+        # A spreadsheet's 1.0 is not how its user spelt 1.
+        spellings = {key: text for key, text in commonest.items() if not key.lstrip("-").isdigit()}
+        return {"spellings": {key: text for key, text in sorted(spellings.items()) if key != text}}
+
     def finish(self) -> dict[str, Any]:
         """Return the examples' `meta`."""
         for (table, reason), count in (+self._gaps).items():
             if table in self._labelled_tables:  # one with no label at all was never meant for this
                 self._skips.count_as_lost(table, reason, count)
         guess = self.guess([]) if self.kind == "class" else None
+        meta = {"label_kind": self.kind, **self.spellings()}
         if guess is None or guess.kind == "class":
-            return {"label_kind": self.kind}
+            return meta
         warning = (
             f"The labels {guess.reason}, but each value is taken as one class. Unless that is "
             f"meant, set {self.key}.label_kind to {guess.kind}."
         )
         self._skips.notes.warn(warning)
-        return {"label_kind": self.kind, "label_notes": [warning]}
+        return meta | {"label_notes": [warning]}
 
 
 def _within_limit(label: str) -> str:

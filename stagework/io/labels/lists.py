@@ -113,12 +113,23 @@ class ListFormat:
                     tables.add(table)
         return tables
 
+    def written_labels(self) -> Counter[str]:
+        """The surveyed labels as they are spelt."""
+        written = Counter[str]()
+        for (_, cell), count in self._cells.items():
+            with suppress(Unreadable):
+                written.update(dict.fromkeys(self._written(cell), count))
+        return written
+
     def _parse(self, cell: str) -> tuple[str, ...]:
+        return tuple(filter(None, map(canonical_label, self._written(cell))))
+
+    def _written(self, cell: str) -> list[str]:
         if (items := list_items(cell, self._given)) is None:
             items = [cell]
             for separator in self._separators:
                 items = _split(items, separator)
-        return tuple(filter(None, map(canonical_label, items)))
+        return items
 
     def read(self, table: str, cell: str) -> list[str]:
         if self._no_labels.issuperset(items := self._items(cell)):

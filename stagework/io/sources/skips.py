@@ -63,19 +63,19 @@ class Skips:
                 f"{listed:,} as skipped. That is a fault in the reader, not in your data."
             )
 
-    def report(self, path: Path, notes_path: Path) -> None:
+    def report(self, path: Path, notes_path: Path, are_kept: bool = True) -> None:
         write_csv(path, ["file", "line", "reason"], self.entries)
         places = defaultdict(list)
         for file, line, reason in self.entries:
             places[reason].append(_place(file, line))
         for reason, where in sorted(places.items(), key=lambda item: -len(item[1]))[:20]:
             say(f"Skipped {len(where):,}, {reason}: {listing(where, 3)}")
-        if len(self.entries) > 3:
+        if len(self.entries) > 3 and are_kept:
             say(f"{path} lists all {len(self.entries):,}.")
         if self.unused_columns:
             names = listing(f"'{name[:40]}'" for name in self.unused_columns)
             self.notes.inferred(f"Columns not used: {names}")
-        self.notes.report(notes_path)
+        self.notes.report(notes_path, are_kept)
 
     def check(self, kept: int, data: str, max_bad_share: float, key: str) -> None:
         if not kept and not self._lost:

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from stagework.store.columns import Table
+from stagework.targets.classes.calibration import calibrated_columns, fit_calibration
 
 Scorer = Callable[[Any, Table], dict[str, np.ndarray]]  # from features and truth to results
 
@@ -38,16 +39,19 @@ def fit_classifier(train: Any, truth: Table, valid: Any, valid_truth: Table) -> 
         if (rank := (float((probabilities.argmax(1) == labels).mean()), likelihood)) > best_rank:
             best, best_rank = deepcopy(model), rank
 
+    calibration = fit_calibration(_probabilities(best, valid), valid_truth["label"])
+
     def score(features: Any, truth: Table) -> dict[str, np.ndarray]:
-        labels = truth["label"].astype(np.int64)
-        return {"label": labels, "probabilities": _probabilities(best, features)}
+        plain = Table({"probabilities": _probabilities(best, features)})
+        columns = calibrated_columns(plain, calibration, keep_ranking=len(best.classes_) == 2)
+        return {"label": truth["label"].astype(np.int64), **columns}
 
     kind = "a linear SVM" if is_sparse else "logistic regression"
     return score, f"{kind} (C = {best.C:g}, validation accuracy {best_rank[0]:.4f})"
 
 
 def _probabilities(model: Any, features: Any) -> np.ndarray:
-    """An SVM's are not calibrated: they only rank as its margins do."""
+    """Until they are calibrated, an SVM's only rank as its margins do."""
     scores = model.decision_function(features)
     if scores.ndim == 1:
         scores = np.stack([np.zeros_like(scores), scores], 1)

@@ -1,77 +1,122 @@
-"""Measures of a classifier, from the result columns `label` and `probabilities`."""
+"""Measures of a classifier, from the result columns `label` and `probabilities`.
+
+The columns `predicted` and `confidence` spare a pass over all classes, and results of the first
+release lack them. A label beyond the model's own is one that it never saw.
+"""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
-from stagework.evaluation.measures import Measure
+from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
+from stagework.evaluation.shares import wilson_interval
 from stagework.store.columns import Table
 
-
-def confusion(results: Table) -> np.ndarray:
-    """Counts, with a row for each true class and a column for each predicted one."""
-    classes = results["probabilities"].shape[1]
-    cells = results["label"].astype(np.int64) * classes + results["probabilities"].argmax(1)
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+KINDS = ("precision", "recall", "f1")
+_MOST_CLASSES_IN_FULL = 4  # with more, precision and recall are minor and F1 stands for them
+_BINS = 15
 
 
-@lru_cache(1)  # each class's measures ask for the same table's
-def per_class(results: Table) -> dict[str, np.ndarray]:
-    """Precision, recall and F1 of each class. A value that would divide by zero is 0."""
-    counts = confusion(results)
-    right, true, predicted = np.diag(counts), counts.sum(1), counts.sum(0)
-    return {
-        "precision": right / np.maximum(predicted, 1),
-        "recall": right / np.maximum(true, 1),
-        "f1": 2 * right / np.maximum(true + predicted, 1),
-    }
+def predicted(results: Table) -> np.ndarray:
+    return results["predicted"] if "predicted" in results else results["probabilities"].argmax(1)
+
+
+def confidence(results: Table) -> np.ndarray:
+    return results["confidence"] if "confidence" in results else results["probabilities"].max(1)
+
+
+@lru_cache(2)  # each class's measures ask for the same table's
+def class_counts(results: Table, classes: int = 0) -> np.ndarray:
+    """For at least that many classes, how often each is rightly predicted, true and predicted."""
+    labels, answers = results["label"], predicted(results)
+    size = max(classes, labels.max() + 1, answers.max() + 1)
+    columns = (labels[labels == answers], labels, answers)
+    return np.stack([np.bincount(column, minlength=size) for column in columns], 1)
+
+
+def class_rate(kind: str, right: int, true: int, answered: int) -> float:
+    """A value that would divide by zero is 0."""
+    whole = {"precision": answered, "recall": true, "f1": (true + answered) / 2}[kind]
+    return right / whole if whole else 0.0
+
+
+def class_interval(kind: str, right: int, true: int, answered: int) -> tuple[float, float] | None:
+    """F1's follows from that of the share J of right answers, since it is 2J / (1 + J)."""
+    whole = {"precision": answered, "recall": true, "f1": true + answered - right}[kind]
+    if not whole:
+        return None
+    low, high = wilson_interval(right / whole, whole)
+    return (2 * low / (1 + low), 2 * high / (1 + high)) if kind == "f1" else (low, high)
 
 
 def accuracy(results: Table) -> float:
-    return float((results["probabilities"].argmax(1) == results["label"]).mean())
+    return float((predicted(results) == results["label"]).mean())
 
 
 def macro_f1(results: Table) -> float:
     """The mean F1 of the classes that occur, as truth or as prediction."""
-    occurring = np.union1d(results["label"], results["probabilities"].argmax(1))
-    return float(per_class(results)["f1"][occurring].mean())
+    counts = class_counts(results)
+    right, true, answered = counts[counts.any(1)].T
+    return float((2 * right / (true + answered)).mean())
 
 
 def auc(results: Table) -> float:
     """The area under the ROC curve. With more classes, the mean of each against the rest."""
-    labels, probabilities = results["label"], results["probabilities"]
-    present, areas = np.unique(labels), []
-    if len(present) < 2:
-        return float("nan")
-    for label in present[1:] if probabilities.shape[1] == 2 else present:
-        own, others = (
-            probabilities[labels == label, label],
-            np.sort(probabilities[labels != label, label]),
-        )
-        beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-        areas.append(beaten.mean() / 2 / len(others))
-    return float(np.mean(areas))
+    labels, scores = (
+        results["label"],
+        results["ranking" if "ranking" in results else "probabilities"],
+    )
+    present, classes, areas = np.unique(labels), scores.shape[1], []
+    for label in present[(present == 1) if classes == 2 else (present < classes)]:
+        own, others = scores[labels == label, label], np.sort(scores[labels != label, label])
+        if len(others):
+            beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+            areas.append(beaten.mean() / 2 / len(others))
+    return float(np.mean(areas)) if areas else float("nan")
+
+
+def confidence_bins(results: Table) -> np.ndarray:
+    """Shaped (3, bins): the answers in each, their summed confidence, and the right ones."""
+    sure, is_right = confidence(results), predicted(results) == results["label"]
+    place = (np.ceil(sure.astype(np.float64) * _BINS).astype(int) - 1).clip(0, _BINS - 1)
+    return np.stack([np.bincount(place, weights, _BINS) for weights in (None, sure, is_right)])
+
+
+def calibration_error(results: Table) -> float:
+    _, sure, right = confidence_bins(results)
+    return float(np.abs(sure - right).sum() / len(results))
+
+
+AUC = Measure(auc, is_share=True)
+CALIBRATION_ERROR = Measure(calibration_error, maximise=False, is_share=True)
 
 
 def class_measures(labels: Sequence[str]) -> dict[str, Measure]:
     def of_class(kind: str, index: int) -> Measure:
-        return Measure(lambda results: per_class(results)[kind][index])
+        counts = partial(class_counts, classes=len(labels))
+        most = MOST_CLASSES_LISTED if kind == "f1" else _MOST_CLASSES_IN_FULL
+        return Measure(
+            lambda results: class_rate(kind, *counts(results)[index].tolist()),
+            is_share=True,
+            is_of_class=True,
+            is_minor=len(labels) > most,
+            interval=lambda results: class_interval(kind, *counts(results)[index].tolist()),
+        )
 
     return {
-        "accuracy": Measure(accuracy),
-        "macro_f1": Measure(macro_f1),
-        **({"auc": Measure(auc)} if len(labels) == 2 else {}),
+        "accuracy": Measure(accuracy, is_share=True),
+        "macro_f1": Measure(macro_f1, is_share=True),
+        **({"auc": AUC} if len(labels) == 2 else {}),
         **{
             f"{kind}.{label}": of_class(kind, index)
-            for kind in ("precision", "recall", "f1")
+            for kind in KINDS
             for index, label in enumerate(labels)
         },
     }
 
 
-def confident_mistakes(results: Table, most: int) -> np.ndarray:
+def confident_mistakes(results: Table) -> np.ndarray:
     """The rows with a wrong answer, the most confident first."""
-    probabilities = results["probabilities"]
-    wrong = np.flatnonzero(probabilities.argmax(1) != results["label"])
-    return wrong[np.argsort(-probabilities[wrong].max(1), kind="stable")][:most]
+    wrong = np.flatnonzero(predicted(results) != results["label"])
+    return wrong[np.argsort(-confidence(results)[wrong], kind="stable")]

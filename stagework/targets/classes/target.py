@@ -1,5 +1,6 @@
 """The class target: a softmax head, cross-entropy, and accuracy with its kin."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +14,12 @@ from torch.nn import functional
 from stagework.config.train import ClassifierTrainSettings
 from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
-from stagework.store.columns import Table
-from stagework.store.labels import label_index
-from stagework.targets.classes.measures import auc, class_measures
+from stagework.store.columns import Table, each
+from stagework.store.labels import label_index, spelt_labels
+from stagework.targets.classes.calibration import calibrated_columns, fit_calibration
+from stagework.targets.classes.measures import AUC, CALIBRATION_ERROR, class_measures, predicted
 from stagework.targets.target import Crop, ExampleTarget, Mistakes, Outputs
-from stagework.task import Batch, Evaluation, Objective
+from stagework.task import Batch, Calibration, Evaluation, Objective
 
 
 class ClassPrior(nn.Module):
@@ -52,12 +54,14 @@ def class_weights(facts: dict[str, Any], settings: ClassifierTrainSettings) -> n
 
 
 class ClassTarget(ExampleTarget):
+    unknown_labels_effect = "so they count as mistakes"
+
     def __init__(
         self, facts: dict[str, Any], settings: ClassifierTrainSettings, auc_first: bool = False
     ) -> None:
         """`facts` are the normaliser's. With `auc_first`, AUC is the headline, not accuracy."""
         self.facts, self.settings, self.auc_first = facts, settings, auc_first
-        self.labels: list[str] = facts["labels"]
+        self.labels, self.calibrates = spelt_labels(facts), settings.calibrate
 
     @cached_property
     def _weights(self) -> np.ndarray | None:
@@ -102,17 +106,48 @@ class ClassTarget(ExampleTarget):
     def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         return {"label": batch["label"], **self.predict(outputs)}
 
+    def calibrate(self, valid: Table) -> Calibration:
+        return fit_calibration(valid["probabilities"], valid["label"])
+
+    def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
+        has_auc = self.auc_first or len(self.labels) == 2
+        return calibrated_columns(predictions, calibration, has_auc)
+
     def measures(self) -> dict[str, Measure]:
-        return ({"auc": Measure(auc)} if self.auc_first else {}) | class_measures(self.labels)
+        return ({"auc": AUC} if self.auc_first else {}) | class_measures(self.facts["labels"])
+
+    def calibration_measures(self) -> dict[str, Measure]:
+        return {"calibration_error": CALIBRATION_ERROR}
 
     def example_scores(self, results: Table) -> np.ndarray:
-        return results["probabilities"].argmax(1) == results["label"]
+        return predicted(results) == results["label"]
+
+    def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
+        known = set(self.facts["labels"])
+        return Counter(label for label in each(examples, rows, "label") if label not in known)
+
+    def with_unknown_labels(self, results: Table, examples: Table) -> Table:
+        """They are numbered after the known ones."""
+        labels, unknown = results["label"].copy(), np.flatnonzero(results["label"] < 0)
+        cells = examples["label"].take(results["example"][unknown])
+        labels[unknown] = len(self.labels) + cells.numbered()[1] if len(unknown) else 0
+        return Table(results.columns | {"label": labels})
+
+    def findings(self, evaluation: Evaluation) -> list[str]:
+        error = f"{CALIBRATION_ERROR.compute(evaluation.results):.3f}"
+        temperature = evaluation.calibration.get("temperature")
+        fitted = (
+            f"It is calibrated by a temperature of {temperature:.3g}, fitted on validation."
+            if temperature
+            else "It is not calibrated."
+        )
+        return [f"On average, its confidence is {error} away from its accuracy. {fitted}"]
 
     def columns(self, predictions: Table) -> dict[str, Any]:
         probabilities = predictions["probabilities"]
         each = zip(self.labels, probabilities.T, strict=True)
         return {
-            "label": [self.labels[index] for index in probabilities.argmax(1)],
+            "label": [self.labels[index] for index in predicted(predictions)],
             **{f"p_{label}": column for label, column in each},
         }
 
@@ -121,4 +156,5 @@ class ClassTarget(ExampleTarget):
     ) -> Mistakes:
         from stagework.targets.classes.report import report_classes  # `train` draws nothing
 
-        return report_classes(evaluation, self.labels, plots, details, most, shown)
+        trained = self.facts["label_counts"]
+        return report_classes(evaluation, self.labels, trained, plots, details, most, shown)

@@ -73,12 +73,14 @@ def ranks(results: Table) -> np.ndarray:
 
 
 def verification_measures() -> dict[str, Measure]:
-    def measure(compute: Callable[[Table], float], maximise: bool) -> Measure:
+    def measure(
+        compute: Callable[[Table], float], maximise: bool, is_share: bool = True
+    ) -> Measure:
         def where_defined(results: Table) -> float:
             is_genuine = trials(results)[1]
             return compute(results) if is_genuine.any() and not is_genuine.all() else float("nan")
 
-        return Measure(where_defined, maximise)
+        return Measure(where_defined, maximise, is_share=is_share)
 
     def rejects_at(rate: float) -> Measure:
         return measure(
@@ -94,5 +96,5 @@ def verification_measures() -> dict[str, Measure]:
         **{f"frr_at_far_{rate}": rejects_at(rate) for rate in FALSE_ACCEPT_RATES},
         "rank_1": within(1),
         "rank_10": within(10),
-        "separation": measure(separation, True),
+        "separation": measure(separation, True, is_share=False),
     }

@@ -26,7 +26,7 @@ def _mistaken_probes(evaluation: Evaluation, most: int, path: Path) -> Mistakes:
     scores, is_genuine = trials(results)
     people, first = np.unique(results["identity"], return_index=True)
     enrolled = np.isin(people, results["identity"][results["enrols"]])
-    names = [examples["label"][example] for example in results["example"][first[enrolled]]]
+    names = evaluation.labels(first[enrolled])
     rows = probes(results)
     lead = scores.max(1, initial=-1) - scores[is_genuine]
     worst = np.argsort(-lead, kind="stable")[: min(most, np.count_nonzero(lead))]
@@ -34,7 +34,7 @@ def _mistaken_probes(evaluation: Evaluation, most: int, path: Path) -> Mistakes:
     shown = results["example"][rows[worst]]
     lines = zip(
         examples["id"].take(shown),
-        examples["label"].take(shown),
+        evaluation.labels(rows[worst]),
         answers,
         lead[worst].round(4),
         strict=True,

@@ -1,6 +1,8 @@
 """The mask target: a class for each voxel, learnt on patches and scored on whole scans."""
 
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from stagework.config.train import ClassifierTrainSettings
-from stagework.evaluation.measures import Measure
+from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
 from stagework.runtime.chunks import Chunks
-from stagework.store.columns import Table
+from stagework.store.columns import Table, each
 from stagework.targets.classes.target import ClassPrior, class_weights
 from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
 from stagework.targets.target import Crop, Outputs, Target
@@ -20,6 +22,8 @@ from stagework.task import Batch, Objective
 
 class MaskTarget(Target):
     default_objectives = ("xent", "dice")
+    example_score_name = "Dice"
+    unknown_labels_effect = "so they count as background"
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
         self.facts, self.settings = facts, settings
@@ -75,13 +79,23 @@ class MaskTarget(Target):
                 ]
                 return float(np.mean(means)) if means else np.nan
 
-            return Measure(compute, needs="scans")
+            return Measure(compute, needs="scans", is_share=True)
 
+        is_minor = len(self.labels[1:]) > MOST_CLASSES_LISTED
         per_class = {
-            f"dice.{label}": mean_dice(slice(index, index + 1))
+            f"dice.{label}": replace(
+                mean_dice(slice(index, index + 1)), is_of_class=True, is_minor=is_minor
+            )
             for index, label in enumerate(self.labels[1:])
         }
         return {"dice": mean_dice(slice(None)), **per_class}
+
+    def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
+        known = set(self.facts["mask_values"])
+        found = (
+            np.flatnonzero(np.bincount(mask)).tolist() for mask in each(examples, rows, "mask")
+        )
+        return Counter(str(value) for values in found for value in values if value not in known)
 
     def example_scores(self, results: Table) -> np.ndarray:
         return np.nan_to_num(results["dice"], nan=1).mean(1)

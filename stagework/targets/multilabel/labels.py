@@ -10,7 +10,7 @@ import numpy as np
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.store.columns import Table, each
-from stagework.store.labels import check_count, separate_labels, sorted_labels
+from stagework.store.labels import check_count, separate_labels, sorted_labels, spelt_cell
 
 
 def fit_multilabel(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
@@ -37,10 +37,15 @@ def _count(examples: Table, rows: np.ndarray) -> Counter[str]:
     return Counter(chain.from_iterable(map(separate_labels, each(examples, rows, "label"))))
 
 
+def count_unseen(examples: Table, rows: np.ndarray, labels: list[str]) -> Counter[str]:
+    counts = _count(examples, rows)
+    return Counter({label: counts[label] for label in sorted_labels(counts.keys() - labels)})
+
+
 def unseen_labels(examples: Table, rows: np.ndarray, labels: list[str]) -> list[str]:
     """A sentence if the rows have labels that training lacks. Tags have too long a tail to stop."""
-    counts = _count(examples, rows)
-    unseen = [f"'{label}' ({counts[label]:,})" for label in sorted_labels(counts.keys() - labels)]
+    counts = count_unseen(examples, rows, labels)
+    unseen = [f"'{spelt_cell(label, examples.meta)}' ({counts[label]:,})" for label in counts]
     start = "Labels that the training split lacks cannot be predicted, and no measure counts them"
     return [f"{start}: {listing(unseen, 10)}."] if unseen else []
 

@@ -54,6 +54,6 @@ def example_f1(results: Table) -> np.ndarray:
 
 
 MEASURES = {
-    measure.__name__: Measure(measure)
+    measure.__name__: Measure(measure, is_share=True)
     for measure in (macro_f1, micro_f1, mean_average_precision, exact_match)
 }

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stagework.core.files import write_csv
 from stagework.evaluation.pictures import picture, short
-from stagework.targets.mistakes import write_mistakes
+from stagework.targets.label_table import write_label_table
+from stagework.targets.mistakes import MISTAKES, SURE, WRONG_LABELS, write_examples
 from stagework.targets.multilabel.measures import average_precisions, label_counts
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
@@ -34,17 +34,14 @@ def report_labels(
             "precision": right / predicted,
             "recall": right / true,
             "f1": 2 * right / (true + predicted),
-            "average_precision": average_precisions(results),
-            "threshold": target.thresholds(evaluation.calibration),
         }
-    trained = np.array(target.facts["label_counts"])
-    order = np.argsort(-trained, kind="stable")
-    rows = (
-        [target.labels[label], trained[label], true[label], predicted[label]]
-        + ["" if np.isnan(rate[label]) else f"{rate[label]:.4f}" for rate in rates.values()]
-        for label in order
-    )
-    write_csv(details / "labels.csv", ["label", "train", "test", "predicted", *rates], rows)
+    more = {
+        "average_precision": average_precisions(results),
+        "threshold": target.thresholds(evaluation.calibration),
+    }
+    trained = target.facts["label_counts"]
+    write_label_table(details, target.labels, trained, right, true, predicted, more)
+    order = np.argsort(-np.array(trained), kind="stable")
     names = [
         f"{short(label)} ({count:,})" for label, count in zip(target.labels, true, strict=True)
     ]
@@ -54,12 +51,16 @@ def report_labels(
     wrong = np.flatnonzero((truth != answers).any(1))
     distance = (np.abs(results["probabilities"] - truth) * (truth != answers)).sum(1)
     worst = wrong[np.argsort(-distance[wrong], kind="stable")][:most]
-    columns = {
-        "predicted": target.named(answers[worst]),
-        "missed": target.named(truth[worst] & ~answers[worst]),
-        "added": target.named(answers[worst] & ~truth[worst]),
-    }
-    return write_mistakes(evaluation, details, worst, shown, columns)
+    # Most labels are absent from most examples, so only a sure yes casts doubt.
+    is_doubted = (answers & ~truth & (results["probabilities"] >= SURE)).any(1)
+    for name, rows in ((MISTAKES, worst), (WRONG_LABELS, worst[is_doubted[worst]])):
+        columns = {
+            "predicted": target.named(answers[rows]),
+            "missed": target.named(truth[rows] & ~answers[rows]),
+            "added": target.named(answers[rows] & ~truth[rows]),
+        }
+        write_examples(evaluation, details / name, rows, shown, columns)
+    return worst, target.named(answers[worst])
 
 
 def _draw_labels(

@@ -1,5 +1,6 @@
 """The multilabel target: a sigmoid for each label, binary cross-entropy, and thresholds."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,9 @@ from stagework.config.train import ClassifierTrainSettings
 from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
-from stagework.store.labels import joined_labels
+from stagework.store.labels import joined_labels, spelt_labels
 from stagework.targets.classes.target import class_weights
-from stagework.targets.multilabel.labels import unseen_labels
+from stagework.targets.multilabel.labels import count_unseen, unseen_labels
 from stagework.targets.multilabel.measures import MEASURES, example_f1
 from stagework.targets.multilabel.thresholds import choose_thresholds
 from stagework.targets.target import Constant, Crop, ExampleTarget, Mistakes, Outputs
@@ -25,11 +26,12 @@ from stagework.task import Batch, Calibration, Evaluation, Objective
 
 class MultilabelTarget(ExampleTarget):
     trivial_baseline = "priors"
-    calibrates = True
+    calibrates = needs_calibration = True
+    example_score_name = "F1"
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
         self.facts, self.settings = facts, settings
-        self.labels: list[str] = facts["labels"]
+        self.labels = spelt_labels(facts)
         # Half an example more each way keeps the logit finite for a label that all examples have.
         self._priors = (np.array(facts["label_counts"], np.float32) + 0.5) / (facts["examples"] + 1)
 
@@ -97,8 +99,12 @@ class MultilabelTarget(ExampleTarget):
             **{f"p_{label}": column for label, column in each},
         }
 
+    def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
+        return count_unseen(examples, rows, self.facts["labels"])
+
     def findings(self, evaluation: Evaluation) -> list[str]:
-        return unseen_labels(evaluation.examples, evaluation.results["example"], self.labels)
+        tested = evaluation.results["example"]
+        return unseen_labels(evaluation.examples, tested, self.facts["labels"])
 
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]

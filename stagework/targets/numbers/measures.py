@@ -55,5 +55,5 @@ MEASURES = {
     "r2": Measure(r2),
     "pearson": Measure(pearson),
     "spearman": Measure(spearman),
-    "coverage": Measure(coverage, has_direction=False),
+    "coverage": Measure(coverage, has_direction=False, is_share=True),
 }

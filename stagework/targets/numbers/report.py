@@ -8,7 +8,7 @@ import numpy as np
 
 from stagework.evaluation.pictures import picture
 from stagework.store.columns import Table
-from stagework.targets.mistakes import write_mistakes
+from stagework.targets.mistakes import MISTAKES, write_examples
 from stagework.targets.numbers.measures import residuals
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
@@ -35,7 +35,8 @@ def report_numbers(
         "predicted": list(map(rounded, results["value"][worst])),
         "residual": list(map(rounded, errors[worst])),
     }
-    return write_mistakes(evaluation, details, worst, shown, columns)
+    write_examples(evaluation, details / MISTAKES, worst, shown, columns)
+    return worst, columns["predicted"]
 
 
 def _dots(count: int) -> dict[str, Any]:

@@ -30,7 +30,8 @@ _LOSSES: dict[str, Callable[..., Tensor]] = {
 class NumberTarget(ExampleTarget):
     default_objectives = ("mse",)
     trivial_baseline = "mean"
-    calibrates = True
+    calibrates = needs_calibration = True
+    example_score_name = "absolute error"
     has_logits = False
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from stagework import task
 from stagework.core.errors import Unreadable
-from stagework.core.hashing import stable_hash
+from stagework.core.hashing import files_hash, stable_hash
 from stagework.io.imaging import images
 from stagework.io.imaging.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.io.imaging.depth import Extremes, PixelRange, choose_range, loses_contrast
@@ -28,6 +28,7 @@ from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.skips import Skips
+from stagework.store.identity import SAVED_HASH
 from stagework.store.splits import GIVEN_SPLIT, NOT_GIVEN
 from stagework.tasks.images.data_settings import DataSections
 from stagework.tasks.images.toy import write_toy
@@ -66,6 +67,7 @@ class Picture(NamedTuple):
     label: str
     group: str
     split: int
+    saved_hash: int
     pixels: np.ndarray
 
 
@@ -90,13 +92,14 @@ class Reader(task.Reader[DataSections]):
         read = self._from_arrays if has_arrays(source, _is_image) else self._from_files
         pictures = read(source, column, skips)
         while block := list(islice(pictures, _BLOCK_IMAGES)):
-            files, ids, labels, groups, splits, pixels = zip(*block, strict=True)
+            files, ids, labels, groups, splits, saved_hashes, pixels = zip(*block, strict=True)
             columns = {
                 "file": files,
                 "id": ids,
                 "label": labels,
                 GIVEN_SPLIT: np.array(splits, np.int8),
                 "fingerprint": [stable_hash(image.tobytes()) for image in pixels],
+                SAVED_HASH: saved_hashes,
                 **pixel_columns(pixels),
             }
             if settings.goal == "classes":
@@ -108,7 +111,9 @@ class Reader(task.Reader[DataSections]):
                 ]
                 yield {**columns, "group": labels, **({"enrols": named} if settings.enrol else {})}
         of_people = {"groups_from": "showing the same person (tasks.images.ingest.goal)"}
-        self.meta |= column.finish() if settings.goal == "classes" else of_people
+        self.meta |= (
+            column.finish() if settings.goal == "classes" else column.spellings() | of_people
+        )
         self.meta["goal"] = settings.goal
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
@@ -129,28 +134,32 @@ class Reader(task.Reader[DataSections]):
         scale = self._scale(extremes_of_files(used, settings.max_pixels), skips)
         paths = [file.path for file in used]
         decoded = decode_all(paths, settings.max_side, settings.max_pixels, scale)
-        for entry, image in zip(entries, decoded, strict=True):
+        for entry, path, image in zip(entries, paths, decoded, strict=True):
             if isinstance(image, Unreadable):
                 entry.failed(image, skips)
                 continue
             for oddity in oddities(image):
                 skips.notes.warn(oddity, entry.name)
             skips.used(entry.name)
-            group = entry.group or entry.name
-            yield Picture(entry.file, entry.name, entry.label, group, entry.split, image.pixels)
+            names = entry.file, entry.name, entry.label, entry.group or entry.name
+            yield Picture(*names, entry.split, files_hash(path), image.pixels)
 
     def _from_arrays(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
         stacks = (stack for _, stack, _ in labelled_arrays(source, one_hot=column.kind == "class"))
         scale = self._scale(extremes_of_arrays(stacks), skips)
         for file, stack, labels in read_arrays(source, column, skips):
             found = array_images(file, stack, self.settings.ingest.max_side, scale)
-            for index, (pixels, label) in enumerate(zip(found, labels, strict=True)):
+            saved = (stable_hash(row.tobytes()) for block in stack.blocks() for row in block)
+            for index, (pixels, own, label) in enumerate(zip(found, saved, labels, strict=True)):
                 if label is not None:
                     name = f"{file}:{index}"
-                    yield Picture(file, name, label, name, NOT_GIVEN, pixels)
+                    yield Picture(file, name, label, name, NOT_GIVEN, own, pixels)
 
     def _scale(self, extremes: list[Extremes], skips: Skips) -> PixelRange | None:
         """The range for images of more than eight bits, which the model keeps for new ones."""
+        if self.model_facts:
+            kept = self.model_facts.get("pixel_range")
+            return PixelRange(*kept) if kept else None
         if (found := choose_range(extremes)) is None:
             return None
         given = self.settings.ingest.pixel_range

@@ -35,7 +35,7 @@ def _draw_sheet(
             axes = figure.add_subplot(lines, _SHEET_COLUMNS, place)
             pixels = evaluation.chunks.table["pixels"][evaluation.results["row"][row]]
             axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
-            true = evaluation.examples["label"][evaluation.results["example"][row]]
+            (true,) = evaluation.labels(row[None])
             axes.set_title(
                 f"{short(true or '(none)', 16)}\n{short(answer or '(none)', 16)}", fontsize=8
             )

@@ -39,7 +39,7 @@ class Train(EncoderTrainSettings):
 
 
 class Evaluate(Section):
-    mistakes: NonNegativeInt = 40
+    mistakes: NonNegativeInt = 1000
 
 
 class Settings(DataSections, TaskSettings):

@@ -59,5 +59,5 @@ class Learner(task.Learner[Settings]):
             "perplexity": Measure(
                 lambda results: np.exp(min(_per_step(results, "surprise"), 700)), maximise=False
             ),
-            "accuracy": Measure(lambda results: _per_step(results, "right")),
+            "accuracy": Measure(lambda results: _per_step(results, "right"), is_share=True),
         }

@@ -23,11 +23,12 @@ from stagework.io.sources.parallel import parse_all
 from stagework.io.sources.skips import Skips
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
+from stagework.store.identity import SPLIT_ANCHOR
 from stagework.store.splits import linked_groups
 from stagework.tasks.melody.data_settings import DataSections, Ingest
 from stagework.tasks.melody.toy import write_toy
 
-_COLUMNS = ("file", "id", "group", "fingerprint", "events", "bars")
+_COLUMNS = ("file", "id", "group", "fingerprint", SPLIT_ANCHOR, "events", "bars")
 _BLOCK_MELODIES = 256
 
 
@@ -89,10 +90,11 @@ class Reader(task.Reader[DataSections]):
                 if isinstance(melodies, Unreadable):
                     skips.failed(tune, melodies)
                     continue
+                anchor = stable_hash(melodies[0].events.tobytes())
                 for line, melody in enumerate(melodies, 1):
                     name = f"{tune} line {line}" if len(melodies) > 1 else tune
                     fingerprint = stable_hash(melody.events.tobytes())
-                    yield file.name, name, tune, fingerprint, melody.events, melody.bars
+                    yield file.name, name, tune, fingerprint, anchor, melody.events, melody.bars
 
 
 def _with_variants(tunes: list[str], events: Iterable[np.ndarray]) -> np.ndarray:

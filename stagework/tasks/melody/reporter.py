@@ -23,7 +23,7 @@ _MOST_DRAWN = 6
 class Reporter(task.Reporter[Settings]):
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         settings, model = self.settings.evaluate, evaluation.model
-        if not settings.count or not isinstance(model, EventModel):
+        if not settings.count or not isinstance(model, EventModel) or not evaluation.train:
             return {}
         given = settings.primer
         source = (

@@ -1,6 +1,7 @@
 """Batches of frames, their objectives and measures, and running a model on its own output."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +26,7 @@ class Learner(task.Learner[Settings]):
     score_batch_size = 512
     models = MODELS
     baselines = ("repeat", "random")
+    example_score_name = "accuracy"
     _reveals = False
 
     @cached_property
@@ -127,11 +129,15 @@ class Learner(task.Learner[Settings]):
             yield rows, chunks.send(np.unpackbits(bits[rows], 1, self.units)).float()
 
     def measures(self) -> dict[str, Measure]:
-        return {
-            **{name: mean(name, name != "xent") for name in MEASURES},
-            **{f"long_{name}": mean(f"long_{name}", name != "xent", "long") for name in MEASURES},
-            **{f"free_{name}": mean(f"free_{name}", needs="free") for name in _FREE_MEASURES},
-        }
+        def of_pass(needs: str | None, names: tuple[str, ...]) -> Iterator[tuple[str, Measure]]:
+            for name in names:
+                column, is_share = f"{needs}_{name}" if needs else name, name != "xent"
+                is_minor = needs == "long" and name != "accuracy"
+                measure = mean(column, is_share, needs)
+                yield column, replace(measure, is_share=is_share, is_minor=is_minor)
+
+        passes = {None: MEASURES, "long": MEASURES, "free": _FREE_MEASURES}
+        return dict(entry for needs, names in passes.items() for entry in of_pass(needs, names))
 
     def example_scores(self, results: Table) -> np.ndarray:
         return results["accuracy"]

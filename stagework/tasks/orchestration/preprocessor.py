@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagework import task
+from stagework.core.errors import StageworkError, listing
 from stagework.io.scores.rolls import PITCHES, changes, frame_count, piano_roll
 from stagework.io.scores.score import VELOCITY
 from stagework.store.columns import Table
@@ -25,7 +26,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
         count, total, products = 0, np.zeros(PITCHES), np.zeros((PITCHES, PITCHES))
         thickness = np.zeros(PITCHES + 1)
         for row in train:
-            piano, ensemble = _rolls(examples, row)
+            piano, ensemble = _rolls(examples, row, len(known))
             examples.release()
             events = changes(piano) | changes(ensemble)
             frames = piano[events].astype(np.float64)
@@ -64,10 +65,10 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
         def transform_piece(block: Table, row: int) -> dict[str, np.ndarray]:
             names = [known["name"] for known in block.meta["instruments"]]
-            source = np.array(
-                [names.index(known["name"]) for known in normaliser.facts["instruments"]]
-            )
-            piano, ensemble = _rolls(block, row)
+            trained = [known["name"] for known in normaliser.facts["instruments"]]
+            names += [name for name in trained if name not in names]  # silent in new pieces
+            source = np.array([names.index(name) for name in trained])
+            piano, ensemble = _rolls(block, row, len(names))
             kept = (
                 (changes(piano) | changes(ensemble))
                 if self.settings.chunk.level == "event"
@@ -90,6 +91,17 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
         return transform
 
+    def check_new(self, examples: Table, normaliser: Normaliser) -> None:
+        found, trained = (
+            [known["name"] for known in facts["instruments"]]
+            for facts in (examples.meta, normaliser.facts)
+        )
+        if not set(found) & set(trained):
+            raise StageworkError(
+                f"the model arranges for {listing(trained)}, and these scores are for "
+                f"{listing(found)}. To rename their tracks, use -S instruments=..."
+            )
+
     def notes(self) -> list[str]:
         outside, self._outside = self._outside, 0
         return (
@@ -110,11 +122,11 @@ def piano_rows(piano: np.ndarray, kept: np.ndarray, level: str) -> dict[str, np.
     }
 
 
-def _rolls(examples: Table, row: int) -> tuple[np.ndarray, np.ndarray]:
+def _rolls(examples: Table, row: int, instruments: int) -> tuple[np.ndarray, np.ndarray]:
     """The matched frames: (frames, pitches) and (frames, instruments, pitches)."""
     piano, notes, frames = (examples[name][row] for name in ("piano", "ensemble", "frames"))
     count = frame_count(piano, notes)
-    ensemble = np.zeros((len(frames), len(examples.meta["instruments"]), PITCHES), bool)
+    ensemble = np.zeros((len(frames), instruments, PITCHES), bool)
     for index in np.unique(notes[:, _INSTRUMENT]).astype(int):
         ensemble[:, index] = piano_roll(notes[notes[:, _INSTRUMENT] == index], count)[frames[:, 1]]
     return piano_roll(piano, count)[frames[:, 0]], ensemble

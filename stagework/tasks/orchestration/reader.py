@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from stagework import task
-from stagework.core import paths
 from stagework.core.errors import Unreadable, Unsuitable, listing
 from stagework.core.files import write_csv
-from stagework.core.hashing import file_digest, stable_hash
+from stagework.core.hashing import file_digest, files_hash, stable_hash
 from stagework.io.scores import alignment
 from stagework.io.scores.corpus import corpus_source
 from stagework.io.scores.instruments import Instrument, instruments_of, place_in_score, read_map
@@ -25,6 +24,7 @@ from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.parallel import parse_all
 from stagework.io.sources.skips import Skips
+from stagework.store.identity import SAVED_HASH, SPLIT_ANCHOR
 from stagework.store.splits import linked_groups
 from stagework.tasks.orchestration.data_settings import DataSections, Ingest
 from stagework.tasks.orchestration.toy import write_toy
@@ -86,13 +86,17 @@ class Reader(task.Reader[DataSections]):
                 "id": [piece.name],
                 "group": [work],
                 "fingerprint": [stable_hash(ensemble.tobytes())],
+                SAVED_HASH: [
+                    files_hash(*(own.path for own in (piece.ensemble, piece.piano) if own))
+                ],
+                SPLIT_ANCHOR: [stable_hash(work_of(piece, settings.works))],
                 "piano": [parsed.piano],
                 "ensemble": [ensemble],  # notes with the instrument in place of the velocity
                 "frames": [parsed.frames.astype(np.int32)],
                 "tempos": [np.array(parsed.timing.tempos, np.float64).reshape(-1, 2)],
                 "metres": [np.array(parsed.timing.metres, np.float64).reshape(-1, 3)],
             }
-        write_csv(paths.INGESTED / "matches.csv", ["piece", "match", "frames"], matches)
+        write_csv(self.output_folder / "matches.csv", ["piece", "match", "frames"], matches)
         paired = any(piece.piano for piece in pieces)
         skips.notes.inferred(
             "The scores come in pairs, and the one named piano or solo is the piano part."

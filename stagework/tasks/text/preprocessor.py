@@ -112,6 +112,17 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
         return transform
 
+    def check_new(self, examples: Table, normaliser: Normaliser) -> None:
+        if examples.meta["pairs"] and not normaliser.facts["pairs"]:
+            raise StageworkError(
+                "the model takes single texts, and these are pairs. To score the first of each, "
+                "use -S text_pair=none."
+            )
+        if normaliser.facts["pairs"] and not examples.meta["pairs"]:
+            raise StageworkError(
+                "the model takes pairs of texts. Name the second's column with -S text_pair=NAME."
+            )
+
     def notes(self) -> list[str]:
         if not self._cut:  # with an encoder, `embed` counts them
             return []

@@ -24,7 +24,7 @@ class Train(EncoderTrainSettings):
 
 
 class Evaluate(Section):
-    mistakes: NonNegativeInt = 50
+    mistakes: NonNegativeInt = 1000
 
 
 class Settings(DataSections, TaskSettings):

@@ -76,6 +76,17 @@ class Preprocessor(task.Preprocessor[DataSections]):
 
         return transform
 
+    def check_new(self, examples: Table, normaliser: Normaliser) -> None:
+        facts, channels = normaliser.facts, examples["shape"][:, 0]
+        if ("mask" in examples) != ("mask_values" in facts):
+            found, wanted = ("masks", "labels") if "mask" in examples else ("labels", "masks")
+            raise StageworkError(f"the model predicts {wanted}, and these scans have {found}.")
+        for odd in np.flatnonzero(channels != facts["channels"]):
+            raise StageworkError(
+                f"{examples['id'][odd]} has {channels[odd]} channels, "
+                f"and the model takes {facts['channels']}."
+            )
+
     def _intensities(self, voxels: np.ndarray, modality: str) -> np.ndarray:
         if modality == "mri":
             mean, deviation = (

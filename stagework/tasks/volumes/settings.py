@@ -38,7 +38,7 @@ class Train(ClassifierTrainSettings):
 
 
 class Evaluate(Section):
-    mistakes: NonNegativeInt = 40
+    mistakes: NonNegativeInt = 1000
 
 
 class Settings(DataSections, TaskSettings):

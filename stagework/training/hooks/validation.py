@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import nn
 
-from stagework.evaluation.scoring import ScoringStopped, calibrates
+from stagework.evaluation.scoring import ScoringStopped
 from stagework.models.pretrained.model import OnEncoder
-from stagework.task import Calibration
+from stagework.task import Calibrated, Calibration
 from stagework.training.hooks.checkpointing import Checkpointing
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.hooks.snapshots import is_snapshot_due
@@ -40,7 +40,12 @@ class Validation(Hook):
             return True
         if state.step == 0:
             return bool(train.init_from) or isinstance(trainer.model, OnEncoder)
-        if calibrates(trainer.context.learner) and is_snapshot_due(trainer):
+        learner = trainer.context.learner
+        if (
+            isinstance(learner, Calibrated)
+            and learner.needs_calibration
+            and is_snapshot_due(trainer)
+        ):
             return True  # a snapshot needs a calibration of its own
         every = train.validate_every_steps or train.validate_every_epochs * state.steps_per_epoch
         return state.step % every == 0

@@ -1,0 +1,130 @@
+"""Reading new labelled data as a saved model's training data was read, and running it on that."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagework.config import registry
+from stagework.config.params import mistakes_in, validate
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.core.log import say
+from stagework.evaluation.record import Record
+from stagework.evaluation.scoring import score_rows
+from stagework.inference.reporting import make_reporter
+from stagework.inference.saved import SavedModel, saved_code
+from stagework.io.labels.column import NoLabels
+from stagework.io.sources.files import open_source
+from stagework.pipeline.ingesting import ingest
+from stagework.runtime.chunks import Chunks
+from stagework.runtime.devices import choose_device
+from stagework.store.columns import Table
+from stagework.store.hdf5 import TableWriter, read_table
+from stagework.store.identity import was_trained_on
+from stagework.store.labels import spelt_cell
+from stagework.targets.supervised import SupervisedLearner
+from stagework.task import Evaluation, Preprocessor, Reporter
+
+# These described how the training files were saved, and are found anew.
+_OF_THE_FILE = ("encoding", "separator")
+# These name the training table's columns. If the new one lacks them, the usual names are tried.
+_COLUMNS = (["group"], ["group", "text", "text_pair", "label", "path"])
+
+
+@dataclass(frozen=True)
+class Scored:
+    saved: SavedModel
+    evaluation: Evaluation
+    record: Record
+    reporter: Reporter[Any] | None
+    unknown_labels: Counter[str]
+
+
+def score_new_data(
+    folder: Path, data: Path, overrides: dict[str, Any], trust_code: bool, root: Path
+) -> Scored:
+    """`root` is an empty folder, which gets the files that a project's stages would write."""
+    device = choose_device()
+    saved = SavedModel.load(folder, device, trust_code)
+    learner, task = saved.learner, saved.card["settings"]["task"]
+    with saved_code(folder, trust_code):
+        examples = _read(saved, data, overrides, root)
+        preprocessor = registry.task_part(task, "Preprocessor")(learner.settings)
+        reporter = make_reporter(task, learner.settings, learner)
+    preprocessor.check_new(examples, learner.normaliser)
+    chunks = Chunks(_chunks(preprocessor, saved, examples, root), device)
+    if not len(learner.rows(chunks.table)):
+        raise StageworkError(f"{data} holds nothing that this model can be scored on.")
+    results, unknown = score_rows(learner, saved.model, chunks), Counter[str]()
+    tested = np.unique(results["example"])
+    if isinstance(learner, SupervisedLearner):
+        results = learner.target.with_unknown_labels(results, examples)
+        for label, count in learner.target.unknown_labels(examples, tested).most_common():
+            unknown[spelt_cell(label, examples.meta)] = count
+
+    no_training = chunks.table.take(np.zeros(0, int))
+    calibration = saved.card.get("calibration", {})
+    evaluation = Evaluation(saved.model, chunks, results, examples, no_training, {}, calibration)
+    scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
+    record = Record.of(
+        results, examples, scores, shown, was_trained_on(folder, examples, tested), {}
+    )
+    return Scored(saved, evaluation, record, reporter, unknown)
+
+
+def _read(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) -> Table:
+    task, sections = saved.card["settings"]["task"], saved.learner.settings
+    reader_type, schema = registry.task_part(task, "Reader"), type(sections.ingest)
+    is_built_in = reader_type.__module__.startswith("stagework.")
+    # A key that was left at its default must not count as written.
+    stored = sections.ingest.model_dump(exclude_defaults=True)
+    if is_built_in:
+        stored = {key: own for key, own in stored.items() if key not in _OF_THE_FILE}
+        forced = {"label_kind": getattr(sections.ingest, "label_kind", None), "split": "none"}
+        stored |= {key: own for key, own in forced.items() if key in schema.model_fields}
+    if not data.exists():
+        raise StageworkError(f"the input {data} does not exist.")
+
+    for key in overrides.keys() & {"label_kind", "goal"}:
+        raise StageworkError(f"-S {key}: that is the model's own, and cannot change.")
+
+    failures = []
+    for dropped in ([], *_COLUMNS):
+        values = {key: own for key, own in stored.items() if key not in dropped or own == "none"}
+        with mistakes_in("-S"):
+            settings = validate(schema, values | overrides)
+        reader = reader_type(sections.model_copy(update={"ingest": settings}))
+        reader.output_folder, reader.model_facts = (
+            root / paths.INGESTED,
+            saved.learner.normaliser.facts,
+        )
+        try:
+            with closing(
+                open_source(data, encoding=settings.encoding, nested=is_built_in)
+            ) as source:
+                ingest(reader, source, task, str(data), root)
+            return read_table(root / paths.EXAMPLES)
+        except StageworkError as error:
+            failures.append(error)
+            if not isinstance(error, NoLabels):
+                break
+    cause = str(failures[0]).removeprefix("data: ")
+    advice = " Here, give such a key with -S, as in -S label=NAME." if "ingest." in cause else ""
+    raise StageworkError(cause + advice)
+
+
+def _chunks(
+    preprocessor: Preprocessor[Any], saved: SavedModel, examples: Table, root: Path
+) -> Table:
+    transform = preprocessor.make_transform(saved.learner.normaliser)
+    with TableWriter(root / paths.CHUNKS / "test.h5") as writer:
+        for rows, block in examples.blocks(np.arange(len(examples))):
+            columns = dict(transform(block))
+            writer.append(Table(columns | {"example": rows[columns.get("example", slice(None))]}))
+    for note in preprocessor.notes():
+        say(note)
+    return read_table(writer.path)

@@ -1,0 +1,139 @@
+"""`stagework score`: a saved model's measures on new labelled data, without a project."""
+
+import json
+import sys
+from contextlib import closing, redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagework.config.settings import flattened
+from stagework.core import paths
+from stagework.core.errors import StageworkError, listing
+from stagework.core.files import write_atomically
+from stagework.core.log import figure, say
+from stagework.core.notes import read_notes
+from stagework.core.temporary import TemporaryFolder
+from stagework.evaluation.comparison import TestedRun, compare, tested_run
+from stagework.evaluation.comparison_text import show_comparison
+from stagework.evaluation.data_warnings import skip_warnings, trained_on_warnings
+from stagework.evaluation.display import show
+from stagework.evaluation.measured import Measured
+from stagework.evaluation.measures import as_metrics
+from stagework.evaluation.record import score_name
+from stagework.evaluation.report import Opening, write_report
+from stagework.evaluation.scoring import tested_measures
+from stagework.inference.reporting import target_findings, write_details
+from stagework.inference.saved import read_card
+from stagework.pipeline.new_data import Scored, score_new_data
+from stagework.pipeline.overrides import parse_overrides
+from stagework.runtime.memory import memory_advice
+from stagework.targets.supervised import SupervisedLearner
+
+
+@memory_advice()
+def score_model(
+    model: Path,
+    input: Path,
+    against: Path | None,
+    report: Path | None,
+    settings: list[str],
+    trust_code: bool,
+    format: str,
+) -> None:
+    _check_paths(model, against, report)
+    given = parse_overrides(settings).items()
+    overrides = {key.rpartition("ingest.")[2]: own for key, own in given if own is not None}
+    with closing(TemporaryFolder()) as folder, redirect_stdout(sys.stderr):
+        root, comparison = folder.path / "model", None
+        scored = score_new_data(model, input, overrides, trust_code, root)
+        if against:
+            with redirect_stdout(StringIO()):  # how the data was read has been said
+                rival = score_new_data(against, input, overrides, trust_code, folder.path / "rival")
+            comparison = compare([_run(against, rival)], [_run(model, scored)], about="files")
+        measured = Measured.of(scored.record, tested_measures(scored.saved.learner), {}, {})
+        warnings = _warnings(scored, measured)
+        if report:
+            answer = [measured.answer("examples"), *([comparison["summary"]] if comparison else [])]
+            _write_report(root, f"{model} on {input}", answer, warnings, scored, measured)
+            write_atomically(report, (root / paths.REPORT).read_bytes())
+            say(f"The report is {report}")
+
+    if format == "json":
+        print(json.dumps(_as_json(scored, measured, warnings, comparison), indent=2))
+        return
+    show(format, measured.answer("examples"))
+    for warning in warnings:
+        show(format, f"Warning: {warning}")
+    header, *rows = measured.table("value", measured.main_names())
+    show(format, measured.covers, header, rows)
+    if comparison:
+        show_comparison(comparison, format)
+
+
+def _check_paths(model: Path, against: Path | None, report: Path | None) -> None:
+    tasks = [read_card(own)["settings"]["task"] for own in (model, against) if own]
+    if len(set(tasks)) > 1:
+        raise StageworkError(f"{model} is for {tasks[0]} and {against} for {tasks[1]}.")
+    if report and (report.suffix.lower() not in (".html", ".htm") or report.is_dir()):
+        raise StageworkError(f"--report: {report} should name a file that ends in .html.")
+
+
+def _run(folder: Path, scored: Scored) -> TestedRun:
+    settings = flattened(scored.saved.card["settings"])
+    return tested_run(str(folder), scored.record, scored.saved.learner, settings)
+
+
+def _warnings(scored: Scored, measured: Measured) -> list[str]:
+    record, learner = scored.record, scored.saved.learner
+    warnings = trained_on_warnings(record)
+    if "trained_on" not in record.examples:
+        warnings.append(
+            "This model's folder does not say what it was trained on, so these examples cannot be "
+            "checked against that."
+        )
+    elif warnings and len(fresh := np.flatnonzero(~record.trained_on)):
+        name, measure = next(iter(measured.measures.items()))
+        value = figure(measure.compute(record.take(fresh).results))
+        warnings[0] += f" On the other {len(fresh):,}, {name} is {value}."
+    if (unknown := scored.unknown_labels) and isinstance(learner, SupervisedLearner):
+        names = listing((f"'{label}' ({count:,})" for label, count in unknown.items()), 20)
+        effect = learner.target.unknown_labels_effect
+        warnings.append(f"The model never saw these labels, {effect}: {names}.")
+    return warnings
+
+
+def _write_report(
+    root: Path,
+    title: str,
+    answer: list[str],
+    warnings: list[str],
+    scored: Scored,
+    measured: Measured,
+) -> None:
+    learner = scored.saved.learner
+    write_details(scored.reporter, scored.evaluation, root)
+    warnings = [*warnings, *read_notes("warning", root), *skip_warnings(root)]
+    opening = Opening(title, answer, warnings, target_findings(learner, scored.evaluation))
+    settings = scored.saved.card["settings"]
+    write_report(root, opening, measured, scored.record, score_name(learner), settings)
+
+
+def _as_json(
+    scored: Scored, measured: Measured, warnings: list[str], comparison: dict[str, Any] | None
+) -> dict[str, Any]:
+    record, intervals = scored.record, measured.intervals
+    return {
+        "task": scored.saved.card["settings"]["task"],
+        "examples": measured.examples,
+        "headline": next(iter(measured.measures)),
+        "measures": as_metrics(measured.values),
+        "intervals": {name: list(own) for name, own in intervals.items() if own},
+        "covers": measured.covers,
+        "unseen_labels": scored.unknown_labels,
+        "trained_on": int(record.trained_on.sum()) if "trained_on" in record.examples else None,
+        "warnings": warnings,
+        "against": comparison,
+    }

@@ -1,0 +1,63 @@
+"""Telling examples apart by what they hold, whatever their file is called and wherever they lie."""
+
+from pathlib import Path
+
+import numpy as np
+
+from stagework.core.hashing import stable_hash
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table, write_table
+from stagework.store.splits import GIVEN_SPLIT
+
+# Optional columns of the examples. The first is a hash of the input as it is saved, for a reader
+# whose `fingerprint` depends on its settings. The second is what a stable split follows from, for
+# a reader whose `group` depends on files' names or on the other examples.
+SAVED_HASH, SPLIT_ANCHOR = "saved_hash", "split_anchor"
+NOT_CONTENT = ("file", "id", "group", "stratum", GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR)
+TRAINED_ON = "trained_on.h5"  # in the normaliser's folder, and in each model's
+_TRUTH = ("label", "mask")
+
+
+def _row_hashes(examples: Table, rows: np.ndarray, names: list[str]) -> np.ndarray:
+    hashes = (
+        stable_hash(*(cell if isinstance(cell, str) else cell.tobytes() for cell in cells))
+        for _, block in examples.select(*names).blocks(rows)
+        for cells in zip(*block.columns.values(), strict=True)
+    )
+    return np.fromiter(hashes, np.int64, len(rows))
+
+
+def input_hashes(examples: Table, rows: np.ndarray) -> np.ndarray:
+    """A number for each row's input. Correcting its label does not change it."""
+    for name in (SAVED_HASH, "fingerprint"):
+        if name in examples:
+            return examples[name][rows].astype(np.int64)
+    names = sorted(set(examples.columns) - {*NOT_CONTENT, *_TRUTH})
+    return _row_hashes(examples, rows, names or ["id"])
+
+
+def example_hashes(examples: Table, rows: np.ndarray) -> np.ndarray:
+    """A number for each row's input together with its right answer."""
+    hashes, truth = input_hashes(examples, rows), [name for name in _TRUTH if name in examples]
+    return hashes ^ _row_hashes(examples, rows, truth) if truth else hashes
+
+
+def _marks(examples: Table, rows: np.ndarray) -> np.ndarray:
+    """The hashes by which a copy of each row is known, shaped (kinds, rows)."""
+    kinds = [input_hashes(examples, rows)]
+    if SAVED_HASH in examples:
+        kinds.append(examples["fingerprint"][rows])
+    return np.stack(kinds)
+
+
+def save_trained_on(folder: Path, examples: Table, train: np.ndarray) -> None:
+    write_table(folder / TRAINED_ON, Table({"hash": np.unique(_marks(examples, train))}))
+
+
+def was_trained_on(folder: Path, examples: Table, rows: np.ndarray) -> np.ndarray | None:
+    """Whether each row's input is in the training split, or None if the folder does not say."""
+    if not (folder / TRAINED_ON).is_file():
+        return None
+    return np.asarray(
+        np.isin(_marks(examples, rows), read_table(folder / TRAINED_ON)["hash"]).any(0)
+    )
