@@ -77,7 +77,8 @@ def test_links_lead_somewhere(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower(), anchor
+            headings = re.sub("[?,`]", "", path.read_text().lower())
+            assert f"# {anchor.replace('-', ' ')}\n" in headings, anchor
 
 
 @pytest.mark.slow

@@ -21,7 +21,8 @@ def fit_calibration(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, 
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:
-    logits = np.log(probabilities.clip(np.finfo(np.float32).smallest_subnormal), dtype=np.float64)
+    # Not the smallest subnormal number: training has the processor flush those to zero.
+    logits = np.log(probabilities.clip(np.finfo(np.float32).smallest_normal), dtype=np.float64)
     return logits - logits.max(1, keepdims=True)
 
 
