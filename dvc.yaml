@@ -263,12 +263,19 @@ stages:
       - stagework/models
       - stagework/version.py
       - stagework/training
+      - stagework/evaluation/intervals.py
+      - stagework/evaluation/markdown.py
+      - stagework/evaluation/measured.py
       - stagework/evaluation/measures.py
       - stagework/evaluation/scoring.py
       - stagework/evaluation/shares.py
       - stagework/evaluation/pictures.py
+      - stagework/inference/additions.py
+      - stagework/inference/baselines.py
+      - stagework/inference/model_card.py
       - stagework/inference/saved.py
       - stagework/inference/weights.py
+      - stagework/targets/answers.py
       - stagework/targets/target.py
       - stagework/targets/supervised.py
       - stagework/targets/classes/calibration.py
@@ -286,6 +293,7 @@ stages:
       - stagework/targets/identities/target.py
       - stagework/targets/masks/labels.py
       - stagework/targets/masks/objectives.py
+      - stagework/targets/masks/segmenting.py
       - stagework/targets/masks/target.py
       - stagework/tasks/${task}/data_settings.py
       - stagework/tasks/${task}/settings.py

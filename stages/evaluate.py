@@ -7,7 +7,7 @@ import numpy as np
 
 from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
-from stagework.core.files import write_json
+from stagework.core.files import write_atomically, write_json
 from stagework.core.log import say, say_table
 from stagework.core.notes import read_notes
 from stagework.evaluation.against_baseline import against_baselines
@@ -18,23 +18,21 @@ from stagework.evaluation.measures import as_metrics
 from stagework.evaluation.record import Record, score_name
 from stagework.evaluation.report import Opening, write_report
 from stagework.evaluation.scoring import (
-    calibrate,
-    calibrates,
     listed_measures,
     open_chunks,
     score_rows,
     tested_measures,
 )
+from stagework.inference.baselines import baseline_results
+from stagework.inference.model_card import measures_section, model_card
 from stagework.inference.reporting import make_reporter, target_findings, write_details
-from stagework.inference.saved import SavedModel, make_learner
+from stagework.inference.saved import SavedModel
 from stagework.pipeline.guards import StageInputs
-from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import choose_device, set_up
 from stagework.runtime.memory import memory_advice
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.store.identity import was_trained_on
-from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Evaluation, Learner
 
 
@@ -42,21 +40,14 @@ from stagework.task import Evaluation, Learner
 def run(inputs: StageInputs) -> None:
     settings, device = parse_settings(inputs.params), choose_device()
     set_up(device, settings.train)
-    saved = SavedModel.load(paths.BEST_MODEL, device, embedded=True)
+    saved = SavedModel.load(paths.BEST_MODEL, device, embedded=True, with_additions=True)
     learner, used = saved.learner, saved.card["settings"]
     test, train = open_chunks("test", learner, device), read_table(paths.CHUNKS / "train.h5")
     results, examples = score_rows(learner, saved.model, test), read_table(paths.EXAMPLES)
     kind, baselines = settings.sections.linear_features, {}
     if kind and (linear := _linear(inputs, kind, saved, results)):
         baselines["linear"] = linear
-    # A probe's learner gathers only embeddings, and a baseline may read the inputs themselves.
-    plain = (
-        make_learner(settings.task, learner.settings, learner.normaliser)
-        if settings.encoder
-        else learner
-    )
-    for name in plain.baselines:
-        baselines[name] = _baseline(plain, name, train, test)
+    baselines |= baseline_results(settings.task, learner, train, test)
 
     calibration = saved.card.get("calibration", {})
     evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
@@ -66,7 +57,7 @@ def run(inputs: StageInputs) -> None:
     trained_on = was_trained_on(paths.BEST_MODEL, examples, np.unique(results["example"]))
     record = Record.of(results, examples, scores, shown, trained_on, {"settings": used})
     record.save(paths.DETAILS)
-    measured = Measured.of(record, tested_measures(learner), baselines, more)
+    measured = Measured.of(results, record.units(), tested_measures(learner), baselines, more)
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
     _report(settings, saved, evaluation, record, measured)
@@ -111,23 +102,14 @@ def _report(
     used["tasks"][settings.task]["evaluate"] = settings.sections.evaluate.model_dump(mode="json")
     opening = Opening(title, answer, warnings, findings)
     write_report(Path(), opening, measured, record, score_name(learner), used)
-    for paragraph in (*answer, *(f"Warning: {leak}" for leak in leaks), *findings):
+    paragraphs = [*answer, *(f"Warning: {leak}" for leak in leaks), *findings]
+    table = measured.table(used["model"], measured.main_names())
+    section = measures_section([*paragraphs, measured.covers], table)
+    write_atomically(paths.TESTED_CARD, model_card(paths.BEST_MODEL, section).encode())
+    for paragraph in paragraphs:
         say(paragraph)
-    header, *rows = measured.table(used["model"], measured.main_names())
-    say_table(header, rows)
+    say_table(table[0], table[1:])
     say(f"The report is {paths.REPORT}")
-
-
-def _baseline(learner: Learner[Any], name: str, train: Table, test: Chunks) -> Table:
-    """Its results on the test split. Like a model, it is calibrated on the validation split."""
-    build = learner.build_baseline if isinstance(learner, SupervisedLearner) else learner.build
-    baseline, splits = build(name), {"test": test}
-    learner.prepare(baseline, train)
-    if calibrates(learner):
-        splits["valid"] = open_chunks("valid", learner, test.device)
-    baseline.to(test.device)
-    results = {split: score_rows(learner, baseline, chunks) for split, chunks in splits.items()}
-    return calibrate(learner, results)[0]["test"]
 
 
 def _linear(inputs: StageInputs, kind: str, saved: SavedModel, results: Table) -> Table:

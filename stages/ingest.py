@@ -10,6 +10,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, choices
 from stagework.core.log import say
 from stagework.core.tracking import tracked_path
+from stagework.io.sources.datasets import dataset_source
 from stagework.io.sources.files import Source, open_source
 from stagework.pipeline.guards import StageInputs
 from stagework.pipeline.ingesting import ingest
@@ -25,6 +26,8 @@ def run(inputs: StageInputs) -> None:
 
 
 def _locate(data: str, reader: Reader[Any]) -> Source:
+    if own := registry.custom("datasets").get(data):
+        return dataset_source(own, reader.write_item, reader.settings.input_kind == "text")
     if data == "toy":
         paths.TOY.mkdir(parents=True, exist_ok=True)
         reader.write_toy(paths.TOY)
@@ -32,8 +35,9 @@ def _locate(data: str, reader: Reader[Any]) -> Source:
     if data in reader.named_sets:
         return reader.named_sets[data]()
     if "/" not in data and not Path(data).exists():
+        names = [*reader.named_sets, "toy", *registry.custom("datasets")]
         raise StageworkError(
-            f"data: this task has no set '{data}'. {choices(data, [*reader.named_sets, 'toy'])} "
+            f"data: this task has no set '{data}'. {choices(data, names)} "
             f"Your own files are given by path, such as {paths.RAW / data}."
         )
     # To a project's own reader, an archive in a folder may be one example.

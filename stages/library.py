@@ -12,7 +12,8 @@ from stagework.pipeline.templates import missing_sections
 
 
 def run(inputs: StageInputs) -> None:
-    task = parse_data_settings(inputs.params).task
+    settings = parse_data_settings(inputs.params)
+    task = settings.task
     # DVC would refuse the next stages for a missing key, without saying what to write.
     if missing := missing_sections(inputs.params, task):
         sections = ", ".join(f"{name}: {{}}" for name in missing)
@@ -24,6 +25,7 @@ def run(inputs: StageInputs) -> None:
             f"or {fix}"
         )
     # The first release's projects track `library.lock` alone.
-    write_locks(task, Path(__file__).parent, for_each_stage=paths.STAGE_LOCKS in inputs.outs)
+    for_each_stage = paths.STAGE_LOCKS in inputs.outs
+    write_locks(task, settings.data, Path(__file__).parent, for_each_stage)
     if paths.ENCODER_LOCK in inputs.outs:
         write_encoder_lock(inputs.params)

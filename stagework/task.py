@@ -61,6 +61,7 @@ class Reader(ABC, Generic[Data]):
     # `stagework score` changes these: where the reader's own files go, and the model's facts.
     output_folder = paths.INGESTED
     model_facts: Mapping[str, Any] = {}
+    needs_labels = True  # False in `stagework predict`, where they are not used
 
     def __init__(self, settings: Data) -> None:
         self.settings = settings
@@ -69,6 +70,13 @@ class Reader(ABC, Generic[Data]):
     def write_toy(self, folder: Path) -> None:
         """Write a small, learnable set in the layout that `read` takes."""
         raise StageworkError("data: this task has no toy set. Give a path under data/raw/.")
+
+    def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
+        """Write the files of a `Dataset`'s item, and return its row of the table of labels."""
+        raise StageworkError(
+            "data: only text, images and volumes take a Dataset from custom/datasets/. "
+            "In a task of your own, let the Reader go through it."
+        )
 
     @abstractmethod
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
@@ -120,6 +128,16 @@ class Objective:
     maximise: bool = False
 
 
+@dataclass(frozen=True)
+class Additions:
+    """What the files of `train.additions` bring."""
+
+    objectives: dict[str, Objective] = field(default_factory=dict)
+    measures: dict[str, Measure] = field(default_factory=dict)
+    augmentations: list[Callable[[Batch], Batch]] = field(default_factory=list)
+    callbacks: dict[str, type] = field(default_factory=dict)
+
+
 class Learner(ABC, Generic[Sections]):
     """Models, batches, objectives and measures. A model is called as `model(batch)`."""
 
@@ -128,6 +146,7 @@ class Learner(ABC, Generic[Sections]):
     baselines: tuple[str, ...] = ()  # models that `evaluate` scores beside the trained one
     monitor: str | None = None  # what an empty `train.monitor` means, if not the first measure
     example_score_name: str | None = None  # what `example_scores` gives, or gives the negative of
+    custom_additions = Additions()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -148,6 +167,13 @@ class Learner(ABC, Generic[Sections]):
 
     def prepare(self, model: nn.Module, train: Table) -> None:
         """Fit whatever the model takes from the training rows without gradients."""
+
+    def moved_rows(self, name: str, earlier: Normaliser) -> tuple[np.ndarray, Tensor] | None:
+        """For a tensor whose rows follow the normaliser, when training goes on with new data.
+
+        Give each row's place under the earlier normaliser, or -1, and what to add to it.
+        """
+        return None
 
     def rows(self, table: Table) -> np.ndarray:
         """The rows that are trained on and scored."""

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, default_collate
 from benchmarks.stock.images import Residual
 from stagework.runtime.augmentation import random_maps
 from stagework.runtime.batching import BatchRng
-from stagework.runtime.patches import cut, volume
+from stagework.runtime.windows import cut, volume
 
 collate = default_collate
 

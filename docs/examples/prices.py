@@ -24,12 +24,12 @@ class Reader(toolkit.SupervisedReader):
         for file in source.files:
             label = self.settings.ingest.label
             table = pd.read_csv(file.path, converters={label: str}, na_values=["?", "inf", "-inf"])
-            if label not in table:
+            if label not in table and self.needs_labels:
                 raise toolkit.StageworkError(f"{file.name} has no column '{label}' (ingest.label).")
             yield {
                 "file": [file.name] * len(table),
                 "id": [f"{file.name}:{row + 2}" for row in range(len(table))],
-                "label": list(table.pop(label)),
+                "label": list(table.pop(label)) if label in table else None,
                 "row": [json.dumps(row) for row in table.to_dict("records")],
             }
 

@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data", metavar="PATH", help="a file or folder to copy into data/raw, or a set's name"
     )
     parser.add_argument(
+        "--link",
+        action="store_true",
+        help="link the data's files and copy nothing; colleagues then need the same paths",
+    )
+    parser.add_argument(
         "--encoder",
         metavar="NAME",
         help="a Hugging Face name, a folder to copy, or none (default: one that suits your data)",

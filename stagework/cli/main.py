@@ -5,7 +5,19 @@ import io
 import sys
 from collections.abc import Sequence
 
-from stagework.cli import compare, init, predict, profile, score, summary, upgrade, watch
+from stagework.cli import (
+    compare,
+    export,
+    init,
+    job,
+    predict,
+    profile,
+    score,
+    summary,
+    tune,
+    upgrade,
+    watch,
+)
 from stagework.core.errors import explained
 from stagework.version import __version__
 
@@ -14,8 +26,11 @@ _COMMANDS = {
     "upgrade": upgrade,
     "compare": compare,
     "summary": summary,
+    "tune": tune,
     "predict": predict,
     "score": score,
+    "export": export,
+    "job": job,
     "watch": watch,
     "profile": profile,
 }

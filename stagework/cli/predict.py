@@ -11,6 +11,11 @@ SUMMARY = "Run a trained model on new files. It needs only the model's folder."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
+    add_input_arguments(parser)
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    """An export's `predict.py` takes these too."""
     parser.add_argument(
         "input",
         type=Path,
@@ -39,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(**options: Any) -> None:
-    from stagework.inference.writing import write_predictions
+def run(model: Path, trust_code: bool, **options: Any) -> None:
+    from stagework.inference.answering import write_predictions
+    from stagework.inference.model import Model
 
-    write_predictions(**options)
+    write_predictions(Model(model, trust_code).predict_blocks, **options)

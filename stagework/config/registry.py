@@ -1,6 +1,6 @@
 """Finding tasks and models by name, importing only the part that is asked for.
 
-A project's own are single files: `custom/tasks/NAME.py` and `custom/models/NAME.py`.
+A project's own are single files, such as `custom/tasks/NAME.py` and `custom/models/NAME.py`.
 """
 
 import importlib
@@ -8,7 +8,7 @@ import inspect
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -65,7 +65,10 @@ def _importing_from(folder: Path) -> Iterator[None]:
 
 
 def custom(kind: str) -> dict[str, Path]:
-    """The project's own "tasks" or "models". One takes the place of a built-in of its name."""
+    """The project's own "tasks", "models", "additions" or "datasets".
+
+    One takes the place of a built-in of its name.
+    """
     return {
         path.stem: path for path in sorted((_root.get() / paths.CUSTOM / kind).glob("[!._]*.py"))
     }
@@ -74,6 +77,12 @@ def custom(kind: str) -> dict[str, Path]:
 def custom_files(task: str, model: str | None = None) -> list[Path]:
     found = [custom("tasks").get(task), custom("models").get(model or "")]
     return [path for path in found if path]
+
+
+def addition_files(names: Iterable[str]) -> list[Path]:
+    """Those that exist."""
+    found = custom("additions")
+    return [found[name] for name in dict.fromkeys(names) if name in found]
 
 
 def task_names() -> list[str]:

@@ -1,6 +1,9 @@
 """The schema of all of `params.yaml`, and the effective settings of a training run."""
 
+import os
+import shlex
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import (
@@ -186,7 +189,26 @@ def _validated(written: dict[str, Any]) -> tuple[Params, TaskSettings, str, str]
     model = params.model or ("probe" if params.used_encoder else sections.default_model(data))
     _check_encoder(params, sections)
     check_model_name(params.task, sections, model)
+    _check_own_files(sections.train)
     return params, sections, data, model
+
+
+def _check_own_files(train: TrainSettings) -> None:
+    known = registry.custom("additions")
+    for name in set(train.additions) - known.keys():
+        raise BadSetting(
+            f"train.additions: there is no {paths.CUSTOM}/additions/{name}.py. "
+            f"{choices(name, known)} A new file reaches --temp and --queue runs after 'git add'."
+        )
+    # Checked this early because DVC deletes the models before it starts `train`.
+    source = Path(os.path.relpath(train.continue_from or "."))
+    if source.is_relative_to(paths.MODELS) or source.parts[:1] == (paths.scratch().name,):
+        restore = f"dvc checkout {paths.MODELS} && " * (paths.MODELS in (source, *source.parents))
+        copy = shlex.join(["cp", "-R", str(source), str(paths.PRETRAINED / "earlier")])
+        raise BadSetting(
+            f"train.continue_from: training replaces {source}, so it needs a copy. Run: "
+            f"{restore * (not source.exists())}{copy}, and set the key to earlier."
+        )
 
 
 def _check_encoder(params: Params, sections: TaskSettings) -> None:

@@ -106,7 +106,10 @@ class TrainSettings(Section):
 
     trainable: OneOrMore[Pattern] = []
     init_from: OneOrMore[PretrainedSettings] = []
+    continue_from: str | None = None
+    keep_optimiser: bool = True
     weight_norm: bool = False
+    additions: OneOrMore[str] = []
 
     checkpoint_every_seconds: PositiveFloat = 60.0
     checkpoint_every_steps: PositiveInt | None = None
@@ -118,6 +121,10 @@ class TrainSettings(Section):
     compile: bool = False
     deterministic: bool = True
     gpu_memory: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    @property
+    def starts_trained(self) -> bool:
+        return bool(self.init_from or self.continue_from)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -5,9 +5,12 @@ import errno
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from stagework.core.log import printable, shortened
+
+PAUSE_FILE = "_STAGEWORK_PAUSE_FILE"  # names the file by which `stagework job` learns of a pause
 
 
 class StageworkError(Exception):
@@ -54,6 +57,9 @@ def explained() -> Iterator[None]:
     try:
         yield
     except StageworkError as error:
+        if isinstance(error, Paused) and PAUSE_FILE in os.environ:
+            with suppress(OSError):
+                Path(os.environ[PAUSE_FILE]).touch()
         _leave(f"{error.heading}: {error}", error.exit_code)
     except KeyboardInterrupt:
         _leave("interrupted. Run the same command to go on.", 130)

@@ -32,12 +32,14 @@ LINEAR_RESULTS = BASELINE / "linear.h5"
 PRETRAINED = Path("models/pretrained")
 MODELS = Path("models/current")
 BEST_MODEL = MODELS / "best"
+LAST_MODEL = MODELS / "last"
 
 VALIDATION = Path("reports/validation.json")
 CURVES = Path("reports/curves.csv")
 METRICS = Path("reports/metrics.json")
 PLOTS = Path("reports/plots")
 DETAILS = Path("reports/details")
+TESTED_CARD = DETAILS / "model_card.md"
 REPORT = Path("reports/report.html")
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from stagework.core.files import write_csv
 from stagework.core.log import figure
-from stagework.evaluation.intervals import Interval, intervals, written_interval
+from stagework.evaluation.intervals import Interval, Units, intervals, written_interval
 from stagework.evaluation.measures import Measure, measure_all
-from stagework.evaluation.record import Record
 from stagework.store.columns import Table
 
 
@@ -26,18 +27,18 @@ class Measured:
     @classmethod
     def of(
         cls,
-        record: Record,
+        results: Table,
+        units: Units,
         measures: Mapping[str, Measure],
         baselines: Mapping[str, Table],
-        more: Mapping[str, float],
+        more: Mapping[str, float] | None = None,
     ) -> Self:
-        units = record.units()
         return cls(
             measures,
-            {**measure_all(measures, record.results), **more},
-            intervals(record.results, measures, units),
-            {name: measure_all(measures, results) for name, results in baselines.items()},
-            len(record.examples),
+            {**measure_all(measures, results), **(more or {})},
+            intervals(results, measures, units),
+            {name: measure_all(measures, own) for name, own in baselines.items()},
+            len(np.unique(results["example"])),
             units.covers,
         )
 

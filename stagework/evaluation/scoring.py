@@ -1,6 +1,7 @@
 """Running a model over a split, to get a table with one result for each row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.evaluation.measures import Measure, main_measures
 from stagework.models.loss import Loss
-from stagework.runtime.batching import batches_in_order
+from stagework.runtime.batching import SORTED_TOGETHER, batches_in_order
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.runtime.finite import BROKEN, NotFinite, blame_input, is_broken
@@ -19,7 +20,6 @@ from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.task import Calibrated, Calibration, Learner
 
-SORTED_TOGETHER = 10_240  # rows; prediction works in such blocks, and so forms the same batches
 _BLAME_MODEL = (
     "Its inputs are finite, so they are far too large or its training diverged. Check their "
     "scale, or try a lower lr or train.clip_norm."
@@ -37,13 +37,17 @@ def _mean_loss(results: Table) -> float:
 
 def measures_of(learner: Learner[Any]) -> dict[str, Measure]:
     """All that validation can measure."""
-    return {**learner.measures(), "loss": Measure(_mean_loss, maximise=False)}
+    return {**_own_measures(learner), "loss": Measure(_mean_loss, maximise=False)}
+
+
+def _own_measures(learner: Learner[Any]) -> dict[str, Measure]:
+    return learner.measures() | learner.custom_additions.measures
 
 
 def tested_measures(learner: Learner[Any]) -> dict[str, Measure]:
     """All that the test split is measured by. The first is the headline measure."""
     more = learner.calibration_measures() if isinstance(learner, Calibrated) else {}
-    ranked = sorted((learner.measures() | more).items(), key=lambda item: item[1].is_of_class)
+    ranked = sorted((_own_measures(learner) | more).items(), key=lambda item: item[1].is_of_class)
     return dict(ranked)
 
 
@@ -134,16 +138,40 @@ def score_rows(
     rows = learner.rows(chunks.table) if rows is None else rows
     results = map_batches(learner, chunks, rows, score_batch, processes, should_stop)
     whole: dict[str, np.ndarray] = {}
-    wanted = learner.measures() if measures is None else measures
+    wanted = _own_measures(learner) if measures is None else measures
     for name in sorted({measure.needs for measure in wanted.values() if measure.needs}):
         seed_torch(chunks.device, "score", name)
-        whole |= learner.score_whole(name, model, chunks, results["row"])
+        with _stoppable(model, should_stop, processes):
+            whole |= learner.score_whole(name, model, chunks, results["row"])
     examples = chunks.table["example"][results["row"]]
     chunks.table.release()
     results = Table({**results.columns, **whole, "example": examples})
     if isinstance(learner, Calibrated):
         return learner.decided(results, learner.calibration)
     return results
+
+
+@contextmanager
+def _stoppable(
+    model: nn.Module, should_stop: Callable[[], object], processes: Processes | None
+) -> Iterator[None]:
+    """Break off a task's own pass at the model's next layer, since a kill may not wait for it."""
+
+    def check(*_: object) -> None:
+        if should_stop():
+            raise ScoringStopped
+
+    hooks = [layer.register_forward_pre_hook(check) for layer in (model, *model.children())]
+    has_stopped = False
+    try:
+        yield
+    except ScoringStopped:
+        has_stopped = True
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if any(processes.all_gather(has_stopped) if processes else [has_stopped]):
+        raise ScoringStopped
 
 
 def calibrates(learner: Learner[Any]) -> bool:

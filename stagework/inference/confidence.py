@@ -1,18 +1,17 @@
 """The columns that `predict` adds when asked: confidence, the likeliest labels, and abstention."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
 from pydantic import Field, PositiveInt
 
 from stagework.config.params import mistakes_in, validate
 from stagework.config.section import Section
 from stagework.core.errors import StageworkError
-from stagework.targets.classes.target import ClassTarget
-from stagework.targets.multilabel.target import MultilabelTarget
-from stagework.task import Calibration, Learner
+from stagework.inference.network import Network
+from stagework.store.labels import spelt_labels
+from stagework.targets.answers import target_kind
 
 
 class Extras(Section):
@@ -21,46 +20,49 @@ class Extras(Section):
     abstain: Annotated[float, Field(gt=0, lt=1)] | None = None  # the accuracy that is wanted
 
 
+EXTRAS = tuple(Extras.model_fields)
+
+
 def extras_adder(
-    learner: Learner[Any], options: dict[str, Any]
-) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    network: Network | None, options: dict[str, Any]
+) -> Callable[[Mapping[str, Any]], Mapping[str, Any]]:
     """Check the options, and return what adds their columns to a block of predictions."""
     with mistakes_in("the options"):
-        extras, target = validate(Extras, options), getattr(learner, "target", None)
+        extras, kind = validate(Extras, options), network and target_kind(network.facts)
     if not extras.model_dump(exclude_defaults=True):
         return lambda block: block
-    if not isinstance(target, ClassTarget) and not (
-        isinstance(target, MultilabelTarget) and extras == Extras(top_k=extras.top_k)
-    ):
+    suits = kind == "class" or (kind == "multilabel" and extras == Extras(top_k=extras.top_k))
+    if not (network and suits):
         raise StageworkError(
             "confidence and abstain are for a model of classes, and top_k also for one of several "
             "labels. This model predicts something else."
         )
-    labels, calibration = np.array(target.labels, object), getattr(learner, "calibration", {})
-    threshold = _threshold(calibration, extras.abstain) if extras.abstain else None
+    labels = np.array(spelt_labels(network.facts), object)
+    threshold = _threshold(network.calibration, extras.abstain) if extras.abstain else None
     columns = [f"p_{label}" for label in labels]
 
-    def add(block: pd.DataFrame) -> pd.DataFrame:
+    def add(given: Mapping[str, Any]) -> Mapping[str, Any]:
+        block, added = dict(given), dict[str, Any]()
         if not set(columns) <= set(block):
             raise StageworkError("the task's Predictor does not give the p_<label> columns.")
-        probabilities, added = block[columns].to_numpy(), dict[str, Any]()
+        probabilities = np.stack([block[name] for name in columns], 1)
         if extras.confidence or extras.abstain:
             added["confidence"] = probabilities.max(1)
         if threshold is not None:
             added["abstained"] = added["confidence"].astype(np.float64) < threshold
-            block = block.assign(label=block["label"].mask(added["abstained"], ""))
+            block["label"] = np.where(added["abstained"], "", np.array(block["label"], object))
         ranked = np.argsort(-probabilities, 1, kind="stable")[:, : extras.top_k or 0]
         for rank, places in enumerate(ranked.T, 1):
             added[f"label_{rank}"] = labels[places]
-            added[f"probability_{rank}"] = probabilities[np.arange(len(block)), places]
-        at = block.columns.get_loc(columns[0])  # beside the label, not after all probabilities
-        parts = [block.iloc[:, :at], pd.DataFrame(added), block.iloc[:, at:]]
-        return pd.concat(parts, axis=1)
+            added[f"probability_{rank}"] = probabilities[np.arange(len(places)), places]
+        # Beside the label, not after all probabilities.
+        first = list(block)[: list(block).index(columns[0])]
+        return {name: block[name] for name in first} | added | block
 
     return add
 
 
-def _threshold(calibration: Calibration, wanted: float) -> float:
+def _threshold(calibration: dict[str, Any], wanted: float) -> float:
     if "abstention" not in calibration:
         raise StageworkError(
             "abstain: this model was saved without thresholds, by an earlier release or with "

@@ -13,7 +13,7 @@ def is_path(inputs: object) -> bool:
     return isinstance(inputs, str | os.PathLike)
 
 
-def input_source(inputs: Any) -> Source:
+def input_source(inputs: Any, nested: bool = True) -> Source:
     """The files of a path, or of a list of files."""
     if inputs is None:
         raise StageworkError("this task needs an input: a file, a folder or an archive.")
@@ -22,7 +22,7 @@ def input_source(inputs: Any) -> Source:
         if not os.path.exists(path):
             raise StageworkError(f"the input {path} does not exist.")
     if is_path(inputs) or len(given) == 1:
-        return open_source(given[0])
+        return open_source(given[0], nested=nested)
     root = os.path.commonpath([path.absolute().parent for path in given] or [Path()])
     return Source([SourceFile(os.path.relpath(path.absolute(), root), path) for path in given])
 

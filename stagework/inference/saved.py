@@ -17,10 +17,12 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version, read_json, write_atomically, write_json
 from stagework.core.hashing import file_digest
+from stagework.core.log import say
+from stagework.inference.additions import load_additions
 from stagework.inference.weights import Weights, read_weights, write_weights
 from stagework.models.pretrained.model import OnEncoder
 from stagework.runtime.finite import check_weights
-from stagework.store.identity import TRAINED_ON
+from stagework.store.identity import join_trained_on
 from stagework.store.labels import spelt_labels
 from stagework.store.normaliser import Normaliser
 from stagework.task import Calibrated, Learner
@@ -56,12 +58,14 @@ def save_model(
     settings: Settings[Any],
     normaliser: Normaliser,
     facts: dict[str, Any],
+    continued: Path | None = None,
 ) -> None:
+    """`continued` is the folder of a model that this one went on from."""
     write_weights(folder / WEIGHTS, weights)
     normaliser.save(folder)
-    if (trained_on := paths.NORMALISER / TRAINED_ON).is_file():  # an earlier release wrote none
-        write_atomically(folder / TRAINED_ON, trained_on.read_bytes())
-    for path in with_helpers(registry.custom_files(settings.task, settings.model)):
+    join_trained_on(folder, [paths.NORMALISER, *filter(None, [continued])])
+    code = registry.custom_files(settings.task, settings.model)
+    for path in with_helpers([*code, *registry.addition_files(settings.train.additions)]):
         write_atomically(folder / path, path.read_bytes())
     card = {
         "format_version": FORMAT_VERSION,
@@ -78,8 +82,20 @@ def save_model(
     write_json(folder / CARD, card)
 
 
-def make_learner(task: str, sections: TaskSettings, normaliser: Normaliser) -> Learner[Any]:
-    return registry.task_part(task, "Learner")(sections, normaliser)
+def make_learner(
+    task: str, sections: TaskSettings, normaliser: Normaliser, with_additions: bool = True
+) -> Learner[Any]:
+    """An addition whose file is not there, or is not wanted, is left out with its objective."""
+    train = sections.train
+    files = registry.addition_files(train.additions) if with_additions else []
+    if absent := set(train.additions) - {path.stem for path in files}:
+        kept = {name: own for name, own in train.objectives.items() if name not in absent}
+        kept = kept if any(own.weight for own in kept.values()) else {}
+        train = train.model_copy(update={"objectives": kept})
+        sections = sections.model_copy(update={"train": train})
+    learner: Learner[Any] = registry.task_part(task, "Learner")(sections, normaliser)
+    learner.custom_additions = load_additions(learner, files)
+    return learner
 
 
 def build_model(learner: Learner[Any], name: str) -> nn.Module:
@@ -89,16 +105,22 @@ def build_model(learner: Learner[Any], name: str) -> nn.Module:
 
 def saved_code(folder: Path, trust_code: bool) -> AbstractContextManager[None]:
     """Use the code in the model's folder, if the user trusts it or the project has the same."""
-    for path in with_helpers(sorted(folder.glob(f"{paths.CUSTOM}/*/*.py")), folder):
-        in_project = path.relative_to(folder)
-        if not trust_code and not (
-            in_project.is_file() and in_project.read_bytes() == path.read_bytes()
-        ):
-            raise StageworkError(
-                f"this model runs its own code, {path}. If you trust it, "
-                "pass --trust-code or trust_code=True."
-            )
+    if not trust_code and (path := _foreign_code(folder, "tasks", "models")):
+        raise StageworkError(
+            f"this model runs its own code, {path}. If you trust it, "
+            "pass --trust-code or trust_code=True."
+        )
     return registry.custom_code_in(folder, helpers=folder if trust_code else Path())
+
+
+def _foreign_code(folder: Path, *kinds: str) -> Path | None:
+    """The first file of these kinds, or a helper of one, of which the project has no equal."""
+    files = sorted(path for kind in kinds for path in (folder / paths.CUSTOM / kind).glob("*.py"))
+    for path in with_helpers(files, folder):
+        in_project = path.relative_to(folder)
+        if not (in_project.is_file() and in_project.read_bytes() == path.read_bytes()):
+            return path
+    return None
 
 
 @dataclass(frozen=True)
@@ -109,17 +131,29 @@ class SavedModel:
 
     @classmethod
     def load(
-        cls, folder: Path, device: torch.device, trust_code: bool = False, embedded: bool = False
+        cls,
+        folder: Path,
+        device: torch.device,
+        trust_code: bool = False,
+        embedded: bool = False,
+        with_additions: bool = False,
     ) -> Self:
-        """With `embedded`, the model will see only chunks that have the frozen embeddings."""
+        """With `embedded`, the model will see only chunks that have the frozen embeddings.
+
+        Only measuring has a use for the project's additions.
+        """
         card = read_card(folder)
         check_files(folder, card)
+        if with_additions and not trust_code and (path := _foreign_code(folder, "additions")):
+            say(f"{path} is not run, so any measure of its own is left out. --trust-code runs it.")
+            with_additions = False
         with saved_code(folder, trust_code):
             stored = card["settings"]
             sections = stored_sections(stored, folder / CARD)
             with mistakes_in(folder / CARD):
                 check_model_name(stored["task"], sections, stored["model"])
-            learner = make_learner(stored["task"], sections, Normaliser.load(folder))
+            normaliser = Normaliser.load(folder)
+            learner = make_learner(stored["task"], sections, normaliser, with_additions)
             model = build_model(learner, stored["model"])
         if isinstance(learner, Calibrated):
             learner.calibration = card.get("calibration", {})

@@ -76,7 +76,7 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
         pass
 
     def forward(self, values: Tensor) -> Tensor:
-        if values.numel() > self.num_features:
+        if not self.training or values.numel() > self.num_features:
             return super().forward(values)
         return functional.batch_norm(
             values, self.running_mean, self.running_var, self.weight, self.bias

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stagework.config.train import ObjectiveSettings
 from stagework.core.errors import StageworkError, choices
 from stagework.task import Batch, Learner, Objective
 
@@ -19,9 +20,12 @@ class _Term:
 
 class Loss:
     def __init__(self, learner: Learner[Any]) -> None:
-        offered = learner.objectives()
+        added, chosen = learner.custom_additions.objectives, learner.chosen_objectives()
+        offered = learner.objectives() | added
+        if not learner.settings.train.objectives:
+            chosen = chosen | dict.fromkeys(added, ObjectiveSettings())
         self._terms: dict[str, _Term] = {}
-        for name, term in learner.chosen_objectives().items():
+        for name, term in chosen.items():
             if name not in offered:
                 raise StageworkError(
                     f"train.objectives: this task has no objective '{name}'. "

@@ -19,7 +19,7 @@ class Side:
     def pad(self, values: Tensor) -> Tensor:
         """Arrange tokens as (texts, longest, features). Padding repeats a token, so mask it."""
         grid: Tensor = Pad.apply(values, self.sources, self.slots)
-        return grid.view(*self.mask.shape, -1)
+        return grid.view(*self.mask.shape, values.shape[1:].numel())
 
     def unpad(self, grid: Tensor) -> Tensor:
         return grid.flatten(0, 1).index_select(0, self.slots)
@@ -37,7 +37,11 @@ class Side:
         return scores.masked_fill(~self.mask[:, None], -torch.inf).softmax(2)
 
     def pool(self, values: Tensor, with_max: bool, average: bool) -> Tensor:
-        total, greatest = SumAndMax.apply(values, self)
+        if torch.compiler.is_exporting():  # ONNX has no pooling whose width varies
+            grid = self.pad(values)
+            total, greatest = (grid * self.mask[..., None]).sum(1), grid.amax(1)
+        else:
+            total, greatest = SumAndMax.apply(values, self)
         if average:
             total = total / self.mask.sum(1, keepdim=True)
         return torch.cat([total, greatest] if with_max else [total], 1)
@@ -52,7 +56,7 @@ class Sides(list[Side]):
         )
 
     def split(self, values: Tensor) -> list[tuple[Side, Tensor]]:
-        return list(zip(self, values.split([len(side.slots) for side in self]), strict=True))
+        return list(zip(self, values.split([side.slots.shape[0] for side in self]), strict=True))
 
     def pad(self, values: Tensor) -> list[Tensor]:
         return [side.pad(part) for side, part in self.split(values)]

@@ -10,10 +10,10 @@ from pathlib import Path
 from stagework.config.params import read_yaml
 from stagework.config.settings import flattened
 from stagework.core import paths
-from stagework.core.errors import StageworkError
+from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json
 from stagework.core.hashing import stable_hash
-from stagework.core.log import say_skipped
+from stagework.core.log import say, say_skipped
 from stagework.evaluation.ranking import Experiment, rank_experiments, show_rankings
 from stagework.pipeline.revisions import fetch, open_repository
 
@@ -66,6 +66,16 @@ def _read(name: str, revision: str) -> Experiment:
 def _runs(all_commits: bool) -> Iterator[Experiment]:
     with open_repository() as repository:
         by_commit = repository.experiments.ls(rev="HEAD", all_commits=all_commits)
+        # 'dvc exp run --run-all' exits with 0 whatever became of its runs.
+        if failed := [
+            entry.name
+            for entry in repository.experiments.celery_queue.failed_stash.stash_revs.values()
+        ]:
+            say(
+                f"Warning: {len(failed)} queued run(s) failed, and are not counted: "
+                f"{listing(failed, 10)}. 'dvc queue logs NAME' has the cause, and "
+                "'dvc queue remove --failed' forgets them."
+            )
     for name, revision in [
         *sorted(entry for found in by_commit.values() for entry in found),
         ("HEAD", "HEAD"),

@@ -37,7 +37,7 @@ def check_settings(inputs: "StageInputs") -> None:
     no dependencies of the stage, which parses its own settings for itself.
     """
     from stagework.config.encoder import parse_encoder_params
-    from stagework.config.registry import custom_files
+    from stagework.config.registry import custom, custom_files
     from stagework.config.settings import check_params
 
     # These two stages track the other tasks' keys too, so they are the ones to check them.
@@ -49,6 +49,11 @@ def check_settings(inputs: "StageInputs") -> None:
     if inputs.stage not in ("library", "split", "pin", "embed"):
         uses_model = inputs.stage in ("train", "evaluate")
         inputs.check_declared(custom_files(task, model if uses_model else None))
+    if "library" not in inputs.stages:  # whose locks track these files
+        sets = [
+            path for name, path in custom("datasets").items() if name == inputs.params.get("data")
+        ]
+        inputs.check_declared([*sets, *custom("additions").values()])
 
 
 def outputs_of(definition: dict[str, Any]) -> list[Path]:
@@ -98,7 +103,7 @@ class StageInputs:
         for path in files:
             if not any(path.is_relative_to(dep) for dep in self.deps):
                 raise StageworkError(
-                    f"{paths.PIPELINE} does not track {path}. Your own tasks and models belong in "
+                    f"{paths.PIPELINE} does not track {path}. Your own code belongs in "
                     "a project made by 'stagework init'."
                 )
 

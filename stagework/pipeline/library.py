@@ -32,11 +32,11 @@ _CODE_SUFFIXES = (".py", ".html", ".css", ".js")
 _ALL_LIBRARIES = {"numpy", *" ".join(_LIBRARIES.values()).split()}
 
 
-def write_locks(task: str, stage_folder: Path, for_each_stage: bool) -> None:
+def write_locks(task: str, data: str, stage_folder: Path, for_each_stage: bool) -> None:
     """Write `library.lock` for all the code, and a lock for the code that each stage uses."""
     roots = {"stagework": Path(__file__).parents[1], "stages": stage_folder}
     whole = _digest(roots.values())
-    of_task, of_models = (_own_code(task, with_models) for with_models in (False, True))
+    of_task, of_models = (_own_code(task, data, with_models) for with_models in (False, True))
     # The first release's projects track this file alone, so it covers all that the others do.
     versions = _versions(_ALL_LIBRARIES)
     every = "".join(versions.values()) + of_models
@@ -75,10 +75,11 @@ def _version(library: str) -> str:
     return ""
 
 
-def _own_code(task: str, with_models: bool) -> str:
-    """What the project's tasks and models use, beside the files that `dvc.yaml` names."""
-    models = list(registry.custom("models").values())
-    files = with_helpers([*registry.custom_files(task), *(models if with_models else ())])
+def _own_code(task: str, data: str, with_models: bool) -> str:
+    """The project's own code and what it uses, beside the files that `dvc.yaml` names."""
+    models = [*registry.custom("models").values(), *registry.custom("additions").values()]
+    sets = [path for name, path in registry.custom("datasets").items() if name == data]
+    files = with_helpers([*registry.custom_files(task), *sets, *(models if with_models else ())])
     if not files:
         return ""
     imported = {name.partition(".")[0] for path in files for _, name in imported_names(path)}

@@ -49,14 +49,16 @@ def score_new_data(
 ) -> Scored:
     """`root` is an empty folder, which gets the files that a project's stages would write."""
     device = choose_device()
-    saved = SavedModel.load(folder, device, trust_code)
+    saved = SavedModel.load(folder, device, trust_code, with_additions=True)
     learner, task = saved.learner, saved.card["settings"]["task"]
     with saved_code(folder, trust_code):
-        examples = _read(saved, data, overrides, root)
+        examples = read_new_data(saved, data, overrides, root)
         preprocessor = registry.task_part(task, "Preprocessor")(learner.settings)
         reporter = make_reporter(task, learner.settings, learner)
     preprocessor.check_new(examples, learner.normaliser)
-    chunks = Chunks(_chunks(preprocessor, saved, examples, root), device)
+    chunks = Chunks(
+        transformed(preprocessor, saved, examples, np.arange(len(examples)), root), device
+    )
     if not len(learner.rows(chunks.table)):
         raise StageworkError(f"{data} holds nothing that this model can be scored on.")
     results, unknown = score_rows(learner, saved.model, chunks), Counter[str]()
@@ -76,7 +78,7 @@ def score_new_data(
     return Scored(saved, evaluation, record, reporter, unknown)
 
 
-def _read(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) -> Table:
+def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) -> Table:
     task, sections = saved.card["settings"]["task"], saved.learner.settings
     reader_type, schema = registry.task_part(task, "Reader"), type(sections.ingest)
     is_built_in = reader_type.__module__.startswith("stagework.")
@@ -117,12 +119,17 @@ def _read(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) 
     raise StageworkError(cause + advice)
 
 
-def _chunks(
-    preprocessor: Preprocessor[Any], saved: SavedModel, examples: Table, root: Path
+def transformed(
+    preprocessor: Preprocessor[Any],
+    saved: SavedModel,
+    examples: Table,
+    chosen: np.ndarray,
+    root: Path,
 ) -> Table:
+    """The chunks of the chosen examples, in a file under `root`."""
     transform = preprocessor.make_transform(saved.learner.normaliser)
     with TableWriter(root / paths.CHUNKS / "test.h5") as writer:
-        for rows, block in examples.blocks(np.arange(len(examples))):
+        for rows, block in examples.blocks(chosen):
             columns = dict(transform(block))
             writer.append(Table(columns | {"example": rows[columns.get("example", slice(None))]}))
     for note in preprocessor.notes():

@@ -53,7 +53,8 @@ def score_model(
             with redirect_stdout(StringIO()):  # how the data was read has been said
                 rival = score_new_data(against, input, overrides, trust_code, folder.path / "rival")
             comparison = compare([_run(against, rival)], [_run(model, scored)], about="files")
-        measured = Measured.of(scored.record, tested_measures(scored.saved.learner), {}, {})
+        record, measures = scored.record, tested_measures(scored.saved.learner)
+        measured = Measured.of(record.results, record.units(), measures, {})
         warnings = _warnings(scored, measured)
         if report:
             answer = [measured.answer("examples"), *([comparison["summary"]] if comparison else [])]

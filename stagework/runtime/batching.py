@@ -6,6 +6,8 @@ import numpy as np
 
 from stagework.core.hashing import stable_hash
 
+SORTED_TOGETHER = 10_240  # rows; prediction works in such blocks, and so forms scoring's batches
+
 
 @dataclass(frozen=True)
 class BatchRng:

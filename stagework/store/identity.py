@@ -54,6 +54,13 @@ def save_trained_on(folder: Path, examples: Table, train: np.ndarray) -> None:
     write_table(folder / TRAINED_ON, Table({"hash": np.unique(_marks(examples, train))}))
 
 
+def join_trained_on(folder: Path, sources: list[Path]) -> None:
+    """Write the hashes that these folders have. Those of the first release have none."""
+    found = [read_table(path)["hash"] for own in sources if (path := own / TRAINED_ON).is_file()]
+    if found:
+        write_table(folder / TRAINED_ON, Table({"hash": np.unique(np.concatenate(found))}))
+
+
 def was_trained_on(folder: Path, examples: Table, rows: np.ndarray) -> np.ndarray | None:
     """Whether each row's input is in the training split, or None if the folder does not say."""
     if not (folder / TRAINED_ON).is_file():

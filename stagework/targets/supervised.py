@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from stagework.config.train import ClassifierTrainSettings, ObjectiveSettings, TrainSettings
@@ -14,7 +15,7 @@ from stagework.evaluation.scoring import map_batches
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.finite import BROKEN, is_broken
-from stagework.store.columns import Table
+from stagework.store.columns import Ragged, Table
 from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
 from stagework.targets.classes.target import ClassTarget
@@ -37,10 +38,29 @@ def make_target(facts: dict[str, Any], settings: TrainSettings) -> ExampleTarget
     return _TARGETS[label_kind(facts)](facts, settings)
 
 
+class _GivenColumns(Chunks):
+    """Stands in for the chunks while a graph is exported. Whole rows can be taken, and no more."""
+
+    def __init__(self, column: Callable[[str], Tensor], known: Any) -> None:
+        self._column, self._known, self.rows = column, known, np.zeros(1, np.int64)
+        self.names: dict[str, None] = {}
+        self.device, self.table = torch.device("cpu"), Table({})
+
+    def take(self, column: str, index: np.ndarray) -> Tensor:
+        if index is not self.rows or isinstance(self._known[column], Ragged):
+            raise KeyError(column)
+        self.names[column] = None
+        return self._column(column)
+
+    def read(self, column: str, index: np.ndarray) -> np.ndarray:
+        raise KeyError(column)
+
+
 class SupervisedLearner(Learner[Sections], Calibrated):
     """A task implements `inputs`. All that concerns the answers is passed on to the target."""
 
     embeddings_suffice = False  # a probe sets it, and its batches then hold nothing else
+    free_axes: tuple[int, ...] = (0,)  # those of an exported graph's inputs that may vary
 
     def __init__(
         self, settings: Sections, normaliser: Normaliser, target: Target | None = None
@@ -75,6 +95,23 @@ class SupervisedLearner(Learner[Sections], Calibrated):
     @abstractmethod
     def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         """Gather what the model reads. Without `rng`, the chunks need not hold any truth."""
+
+    def export_plan(self, chunks: Chunks) -> dict[str, Any]:
+        """What the predictor's `arrays` must know. By default, the columns that `inputs` takes."""
+        taken = _GivenColumns(lambda name: chunks.take(name, np.arange(1)), chunks.table)
+        try:
+            self.inputs(taken, taken.rows, None)
+        except KeyError as error:
+            raise StageworkError(
+                f"export needs a Learner whose inputs() reads the column {error} with "
+                "chunks.take(column, rows), and that column to have one shape for all rows."
+            ) from None
+        return {"columns": list(taken.names)}
+
+    def inputs_from(self, arrays: Batch) -> Batch:
+        """Like `inputs`, but from an exported graph's inputs. It becomes part of that graph."""
+        taken = _GivenColumns(arrays.__getitem__, arrays)
+        return self.inputs(taken, taken.rows, None)
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         return self.inputs(chunks, rows, rng) | self.target.truth(chunks, rows)

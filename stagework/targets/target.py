@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
+from stagework.targets.answers import answer_columns
 from stagework.task import Batch, Calibration, Evaluation, Objective
 
 Outputs = dict[str, Tensor]  # `logits`, and from some models an `embedding`
@@ -93,6 +94,10 @@ class Target(ABC):
         """The columns that follow from the predictions and the calibration, which may be empty."""
         return {}
 
+    def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
+        """The outputs of an exported graph: `predict` and `decide` in one."""
+        return self.predict(outputs)
+
     def calibration_measures(self) -> dict[str, Measure]:
         return {}
 
@@ -120,9 +125,11 @@ class Target(ABC):
 class ExampleTarget(Target):
     """A target with one answer for each example, which fits in a row of a table."""
 
-    @abstractmethod
+    facts: dict[str, Any]  # the normaliser's
+
     def columns(self, predictions: Table) -> dict[str, Any]:
         """Give the columns that `stagework predict` prints."""
+        return answer_columns(self.facts, predictions)
 
     def answers(self, predictions: Table) -> list[str]:
         """Each prediction in a few words, for a picture's title."""

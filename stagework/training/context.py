@@ -8,6 +8,7 @@ from torch import nn
 
 from stagework.config.settings import Settings
 from stagework.core import paths
+from stagework.core.hashing import file_digest
 from stagework.core.log import say
 from stagework.evaluation.scoring import open_chunks
 from stagework.inference.saved import build_model, make_learner
@@ -16,7 +17,9 @@ from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.normaliser import Normaliser
 from stagework.task import Learner
+from stagework.training.continuing import Continuation
 from stagework.training.distributed.process_group import ProcessGroup
+from stagework.training.earlier import open_earlier
 from stagework.training.footprint import check_step_fits
 from stagework.training.initialise import add_weight_norm, freeze_others, load_pretrained
 from stagework.training.loader import Loader
@@ -30,6 +33,7 @@ class RunContext:
     chunks: dict[str, Chunks]  # never the test split
     device: torch.device
     group: ProcessGroup
+    continuation: Continuation | None = None
     pretrained: set[str] = field(default_factory=set)  # the tensors that `new_model` loaded
 
     @classmethod
@@ -37,7 +41,13 @@ class RunContext:
         learner = make_learner(settings.task, settings.sections, Normaliser.load(paths.NORMALISER))
         names = ["train", "valid", *settings.split.extra]
         chunks = {name: open_chunks(name, learner, device) for name in names}
-        return cls(settings, learner, chunks, device, group)
+        continuation = None
+        if earlier := open_earlier(settings, learner.normaliser.facts.get("labels", [])):
+            digests = {name: file_digest(paths.CHUNKS / f"{name}.h5") for name in names}
+            continuation = Continuation(
+                earlier, learner, earlier.why_counted_anew(settings, digests)
+            )
+        return cls(settings, learner, chunks, device, group, continuation)
 
     def say(self, message: str) -> None:
         """Print from the main process only."""
@@ -57,6 +67,9 @@ class RunContext:
         self.pretrained |= load_pretrained(
             model, train.init_from, self.learner.normaliser, self.say
         )
+        continued = self.continuation.load_plain_weights(model) if self.continuation else set()
+        # The next run to go on from this one will not have those files.
+        self.pretrained -= continued
         freeze_others(model, train.trainable)
         model.to(self.device)
         if isinstance(model, OnEncoder) and not model.is_frozen:
@@ -64,7 +77,7 @@ class RunContext:
                 model, self.settings, self.learner, self.chunks["train"], self.group.size
             )
         if train.weight_norm:
-            add_weight_norm(model, self.pretrained, self.loader().whole(0))
+            add_weight_norm(model, self.pretrained | continued, self.loader().whole(0))
         return model
 
     def _start_from_probe(self, model: OnEncoder) -> set[str]:

@@ -1,16 +1,22 @@
 """Writing the `train` stage's outputs: the models, the curves and the validation measures."""
 
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
 from stagework.core import paths
-from stagework.core.files import write_json
+from stagework.core.files import write_atomically, write_json
 from stagework.core.log import figure, printable, say
+from stagework.evaluation.intervals import choose_units
+from stagework.evaluation.measured import Measured
 from stagework.evaluation.measures import as_metrics
+from stagework.inference.baselines import baseline_results
+from stagework.inference.model_card import MODEL_CARD, model_card, validation_section
 from stagework.inference.saved import save_model
 from stagework.inference.weights import Weights, plain_weights, read_weights
 from stagework.models.pretrained.model import OnEncoder
@@ -19,6 +25,13 @@ from stagework.training.checkpoint.run_folder import SNAPSHOTS
 from stagework.training.context import RunContext
 from stagework.training.trainer import Trainer
 from stagework.training.validation import ValidationResult, Validator
+
+_MEASURES_ON_CARD = 4
+
+
+def _write_card(folder: Path, table: list[list[str]] | None = None) -> None:
+    text = model_card(folder, validation_section(folder, table))
+    write_atomically(folder / MODEL_CARD, text.encode())
 
 
 class OutputWriter:
@@ -38,13 +51,21 @@ class OutputWriter:
         name, measure = next(iter(self.context.learner.measures().items()))
         headline = {"name": name, "maximise": measure.maximise}
         facts: dict[str, Any] = {"step": step, "chunks_sha256": self._data, "headline": headline}
+        facts["monitor"] = {"name": self.validator.monitor, "maximise": self.validator.maximises}
+        facts["examples"] = {
+            split: len(np.unique(chunks.table["example"]))
+            for split, chunks in self.context.chunks.items()
+        }
         for result in self.validator.history:
             if result.step == step:
                 facts["validation"] = as_metrics(result.sets["valid"])
                 facts |= {"calibration": result.calibration} if result.calibration else {}
         if isinstance(self._model, OnEncoder):
             weights = self._model.save_encoder(weights, folder / SAVED_ENCODER)
-        save_model(folder, weights, self.context.settings, self.context.learner.normaliser, facts)
+        context = self.context
+        continued = context.continuation.earlier.path if context.continuation else None
+        save_model(folder, weights, context.settings, context.learner.normaliser, facts, continued)
+        _write_card(folder)
 
     def save_best(self, folder: Path, measure: str) -> None:
         self.save(folder, self.validator.best_weights[measure], self.validator.best(measure).step)
@@ -53,11 +74,11 @@ class OutputWriter:
         """`best_sets` holds all measures of the best model, also those that validation skips."""
         state, monitor = trainer.state, self.validator.monitor
         self.save_best(paths.BEST_MODEL, monitor)
+        if len(self.validator.best_results):
+            _write_card(paths.BEST_MODEL, self._validation_table())
         for measure in trainer.settings.keep_best:
             self.save_best(paths.MODELS / re.sub(r"[^\w.-]", "_", f"best_{measure}"), measure)
-        self.save(
-            paths.MODELS / "last", plain_weights(trainer.evaluated_model.state_dict()), state.step
-        )
+        self.save(paths.LAST_MODEL, plain_weights(trainer.evaluated_model.state_dict()), state.step)
         for snapshot in (self._run_folder / SNAPSHOTS).glob("*.safetensors"):
             step = int(snapshot.stem)
             folder = paths.MODELS / "snapshots" / f"epoch_{step // state.steps_per_epoch}"
@@ -82,8 +103,27 @@ class OutputWriter:
             f"{figure(best.sets['valid'][monitor])}, at epoch {best.epoch:.4g}, "
             f"in {paths.BEST_MODEL}"
         )
-        if isinstance(self._model, OnEncoder) and state.step and not best.step:
+        began_as_probe = isinstance(self._model, OnEncoder) and not trainer.settings.starts_trained
+        if began_as_probe and state.step and not best.step:
             say("No step improved on the probe, so the best model is the probe itself.")
+
+    def _validation_table(self) -> list[list[str]]:
+        """The best model's first few measures, with their intervals and the baselines' values."""
+        context, results = self.context, self.validator.best_results
+        main = (
+            (name, own)
+            for name, own in self.validator.routine.items()
+            if name != "loss" and not (own.is_of_class or own.is_minor)
+            # A continued run's best model may be older than an added measure's columns.
+            if name in self.validator.best(self.validator.monitor).sets["valid"]
+        )
+        measures, chunks = dict(islice(main, _MEASURES_ON_CARD)), context.chunks
+        baselines = baseline_results(
+            context.settings.task, context.learner, chunks["train"].table, chunks["valid"], measures
+        )
+        units = choose_units(results["example"], results["example"])
+        measured = Measured.of(results, units, measures, baselines)
+        return measured.table(context.settings.model, measured.main_names())
 
     def _curve_row(self, result: ValidationResult) -> dict[str, object]:
         return {

@@ -15,17 +15,22 @@ from stagework.inference.saved import build_model
 from stagework.models.pretrained.model import OnEncoder
 from stagework.runtime.devices import choose_device, set_up
 from stagework.runtime.memory import memory_advice
+from stagework.store.normaliser import read_facts
+from stagework.training.checkpoint.files import save_checkpoint
 from stagework.training.checkpoint.frozen import FrozenWeights
 from stagework.training.checkpoint.run_folder import claim, events_folder, run_key
 from stagework.training.context import RunContext
+from stagework.training.continuing import Continuation
 from stagework.training.distributed.process_group import join_group, report_errors_once
 from stagework.training.hooks.averaging import WeightAveraging
+from stagework.training.hooks.callbacks import Callbacks
 from stagework.training.hooks.checkpointing import Checkpointing
 from stagework.training.hooks.console import Console
 from stagework.training.hooks.early_stopping import EarlyStopping
 from stagework.training.hooks.logging import Logging
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.hooks.nan_dumps import NanDumps
+from stagework.training.hooks.pruning import TRIAL, Pruning
 from stagework.training.hooks.snapshots import Snapshots
 from stagework.training.hooks.softening import Softening
 from stagework.training.hooks.tensorboard import TensorBoard
@@ -50,14 +55,20 @@ class Run:
         self.validator = Validator(settings, context.learner, context.chunks, context.group)
         self.outputs = OutputWriter(context, model, self.validator, folder, chunks)
         losses, timing = LossTracker(context), Timing()
-        frozen = FrozenWeights(model, context.pretrained)
+        self._frozen = frozen = FrozenWeights(model, context.pretrained)
+        going_on = context.continuation
+        goes_on_at = going_on.first_step if going_on and going_on.earlier.is_finished else -1
         self.checkpointing = Checkpointing(folder, frozen, interrupts, timing)
         self.validation = Validation(self.validator, losses, self.checkpointing)
 
         # The order matters: a checkpoint holds what the hooks before it did in that step, and
         # validation comes last, when all others are ready for its result.
         hooks: list[Hook] = []
-        if isinstance(model, OnEncoder) and not model.is_frozen and not settings.train.init_from:
+        if (
+            isinstance(model, OnEncoder)
+            and not model.is_frozen
+            and not settings.train.starts_trained
+        ):
             hooks.append(Softening(model))
         if settings.train.average != "none":
             hooks.append(WeightAveraging(model, settings.train))
@@ -66,19 +77,43 @@ class Run:
             name = os.environ.get("DVC_EXP_NAME") or f"{settings.task}-{settings.model}"
             events = events_folder() / f"{name}-{folder.name}"
             hooks += [TensorBoard(events), Console(self.validator, timing), Snapshots(folder)]
+        if callbacks := context.learner.custom_additions.callbacks:
+            hooks.append(Callbacks(callbacks, goes_on_at))
+        if TRIAL in os.environ:
+            hooks.append(Pruning(os.environ[TRIAL], self.validator))
         hooks += [
-            EarlyStopping(settings.train, self.validator),
+            EarlyStopping(settings.train, self.validator, goes_on_at),
             self.checkpointing,
             self.validation,
         ]
         self.trainer = Trainer(context, model, hooks)
 
     def complete(self) -> None:
-        self.checkpointing.resume(self.trainer)
+        if not self.checkpointing.resume(self.trainer) and self.context.continuation:
+            self._go_on(self.context.continuation)
         self.trainer.fit()
         best_sets = self._measure_best()
         if self.context.group.is_main:
             self.outputs.write(self.trainer, best_sets)
+            if self.trainer.settings.keep_optimiser and self.trainer.state.step:
+                state = self.trainer.state_dict()
+                del state["hooks"][TensorBoard.name]  # it holds times
+                save_checkpoint(paths.LAST_MODEL, self._frozen.leave_out(state))
+
+    def _go_on(self, continuation: Continuation) -> None:
+        trainer, earlier = self.trainer, continuation.earlier
+        state, optimisers = trainer.state, trainer.train_step.optimisers
+        # A run may have been paused after its last step.
+        if continuation.first_step + earlier.is_finished > state.total_steps:
+            done = f"{continuation.first_step / state.steps_per_epoch:.4g} epoch(s)"
+            raise StageworkError(
+                f"train.continue_from: there is nothing left to train after the {done} of "
+                f"{earlier.path}. Raise epochs, which counts those too, or train.max_steps."
+            )
+        trainer.load_state_dict(
+            continuation.trainer_state(trainer.model, optimisers, self._frozen, self.validator.kept)
+        )
+        self.context.say(continuation.account())
 
     def _measure_best(self) -> dict[str, dict[str, float]]:
         """Give all measures of the best model. Routine validation skips the costly ones."""
@@ -100,7 +135,8 @@ def train(
     digests = {path: file_digest(path) for path in files}
     key = run_key(settings, digests)
     chunks = {path.stem: digest for path, digest in digests.items() if path.parent == paths.CHUNKS}
-    description = {"settings": settings.of_training(), "chunks": chunks}
+    labels = read_facts(paths.NORMALISER).get("labels", [])
+    description = {"settings": settings.of_training(), "chunks": chunks, "labels": labels}
     with report_errors_once(), memory_advice(), join_group(device) as group, Interrupts() as stops:
         if len(set(group.all_gather(key))) > 1:
             raise StageworkError(

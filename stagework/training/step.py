@@ -38,7 +38,7 @@ class TrainStep:
         group: ProcessGroup,
     ) -> None:
         self.settings, self.model, self.device, self.group = settings, model, device, group
-        self.loss = Loss(learner)
+        self.loss, self._augmentations = Loss(learner), learner.custom_additions.augmentations
         self._trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._forward: Any = model
         self._local_pass: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -53,9 +53,12 @@ class TrainStep:
 
     def forward(self, step: int, part: MicroBatch) -> Tensor:
         seed_torch(self.device, self.settings.seed, step, part.number)
+        batch = part.batch
+        for augment in self._augmentations:  # here, so that they may use torch's random numbers
+            batch = augment(batch)
         dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.settings.train.precision)
         with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
-            totals = self.loss.totals(self._forward(part.batch), part.batch)
+            totals = self.loss.totals(self._forward(batch), batch)
         return totals if len(part.rows) else totals * 0
 
     def backward(self, step: int, parts: list[MicroBatch], examples: int) -> StepRecord:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from stagework.config.settings import Settings
@@ -16,6 +17,7 @@ from stagework.evaluation.scoring import calibrate, listed_measures, measures_of
 from stagework.inference.weights import Weights, plain_weights
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.finite import check_weights
+from stagework.store.columns import Table
 from stagework.task import Calibration, Learner
 from stagework.training.distributed.process_group import ProcessGroup
 
@@ -54,7 +56,7 @@ class Validator:
             self._maximise[self.monitor] = train.mode == "max"
         passes = {None, *(measures[name].needs for name in self._maximise)}
         self.measures = listed_measures(learner, measures)
-        self._routine = {
+        self.routine = {
             name: measure for name, measure in self.measures.items() if measure.needs in passes
         }
 
@@ -67,17 +69,28 @@ class Validator:
             self._sets["sample"] = chunks["train"], np.sort(rows[: train.validate_train_sample])
         self.history: list[ValidationResult] = []
         self.best_weights: dict[str, Weights] = {}
+        self.best_results = self._latest_results = Table({})  # on the validation split
+
+    @property
+    def kept(self) -> set[str]:
+        """The measures whose best weights are kept."""
+        return set(self._maximise)
+
+    @property
+    def maximises(self) -> bool:
+        return self._maximise[self.monitor]
 
     def measure(
         self, model: nn.Module, should_stop: Callable[[], object], everything: bool = False
     ) -> tuple[dict[str, dict[str, float]], Calibration]:
         self.group.broadcast_buffers(model)
-        measures = self.measures if everything else self._routine
+        measures = self.measures if everything else self.routine
         scored = {
             name: score_rows(self.learner, model, chunks, rows, measures, self.group, should_stop)
             for name, (chunks, rows) in self._sets.items()
         }
         results, calibration = calibrate(self.learner, scored)
+        self._latest_results = results["valid"]
         return {name: measure_all(measures, own) for name, own in results.items()}, calibration
 
     def record(self, result: ValidationResult, model: nn.Module) -> None:
@@ -91,6 +104,12 @@ class Validator:
         self.history.append(result)
         if improved := [name for name in self._maximise if self.best(name) is result]:
             self.best_weights |= dict.fromkeys(improved, plain_weights(model.state_dict()))
+        if self.monitor in improved:
+            columns = self._latest_results.columns.values()
+            can_be_saved = all(
+                getattr(own, "dtype", np.dtype(str)).kind in "bif" for own in columns
+            )
+            self.best_results = self._latest_results if can_be_saved else Table({})
 
     def cost(self, result: ValidationResult, measure: str) -> float:
         """The result's validation value, signed so that lower is better."""
@@ -102,8 +121,14 @@ class Validator:
         return min(self.history, key=lambda result: self.cost(result, measure))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": [asdict(result) for result in self.history], "best": self.best_weights}
+        return {
+            "history": [asdict(result) for result in self.history],
+            "best": self.best_weights,
+            "results": {name: torch.tensor(own) for name, own in self.best_results.columns.items()},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history = [ValidationResult(**result) for result in state["history"]]
         self.best_weights = state["best"]
+        results = state.get("results", {})  # which an earlier release did not keep
+        self.best_results = Table({name: own.numpy() for name, own in results.items()})

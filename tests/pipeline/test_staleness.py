@@ -25,7 +25,7 @@ def build(own):
 
 
 def locks(task):
-    write_locks(task, REPOSITORY / "stages", for_each_stage=True)
+    write_locks(task, "toy", REPOSITORY / "stages", for_each_stage=True)
     return {
         path.stem: path.read_text()
         for path in [*Path().glob("stagework.locks/*"), Path("library.lock")]

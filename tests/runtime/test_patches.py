@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-import torch
 
-from stagework.runtime.patches import slide
+from stagework.runtime.windows import slide
 
 
 @pytest.mark.parametrize("shape", [(23, 9, 17), (3, 20, 8), (8, 8, 8)])
@@ -11,6 +10,6 @@ def test_the_sliding_window_covers_every_voxel_with_boxes_of_its_size(shape):
 
     def predict(box):
         assert box.shape == (1, 8, 8, 8)
-        return torch.eye(3)[box[0]].movedim(-1, 0)
+        return np.moveaxis(np.eye(3)[box[0]], -1, 0)
 
     assert np.array_equal(slide(predict, classes, [8, 8, 8]), classes[0])

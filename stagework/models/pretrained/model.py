@@ -94,6 +94,17 @@ class OnEncoder(nn.Module):
             network.get_input_embeddings().requires_grad_(False)
         return {name for name in self.state_dict() if name.startswith(_ENCODER)}
 
+    def saved_encoder(self, folder: Path) -> dict[str, Tensor]:
+        """The encoder's tensors, with those of a saved one. Low-rank updates stay as they are."""
+        if self.encoder is None:
+            return {}
+        saved = {_NETWORK + name: own for name, own in load_network(folder).state_dict().items()}
+        return {
+            name: saved.get(name.replace(".base_layer", ""), own)
+            for name, own in self.state_dict().items()
+            if name.startswith(_ENCODER)
+        }
+
     def head_rates(self) -> dict[str, float]:
         """By the start of the parameters' names. In fine-tuning, `lr` is the encoder's alone."""
         rate = self._settings.train.head_lr

@@ -37,7 +37,7 @@ class ClassPrior(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         values = batch[self.input_name]
         grid = values.shape[2:] if self.per_voxel else ()
-        return self.log_shares.expand(len(values), *grid, -1).movedim(-1, 1)
+        return self.log_shares.expand(values.shape[0], *grid, -1).movedim(-1, 1)
 
 
 def class_weights(facts: dict[str, Any], settings: ClassifierTrainSettings) -> np.ndarray | None:
@@ -143,13 +143,8 @@ class ClassTarget(ExampleTarget):
         )
         return [f"On average, its confidence is {error} away from its accuracy. {fitted}"]
 
-    def columns(self, predictions: Table) -> dict[str, Any]:
-        probabilities = predictions["probabilities"]
-        each = zip(self.labels, probabilities.T, strict=True)
-        return {
-            "label": [self.labels[index] for index in predicted(predictions)],
-            **{f"p_{label}": column for label, column in each},
-        }
+    def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
+        return self.predict({"logits": outputs["logits"] / calibration.get("temperature", 1)})
 
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]

@@ -23,7 +23,7 @@ class IdentityTarget(ExampleTarget):
     needs_embedding = True
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
-        self._people = ClassTarget(facts, settings)
+        self.facts, self._people = facts, ClassTarget(facts, settings)
 
     def head(self, features: int) -> nn.Module:
         return self._people.head(features)
@@ -58,9 +58,6 @@ class IdentityTarget(ExampleTarget):
         is_right = np.ones(len(results), bool)
         is_right[probes(results)] = ranks(results) == 1
         return is_right
-
-    def columns(self, predictions: Table) -> dict[str, Any]:
-        return {f"e_{index}": column for index, column in enumerate(predictions["embedding"].T)}
 
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]

@@ -15,7 +15,8 @@ from stagework.config.train import ClassifierTrainSettings
 from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
-from stagework.store.labels import joined_labels, spelt_labels
+from stagework.store.labels import spelt_labels
+from stagework.targets.answers import named_marks
 from stagework.targets.classes.target import class_weights
 from stagework.targets.multilabel.labels import count_unseen, unseen_labels
 from stagework.targets.multilabel.measures import MEASURES, example_f1
@@ -89,15 +90,11 @@ class MultilabelTarget(ExampleTarget):
         return example_f1(results)
 
     def named(self, marks: np.ndarray) -> list[str]:
-        """Each row's marked labels, in one text."""
-        return [joined_labels(self.labels[place] for place in np.flatnonzero(row)) for row in marks]
+        return named_marks(self.labels, marks)
 
-    def columns(self, predictions: Table) -> dict[str, Any]:
-        each = zip(self.labels, predictions["probabilities"].T, strict=True)
-        return {
-            "labels": self.named(predictions["predicted"]),
-            **{f"p_{label}": column for label, column in each},
-        }
+    def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
+        found, thresholds = self.predict(outputs), torch.tensor(self.thresholds(calibration))
+        return found | {"predicted": found["probabilities"].double() >= thresholds}
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
         return count_unseen(examples, rows, self.facts["labels"])

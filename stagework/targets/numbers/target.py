@@ -37,7 +37,7 @@ class NumberTarget(ExampleTarget):
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
         if settings.class_weights:
             raise StageworkError("train.class_weights: a number has no classes. Leave it empty.")
-        self.settings = settings
+        self.facts, self.settings = facts, settings
         self.mean: float = facts["label_mean"]
         self.deviation: float = facts["label_deviation"]
 
@@ -64,7 +64,9 @@ class NumberTarget(ExampleTarget):
 
     def _in_units(self, standardised: Tensor) -> Tensor:
         """On the CPU, since not every device has double precision."""
-        return standardised.cpu().double().reshape(len(standardised)) * self.deviation + self.mean
+        return (
+            standardised.cpu().double().reshape(standardised.shape[0]) * self.deviation + self.mean
+        )
 
     def predict(self, outputs: Outputs) -> dict[str, Tensor]:
         return {"value": self._in_units(outputs["logits"])}
@@ -84,8 +86,10 @@ class NumberTarget(ExampleTarget):
     def example_scores(self, results: Table) -> np.ndarray:
         return -np.abs(residuals(results))
 
-    def columns(self, predictions: Table) -> dict[str, Any]:
-        return {name: predictions[name] for name in ("value", "low", "high")}
+    def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
+        found: dict[str, Any] = self.predict(outputs)
+        found |= bounds(found["value"], calibration.get("half_width"))
+        return found
 
     def rounded(self, value: float) -> str:
         """To three digits of the training split's deviation."""

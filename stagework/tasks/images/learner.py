@@ -46,7 +46,7 @@ class Learner(SupervisedLearner[Settings]):
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
         chosen = super().chosen_objectives()
-        if self._kind == "class" and "xent" not in chosen:
+        if self._kind == "class" and chosen.keys() <= {"contrastive", "triplet"}:
             raise StageworkError(
                 "train.objectives: classes are learnt by xent. Add it, "
                 "or set tasks.images.ingest.goal to verification."

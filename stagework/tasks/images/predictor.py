@@ -7,28 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from stagework import task
 from stagework.core.errors import Unreadable
 from stagework.core.log import say, say_skipped
 from stagework.inference.files import input_source
+from stagework.inference.network import Examples, TargetPredictor
 from stagework.io.imaging.arrays import is_array_file, labelled_arrays
 from stagework.io.imaging.depth import PixelRange
 from stagework.io.imaging.pixels import array_images, decode_all, image_files, oddities
 from stagework.io.imaging.stacks import Stack, checked, reading
 from stagework.tasks.images.reader import pixel_columns
-from stagework.tasks.images.settings import Settings
 
 
-class Predictor(task.Predictor[Settings]):
+class Predictor(TargetPredictor):
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
         images = self._images(inputs)
-        while block := list(islice(images, self.learner.score_batch_size)):
+        while block := list(islice(images, self.network.batch_size)):
             names, pixels = zip(*block, strict=True)
-            predictions = self.learner.predict_rows(self.model, self.chunks(pixel_columns(pixels)))
-            yield {"id": names, **self.learner.target.columns(predictions)}
+            yield {"id": names, **self.network.answers(pixel_columns(pixels))}
+
+    def made_up(self, rng: np.random.Generator) -> Examples:
+        shapes = [(40, 40, 3), (9, 60, 3), (70, 50, 1), (16, 16, 3), (4, 4, 1)]
+        return pixel_columns([rng.integers(0, 256, shape, np.uint8) for shape in shapes])
 
     def _images(self, inputs: Any) -> Iterator[tuple[object, np.ndarray]]:
-        settings, kept = self.settings.ingest, self.learner.normaliser.facts.get("pixel_range")
+        settings, kept = self.settings.ingest, self.facts.get("pixel_range")
         scale = PixelRange(*kept) if kept else None
         if isinstance(inputs, np.ndarray):
             with reading("the array"):

@@ -15,6 +15,7 @@ from stagework.io.imaging import images
 from stagework.io.imaging.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.io.imaging.depth import Extremes, PixelRange, choose_range, loses_contrast
 from stagework.io.imaging.image_labels import ImageLabels
+from stagework.io.imaging.items import write_image_item
 from stagework.io.imaging.label_tables import is_label_table, with_neighbours
 from stagework.io.imaging.pixels import (
     array_images,
@@ -85,6 +86,9 @@ class Reader(task.Reader[DataSections]):
 
     def write_toy(self, folder: Path) -> None:
         write_toy(folder, *((4, 40) if self.settings.ingest.goal == "classes" else (30, 8)))
+
+    def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
+        return write_image_item(item, start)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         source, settings = with_neighbours(source), self.settings.ingest

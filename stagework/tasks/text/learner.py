@@ -1,8 +1,11 @@
 """Batches of texts."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from stagework.core.errors import StageworkError
 from stagework.runtime.batching import BatchRng
@@ -13,17 +16,24 @@ from stagework.store.labels import label_index, label_kind
 from stagework.store.normaliser import Normaliser
 from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Batch
-from stagework.tasks.text.models import MODELS
+from stagework.tasks.text.models import MODELS, moved_offsets
 from stagework.tasks.text.settings import Settings
 
 
 class Learner(SupervisedLearner[Settings]):
     models = MODELS
+    free_axes = (0, 1)
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)
         if self.encoder:
             self.score_batch_size = 64
+
+    def moved_rows(self, name: str, earlier: Normaliser) -> tuple[np.ndarray, Tensor] | None:
+        if not name.endswith("words.offsets.weight"):
+            return None
+        widths = {own.arrays["vectors"].shape[1] for own in (earlier, self.normaliser)}
+        return moved_offsets(earlier, self.normaliser) if len(widths) == 1 else None
 
     def lengths(self, table: Table) -> np.ndarray | None:
         if self.embeddings_suffice and "embedding" in table:
@@ -44,6 +54,21 @@ class Learner(SupervisedLearner[Settings]):
         if named and label_kind(self.normaliser.facts) != "class":
             raise StageworkError(f"{key} is for classes. Leave it empty.")
         return [label_index(label, self.labels, key) for label in named]
+
+    def export_plan(self, chunks: Chunks) -> dict[str, Any]:
+        return {}
+
+    def inputs_from(self, arrays: Batch) -> Batch:
+        if self.encoder:
+            return arrays
+        batch, words = {}, []
+        for side in range(len(arrays) // 2):
+            mask = batch[f"mask{side}"] = arrays[f"mask{side}"]
+            slots = batch[f"slots{side}"] = mask.flatten().nonzero()[:, 0]
+            torch._check(slots.shape[0] > 0)
+            words.append(arrays[f"ids{side}"].flatten().index_select(0, slots))
+        batch["words"] = torch.cat(words)
+        return batch | {"tokens": torch.arange(batch["words"].shape[0])}
 
     def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         table, batch = chunks.table, self.cached_inputs(chunks, rows)

@@ -6,6 +6,7 @@ A single text is compared with itself where a pair's texts are compared with eac
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -21,6 +22,30 @@ from stagework.tasks.text.settings import Model
 _FARTHEST = 10  # intra-attention tells no greater distances apart
 
 
+def _scaled_vectors(normaliser: Normaliser) -> Tensor:
+    """One scale for all, so that a learning rate suits every normalisation and width."""
+    vectors, trained = (torch.tensor(normaliser.arrays[name]) for name in ("vectors", "trained"))
+    return vectors * (6 / vectors[trained].norm(dim=1).mean())
+
+
+def moved_offsets(earlier: Normaliser, present: Normaliser) -> tuple[np.ndarray, Tensor]:
+    """Each word's earlier row of `Words.offsets`, and the change that keeps its tuned vector."""
+
+    def rows(normaliser: Normaliser) -> dict[object, int]:
+        words, trained = normaliser.facts.get("words", []), normaliser.arrays["trained"].tolist()
+        names = (words[row] if row < len(words) else row - len(words) for row in trained)
+        return {name: place for place, name in enumerate([None, *names])}
+
+    def fixed(normaliser: Normaliser) -> Tensor:
+        return functional.pad(
+            _scaled_vectors(normaliser)[normaliser.arrays["trained"]], (0, 0, 1, 0)
+        )
+
+    before = rows(earlier)
+    sources = np.array([before.get(name, -1) for name in rows(present)])
+    return sources, fixed(earlier)[sources] - fixed(present)
+
+
 class Words(nn.Module):
     """Looks up and projects each distinct word of a batch once.
 
@@ -32,12 +57,8 @@ class Words(nn.Module):
 
     def __init__(self, normaliser: Normaliser, settings: Model, matches: bool) -> None:
         super().__init__()
-        vectors, trained = (
-            torch.tensor(normaliser.arrays[name]) for name in ("vectors", "trained")
-        )
-        # One scale for all, so that a learning rate suits every normalisation and width.
-        scale = 6 / vectors[trained].norm(dim=1).mean()
-        self.register_buffer("vectors", vectors * scale, persistent=False)
+        vectors, trained = _scaled_vectors(normaliser), torch.tensor(normaliser.arrays["trained"])
+        self.register_buffer("vectors", vectors, persistent=False)
         self.offsets = None
         if settings.tune_vectors or normaliser.facts["learnt"]:
             rows = torch.zeros(len(vectors), dtype=torch.long)

@@ -7,28 +7,32 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from stagework import task
+import numpy as np
+
 from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import say, say_skipped
-from stagework.evaluation.scoring import SORTED_TOGETHER
 from stagework.inference.files import input_source, is_path
+from stagework.inference.network import Arrays, Examples, TargetPredictor
 from stagework.io.sources.files import SourceFile
 from stagework.io.sources.streams import encoding_of, read_lines
 from stagework.io.tables.read import ENDINGS, read_rows
 from stagework.io.tables.rows import Layout, NoHeader, as_text
 from stagework.io.tables.text_columns import choose_columns, explain_columns
+from stagework.runtime.batching import SORTED_TOGETHER
+from stagework.runtime.token_batches import encoder_batch, sequences
+from stagework.store.columns import Table
 from stagework.tasks.text.data_settings import Ingest
-from stagework.tasks.text.settings import Settings
 
+_WORDS = "the a is not was it good bad my card when why 12 ? , café 雨"
 Entry = tuple[object, list[str]]  # an id and its one or two texts
 
 
-class Predictor(task.Predictor[Settings]):
+class Predictor(TargetPredictor):
     options = ("text", "text_pair", "encoding", "separator")
 
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
-        names = ["text", "text_pair"] if self.learner.normaliser.facts["pairs"] else ["text"]
+        names = ["text", "text_pair"] if self.facts["pairs"] else ["text"]
         if inputs is None or is_path(inputs):
             entries = self._from_files(inputs, options, len(names))
         else:
@@ -48,12 +52,31 @@ class Predictor(task.Predictor[Settings]):
                         f"and {name} has {len(texts)}."
                     )
             columns = {name: [texts[side] for _, texts in block] for side, name in enumerate(names)}
-            predictions = self.learner.predict_rows(self.model, self.chunks(columns))
-            yield {
-                "id": [name for name, _ in block],
-                **columns,
-                **self.learner.target.columns(predictions),
-            }
+            yield {"id": [name for name, _ in block], **columns, **self.network.answers(columns)}
+
+    @staticmethod
+    def arrays(plan: Mapping[str, Any], table: Table, rows: np.ndarray) -> Arrays:
+        texts = [
+            np.split(table["tokens"][row], table["lengths"][row].cumsum()[:-1]) for row in rows
+        ]
+        if "encoder" in plan:
+            return encoder_batch(plan["encoder"], texts)
+        arrays: Arrays = {}
+        for side in range(len(texts[0])):
+            padded = sequences([[-1 - side, 0]], texts, side)
+            arrays |= {f"{name}{side}": padded[f"{name}{side}"] for name in ("ids", "mask")}
+        return arrays
+
+    def made_up(self, rng: np.random.Generator) -> Examples:
+        words = [*self.facts.get("words", [])[:2000], *_WORDS.split()]
+        lengths = {"text": [9, 14, 1, 40, 600, 2, 5], "text_pair": [4, 23, 1, 3, 500, 70, 6]}
+        return {
+            name: [
+                " ".join(words[place] for place in rng.integers(len(words), size=count))
+                for count in counts
+            ]
+            for name, counts in lengths.items()
+        }
 
     def _from_files(self, inputs: Any, options: dict[str, Any], sides: int) -> Iterator[Entry]:
         source = input_source(inputs)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stagework import task
-from stagework.core.errors import StageworkError
+from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.labels.tables import TableRow, Tables, groups_meta
@@ -47,6 +47,13 @@ class Reader(task.Reader[DataSections]):
 
     def write_toy(self, folder: Path) -> None:
         write_toy(folder)
+
+    def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
+        names = {"input": "text", "second": "text_pair"}
+        row = {names.get(key, key): value for key, value in item.items()}
+        if not all(isinstance(row.get(name, ""), str) for name in names.values()):
+            raise Unreadable("its input should be the text itself, not its tokens")
+        return {key: own.tolist() if hasattr(own, "tolist") else own for key, own in row.items()}
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         labels = LabelColumn(self.settings.ingest, "text", skips)

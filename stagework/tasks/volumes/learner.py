@@ -1,19 +1,21 @@
 """Batches of scans: whole ones for a class, and patches for a mask."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from stagework.config.train import AugmentSettings
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
-from stagework.runtime.patches import Patches, slide, volume
+from stagework.runtime.patches import Patches
 from stagework.store.columns import Table
 from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
 from stagework.targets.classes.target import ClassTarget
-from stagework.targets.masks.labels import nearest
 from stagework.targets.masks.objectives import OVERLAPS
+from stagework.targets.masks.segmenting import segment
 from stagework.targets.masks.target import MaskTarget
 from stagework.targets.supervised import SupervisedLearner
 from stagework.targets.target import Target
@@ -25,7 +27,6 @@ from stagework.tasks.volumes.settings import Settings
 _CLASS_AUGMENT = AugmentSettings(reflect=[0, 1, 2], swap_axes=True)
 _NUMBER_AUGMENT = AugmentSettings()  # a place or a width would not survive a mirror or a turn
 _MASK_AUGMENT = AugmentSettings(scale=0.1, rotation=10, shear=0.05, shift=0.05, brightness=0.15)
-_WIDEST_WINDOW = 1.5  # patches; a scan that fits in one window is predicted in one pass
 
 
 class Learner(SupervisedLearner[Settings]):
@@ -39,7 +40,7 @@ class Learner(SupervisedLearner[Settings]):
         target: Target | None = None
         augment = _NUMBER_AUGMENT if self._kind == "number" else _CLASS_AUGMENT
         if self.segments:
-            target, augment = MaskTarget(facts, train), _MASK_AUGMENT
+            target, augment, self.free_axes = MaskTarget(facts, train), _MASK_AUGMENT, (0, 2, 3, 4)
             patch = [min(max(side // 8 * 8, 8), USUAL_MOST_PATCH) for side in patch]
         elif self._kind == "class":
             target = ClassTarget(facts, train, auc_first=True)
@@ -89,19 +90,18 @@ class Learner(SupervisedLearner[Settings]):
     def segment(self, model: nn.Module, chunks: Chunks, row: int) -> np.ndarray:
         """Predict the class of each voxel, on the scan's own grid."""
 
-        def predict(box: np.ndarray) -> Tensor:
+        def predict(box: np.ndarray) -> np.ndarray:
             chunks.keep_budget()
             inputs = {"voxels": chunks.send(box[None]).float()}
-            return self.predict_batch(model, inputs)["probabilities"][0]
+            return self.predict_batch(model, inputs)["probabilities"][0].cpu().numpy()
 
-        shape = chunks.table["shape"][row]
-        window = np.where(
-            shape <= _WIDEST_WINDOW * self.patch,
-            self._whole_levels(np.maximum(shape, self.patch)),
-            self.patch,
-        )
-        classes = slide(predict, volume(chunks.table, "voxels", row), window.tolist())
-        return nearest(classes, chunks.table["own_shape"][row])
+        return segment(predict, chunks.table, row, self.export_plan(chunks))
+
+    def export_plan(self, chunks: Chunks) -> dict[str, Any]:
+        return {"patch": self.patch.tolist(), "step": self._whole_levels(np.ones(3)).tolist()}
+
+    def inputs_from(self, arrays: Batch) -> Batch:
+        return arrays
 
     def score_whole(
         self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray

@@ -15,6 +15,7 @@ from stagework.core.files import read_json
 from stagework.core.hashing import stable_hash
 from stagework.io.imaging.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.io.imaging.cases import Case, read_case
+from stagework.io.imaging.items import write_scan_item
 from stagework.io.imaging.label_tables import Labelled, with_neighbours
 from stagework.io.imaging.scan_labels import ScanLabels
 from stagework.io.imaging.scans import Scan
@@ -84,6 +85,9 @@ class Reader(task.Reader[DataSections]):
 
     def write_toy(self, folder: Path) -> None:
         write_toy(folder)
+
+    def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
+        return write_scan_item(item, start)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         source, labels = (

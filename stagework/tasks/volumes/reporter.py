@@ -7,7 +7,7 @@ import numpy as np
 
 from stagework import task
 from stagework.evaluation.pictures import picture
-from stagework.runtime.patches import volume
+from stagework.runtime.windows import volume
 from stagework.targets.masks.report import report_masks
 from stagework.targets.reporter import answer_titles
 from stagework.tasks.volumes.settings import Settings

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _KEPT = 2
 
 
 class Damaged(Exception):
-    """The file does not have the checksum in its name."""
+    """The file does not have the checksum in its name, or is no checkpoint."""
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
@@ -38,12 +39,17 @@ def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     content = path.read_bytes()
-    if not path.stem.endswith(_checksum(content)):
+    # A copy that the user has renamed cannot be checked.
+    if re.fullmatch(r"checkpoint-\d+-\w{16}", path.stem) and _checksum(content) not in path.stem:
         raise Damaged(path)
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    layout = json.loads(header["__metadata__"]["stagework"])
+    try:
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        layout = json.loads(header["__metadata__"]["stagework"])
+        tensors = safetensors.torch.load(content)
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        raise Damaged(path) from None
     check_version(path, layout.get("format_version"), FORMAT_VERSION)
-    state: dict[str, Any] = _unpack(layout["state"], safetensors.torch.load(content))
+    state: dict[str, Any] = _unpack(layout["state"], tensors)
     return _from_version_1(state) if layout["format_version"] == 1 else state
 
 

@@ -28,6 +28,12 @@ _LOCK_WAIT_SECONDS = 10.0  # long enough for an orphaned run to save and leave
 _EVENTS_KEPT_SECONDS = 14 * 86400
 
 
+class Abandoned(StageworkError):
+    """The run will not be resumed, so its folder goes."""
+
+    heading = "stopped"
+
+
 def run_key(settings: Settings[Any], digests: Mapping[Path, str]) -> str:
     """Make a name that two runs share exactly when their settings, code and data are equal."""
     libraries = [torch.__version__.split("+")[0], np.__version__]
@@ -37,7 +43,7 @@ def run_key(settings: Settings[Any], digests: Mapping[Path, str]) -> str:
 
 
 def runs_folder() -> Path:
-    return paths.scratch() / "runs"
+    return (paths.scratch() / "runs").resolve()  # a clone's link to it may go before the run ends
 
 
 def events_folder() -> Path:
@@ -48,19 +54,23 @@ def events_folder() -> Path:
 def claim(key: str, description: dict[str, Any]) -> Iterator[Path]:
     """Lock the run's folder for this process, and delete it if the block succeeds.
 
-    `description` has the run's `settings`, and the hashes of its `chunks`.
+    `description` has the run's `settings` and `labels`, and the hashes of its `chunks`.
     """
     folder = runs_folder() / key
     give_up = time.monotonic() + _LOCK_WAIT_SECONDS
     while True:
         folder.mkdir(parents=True, exist_ok=True)
-        with _lock(folder) as held:
+        with try_lock(folder) as held:
             if held:
                 paths.make_scratch()
                 write_json(folder / RUN_FILE, {"root": str(Path.cwd()), **description})
                 _review_other_runs(folder, description)
                 _delete_old_events()
-                yield folder
+                try:
+                    yield folder
+                except Abandoned:
+                    shutil.rmtree(folder)
+                    raise
                 shutil.rmtree(folder)
                 return
         if time.monotonic() > give_up:
@@ -72,12 +82,12 @@ def claim(key: str, description: dict[str, Any]) -> Iterator[Path]:
 
 
 def is_running(folder: Path) -> bool:
-    with _lock(folder) as held:
+    with try_lock(folder) as held:
         return not held and folder.exists()
 
 
 @contextmanager
-def _lock(folder: Path) -> Iterator[bool]:
+def try_lock(folder: Path) -> Iterator[bool]:
     """Try to lock the folder. The system releases the lock however its holder dies."""
     try:
         file = (folder / "lock").open("a")
@@ -97,7 +107,7 @@ def _review_other_runs(own: Path, description: dict[str, Any]) -> None:
     """Name the unfinished work that other runs left. Only the user ever deletes it."""
     sizes = {}
     for folder in sorted(runs_folder().glob("*/")):
-        with _lock(folder) as held:
+        with try_lock(folder) as held:
             if not held:
                 continue
             if work := _work_in(folder):
@@ -113,11 +123,11 @@ def _review_other_runs(own: Path, description: dict[str, Any]) -> None:
     alike = [folder for folder in sizes if _was_run_with(folder, description)]
     if alike and not _work_in(own):
         latest = max(alike, key=lambda folder: folder.stat().st_mtime)
-        there, here = shlex.quote(str(latest)), shlex.quote(str(own))
+        copy = shlex.join(["cp", "-R", str(latest), str(paths.PRETRAINED / "paused")])
         say(
             f"{latest.name} has these settings but other code or files, so this run starts afresh. "
-            "If only stagework was upgraded, you can resume that one instead: stop this run, and "
-            f"start it again after: rm -r {here} && mv {there} {here}"
+            "If only stagework was upgraded, you can go on from that one instead. Stop this run, "
+            f"and start another: {copy} && dvc exp run -S ++train.continue_from=paused"
         )
 
 
@@ -132,12 +142,18 @@ def _was_run_with(folder: Path, description: dict[str, Any]) -> bool:
     with suppress(StageworkError, OSError):
         other = {**description, **read_json(folder / RUN_FILE)}
         settings = parse_settings(other["settings"]).of_training()
-        return settings == description["settings"] and all(
-            (noted := other["chunks"].get(name)) == digest
-            or noted == digest_without_checksum(paths.CHUNKS / f"{name}.h5")
-            for name, digest in description["chunks"].items()
-        )
+        is_same = settings == description["settings"]
+        return is_same and are_the_chunks(other["chunks"], description["chunks"])
     return False
+
+
+def are_the_chunks(noted: Mapping[str, str], present: Mapping[str, str]) -> bool:
+    """Whether the hashes that a run noted are those of the chunks that it would train on now."""
+    return all(
+        noted[name] == present[name]
+        or noted[name] == digest_without_checksum(paths.CHUNKS / f"{name}.h5")
+        for name in (noted.keys() & present.keys()) - {"test"}
+    )
 
 
 def _delete_old_events() -> None:

@@ -31,6 +31,8 @@ def launch(processes: int, module: str, *arguments: str) -> None:
     from torch.distributed.run import parse_args, run
 
     os.environ[JOB_START] = repr(job_start())
+    # After a signal, torchrun would kill the workers in 30 s, which one long step can exceed.
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "600")
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // processes)))
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)

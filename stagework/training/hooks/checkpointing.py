@@ -23,11 +23,12 @@ class Checkpointing(Hook):
         self._saved_at = time.monotonic()
         self._has_advanced = False
 
-    def resume(self, trainer: Trainer) -> None:
+    def resume(self, trainer: Trainer) -> bool:
         """Load the newest checkpoint, if the run has one."""
         group = trainer.context.group
         if saved := group.broadcast(load_newest(self._folder) if group.is_main else None):
             trainer.load_state_dict(self._frozen.put_back(saved))
+        return bool(saved)
 
     def after_step(self, trainer: Trainer) -> None:
         self._has_advanced = True

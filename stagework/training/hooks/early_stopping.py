@@ -20,8 +20,9 @@ def up_criterion(values: Sequence[float], strips: int, order: int) -> bool:
 
 
 class EarlyStopping(Hook):
-    def __init__(self, settings: TrainSettings, validator: Validator) -> None:
-        self.settings, self._validator = settings, validator
+    def __init__(self, settings: TrainSettings, validator: Validator, goes_on_at: int = -1) -> None:
+        """`goes_on_at` is the step at which a finished run was continued."""
+        self.settings, self._validator, self._goes_on_at = settings, validator, goes_on_at
         self._optimiser = 0  # the index in `train.optimiser`
         self._best = math.inf
         self._reset_counts()
@@ -33,11 +34,15 @@ class EarlyStopping(Hook):
     def on_fit_start(self, trainer: Trainer) -> None:
         for result in self._validator.history:
             self._observe(trainer.state, result)
+        self._switch_optimiser(trainer)  # a continued run may have another chain
 
     def on_validation(self, trainer: Trainer, result: ValidationResult) -> None:
         change = self._observe(trainer.state, result)
         if change and not trainer.state.is_finished:
             trainer.context.say(change)
+        self._switch_optimiser(trainer)
+
+    def _switch_optimiser(self, trainer: Trainer) -> None:
         if trainer.train_step.optimisers.index != self._optimiser:
             trainer.train_step.optimisers.switch_to(self._optimiser)
 
@@ -64,7 +69,10 @@ class EarlyStopping(Hook):
                     f"Switching from {current.name} to {settings.optimiser[self._optimiser].name}"
                 )
         elif result.epoch >= settings.min_epochs and (reason := self._reason_to_stop()):
-            state.stop_reason = reason
+            if result.step <= self._goes_on_at:  # the user has asked for more
+                self._reset_counts()
+            else:
+                state.stop_reason = reason
             return None
 
         if 0 < settings.plateau_patience <= self._since_halving:

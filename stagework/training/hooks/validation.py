@@ -36,10 +36,10 @@ class Validation(Hook):
         state, train, history = trainer.state, trainer.settings, self.validator.history
         if history and history[-1].step == state.step:
             return False
-        if state.is_finished:
+        if state.is_finished or (train.continue_from and not history):
             return True
         if state.step == 0:
-            return bool(train.init_from) or isinstance(trainer.model, OnEncoder)
+            return train.starts_trained or isinstance(trainer.model, OnEncoder)
         learner = trainer.context.learner
         if (
             isinstance(learner, Calibrated)
@@ -56,7 +56,7 @@ class Validation(Hook):
             return
         self._losses.read()  # a bad step must be named before its weights are scored
         model = trainer.evaluated_model
-        if isinstance(model, OnEncoder) and not state.step and not trainer.settings.init_from:
+        if isinstance(model, OnEncoder) and not state.step and not trainer.settings.starts_trained:
             model = model.probe()  # which spares a pass of the encoder
         sets, calibration = self.measure(trainer, model)
         training = {}
@@ -72,7 +72,7 @@ class Validation(Hook):
     ) -> tuple[dict[str, dict[str, float]], Calibration]:
         """Measure the model on each held-out set, or pause if a reason comes up meanwhile."""
         started, saver = time.monotonic(), self._checkpointing
-        # A pass over a whole set cannot be broken off, and a kill may not wait for it.
+        # A hard kill during a long validation should cost no steps.
         if trainer.context.group.all_max(saver.interrupts.longest["validation"] > _LONG_SECONDS):
             saver.save(trainer)
         try:

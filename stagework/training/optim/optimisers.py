@@ -72,6 +72,12 @@ def _build(
     return [_CLASSES[name](entries, **options)]
 
 
+def _layout(state: dict[str, Any]) -> list[tuple[int, set[str]]]:
+    """Each group's size, and those of its options that tell the kinds of optimiser apart."""
+    telling = {"betas", "nesterov", "lr_decay", "rho", "alpha", "ns_steps"}
+    return [(len(group["params"]), telling & group.keys()) for group in state["param_groups"]]
+
+
 class OptimiserChain:
     """The entry of `train.optimiser` that is in use, and the loss scaler for fp16."""
 
@@ -104,6 +110,24 @@ class OptimiserChain:
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
             "scaler": self.scaler.state_dict(),
         }
+
+    def adopted(
+        self, saved: dict[str, Any], fit: Callable[[nn.Parameter, Tensor], Tensor]
+    ) -> dict[str, Any] | None:
+        """Another run's state, with each moment passed through `fit`; None if it does not suit."""
+        train, index = self._settings.train, saved["index"]
+        if index >= len(train.optimiser):
+            return None
+        own = build_optimisers(self._model, train.optimiser[index], 0, self._groups)
+        if list(map(_layout, saved["optimisers"])) != [_layout(one.state_dict()) for one in own]:
+            return None
+        for optimiser, state in zip(own, saved["optimisers"], strict=True):
+            parameters = [value for group in optimiser.param_groups for value in group["params"]]
+            for number, kept in state["state"].items():
+                for name, value in kept.items():
+                    if isinstance(value, Tensor) and value.ndim:
+                        kept[name] = fit(parameters[number], value)
+        return saved | {"scaler": saved["scaler"] or self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.switch_to(state["index"])

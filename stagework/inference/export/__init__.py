@@ -1,0 +1,1 @@
+"""`stagework export`: a model as ONNX, with the code that prepares its inputs."""

@@ -1,0 +1,83 @@
+"""Turning a model, with its calibration, into an ONNX graph of any batch size and length."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stagework.core.errors import StageworkError
+from stagework.inference.network import Arrays
+from stagework.runtime.memory import is_out_of_memory
+from stagework.targets.supervised import SupervisedLearner
+
+
+class Graph(nn.Module):
+    """From the arrays that a predictor makes to the target's calibrated predictions."""
+
+    def __init__(self, learner: SupervisedLearner[Any], model: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.model, self._learner, self._names = model, learner, names
+        self.eval()
+
+    def forward(self, *arrays: Tensor) -> dict[str, Tensor]:
+        learner = self._learner
+        outputs = self.model(learner.inputs_from(dict(zip(self._names, arrays, strict=True))))
+        named = {"logits": outputs} if isinstance(outputs, Tensor) else outputs
+        return learner.target.exported(named, learner.calibration)
+
+
+def write_graph(
+    learner: SupervisedLearner[Any], model: nn.Module, sample: Arrays, path: Path
+) -> None:
+    """In the sample, each axis that may vary must be longer than 1."""
+    graph, tensors = Graph(learner, model, list(sample)), tuple(map(torch.tensor, sample.values()))
+    axes = tuple(dict.fromkeys(learner.free_axes, torch.export.Dim.AUTO) for _ in sample)
+    with _explained_quietly(), torch.no_grad():
+        program = torch.onnx.export(
+            graph,
+            tensors,
+            input_names=list(sample),
+            output_names=list(graph(*tensors)),
+            dynamic_shapes=(axes,),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    # Each node would otherwise name the source files on this machine.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    program.model.graph.metadata_props.clear()
+    program.save(path)
+
+
+@contextmanager
+def _explained_quietly() -> Iterator[None]:
+    """The exporter writes pages of warnings when it succeeds, and more when it fails."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            yield
+    except torch.onnx.OnnxExporterError as error:
+        if is_out_of_memory(error):
+            raise
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, StageworkError):
+            raise cause from None
+        raise StageworkError(
+            f"torch cannot export this model: {' '.join(str(cause).split())[:400]} A model of "
+            "your own must not branch on its inputs' values, nor use NumPy in forward."
+        ) from None
+    finally:
+        logging.disable(logging.NOTSET)

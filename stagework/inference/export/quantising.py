@@ -1,0 +1,89 @@
+"""Making a graph int8, and measuring what that changes."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+from stagework.evaluation.scoring import score_rows, tested_measures
+from stagework.inference.export.runtime import ExportedNetwork
+from stagework.inference.network import Arrays
+from stagework.inference.torch_network import TorchNetwork
+from stagework.runtime.chunks import Chunks
+from stagework.store.columns import Table
+
+_TIMED_SECONDS = 1.5
+
+
+class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, batches: Iterable[Arrays]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> Arrays | None:
+        return next(self._batches, None)
+
+
+def quantise(source: Path, target: Path, samples: Iterable[Arrays] | None) -> None:
+    """Matrices and tables become int8. Their inputs are scaled as the graph runs.
+
+    That way is slow for convolutions. With samples, theirs are scaled by the ranges seen there.
+    """
+    graph = onnx.load(source)
+    del graph.graph.value_info[:]  # the quantiser transposes weights, and trips over old shapes
+    kinds = [node.op_type for node in graph.graph.node]
+    dynamic = ["MatMul", "Gather", "LSTM", *(["Conv"] if samples is None else [])]
+    logging.disable(logging.WARNING)
+    try:
+        if samples is not None and kinds.count("Conv") > 1:
+            names = {own.name for own in graph.graph.input}
+            quantization.quantize_static(
+                graph,
+                target,
+                _Samples({name: batch[name] for name in names} for batch in samples),
+                op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add"],
+                activation_type=quantization.QuantType.QUInt8,
+                per_channel=True,
+                reduce_range=True,
+            )
+            graph = onnx.load(target)
+            del graph.graph.value_info[:]
+        # Seven bits for the weights: without VNNI, an x86 processor overflows on eight.
+        quantization.quantize_dynamic(graph, target, dynamic, per_channel=True, reduce_range=True)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    """The median of as many runs as fit in a moment."""
+    work()
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < _TIMED_SECONDS and len(times) < 200):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
+
+
+def headline_measure(
+    network: TorchNetwork, table: Table
+) -> tuple[str, Callable[[ExportedNetwork], float]]:
+    """Its name, and what gives its value on these chunks for an exported graph."""
+    learner: Any = network.learner
+    name, measure = next(iter(tested_measures(learner).items()))
+    truth = score_rows(learner, network.saved.model, Chunks(table, network.device), measures={})
+
+    def value(exported: ExportedNetwork) -> float:
+        rows = truth["row"]
+        if "mask_values" in network.facts:
+            masks = (exported.segment(table, row) for row in rows)
+            return measure.compute(Table(learner.target.score_masks(masks, table, rows)))
+        stale = ("predicted", "confidence", "ranking")
+        kept = {name: own for name, own in truth.columns.items() if name not in stale}
+        return measure.compute(Table(kept | exported.predict_rows(table, rows).columns))
+
+    return name, value

@@ -1,0 +1,197 @@
+"""`stagework export`: write the graph and its files, check them, and then put them in place."""
+
+import os
+import pickle
+import shutil
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stagework.core.errors import StageworkError
+from stagework.core.log import figure, say, say_table
+from stagework.core.temporary import TemporaryFolder
+from stagework.inference.export.checking import checked_batches, largest_difference, open_graph
+from stagework.inference.export.files import try_alone, write_code, write_description
+from stagework.inference.export.graph import write_graph
+from stagework.inference.export.quantising import headline_measure, quantise, seconds_for
+from stagework.inference.export.runtime import DESCRIPTION, ExportedNetwork
+from stagework.inference.model_card import MODEL_CARD
+from stagework.inference.network import TargetPredictor
+from stagework.inference.saved import saved_code
+from stagework.inference.torch_network import TorchNetwork
+from stagework.pipeline.export_card import export_card
+from stagework.pipeline.model_origin import find_project, validation_examples
+from stagework.pipeline.new_data import read_new_data, transformed
+from stagework.runtime.chunks import Chunks
+from stagework.runtime.memory import memory_advice
+from stagework.store.columns import Ragged, Table
+from stagework.targets.supervised import SupervisedLearner
+
+_GRAPH = "model.onnx"
+
+
+@memory_advice()
+def export_model(
+    model: Path, output: Path, quantize: bool, data: Path | None, trust_code: bool
+) -> None:
+    _check_output(output, model)
+    network, project = TorchNetwork(model, torch.device("cpu"), trust_code), find_project(model)
+    if not isinstance(network.learner, SupervisedLearner):
+        raise StageworkError(
+            f"a model of {network.task} cannot be exported: export serves classes, several labels, "
+            "numbers, masks and verification. Music is made step by step, by sampling, which one "
+            "graph does not hold. Use 'stagework predict', or stagework.load in Python."
+        )
+    output.absolute().parent.mkdir(parents=True, exist_ok=True)
+    real: tuple[Table, np.ndarray] | None
+    with closing(TemporaryFolder(output.absolute().parent)) as scratch:
+        if data:
+            with saved_code(model, trust_code):
+                examples = read_new_data(network.saved, data, {}, scratch.path)
+            network.preprocessor.check_new(examples, network.learner.normaliser)
+            real = (examples, np.arange(len(examples)))
+        else:
+            real = validation_examples(project) if project else None
+        export = _Export(network, scratch.path, real, str(data or "the validation split"))
+        notes, changes = [export.write_and_check()], export.quantise() if quantize else []
+        card = export_card(model, project, export.folder / _GRAPH, notes, changes)
+        (export.folder / MODEL_CARD).write_text(card, "utf-8")
+        _put_in_place(export.folder, output, scratch.path)
+    say(notes[0])
+    if changes:
+        say_table(changes[0], changes[1:])
+        if real is None:
+            say("Its accuracy is not measured. Export it in its project, or give --data.")
+    say(f"Exported to {output}. Try: python {output / 'predict.py'} INPUT")
+
+
+def _check_output(output: Path, model: Path) -> None:
+    is_usable = output.is_dir() and ((output / DESCRIPTION).is_file() or not any(output.iterdir()))
+    if os.path.lexists(output) and not is_usable:
+        raise StageworkError(f"{output} exists, and is no earlier export. Choose a new folder.")
+    if output.resolve().is_relative_to(model.resolve()):
+        raise StageworkError(f"{output} is inside the model's folder. Choose one beside it.")
+
+
+def _put_in_place(folder: Path, output: Path, scratch: Path) -> None:
+    """An earlier export's files are replaced, and any others in its folder stay."""
+    output.mkdir(exist_ok=True)
+    for path in folder.iterdir():
+        if (output / path.name).is_dir():
+            shutil.move(output / path.name, scratch / f"earlier-{path.name}")
+        shutil.move(path, output / path.name)
+
+
+class _Export:
+    def __init__(
+        self,
+        network: TorchNetwork,
+        scratch: Path,
+        real: tuple[Table, np.ndarray] | None,
+        source: str,
+    ) -> None:
+        """`real` has labelled examples and the rows to use, and `source` says what those are."""
+        self.folder, self._network, self._source = scratch / "export", network, source
+        self.folder.mkdir()
+        own: Any = network.own_predictor
+        self._predictor: Any = own if own and issubclass(own, TargetPredictor) else TargetPredictor
+        made_up = (
+            network.predictor().made_up(np.random.default_rng(0))
+            if self._predictor is own
+            else None
+        )
+        self._real = real and transformed(network.preprocessor, network.saved, *real, scratch)
+        self._tables = [network.chunks(made_up).table] if made_up else []
+        self._tables += [self._real] if self._real else []
+        if made_up:
+            first = Table(made_up).take(np.arange(1))
+        elif real:
+            first = real[0].take(real[1][:1])
+        else:
+            raise StageworkError(
+                "a model of your own task needs examples to be exported. Run this in its project "
+                "after 'dvc pull', or give labelled ones with --data."
+            )
+        self._example = {
+            name: list(own) if isinstance(own, Ragged) else np.array(own)
+            for name, own in first.columns.items()
+            if name != "label"
+        }
+        self._plan = network.learner.export_plan(Chunks(self._tables[0], network.device))
+
+    def _arrays(self, table: Table, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return self._predictor.arrays(self._network.facts | self._plan, table, rows)
+
+    def write_and_check(self) -> str:
+        network, path, table = self._network, self.folder / _GRAPH, self._tables[0]
+        write_description(network, self._plan, self.folder)
+        write_code(network, self.folder)
+        write_graph(
+            network.learner,
+            network.saved.model,
+            self._arrays(table, np.array([0, 1, 0]) % len(table)),
+            path,
+        )
+        run, gap, count = open_graph(path), 0.0, 0
+        size = 2 if "mask_values" in network.facts else network.batch_size
+        for table in self._tables:
+            batches = list(checked_batches(table, size))
+            count += len(np.unique(np.concatenate(batches)))
+            for rows in batches:
+                arrays = self._arrays(table, rows)
+                gap = max(
+                    gap,
+                    largest_difference(
+                        network.learner, network.saved.model, table, rows, arrays, run
+                    ),
+                )
+        try_alone(self.folder, pickle.dumps(self._example))
+        kinds = ["made up"] * (len(self._tables) - bool(self._real)) + [
+            f"from {self._source}"
+        ] * bool(self._real)
+        return (
+            f"On {count} inputs, {' and '.join(kinds)}, alone and in batches, the fp32 graph gives "
+            f"the torch model's answers, and its outputs differ by at most {gap:.1g}."
+        )
+
+    def quantise(self) -> list[list[str]]:
+        """Replace the graph. Return a table of the changes, with its header."""
+        network, path, table = self._network, self.folder / _GRAPH, self._tables[-1]
+        small = self.folder.with_name("int8.onnx")
+        size = 1 if "mask_values" in network.facts else min(network.batch_size, 32)
+        batches = [self._arrays(table, rows) for rows in checked_batches(table, size)]
+        quantise(path, small, batches if self._real else None)
+        files = [list(self.folder.glob(f"{_GRAPH}*")), [small]]  # large weights lie beside it
+        runs, one, many = (
+            [open_graph(path), open_graph(small)],
+            batches[0],
+            max(batches[::-1], key=_count),
+        )
+        changes: list[list[str]] = [
+            ["", "fp32", "int8"],
+            [
+                "size, MB",
+                *(f"{sum(own.stat().st_size for own in found) / 1e6:.3g}" for found in files),
+            ],
+        ]
+        for batch in {_count(own): own for own in (many, one)}.values():
+            times = (1000 * seconds_for(partial(run, batch)) for run in runs)
+            changes.append([f"ms for {_count(batch)} input(s)", *(f"{own:.3g}" for own in times)])
+        if self._real:
+            name, value = headline_measure(network, self._real)
+            parts = (type(network.settings), type(network.preprocessor), self._predictor)
+            values = (value(ExportedNetwork(self.folder, run, *parts)) for run in runs)
+            changes.append([f"{name} on {self._source}", *map(figure, values)])
+        for file in files[0]:
+            file.unlink()
+        small.replace(path)
+        try_alone(self.folder, pickle.dumps(self._example))
+        return changes
+
+
+def _count(batch: dict[str, np.ndarray]) -> int:
+    return len(next(iter(batch.values())))

@@ -1,0 +1,52 @@
+"""`stagework job`: running a command so that a pause shows in the exit code.
+
+DVC exits with 255 whatever its stage's code was. So a paused stage also makes a file.
+"""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import closing, suppress
+
+import psutil
+
+from stagework.core.errors import PAUSE_FILE, Paused, StageworkError
+from stagework.core.interrupts import JOB_START, job_start
+from stagework.core.temporary import TemporaryFolder
+
+
+def run_job(words: list[str]) -> None:
+    if not (command := words[1:] if words[:1] == ["--"] else words):
+        raise StageworkError("give a command to run, as in: stagework job dvc repro")
+    with closing(TemporaryFolder()) as folder:
+        mark, signals = folder.path / "paused", list[int]()
+        variables = {PAUSE_FILE: str(mark), JOB_START: repr(job_start())}
+
+        def pass_on(number: int, frame: object) -> None:
+            signals.append(number)
+            # As Ctrl-C, on which DVC waits for its stage. SIGTERM would end it at once.
+            with suppress(NameError, ProcessLookupError):
+                os.killpg(process.pid, signal.SIGINT)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, pass_on)
+        process = subprocess.Popen(command, env=os.environ | variables, start_new_session=True)
+        if signals:
+            process.send_signal(signal.SIGINT)
+        code = process.wait()
+        # A scheduler signals every process, so DVC may be gone while its stage still saves.
+        while code and _has_members(process.pid):
+            time.sleep(0.1)
+        if mark.exists() or (code and signals):
+            code = Paused.exit_code
+    raise SystemExit(code if code >= 0 else 128 - code)
+
+
+def _has_members(group: int) -> bool:
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False

@@ -1,0 +1,1 @@
+"""`stagework tune`: a search on Optuna, whose trials are DVC experiments."""
