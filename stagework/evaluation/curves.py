@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from stagework.evaluation.pictures import picture, short
+from stagework.models.loss import Loss
 from stagework.task import Learner
 
 
@@ -29,11 +30,8 @@ def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) 
 
 
 def _formula(learner: Learner[Any]) -> str:
-    """Such as `xent - dice`, which shows why a loss can be below 0."""
-    offered, terms = learner.objectives(), []
-    for name, term in learner.chosen_objectives().items():
-        is_gain = term.mode == "max" if term.mode else offered[name].maximise
-        factor = "" if term.weight == 1 else f"{term.weight:g} × "
-        if term.weight:
-            terms.append(f"{'-' if is_gain else '+'} {factor}{name}")
+    terms = (
+        f"{'−' if factor < 0 else '+'} {f'{abs(factor):g} × ' * (abs(factor) != 1)}{name}"
+        for name, factor in Loss(learner).factors.items()
+    )
     return " ".join(terms).removeprefix("+ ")

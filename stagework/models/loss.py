@@ -36,6 +36,7 @@ class Loss:
                 factor = -term.weight if maximise else term.weight
                 self._terms[name] = _Term(offered[name], factor, term.reduce == "sum")
         self.names = list(self._terms)
+        self.factors = {name: term.factor for name, term in self._terms.items()}
 
     def per_example(self, outputs: Any, batch: Batch) -> Tensor:
         """Each objective's signed and weighted value, shaped (objectives, examples)."""

@@ -6,6 +6,7 @@ import pytest
 from stagework.core.errors import Paused, StageworkError, explained
 from stagework.core.interrupts import parse_duration
 from stagework.models.loss import Loss
+from stagework.tasks.volumes.learner import Learner as VolumesLearner
 from stagework.training.checkpoint import files, run_folder
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.outputs import OutputWriter
@@ -174,3 +175,19 @@ def test_a_slow_validation_is_preceded_by_a_save(text, monkeypatch):
     monkeypatch.setattr("stagework.training.hooks.validation._LONG_SECONDS", 0)
     break_off(text, Validator, "measure", 2, kill, Killed)
     assert files.read_checkpoint(text.checkpoints()[-1])["step"] == 20
+
+
+def test_a_signal_breaks_off_a_pass_over_whole_scans(prepared, monkeypatch):
+    project = prepared("volumes")
+    expected, finished = project.run("train").outputs(), []
+    segment = VolumesLearner.segment
+
+    def signalled(*arguments):
+        terminate()
+        finished.append(segment(*arguments))
+
+    with monkeypatch.context() as patch, pytest.raises(Paused):
+        patch.setattr(VolumesLearner, "segment", signalled)
+        project.run("train")
+    assert not finished
+    assert resume(project).outputs() == expected

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 
 from stagework.core.errors import StageworkError
+from stagework.inference.export.quiet_runtime import onnxruntime
 from stagework.inference.export.runtime import like_batches
 from stagework.inference.network import Arrays
 from stagework.runtime.chunks import Chunks

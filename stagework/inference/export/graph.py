@@ -4,7 +4,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from stagework.core.errors import StageworkError
 from stagework.inference.network import Arrays
 from stagework.runtime.memory import is_out_of_memory
 from stagework.targets.supervised import SupervisedLearner
+
+_ADVICE = "A model of your own must not branch on its inputs' values, nor use NumPy in forward."
 
 
 class Graph(nn.Module):
@@ -38,22 +40,36 @@ def write_graph(
     """In the sample, each axis that may vary must be longer than 1."""
     graph, tensors = Graph(learner, model, list(sample)), tuple(map(torch.tensor, sample.values()))
     axes = tuple(dict.fromkeys(learner.free_axes, torch.export.Dim.AUTO) for _ in sample)
-    with _explained_quietly(), torch.no_grad():
+    with _explained_quietly(), torch.no_grad(), ExitStack() as hooks:
+        outputs = list(graph(*tensors))
+        for layer in (own for own in model.modules() if isinstance(own, nn.RNNBase)):
+            hooks.enter_context(layer.register_forward_hook(_with_free_length))
         program = torch.onnx.export(
             graph,
             tensors,
             input_names=list(sample),
-            output_names=list(graph(*tensors)),
+            output_names=outputs,
             dynamic_shapes=(axes,),
             dynamo=True,
             verbose=False,
         )
     assert program
+    # As a last resort, torch records just the branch that the sample took.
+    if "Draft" in str(getattr(program, "_capture_strategy", "")):
+        raise StageworkError(f"torch cannot export this model. {_ADVICE}")
     # Each node would otherwise name the source files on this machine.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     program.model.graph.metadata_props.clear()
     program.save(path)
+
+
+def _with_free_length(layer: nn.Module, inputs: tuple[Any, ...], outputs: Any) -> Any:
+    """torch's exporter takes a recurrent layer's output to be as long as the sample's, always."""
+    states = outputs[0]
+    shape = [*inputs[0].shape[:-1], states.shape[-1]]
+    freed = torch.onnx.ops.symbolic("Identity", [states], dtype=states.dtype, shape=shape)
+    return freed, outputs[1]
 
 
 @contextmanager
@@ -76,8 +92,7 @@ def _explained_quietly() -> Iterator[None]:
         if isinstance(cause, StageworkError):
             raise cause from None
         raise StageworkError(
-            f"torch cannot export this model: {' '.join(str(cause).split())[:400]} A model of "
-            "your own must not branch on its inputs' values, nor use NumPy in forward."
+            f"torch cannot export this model: {' '.join(str(cause).split())[:400]} {_ADVICE}"
         ) from None
     finally:
         logging.disable(logging.NOTSET)

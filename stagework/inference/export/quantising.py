@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnxruntime import quantization
 
 from stagework.evaluation.scoring import score_rows, tested_measures
+from stagework.inference.export.quiet_runtime import quantization
 from stagework.inference.export.runtime import ExportedNetwork
 from stagework.inference.network import Arrays
 from stagework.inference.torch_network import TorchNetwork
