@@ -5,6 +5,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith(("STAGEWORK_", "DVC_", "GIT_"))]:
     del os.environ[name]
 os.environ["STAGEWORK_DEVICE"] = "cpu"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import shutil  # noqa: E402
 

@@ -30,8 +30,9 @@ def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) 
 
 
 def _formula(learner: Learner[Any]) -> str:
+    """Such as `xent - dice`, which shows why a loss can be below 0."""
     terms = (
-        f"{'−' if factor < 0 else '+'} {f'{abs(factor):g} × ' * (abs(factor) != 1)}{name}"
+        f"{'-' if factor < 0 else '+'} {f'{abs(factor):g} × ' * (abs(factor) != 1)}{name}"
         for name, factor in Loss(learner).factors.items()
     )
     return " ".join(terms).removeprefix("+ ")

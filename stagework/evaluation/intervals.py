@@ -111,7 +111,9 @@ def intervals(
     return {
         name: measure.interval(results)
         if measure.interval
-        else _interval(measure.compute(results), draws[name], len(units.rows), measure.is_share)
+        else _interval(
+            float(measure.compute(results)), draws[name], len(units.rows), measure.is_share
+        )
         for name, measure in measures.items()
     }
 

@@ -26,9 +26,9 @@ class Side:
 
     def mirror(self, values: Tensor) -> Tensor:
         """Reverse the order of each text's tokens."""
-        longest = self.mask.shape[1]
-        last = self.mask.sum(1).index_select(0, self.texts) - 1
-        opposite = self.sources.index_select(0, self.slots + last - 2 * (self.slots % longest))
+        first = self.texts * self.mask.shape[1]
+        last = first + self.mask.sum(1).index_select(0, self.texts) - 1
+        opposite = self.sources.index_select(0, first + last - self.slots)
         mirrored: Tensor = Pad.apply(values, opposite, opposite)
         return mirrored
 

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from stagework.core import paths
+from stagework.core.log import figure
 from tests.projects import STAGES
 
 CHROMIUM = next(
@@ -35,12 +36,13 @@ def write_report(project, classes):
     rng, count = np.random.default_rng(0), max(1200, 8 * classes)
     names = [MARKUP, *(f"a_rather_long_name_of_class_number_{n}" for n in range(1, classes))]
     rows = (
-        f"message {n} is about word{n % classes} and goes on for a while as messages do {MARKUP},"
+        f"message {n} is about{f' word{n % classes}' * 6} and goes on for a while {MARKUP},"
         f"{names[(n + (rng.random() < 1 / 12)) % classes]}\n"
         for n in range(count)
     )
     project.write("data/raw/own.csv", "text,label\n" + "".join(rows) + "no label,\n")
-    own = {"tasks.text.normalise.vectors": "none", "tasks.text.model.hidden": 48, "lr": 0.02}
+    own = {"tasks.text.normalise.vectors": "none", "tasks.text.model.hidden": 96, "lr": 0.01}
+    own |= {"tasks.text.model.dropout": 0.0}
     project.set({"task": "text", "data": "data/raw/own.csv", "model": "bag", "epochs": 4, **own})
     project.set({"split.stable": True, "train.brief_metrics": True}).run(*STAGES)
     return project.root / paths.REPORT
@@ -62,7 +64,8 @@ def test_the_report_can_be_read_sorted_and_filtered(project, page, classes):
         page.goto(report.as_uri())
         answer = page.locator(".answer")
         assert (
-            f"accuracy is {project.metrics()['accuracy']:.4f} (95% interval" in answer.inner_text()
+            f"accuracy is {figure(project.metrics()['accuracy'])} (95% interval"
+            in answer.inner_text()
         )
         assert "the linear baseline" in answer.inner_text()
         assert page.locator(".warning").first.bounding_box()["y"] < 740

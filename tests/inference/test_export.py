@@ -224,7 +224,7 @@ def test_a_task_of_ones_own_predicts_scores_and_exports_without_a_predictor(pric
     ("old", "new", "message"),
     [
         ('forward(batch["x"])', 'forward(batch["x"]).view(len(batch["x"]), 1)', r"x\.shape\[0\]"),
-        ('forward(batch["x"])', 'forward(batch["x"] * bool(batch["x"].sum()))', "must not branch"),
+        ('(batch["x"])', '(batch["x"] if batch["x"].sum() > 0 else -batch["x"])', "not branch"),
         ('chunks.take("x", rows)', 'chunks.send(chunks.table["x"][rows])', "chunks.take"),
         (
             'x.to_numpy("float32")',

@@ -54,9 +54,6 @@ def write_graph(
             verbose=False,
         )
     assert program
-    # As a last resort, torch records just the branch that the sample took.
-    if "Draft" in str(getattr(program, "_capture_strategy", "")):
-        raise StageworkError(f"torch cannot export this model. {_ADVICE}")
     # Each node would otherwise name the source files on this machine.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
