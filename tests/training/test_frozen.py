@@ -37,7 +37,7 @@ def test_pretrained_frozen_weights_are_not_stored_and_the_run_resumes_exactly(te
 
     unbroken = text.set({"train.init_from": "old"}).run("train").outputs()
     break_off(text, TrainStep, "update", 15, terminate, Paused)
-    assert stored_values(text) == with_all - 3 * frozen < 400
+    assert stored_values(text) == with_all - 3 * frozen < frozen / 2
     assert resume(text, step=15).outputs() == unbroken
     assert torch.equal(text.weights()["attend.1.weight"], pretrained["attend.1.weight"])
 
