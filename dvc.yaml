@@ -160,6 +160,7 @@ stages:
       - stagework/targets/numbers/labels.py
       - stagework/targets/identities/labels.py
       - stagework/targets/masks/labels.py
+      - stagework/targets/masks/plan.py
       - stagework/tasks/${task}/data_settings.py
       - stagework/tasks/${task}/preprocessor.py
     params:
@@ -200,6 +201,7 @@ stages:
       - stagework/targets/numbers/labels.py
       - stagework/targets/identities/labels.py
       - stagework/targets/masks/labels.py
+      - stagework/targets/masks/plan.py
       - stagework/tasks/${task}/data_settings.py
       - stagework/tasks/${task}/preprocessor.py
     params:
@@ -292,6 +294,7 @@ stages:
       - stagework/targets/identities/measures.py
       - stagework/targets/identities/target.py
       - stagework/targets/masks/labels.py
+      - stagework/targets/masks/plan.py
       - stagework/targets/masks/objectives.py
       - stagework/targets/masks/segmenting.py
       - stagework/targets/masks/target.py

@@ -88,13 +88,17 @@ tasks:
     evaluate: {}
   volumes:
     ingest:
+      channels:            # if each has a file: words of their names, such as [t1, flair]
       label_kind:          # without masks: class, multilabel or number
       keep_spelling: false # whether labels come back in your own case
     normalise:
-      spacing:             # in millimetres, such as [1, 1, 2.5]
+      spacing: auto        # or in millimetres, such as [1, 1, 2.5]
+      window: auto         # or the Hounsfield units that matter, such as [-150, 250]
     chunk: {}
     model:
       width:
-      patch:               # in voxels, such as [64, 64, 32]
-    train: {}
+      patch: auto          # or in voxels, such as [64, 64, 32]
+      levels: auto
+    train:
+      postprocess: true    # mirror, and keep largest parts, where validation gains by it
     evaluate: {}

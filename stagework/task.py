@@ -245,8 +245,12 @@ class Calibrated(ABC):
     def decided(self, results: Table, calibration: Calibration) -> Table:
         """The results, with the columns that follow from the calibration."""
 
-    def calibration_measures(self) -> dict[str, Measure]:
-        """Measures that the validation split cannot give fairly, since it was fitted to."""
+    def test_measures(self) -> dict[str, Measure]:
+        """Those that validation cannot give fairly, since it was fitted to, or has no use for."""
+        return {}
+
+    def final_calibration(self, model: Callable[[], nn.Module], valid: Chunks) -> Calibration:
+        """What takes too long to fit at each validation. `model` loads the best one."""
         return {}
 
 

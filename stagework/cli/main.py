@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from stagework.cli import (
     compare,
+    ensemble,
     export,
     init,
     job,
@@ -29,6 +30,7 @@ _COMMANDS = {
     "tune": tune,
     "predict": predict,
     "score": score,
+    "ensemble": ensemble,
     "export": export,
     "job": job,
     "watch": watch,

@@ -14,7 +14,7 @@ from stagework.config.params import (
     validate_own_keys,
     without_blanks,
 )
-from stagework.config.section import Section
+from stagework.config.section import OneOrMore, Pattern, Section
 from stagework.core import paths
 from stagework.core.errors import choices
 
@@ -94,6 +94,18 @@ class TableSettings(LabelSettings):
 
 class LabelTableSettings(TableSettings):
     path: str | None = None
+
+
+class ScanSettings(LabelTableSettings):
+    channels: OneOrMore[Annotated[str, Field(min_length=1)]] | None = None
+    mask: Pattern | None = None
+
+    @field_validator("channels")
+    @classmethod
+    def _differ(cls, names: list[str] | None) -> list[str] | None:
+        if names and len({name.lower() for name in names}) < len(names):
+            raise ValueError("it names a channel twice")
+        return names
 
 
 class ImageLabelSettings(LabelTableSettings):

@@ -1,7 +1,7 @@
 """The base class of every group of settings, and the types that they share."""
 
 import re
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -82,4 +82,5 @@ Units = Annotated[int, Field(gt=0, le=16_384)]
 Channels = Annotated[int, Field(ge=2, le=1024)]
 Side = Annotated[int, Field(gt=0, le=16_384)]  # in pixels or voxels
 
+Auto = Literal["auto"]  # chosen from the data
 Share = Annotated[float, Field(ge=0, lt=1)]

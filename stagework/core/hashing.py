@@ -15,6 +15,11 @@ def stable_hash(*parts: str | int | bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
 
 
+def buffer_hash(content: memoryview) -> int:
+    """What `stable_hash` gives for these bytes, without copying them."""
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
+
+
 def files_hash(*paths: Path) -> int:
     return stable_hash(*map(file_digest, paths))
 

@@ -31,7 +31,11 @@ class TestedRun:
 def tested_run(
     name: str, record: Record, learner: Learner[Any], settings: dict[str, Any]
 ) -> TestedRun:
-    measures = tested_measures(learner)
+    measures = {
+        name: own
+        for name, own in tested_measures(learner).items()
+        if all(column in record.results for column in own.columns)
+    }
     listed = listed_measures(learner, measures)
     return TestedRun(name, record, measures, set(listed), settings, score_name(learner))
 

@@ -45,6 +45,7 @@ def write_report(
     """`root` has a project's layout, with the plots, the details and what `ingest` skipped."""
     details = root / paths.DETAILS
     mistakes = csv_columns(details / "mistakes.csv")
+    structures = csv_columns(details / "structures.csv")
     in_own_table = (name for name, own in measured.measures.items() if own.interval)
     pictures = sorted(
         (root / paths.PLOTS).glob("*.png"), key=lambda path: (path.stem == "learning_curves", path)
@@ -65,7 +66,8 @@ def write_report(
         pairs=csv_columns(details / "confused_pairs.csv", _MOST_PAIRS),
         labels=csv_columns(details / "labels.csv", MOST_LABELS),
         mistakes=mistakes,
-        worst=_worst(record, score_name) if mistakes is None else None,
+        structures=structures,
+        worst=_worst(record, score_name) if mistakes is None and not structures else None,
         wrong_labels=csv_columns(details / "likely_wrong_labels.csv"),
         pictures={path.stem.replace("_", " "): _embedded(path) for path in pictures},
         inferred=read_notes("inferred", root)[:_MOST_NOTES],

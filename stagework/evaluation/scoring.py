@@ -46,7 +46,7 @@ def _own_measures(learner: Learner[Any]) -> dict[str, Measure]:
 
 def tested_measures(learner: Learner[Any]) -> dict[str, Measure]:
     """All that the test split is measured by. The first is the headline measure."""
-    more = learner.calibration_measures() if isinstance(learner, Calibrated) else {}
+    more = learner.test_measures() if isinstance(learner, Calibrated) else {}
     ranked = sorted((_own_measures(learner) | more).items(), key=lambda item: item[1].is_of_class)
     return dict(ranked)
 
@@ -138,7 +138,7 @@ def score_rows(
     rows = learner.rows(chunks.table) if rows is None else rows
     results = map_batches(learner, chunks, rows, score_batch, processes, should_stop)
     whole: dict[str, np.ndarray] = {}
-    wanted = _own_measures(learner) if measures is None else measures
+    wanted = tested_measures(learner) if measures is None else measures
     for name in sorted({measure.needs for measure in wanted.values() if measure.needs}):
         seed_torch(chunks.device, "score", name)
         with _stoppable(model, should_stop, processes):

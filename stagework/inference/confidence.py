@@ -63,6 +63,11 @@ def extras_adder(
 
 
 def _threshold(calibration: dict[str, Any], wanted: float) -> float:
+    if "members" in calibration:
+        raise StageworkError(
+            "abstain: an ensemble has no thresholds, since each model chose its own. Choose one "
+            "from the column that --confidence adds."
+        )
     if "abstention" not in calibration:
         raise StageworkError(
             "abstain: this model was saved without thresholds, by an earlier release or with "

@@ -10,7 +10,7 @@ import torch
 
 from stagework.core.errors import StageworkError
 from stagework.inference.answering import predicted_blocks
-from stagework.inference.torch_network import TorchNetwork
+from stagework.inference.torch_network import open_network
 from stagework.runtime.devices import choose_device
 from stagework.runtime.memory import memory_advice
 from stagework.store.labels import spelt_labels
@@ -21,7 +21,7 @@ class Model:
     """A trained model. `stagework.load` opens one."""
 
     def __init__(self, path: str | os.PathLike[str], trust_code: bool = False) -> None:
-        self._network = TorchNetwork(Path(path).expanduser(), choose_device(), trust_code)
+        self._network = open_network(Path(path).expanduser(), choose_device(), trust_code)
         self.task: str = self._network.task
         self.labels: list[str] = spelt_labels(self._network.facts)
         self._predictor = self._network.predictor()

@@ -31,9 +31,12 @@ from stagework.version import __version__
 FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"
 CARD = "card.json"
+ENSEMBLE = "ensemble.json"
 
 
 def read_card(folder: Path) -> dict[str, Any]:
+    if (folder / ENSEMBLE).is_file():
+        raise StageworkError(f"{folder} is an ensemble. Here, give one of the models inside it.")
     if not (folder / CARD).is_file():
         raise StageworkError(f"{folder} is not a model's folder: it has no {CARD}.")
     card = read_json(folder / CARD)

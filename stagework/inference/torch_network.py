@@ -7,7 +7,16 @@ import numpy as np
 import torch
 
 from stagework.config import registry
+from stagework.core.errors import StageworkError
 from stagework.evaluation.scoring import score_rows
+from stagework.inference.ensemble import (
+    averaged,
+    check_members,
+    joint_calibration,
+    joint_mask,
+    member_folders,
+    share_grid,
+)
 from stagework.inference.network import Examples, Network, TargetPredictor, chunk_rows
 from stagework.inference.reader_predictor import ReaderPredictor
 from stagework.inference.saved import SavedModel, saved_code
@@ -56,3 +65,33 @@ class TorchNetwork(Network):
     def mask(self, scan: Examples) -> np.ndarray:
         classes = self.learner.segment(self.saved.model, self.chunks(scan), 0)
         return self.learner.target.mask_values(classes)
+
+
+class EnsembleNetwork(TorchNetwork):
+    """It reads inputs as its first member does."""
+
+    def __init__(self, folders: list[Path], device: torch.device, trust_code: bool) -> None:
+        super().__init__(folders[0], device, trust_code)
+        self._networks = [self, *(TorchNetwork(own, device, trust_code) for own in folders[1:])]
+        self._members = [network.saved for network in self._networks]
+        check_members(dict(zip(map(str, folders), self._members, strict=True)))
+        if self.own_predictor and not issubclass(self.own_predictor, TargetPredictor):
+            raise StageworkError(
+                f"the task {self.task} has a Predictor of its own, which takes a single model."
+            )
+        share_grid(self._members)
+        self.calibration = joint_calibration(self._members)
+
+    def predictions(self, examples: Examples) -> Table:
+        each = [TorchNetwork.predictions(network, examples) for network in self._networks]
+        return averaged(self._members, each)
+
+    def mask(self, scan: Examples) -> np.ndarray:
+        chunks = [network.chunks(scan) for network in self._networks]
+        return self.learner.target.mask_values(joint_mask(self._members, chunks, 0))
+
+
+def open_network(folder: Path, device: torch.device, trust_code: bool) -> TorchNetwork:
+    if len(folders := member_folders(folder)) > 1:
+        return EnsembleNetwork(folders, device, trust_code)
+    return TorchNetwork(folders[0], device, trust_code)

@@ -1,6 +1,7 @@
 """Layers for the tasks' models. Each computes what torch's own would, through `kernels`."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,13 +36,13 @@ class Dropout(nn.Module):
 class Conv3d(nn.Conv3d):
     """An `nn.Conv3d` that is three wide and padded by one, and trains faster in fp32 on a CPU."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int, bias: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: Any, bias: bool) -> None:
         super().__init__(inputs, outputs, 3, stride, 1, bias=bias)
 
     def forward(self, values: Tensor) -> Tensor:
         result = None
         is_fp32 = not torch.is_autocast_enabled("cpu")
-        if _trains_on_cpu(self, values) and is_fp32 and self.stride[0] == 1:
+        if _trains_on_cpu(self, values) and is_fp32 and set(self.stride) == {1}:
             result = fast_conv3d(values, self.weight, self.bias)
         return super().forward(values) if result is None else result
 
@@ -84,7 +85,7 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
 
 
 def convolution(
-    axes: int, inputs: int, outputs: int, norm: str, stride: int = 1, pool: bool = False
+    axes: int, inputs: int, outputs: int, norm: str, stride: Any = 1, pool: bool = False
 ) -> nn.Sequential:
     """A convolution three wide over two or three axes, normalised and rectified."""
     bias = norm == "none"

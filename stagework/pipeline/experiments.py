@@ -63,7 +63,7 @@ def _read(name: str, revision: str) -> Experiment:
     )
 
 
-def _runs(all_commits: bool) -> Iterator[Experiment]:
+def read_experiments(all_commits: bool) -> Iterator[Experiment]:
     with open_repository() as repository:
         by_commit = repository.experiments.ls(rev="HEAD", all_commits=all_commits)
         # 'dvc exp run --run-all' exits with 0 whatever became of its runs.
@@ -89,7 +89,7 @@ def _runs(all_commits: bool) -> Iterator[Experiment]:
 
 def summarise_experiments(all_commits: bool, format: str) -> None:
     with redirect_stdout(sys.stderr):
-        rankings = rank_experiments(list(_runs(all_commits)))
+        rankings = rank_experiments(list(read_experiments(all_commits)))
     if not rankings:
         raise StageworkError(
             "this commit has no experiments with results. Try 'dvc exp run --queue -S seed=0,1,2' "

@@ -17,6 +17,7 @@ def ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Path
         for block in reader.read(source, skips):
             writer.append(Table({"group": block["id"], **block}))
             skips.used(*block["file"])
+            del block  # a large scan must go before the next is read
         writer.meta = reader.meta
         skips.balance(found, writer.rows)
         # Only a project keeps these files, so only there may a message point to them.

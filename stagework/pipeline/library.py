@@ -19,7 +19,7 @@ _OF_MODELS = "torch transformers tokenizers peft scipy scikit-learn"
 _OF_PREPROCESSING = "pillow regex scipy tokenizers"
 # Beside NumPy, the libraries whose versions can change a stage's results.
 _LIBRARIES = {
-    "ingest": "chardet music21 nibabel openpyxl pillow pyarrow pydicom scipy symusic",
+    "ingest": "chardet music21 nibabel openpyxl pillow pyarrow pydicom scipy simpleitk symusic",
     "split": "",
     "embed": "pillow tokenizers torch transformers",
     "normalise": _OF_PREPROCESSING,

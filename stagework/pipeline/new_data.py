@@ -14,7 +14,13 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.log import say
 from stagework.evaluation.record import Record
-from stagework.evaluation.scoring import score_rows
+from stagework.inference.ensemble import (
+    check_members,
+    joint_calibration,
+    joint_results,
+    member_folders,
+    share_grid,
+)
 from stagework.inference.reporting import make_reporter
 from stagework.inference.saved import SavedModel, saved_code
 from stagework.io.labels.column import NoLabels
@@ -48,20 +54,26 @@ def score_new_data(
     folder: Path, data: Path, overrides: dict[str, Any], trust_code: bool, root: Path
 ) -> Scored:
     """`root` is an empty folder, which gets the files that a project's stages would write."""
-    device = choose_device()
-    saved = SavedModel.load(folder, device, trust_code, with_additions=True)
+    device, folders = choose_device(), member_folders(folder)
+    members = [SavedModel.load(own, device, trust_code, with_additions=True) for own in folders]
+    check_members(dict(zip(map(str, folders), members, strict=True)))
+    share_grid(members)
+    saved = members[0]
     learner, task = saved.learner, saved.card["settings"]["task"]
-    with saved_code(folder, trust_code):
+    with saved_code(folders[0], trust_code):
         examples = read_new_data(saved, data, overrides, root)
-        preprocessor = registry.task_part(task, "Preprocessor")(learner.settings)
         reporter = make_reporter(task, learner.settings, learner)
-    preprocessor.check_new(examples, learner.normaliser)
-    chunks = Chunks(
-        transformed(preprocessor, saved, examples, np.arange(len(examples)), root), device
-    )
+    each, everything = [], np.arange(len(examples))
+    for number, (own, member) in enumerate(zip(folders, members, strict=True)):
+        with saved_code(own, trust_code):
+            preprocessor = registry.task_part(task, "Preprocessor")(member.learner.settings)
+        preprocessor.check_new(examples, member.learner.normaliser)
+        table = transformed(preprocessor, member, examples, everything, root / str(number))
+        each.append(Chunks(table, device))
+    chunks = each[0]
     if not len(learner.rows(chunks.table)):
         raise StageworkError(f"{data} holds nothing that this model can be scored on.")
-    results, unknown = score_rows(learner, saved.model, chunks), Counter[str]()
+    results, unknown = joint_results(members, each), Counter[str]()
     tested = np.unique(results["example"])
     if isinstance(learner, SupervisedLearner):
         results = learner.target.with_unknown_labels(results, examples)
@@ -69,12 +81,12 @@ def score_new_data(
             unknown[spelt_cell(label, examples.meta)] = count
 
     no_training = chunks.table.take(np.zeros(0, int))
-    calibration = saved.card.get("calibration", {})
+    calibration = joint_calibration(members)
     evaluation = Evaluation(saved.model, chunks, results, examples, no_training, {}, calibration)
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
-    record = Record.of(
-        results, examples, scores, shown, was_trained_on(folder, examples, tested), {}
-    )
+    found = (was_trained_on(own, examples, tested) for own in folders)
+    known = [marks for marks in found if marks is not None]
+    record = Record.of(results, examples, scores, shown, np.any(known, 0) if known else None, {})
     return Scored(saved, evaluation, record, reporter, unknown)
 
 

@@ -43,7 +43,7 @@ def commit_of(repository: Repo, revision: str) -> str:
 
 
 def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
-    """A folder that holds the wanted files as they are in the revision."""
+    """A folder that holds the wanted files and folders as they are in the revision."""
     if revision == WORKSPACE:
         for path in wanted:
             if not path.exists():
@@ -55,13 +55,12 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
         remotes = {"remote": repository.config["remote"], "core": repository.config["core"]}
         files = DVCFileSystem(url=repository.root_dir, rev=commit, config=remotes)
         for path in wanted:
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
             try:
-                with (
-                    files.open(f"/{path.as_posix()}", "rb") as source,
-                    (folder / path).open("wb") as copy,
-                ):
-                    shutil.copyfileobj(source, copy)
+                name = f"/{path.as_posix()}"
+                for own in files.find(name) if files.isdir(name) else [name]:
+                    (target := folder / own.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+                    with files.open(own, "rb") as source, target.open("wb") as copy:
+                        shutil.copyfileobj(source, copy)
             except (OSError, DvcException, DataIndexDirError):
                 raise StageworkError(
                     f"the results of {revision} are not in the cache ({path} is missing). "

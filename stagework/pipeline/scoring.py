@@ -25,6 +25,7 @@ from stagework.evaluation.measures import as_metrics
 from stagework.evaluation.record import score_name
 from stagework.evaluation.report import Opening, write_report
 from stagework.evaluation.scoring import tested_measures
+from stagework.inference.ensemble import member_folders
 from stagework.inference.reporting import target_findings, write_details
 from stagework.inference.saved import read_card
 from stagework.pipeline.new_data import Scored, score_new_data
@@ -75,7 +76,9 @@ def score_model(
 
 
 def _check_paths(model: Path, against: Path | None, report: Path | None) -> None:
-    tasks = [read_card(own)["settings"]["task"] for own in (model, against) if own]
+    tasks = [
+        read_card(member_folders(own)[0])["settings"]["task"] for own in (model, against) if own
+    ]
     if len(set(tasks)) > 1:
         raise StageworkError(f"{model} is for {tasks[0]} and {against} for {tasks[1]}.")
     if report and (report.suffix.lower() not in (".html", ".htm") or report.is_dir()):

@@ -103,7 +103,8 @@ def as_column(values: Any) -> np.ndarray | Ragged:
         content = np.frombuffer(whole.encode("utf-8", "replace"), np.uint8)
         return Strings.from_lengths(content, list(map(len, sized)))
     if isinstance(values[0], np.ndarray):
-        return Ragged.from_lengths(np.concatenate(values), [len(row) for row in values])
+        joined = np.concatenate(values) if len(values) > 1 else values[0]  # a scan is large
+        return Ragged.from_lengths(joined, [len(row) for row in values])
     return np.asarray(values)
 
 

@@ -30,7 +30,7 @@ class _Spool:
             raise ValueError(
                 f"a column of {self.dtype}{self.row_shape} got {array.dtype}{array.shape[1:]}"
             )
-        self.file.write(array.tobytes())
+        self.file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self.rows += len(array)
 
     def copy_to(self, group: h5py.Group, name: str) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from stagework.core.errors import StageworkError, choices, listing
 
 MOST_LABELS = 25_000  # ImageNet-21k has fewer
@@ -60,6 +62,12 @@ def joined_labels(labels: Iterable[str]) -> str:
 
 def separate_labels(joined: str) -> list[str]:
     return json.loads(joined) if joined.startswith("[") else joined.split("|") if joined else []
+
+
+def value_counts(mask: np.ndarray) -> np.ndarray:
+    """How often each byte occurs. In pieces, since `bincount` takes eight bytes for each."""
+    pieces = np.array_split(mask.ravel(), 1 + (mask.size >> 20))
+    return np.sum([np.bincount(piece, minlength=256) for piece in pieces], 0)
 
 
 def label_index(label: str, labels: list[str], key: str) -> int:

@@ -154,8 +154,8 @@ class SupervisedLearner(Learner[Sections], Calibrated):
     def measures(self) -> dict[str, Measure]:
         return self.target.measures()
 
-    def calibration_measures(self) -> dict[str, Measure]:
-        return self.target.calibration_measures()
+    def test_measures(self) -> dict[str, Measure]:
+        return self.target.test_measures()
 
     def example_scores(self, results: Table) -> np.ndarray:
         return self.target.example_scores(results)

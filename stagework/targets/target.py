@@ -98,7 +98,7 @@ class Target(ABC):
         """The outputs of an exported graph: `predict` and `decide` in one."""
         return self.predict(outputs)
 
-    def calibration_measures(self) -> dict[str, Measure]:
+    def test_measures(self) -> dict[str, Measure]:
         return {}
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:

@@ -22,6 +22,7 @@ from stagework.inference.saved import save_model
 from stagework.inference.weights import Weights, plain_weights, read_weights
 from stagework.models.pretrained.model import OnEncoder
 from stagework.store.normaliser import SAVED_ENCODER
+from stagework.task import Calibration
 from stagework.training.checkpoint.run_folder import SNAPSHOTS
 from stagework.training.context import RunContext
 from stagework.training.trainer import Trainer
@@ -48,7 +49,9 @@ class OutputWriter:
         self.context, self.validator, self._run_folder = context, validator, run_folder
         self._data = {name: chunks[name] for name in context.chunks}
 
-    def save(self, folder: Path, weights: Weights, step: int) -> None:
+    def save(
+        self, folder: Path, weights: Weights, step: int, final: Calibration | None = None
+    ) -> None:
         name, measure = next(iter(self.context.learner.measures().items()))
         headline = {"name": name, "maximise": measure.maximise}
         facts: dict[str, Any] = {"step": step, "chunks_sha256": self._data, "headline": headline}
@@ -60,7 +63,8 @@ class OutputWriter:
         for result in self.validator.history:
             if result.step == step:
                 facts["validation"] = as_metrics(result.sets["valid"])
-                facts |= {"calibration": result.calibration} if result.calibration else {}
+                calibration = result.calibration | (final or {})
+                facts |= {"calibration": calibration} if calibration else {}
         if isinstance(self._model, OnEncoder):
             weights = self._model.save_encoder(weights, folder / SAVED_ENCODER)
         context = self.context
@@ -68,14 +72,17 @@ class OutputWriter:
         save_model(folder, weights, context.settings, context.learner.normaliser, facts, continued)
         _write_card(folder)
 
-    def save_best(self, folder: Path, measure: str) -> None:
-        self.save(folder, self.validator.best_weights[measure], self.validator.best(measure).step)
+    def save_best(self, folder: Path, measure: str, final: Calibration | None = None) -> None:
+        weights, step = self.validator.best_weights[measure], self.validator.best(measure).step
+        self.save(folder, weights, step, final)
 
-    def write(self, trainer: Trainer, best_sets: dict[str, dict[str, float]]) -> None:
+    def write(
+        self, trainer: Trainer, best_sets: dict[str, dict[str, float]], final: Calibration
+    ) -> None:
         """`best_sets` holds all measures of the best model, also those that validation skips."""
         state, monitor = trainer.state, self.validator.monitor
         shutil.rmtree(paths.MODELS, ignore_errors=True)  # of an attempt that was broken off
-        self.save_best(paths.BEST_MODEL, monitor)
+        self.save_best(paths.BEST_MODEL, monitor, final)
         if len(self.validator.best_results):
             _write_card(paths.BEST_MODEL, self._validation_table())
         for measure in trainer.settings.keep_best:

@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from stagework.config.settings import Settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
@@ -16,6 +18,7 @@ from stagework.models.pretrained.model import OnEncoder
 from stagework.runtime.devices import choose_device, set_up
 from stagework.runtime.memory import memory_advice
 from stagework.store.normaliser import read_facts
+from stagework.task import Calibrated
 from stagework.training.checkpoint.files import save_checkpoint
 from stagework.training.checkpoint.frozen import FrozenWeights
 from stagework.training.checkpoint.run_folder import claim, events_folder, run_key
@@ -94,7 +97,10 @@ class Run:
         self.trainer.fit()
         best_sets = self._measure_best()
         if self.context.group.is_main:
-            self.outputs.write(self.trainer, best_sets)
+            learner, final = self.context.learner, {}
+            if isinstance(learner, Calibrated):
+                final = learner.final_calibration(self._best_model, self.context.chunks["valid"])
+            self.outputs.write(self.trainer, best_sets, final)
             if self.trainer.settings.keep_optimiser and self.trainer.state.step:
                 state = self.trainer.state_dict()
                 del state["hooks"][TensorBoard.name]  # it holds times
@@ -117,13 +123,15 @@ class Run:
 
     def _measure_best(self) -> dict[str, dict[str, float]]:
         """Give all measures of the best model. Routine validation skips the costly ones."""
-        context, monitor = self.context, self.validator.monitor
-        sets = self.validator.best(monitor).sets
+        sets = self.validator.best(self.validator.monitor).sets
         if self.validator.measures.keys() <= sets["valid"].keys():
             return sets
-        model = build_model(context.learner, context.settings.model)
-        model.load_state_dict(self.validator.best_weights[monitor])
-        return self.validation.measure(self.trainer, model.to(context.device), everything=True)[0]
+        return self.validation.measure(self.trainer, self._best_model(), everything=True)[0]
+
+    def _best_model(self) -> nn.Module:
+        model = build_model(self.context.learner, self.context.settings.model)
+        model.load_state_dict(self.validator.best_weights[self.validator.monitor])
+        return model.to(self.context.device).eval()
 
 
 def train(

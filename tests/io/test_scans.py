@@ -5,7 +5,7 @@ import pytest
 
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.io.imaging.dicom import read_dicom
-from stagework.io.imaging.scans import read_nifti, write_nifti
+from stagework.io.imaging.scans import read_scan, write_nifti
 from tests.sources import nifti, table
 
 UPRIGHT = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -31,7 +31,7 @@ def test_any_orientation_reads_upright_and_is_written_back_in_its_own(tmp_path):
         [[2, -1], [0, 1], [1, -1]]
     )
     image.to_filename(tmp_path / "a.nii")
-    scan = read_nifti(tmp_path / "a.nii")
+    scan = read_scan(tmp_path / "a.nii")
     assert np.array_equal(scan.voxels[0], UPRIGHT)
     assert scan.spacing.tolist() == [1, 2, 3]
     write_nifti(tmp_path / "b.nii.gz", scan.voxels[0], scan.affine)
@@ -46,7 +46,7 @@ def test_a_dicom_series_is_ordered_rescaled_and_placed(tmp_path):
     assert np.array_equal(scan.voxels[0], hounsfield.T[::-1, ::-1])  # columns run left, rows back
     assert scan.spacing.tolist() == [0.7, 0.5, 2.5]
     assert (scan.affine @ [1, 2, 3, 1]).tolist() == pytest.approx([-10.7, -21, 7.5, 1])
-    assert (scan.patient, scan.is_ct) == ("P1", True)
+    assert (scan.patient, scan.is_ct) == ("P1", {0: True})
 
 
 def test_a_missing_or_cut_slice_is_named(tmp_path):
@@ -165,12 +165,6 @@ def test_a_mask_is_aligned_to_its_scan(ingest, mask, settings):
 def test_a_mask_that_lies_elsewhere_is_refused(ingest, affine):
     with pytest.raises(StageworkError, match=r"mm away or is turned or mirrored.*mask_alignment"):
         ingest("volumes", case(affine=affine))
-
-
-def test_a_second_channel_is_not_dropped(ingest):
-    files = {f"imagesTr/a_000{n}.nii.gz": nifti(n) for n in (0, 1)}
-    with pytest.raises(StageworkError, match="channels of one case"):
-        ingest("volumes", files | {"labelsTr/a.nii.gz": nifti(voxels=SPOT)})
 
 
 def test_a_patient_outranks_a_group_and_a_table_a_lone_mask(ingest):

@@ -15,7 +15,7 @@ from stagework.config.settings import flattened, load_settings
 from stagework.evaluation.measures import measure_all
 from stagework.evaluation.record import Record
 from stagework.inference.saved import SavedModel
-from stagework.io.imaging.scans import read_nifti
+from stagework.io.imaging.scans import read_scan
 from stagework.training.step import TrainStep
 from tests.pipeline.test_dvc import ran
 from tests.projects import RELEASED_STAGES, STAGES, same_weights
@@ -48,7 +48,7 @@ def test_a_saved_model_predicts_what_it_did(case, tmp_path, monkeypatch):
     for path in expected.glob("*.mid"):
         assert Path("predictions", path.name).read_bytes() == path.read_bytes()
     for path in expected.glob("*.nii.gz"):
-        masks = (read_nifti(file).voxels for file in (Path("predictions", path.name), path))
+        masks = (read_scan(file).voxels for file in (Path("predictions", path.name), path))
         assert (next(masks) == next(masks)).mean() > 0.999
 
 

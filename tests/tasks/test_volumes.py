@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -7,12 +8,16 @@ import pytest
 import torch
 from sklearn import metrics
 
+import stagework
+from stagework.cli.main import main
 from stagework.core.errors import StageworkError
 from stagework.runtime.batching import BatchRng
 from stagework.store.hdf5 import read_table
+from stagework.tasks.volumes import learner
 from stagework.tasks.volumes.models import log_mean_exp
 from tests.io.test_scans import write_series
-from tests.projects import PREPARATION, STAGES
+from tests.projects import PREPARATION, SMALL, STAGES
+from tests.sources import nifti
 
 KEY = "tasks.volumes"
 ALL_MAPS = {"scale": 0.2, "rotation": 30, "shear": 0.1, "shift": 0.2, "reflect": [0, 1, 2]}
@@ -189,3 +194,71 @@ def test_log_mean_exp_runs_from_mean_to_maximum():
     assert [log_mean_exp(values, sharpness).item() for sharpness in (1e-6, 1e4)] == pytest.approx(
         [2, 5], abs=1e-3
     )
+
+
+def test_evaluate_segments_each_scan_once_as_validation_chose(scans, monkeypatch):
+    chosen = scans.set({"lr": 0.02}).run("train").card()["calibration"]
+    assert chosen["validation_dice"]["plain"] == scans.metrics("validation")["dice"]
+    assert chosen["validation_dice"]["chosen"] >= chosen["validation_dice"]["plain"]
+    plans, segment = [], learner.segment
+    monkeypatch.setattr(
+        learner, "segment", lambda *given: plans.append(given[3]) or segment(*given)
+    )
+    scans.run("evaluate")
+    assert len(plans) == len(read_table(Path("data/chunks/test.h5")))
+    assert all(plan.items() >= chosen.items() for plan in plans)
+    cases = scans.table("reports/details/structures.csv")
+    assert cases.groupby("structure")["hd95"].mean().mean() == pytest.approx(
+        scans.metrics()["hd95"], abs=1e-3
+    )
+
+
+def test_channels_and_named_structures_on_thick_slices_from_files_to_masks(project, capsys):
+    """Each structure shows in one channel alone, and the second is a thousand times as bright."""
+    rng, affine = np.random.default_rng(0), np.diag([1.0, 1, 5, 1])
+    for case in range(10):
+        for channel, structure, gain in (("t2", "Left_Node", 1), ("adc", "GTV", 1000)):
+            mask, (x, y) = np.zeros((16, 16, 4), np.uint8), rng.integers(0, [3, 10])
+            mask[x + 8 * (gain > 1) :][:5, y : y + 6, 1:3] = 1
+            voxels = (gain * (3 * mask + rng.normal(0, 0.3, mask.shape))).astype(np.float32)
+            project.write(f"data/raw/mine/p{case}/{channel}.nii.gz", nifti(0, voxels, affine))
+            project.write(f"data/raw/mine/p{case}/mask_{structure}.nii.gz", nifti(0, mask, affine))
+    settings = {"task": "volumes", "data": "data/raw/mine", f"{KEY}.ingest.keep_spelling": True}
+    project.set(SMALL["volumes"] | settings | {"epochs": 25, "lr": 0.02}).run(*STAGES)
+    assert project.metrics()["dice"] > 0.9
+    assert project.context().learner.strides == [(2, 2, 1), (2, 2, 1)]
+    assert not project.context().learner.augment.reflect  # the structures keep to their sides
+    assert list(project.table("reports/details/dice.csv")) == ["id", "GTV", "Left_Node"]
+
+    model = stagework.load("models/current/best")
+    (made,) = model.predict("data/raw/mine/p0")["output"]
+    true = nibabel.load("data/raw/mine/p0/mask_Left_Node.nii.gz").get_fdata()
+    assert metrics.f1_score(true.ravel(), nibabel.load(made).get_fdata().ravel() == 2) > 0.9
+    legend = project.table("predictions/mask_values.csv")
+    assert legend.values.tolist() == [[0, "background"], [1, "GTV"], [2, "Left_Node"]]
+
+    # Alone, the second structure keeps its value.
+    Path("data/raw/mine/p0/mask_GTV.nii.gz").unlink()
+    capsys.readouterr()
+    main(["score", "models/current/best", "data/raw/mine/p0", "--format", "json"])
+    assert json.loads(capsys.readouterr().out)["measures"]["dice.left_node"] > 0.9
+    for old, new in (("adc", "z"), ("t2", "b")):
+        Path(f"data/raw/mine/p1/{old}.nii.gz").rename(f"data/raw/mine/p1/{new}.nii.gz")
+    (made,) = model.predict("data/raw/mine/p1", channels=["z", "b"])["output"]
+    assert set(nibabel.load(made).get_fdata().ravel()) == {0, 1, 2}
+
+
+def test_a_cts_window_follows_from_its_structures(mine):
+    for path in Path("data/raw/mine/imagesTr").iterdir():
+        voxels = nibabel.load(path).get_fdata(dtype=np.float32)
+        voxels[0] = -1000
+        path.write_bytes(nifti(0, voxels))
+    table = read_table(mine.run(*PREPARATION).root / "data/chunks/train.h5")
+    voxels, mask = table["voxels"].values, table["mask"].values
+    assert np.median(voxels[mask == 1]) - np.median(voxels[mask == 2]) == pytest.approx(
+        0.3, abs=0.1
+    )
+    table = read_table(
+        mine.set({f"{KEY}.normalise.window": None}).run(*PREPARATION).root / "data/chunks/train.h5"
+    )
+    assert np.median(table["voxels"].values[mask == 1]) == pytest.approx(1160 / 1400, abs=0.01)

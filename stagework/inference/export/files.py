@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 _HEAVY = ("torch", "torchvision", "transformers", "dvc", "stagework")
 _ONLY_FOR = {
     "openpyxl": "xlsx files",
+    "SimpleITK": "NRRD and MetaImage files",
     "pyarrow": "Parquet and zstd files",
     "pydicom": "DICOM files",
     "rich": "progress on a terminal",

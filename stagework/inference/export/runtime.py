@@ -10,6 +10,7 @@ import numpy as np
 from stagework.core.errors import StageworkError
 from stagework.inference.network import Arrays, Examples, Network, chunk_rows
 from stagework.runtime.batching import batches_in_order
+from stagework.runtime.windows import volume
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
 from stagework.targets.masks.segmenting import segment
@@ -60,7 +61,8 @@ class ExportedNetwork(Network):
         def predict(box: np.ndarray) -> np.ndarray:
             return self._checked({"voxels": box[None].astype(np.float32)})["probabilities"][0]
 
-        return segment(predict, table, row, self.plan)
+        voxels, own_shape = volume(table, "voxels", row), table["own_shape"][row]
+        return segment(predict, voxels, own_shape, self.plan | self.calibration)
 
     def _checked(self, inputs: Arrays) -> Arrays:
         outputs = self._run(inputs)

@@ -1,117 +1,127 @@
-"""Finding a source's scans and masks, and reading one case."""
+"""Reading one case: its channels as one scan, and its masks as one mask."""
 
-import posixpath
-import re
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from stagework.core.errors import Unreadable
-from stagework.io.imaging.dicom import is_dicom, is_multi_frame, is_slice, read_dicom
-from stagework.io.imaging.scans import Scan, read_nifti
-from stagework.io.sources.files import Source, SourceFile
+from stagework.io.imaging.dicom import read_dicom
+from stagework.io.imaging.scans import SCAN_ENDING, Scan, read_scan
+from stagework.io.sources.files import SourceFile
 
-UNSUPPORTED = (".nrrd", ".nhdr", ".mha", ".mhd", ".hdr", ".mgz", ".mgh", ".mnc", ".par")
-_IMAGE_FOLDER = re.compile(r"(?<![^/])images?(?=(Tr|Ts)?/)", re.IGNORECASE)
-_MASK_FOLDER = re.compile(r"(?<![^/])(labels?|masks?)(?=(Tr|Ts)?/)", re.IGNORECASE)
-_MASK_SUFFIX = re.compile(r"([-_]|(?<=/))(mask|seg|label|segmentation)$", re.IGNORECASE)
-_IMAGE_SUFFIX = re.compile(r"([-_]|(?<=/))(image|imaging|img|scan)$", re.IGNORECASE)
-_NAMING_RULE = (
-    "The mask of a.nii is a_mask.nii, that of imagesTr/a.nii is labelsTr/a.nii, and that of "
-    "a/image.nii is a/mask.nii; a file for each channel is not supported. Without masks, a table "
-    "of paths and labels is needed"
-)
 _BY_ARRAY = "if their arrays agree, set tasks.volumes.ingest.mask_alignment to array"
 
 
 @dataclass(frozen=True)
 class Case:
-    name: str  # a file, or a DICOM series' folder
-    files: list[SourceFile]
-    mask: SourceFile | None = None
-    needs_mask: bool = False
+    name: str  # a file, a DICOM series' folder, or what its channels' names have in common
+    channels: dict[str, list[SourceFile]]  # the name is empty if one scan holds them all
+    masks: dict[str, SourceFile] = field(default_factory=dict)  # likewise, by structure
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return [file for files in self.channels.values() for file in files]
 
 
-def stem(name: str) -> str:
-    return re.sub(r"\.nii(\.gz)?$", "", name, flags=re.IGNORECASE)
+def read_case(
+    case: Case, by_array: bool = False, structures: Mapping[str, int] | None = None
+) -> tuple[Scan, np.ndarray | None]:
+    """`structures` has each one's value by its name in lower case, if each has a file."""
+    scan = _stacked(case.channels)
+    if not case.masks:
+        return scan, None
+    if not structures:
+        return scan, _read_mask(scan, next(iter(case.masks.values())), "its mask", by_array)
+    return scan, _joined(scan, case.masks, structures, by_array)
 
 
-def find_scans(source: Source) -> tuple[dict[str, list[SourceFile]], list[SourceFile]]:
-    """The scans' files by name, and the masks."""
-    scans, folders, masks = {}, defaultdict(list), []
-    for file in source.files:
-        if file.ending != ".nii":
-            if is_dicom(file.path):
-                folders[posixpath.dirname(file.name) or "."].append(file)
-        elif _MASK_FOLDER.search(file.name) or _MASK_SUFFIX.search(stem(file.name)):
-            masks.append(file)
-        else:
-            scans[file.name] = [file]
-    for folder, files in folders.items():
-        if len(folders) > 1 and not any(is_slice(file.path) for file in files):
-            continue  # such as a folder of scouts, or an RTSTRUCT's
-        if len(files) > 1 and is_multi_frame(files[0].path):  # each is a scan of its own
-            scans |= {file.name: [file] for file in files}
-        else:
-            scans[folder] = files
-    first_files = sorted(scans, key=lambda name: scans[name][0].name)
-    return {name: scans[name] for name in first_files}, masks
-
-
-def pair_masks(scans: dict[str, list[SourceFile]], masks: list[SourceFile]) -> list[Case]:
-    free = {
-        _MASK_SUFFIX.sub("", _MASK_FOLDER.sub("", stem(own.name))).lower(): own for own in masks
-    }
-    cases = []
-    for name, files in scans.items():
-        key = _IMAGE_FOLDER.sub("", stem(name)).lower()
-        keys = (key, key.removesuffix("_0000"), _IMAGE_SUFFIX.sub("", key))  # nnU-Net's channel
-        mask = next((free.pop(own) for own in keys if own in free), None)
-        cases.append(Case(name, files, mask, needs_mask=True))
-    return cases
-
-
-def read_case(case: Case, by_array: bool = False) -> tuple[Scan, np.ndarray | None]:
-    if case.needs_mask and case.mask is None:
-        raise Unreadable(f"it has no mask. {_NAMING_RULE}")
-    paths = [file.path for file in case.files]
-    scan = read_nifti(paths[0]) if stem(case.name) != case.name else read_dicom(paths)
-    return (scan, None) if case.mask is None else _with_mask(scan, case.mask.path, by_array)
-
-
-def _with_mask(scan: Scan, path: Path, by_array: bool) -> tuple[Scan, np.ndarray]:
+@contextmanager
+def _about(part: str) -> Iterator[None]:
     try:
-        mask = read_nifti(path, scan if by_array else None)
+        yield
     except Unreadable as error:
-        raise Unreadable(f"its mask cannot be used: {error}") from None
-    if mask.voxels.shape != (1, *scan.voxels.shape[1:]):
-        raise Unreadable(
-            f"its mask has the shape {mask.voxels.shape[1:]}, and it has {scan.voxels.shape[1:]}"
-            + ("" if by_array else f"; {_BY_ARRAY}")
-        )
-    if not np.allclose(mask.spacing, scan.spacing, rtol=0.01):
-        raise Unreadable(
-            f"its mask has the spacing {mask.spacing.round(2)}, and it has "
-            f"{scan.spacing.round(2)}; {_BY_ARRAY}"
-        )
-    apart = np.linalg.norm(mask.corners - scan.corners, axis=1).max()
+        raise Unreadable(f"{part} cannot be used: {error}") from None
+
+
+def _read_channel(files: list[SourceFile]) -> Scan:
+    paths = [file.path for file in files]
+    return read_scan(paths[0]) if SCAN_ENDING.search(files[0].name) else read_dicom(paths)
+
+
+def _stacked(channels: dict[str, list[SourceFile]]) -> Scan:
+    if "" in channels:
+        return _read_channel(channels[""])
+    scans: list[Scan] = []
+    for name, files in channels.items():
+        if not files:
+            raise Unreadable(f"it has no file for the channel {name}")
+        with _about(f"its channel {name}"):
+            scans.append(scan := _read_channel(files))
+        if len(scan.voxels) > 1:
+            raise Unreadable(f"the file of its channel {name} holds {len(scan.voxels)} volumes")
+        if difference := _difference(scan, scans[0]):
+            raise Unreadable(f"its channel {name} {difference}; resample them to one grid")
+    return replace(
+        scans[0],
+        voxels=np.concatenate([scan.voxels for scan in scans]),
+        is_ct={index: scan.is_ct[0] for index, scan in enumerate(scans) if scan.is_ct},
+        notes=list(dict.fromkeys(note for scan in scans for note in scan.notes)),
+        left_out={path: why for scan in scans for path, why in scan.left_out.items()},
+    )
+
+
+def _difference(part: Scan, scan: Scan) -> str | None:
+    """How the part's grid differs from the scan's."""
+    if part.voxels.shape[1:] != scan.voxels.shape[1:]:
+        return f"has the shape {part.voxels.shape[1:]}, and it has {scan.voxels.shape[1:]}"
+    if not np.allclose(part.spacing, scan.spacing, rtol=0.01):
+        return f"has the spacing {part.spacing.round(2)}, and it has {scan.spacing.round(2)}"
+    apart = np.linalg.norm(part.corners - scan.corners, axis=1).max()
     if apart > 0.5 * scan.spacing.min():
-        # A mask that was saved without an origin has only one reading if its axes are the scan's.
-        same_axes = np.allclose(mask.affine[:3, :3], scan.affine[:3, :3], rtol=0.01, atol=1e-3)
-        if mask.affine[:3, 3].any() or not same_axes:
-            raise Unreadable(
-                f"by their headers, its mask lies {apart:.0f} mm away or is turned or mirrored; "
-                + _BY_ARRAY
-            )
-        scan = replace(scan, notes=["the mask's header has no origin, so it is given the scan's."])
-    labels = np.rint(mask.voxels[0])
-    if np.abs(labels - mask.voxels[0]).max() > 0.01 or labels.min() < 0 or labels.max() > 255:
-        raise Unreadable("its mask must hold whole numbers from 0 to 255")
-    return scan, labels.astype(np.uint8)
+        return f"lies {apart:.0f} mm away or is turned or mirrored, by their headers"
+    return None
 
 
-def mask_name(scan: str) -> str:
-    """The name of the file that a scan's predicted mask is written to."""
-    return ("series" if stem(scan) in ("", ".") else stem(scan)) + ".nii.gz"
+def _read_mask(scan: Scan, file: SourceFile, called: str, by_array: bool) -> np.ndarray:
+    with _about(called):
+        mask = read_scan(file.path, scan if by_array else None, is_mask=True)
+    if len(mask.voxels) > 1:
+        raise Unreadable(f"{called} holds {len(mask.voxels)} volumes, and should hold one")
+    # A mask that was saved without an origin has only one reading if its axes are the scan's.
+    same_axes = np.allclose(mask.affine[:3, :3], scan.affine[:3, :3], rtol=0.01, atol=1e-3)
+    if same_axes and not mask.affine[:3, 3].any() and _difference(mask, scan):
+        mask = replace(mask, corners=scan.corners)
+        _note(scan, "the mask's header has no origin, so it is given the scan's.")
+    if difference := _difference(mask, scan):
+        raise Unreadable(f"{called} {difference}" + ("" if by_array else f"; {_BY_ARRAY}"))
+    return mask.voxels[0]
+
+
+def _joined(
+    scan: Scan, files: dict[str, SourceFile], structures: Mapping[str, int], by_array: bool
+) -> np.ndarray:
+    """Where structures overlap the smaller wins, as a tumour does within its organ."""
+    joined = np.zeros(scan.voxels.shape[1:], np.uint8)
+    sizes = np.zeros(256, np.int64)
+    for name, file in files.items():
+        if not name:
+            raise Unreadable("it has one mask, and other cases have a file for each structure")
+        mask = _read_mask(scan, file, f"its mask of {name}", by_array)
+        inside, value = mask > 0, structures[name.lower()]
+        if len(own := mask[inside]) and own.min() < own.max():
+            raise Unreadable(f"its mask of {name} has several values beside 0, and should have one")
+        earlier, sizes[value] = joined[inside], len(own)
+        if earlier.any():
+            _note(scan, "some structures overlap, and there the smaller one is kept.")
+        is_kept = (sizes > 0) & (sizes <= len(own))
+        joined[inside] = np.where(is_kept[earlier], earlier, value)
+    if len(files) < len(structures):
+        _note(scan, "a structure has no file, so it is taken to be absent.")
+    return joined
+
+
+def _note(scan: Scan, note: str) -> None:
+    if note not in scan.notes:
+        scan.notes.append(note)

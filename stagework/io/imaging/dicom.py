@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from stagework.core.errors import Unreadable
-from stagework.io.imaging.scans import Scan, check_size, upright
+from stagework.io.imaging.scans import LPS_TO_RAS, Scan, Stored, check_size, upright
 
-_LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _NOT_SLICES = {"RTSTRUCT", "RTPLAN", "RTDOSE", "RTRECORD", "SEG", "SR", "PR", "KO", "REG", "DOC"}
 _MOST_SCOUTS = 3
 _THICKEST = 12.0  # millimetres. Beside thinner slices, a wider gap is a hole
@@ -147,6 +146,7 @@ def read_dicom(paths: Sequence[Path]) -> Scan:
     heights = positions @ normal
     _check_gaps(heights)
     voxels = np.stack([own.pixels.T for own in slices], 2)
+    slices.clear()  # or the scan would be held three times
     in_plane = first.axes * np.array(first.spacing)[::-1, None]  # a step of one column, one row
 
     # With a tilted gantry, each slice lies a little to the side of the one before.
@@ -171,9 +171,9 @@ def read_dicom(paths: Sequence[Path]) -> Scan:
     step = (positions[-1] - positions[0]) / (voxels.shape[2] - 1)
     affine[:3] = np.stack([*in_plane, step, positions[0]], 1)
     return replace(
-        upright(voxels, _LPS_TO_RAS @ affine),
+        upright(Stored(voxels, LPS_TO_RAS @ affine)),
         patient=str(first.header.get("PatientID", "")),
-        is_ct=is_ct,
+        is_ct={0: is_ct},
         notes=notes,
         left_out=left_out,
     )

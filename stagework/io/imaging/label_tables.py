@@ -12,7 +12,7 @@ from stagework.config.data import LabelTableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.io.imaging.arrays import is_array_file
 from stagework.io.imaging.matching import FileFinder
-from stagework.io.labels.column import LabelCells, LabelColumn
+from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.labels.tables import Tables
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.skips import Skips
@@ -26,7 +26,7 @@ _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 _PATHS = ("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series")
 _OTHER_PATH = re.compile(r"(?!.*(mask|label|seg))((image|img|scan)(file|name)|.*(path|filename))")
 _IDS = ("case", "id", "name", "patient", "patientid", "subject", "subjectid")
-_A_FILE = re.compile(r"\.(png|jpe?g|tiff?|bmp|nii|nii\.gz)$")
+_A_FILE = re.compile(r"\.(png|jpe?g|tiff?|bmp|nii|nii\.gz|nrrd|mh[ad])$")
 _LABELS = ("label", "class", "category", "target", "diagnosis", "person", "identity")
 PATIENTS = (
     *("patient", "patientid", "subject", "subjectid", "participant", "participantid"),
@@ -101,12 +101,12 @@ class LabelTables:
         source: Source,
         settings: LabelTableSettings,
         labels: LabelColumn,
-        has_class_folders: bool = False,
+        has_other_labels: bool = False,
     ) -> None:
-        """Beside class folders, a column such as `age` is not taken for the label unasked."""
+        """Beside class folders or masks, a column such as `age` is not the label unasked."""
         self.files = list(filter(is_label_table, source.files))
         self._settings, self._labels = settings, labels
-        is_loose = not has_class_folders or labels.kind != "class"
+        is_loose = not has_other_labels or labels.kind != "class"
         self._usual = (*_LABELS, *(settings.more_label_names if is_loose else ()))
         self.group_column = ""
 
@@ -136,6 +136,12 @@ class LabelTables:
     def cells(self) -> Iterator[LabelCells]:
         """The labels as they are saved."""
         return ((row.table, row.cells[1:]) for row in self._tables(Skips()).rows(self.files))
+
+    def paths(self) -> Iterator[tuple[str, str]]:
+        """The first rows' tables and paths."""
+        with suppress(NoLabels):  # which `read` goes on to raise
+            rows = islice(self._tables(Skips()).rows(self.files), _SAMPLED_ROWS)
+            yield from ((row.table, row.cells[0]) for row in rows)
 
     def read(
         self,

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from multiprocessing.connection import Connection
@@ -22,7 +22,7 @@ _SENT_TOGETHER = 200
 
 def parse_all(
     parse: Callable[[Job], Result], jobs: Sequence[Job], ahead: int = 8
-) -> Iterator[Result | Unreadable]:
+) -> Generator[Result | Unreadable, None, None]:
     """Yield the results in the order of the jobs, or a job's error if it is `Unreadable`.
 
     Each worker runs at most `ahead` jobs in front, which bounds the results that wait in memory.
@@ -43,6 +43,19 @@ def parse_all(
                 advance(done + 1, "")
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def parse_here(
+    parse: Callable[[Job], Result], jobs: Sequence[Job]
+) -> Generator[Result | Unreadable, None, None]:
+    """Like `parse_all`, but one at a time in this process, for results that fill the memory."""
+    with progress("Reading", len(jobs)) as advance:
+        for done, job in enumerate(jobs, 1):
+            try:
+                yield parse(job)
+            except Unreadable as error:
+                yield error
+            advance(done, "")
 
 
 def read_ahead(items: Iterator[Result]) -> Iterator[Result]:

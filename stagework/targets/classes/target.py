@@ -116,7 +116,7 @@ class ClassTarget(ExampleTarget):
     def measures(self) -> dict[str, Measure]:
         return ({"auc": AUC} if self.auc_first else {}) | class_measures(self.facts["labels"])
 
-    def calibration_measures(self) -> dict[str, Measure]:
+    def test_measures(self) -> dict[str, Measure]:
         return {"calibration_error": CALIBRATION_ERROR}
 
     def example_scores(self, results: Table) -> np.ndarray:
@@ -139,6 +139,8 @@ class ClassTarget(ExampleTarget):
         fitted = (
             f"It is calibrated by a temperature of {temperature:.3g}, fitted on validation."
             if temperature
+            else "It is the mean of its models' probabilities."
+            if "members" in evaluation.calibration
             else "It is not calibrated."
         )
         return [f"On average, its confidence is {error} away from its accuracy. {fitted}"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from stagework.core.errors import StageworkError
 from stagework.store.columns import Table, each
-from stagework.store.labels import canonical_label
+from stagework.store.labels import canonical_label, value_counts
 
 _FOREGROUND_PLACES = 256  # kept for each scan, to centre patches on
 
@@ -27,14 +27,16 @@ def nearest(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 def fit_masks(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
     counts = np.zeros(256, np.int64)
     for mask in each(examples, train, "mask"):
-        counts += np.bincount(mask, minlength=256)
+        counts += value_counts(mask)
     values = [0, *(np.flatnonzero(counts[1:]) + 1).tolist()]
     if len(values) < 2:
         raise StageworkError("the training masks are all background, so there is nothing to learn.")
     for row, mask in zip(held_out, each(examples, held_out, "mask"), strict=True):
-        if unseen := sorted(set(np.flatnonzero(np.bincount(mask)).tolist()) - set(values)):
+        if unseen := sorted(set(np.flatnonzero(value_counts(mask)).tolist()) - set(values)):
+            name = examples.meta.get("names", {}).get(str(unseen[0]))
             raise StageworkError(
-                f"the mask of {examples['id'][row]} has the value {unseen[0]}, "
+                f"the mask of {examples['id'][row]} has the value {unseen[0]}"
+                f"{f' ({name})' if name else ''}, "
                 f"and the training masks have only {values}."
             )
     names = [
@@ -42,7 +44,10 @@ def fit_masks(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[
         for value in values
     ]
     labels = names if len(set(names)) == len(names) else list(map(str, values))
-    return {"labels": labels, "label_counts": counts[values].tolist(), "mask_values": values}
+    known = examples.meta.get("spellings", {})
+    spellings = {label: known[label] for label in labels if label in known}
+    facts = {"labels": labels, "label_counts": counts[values].tolist(), "mask_values": values}
+    return facts | ({"spellings": spellings} if spellings else {})
 
 
 def mask_columns(mask: np.ndarray, shape: np.ndarray, values: list[int]) -> dict[str, np.ndarray]:

@@ -1,82 +1,150 @@
-"""Dice for each case, the predicted masks, and slices with truth and prediction."""
+"""The measures of each case and structure, the predicted masks, and slices that show them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from stagework.core.files import write_csv
 from stagework.evaluation.pictures import picture, short
-from stagework.io.imaging.cases import mask_name
+from stagework.io.imaging.scan_names import mask_name
 from stagework.io.imaging.scans import write_nifti
+from stagework.targets.masks.measures import SURFACE_DICE
 from stagework.targets.masks.target import MaskTarget
 from stagework.task import Evaluation
+
+_WORST_SHOWN = 4
+_PLANES = ("sagittal", "coronal", "axial")
+_PALETTE = colormaps["tab10"]
+
+
+@dataclass(frozen=True)
+class _Slice:
+    voxels: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+    aspect: float
 
 
 def report_masks(
     evaluation: Evaluation,
     target: MaskTarget,
-    segment: Callable[[int], np.ndarray],
+    mask_of: Callable[[int], np.ndarray],
     plots: Path,
     details: Path,
 ) -> None:
-    """`segment` gives the predicted mask of a row of the test chunks."""
-    results, examples, labels = evaluation.results, evaluation.examples, target.labels
+    """`mask_of` gives the predicted mask of a row of the test chunks."""
+    results, examples = evaluation.results, evaluation.examples
     names = list(examples["id"].take(results["example"]))
-    scores = [
-        [None if np.isnan(score) else score for score in case]
-        for case in results["dice"].round(4).tolist()
-    ]
-    write_csv(
-        details / "dice.csv",
-        ["id", *labels[1:]],
-        ([name, *case] for name, case in zip(names, scores, strict=True)),
-    )
-
-    ranked = np.argsort(target.example_scores(results), kind="stable")
+    ranked = np.argsort(target.example_scores(results), kind="stable").tolist()
+    _write_tables(evaluation, names, ranked, target.names[1:], details)
     titles = {ranked[-1]: "best", ranked[len(ranked) // 2]: "median", ranked[0]: "worst"}
-    shown = {}
+    typical, worst = {}, {case: list[_Slice]() for case in ranked[:_WORST_SHOWN]}
     for case, (row, example) in enumerate(zip(results["row"], results["example"], strict=True)):
-        predicted = segment(row)
+        predicted = mask_of(row)
         path = details / "masks" / mask_name(names[case])
         write_nifti(path, target.mask_values(predicted), examples["affine"][example])
+        truth = evaluation.chunks.table["truth"][row].reshape(predicted.shape)
         if case in titles:
-            shown[case] = f"{titles[case]}: {short(Path(names[case]).name, 28)}", predicted
-    _draw_masks(plots / "slices.png", evaluation, labels, {case: shown[case] for case in titles})
-
-
-def _draw_masks(
-    path: Path, evaluation: Evaluation, labels: list[str], shown: dict[int, tuple[str, np.ndarray]]
-) -> None:
-    """`shown` has a heading and the predicted mask for each case."""
-    results, examples = evaluation.results, evaluation.examples
-    palette = colormaps["tab10"]
-    with picture(path, 9, 0.4 + 2.8 * len(shown)) as figure:
-        lines = figure.subplots(len(shown), 3, squeeze=False)
-        for line, (case, (heading, predicted)) in zip(lines, shown.items(), strict=True):
-            row, example = results["row"][case], results["example"][case]
-            truth = evaluation.chunks.table["truth"][row].reshape(predicted.shape)
-            at = np.count_nonzero(truth, axis=(1, 2)).argmax()
-            voxels = examples["voxels"][example].reshape(-1, *truth.shape)[0, at]
-            aspect = examples["spacing"][example, 2] / examples["spacing"][example, 1]
-            dice = ", ".join(
-                "none" if np.isnan(score) else f"{score:.2f}" for score in results["dice"][case, :4]
-            )
-            panels = [
-                (heading, 0 * truth),
-                ("truth", truth),
-                (f"prediction (Dice {dice})", predicted),
+            typical[case] = _slice(evaluation, example, truth, predicted, 0, truth > 0)
+        if case in worst:
+            wrong = truth != predicted
+            worst[case] = [
+                _slice(evaluation, example, truth, predicted, n, wrong) for n in range(3)
             ]
-            for axes, (title, mask) in zip(line, panels, strict=True):
-                colours = palette((mask[at].T.astype(int) - 1) % palette.N)
-                colours[..., 3] = 0.55 * (mask[at].T > 0)
-                axes.imshow(voxels.T, cmap="gray", origin="lower", aspect=aspect)
-                axes.imshow(colours, origin="lower", aspect=aspect)
-                axes.set(title=title, xticks=[], yticks=[])
-        handles = [
-            Patch(color=palette(index % palette.N), label=short(label))
-            for index, label in enumerate(labels[1:11])
-        ]
-        figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+        examples.release()
+        evaluation.chunks.table.release()
+
+    def scores(case: int) -> str:
+        first = results["dice"][case, :4]
+        return "Dice " + ", ".join("none" if np.isnan(own) else f"{own:.2f}" for own in first)
+
+    with picture(plots / "slices.png", 9, 0.4 + 2.8 * len(titles)) as figure:
+        lines = figure.subplots(len(titles), 3, squeeze=False)
+        for line, (case, title) in zip(lines, titles.items(), strict=True):
+            shown = typical[case]
+            _show(line[0], f"{title}: {_brief(names[case])}", shown, 0 * shown.truth)
+            _show(line[1], "truth", shown, shown.truth)
+            _show(line[2], f"prediction ({scores(case)})", shown, shown.predicted)
+        _legend(figure, target.names)
+    with picture(plots / "most_mistaken_slices.png", 9, 0.8 + 2.6 * len(worst)) as figure:
+        figure.suptitle("The worst cases. The prediction is filled, and the truth is outlined.")
+        lines = figure.subplots(len(worst), 3, squeeze=False)
+        for line, (case, slices) in zip(lines, worst.items(), strict=True):
+            for axes, plane, shown in zip(line, _PLANES, slices, strict=True):
+                _show(axes, plane, shown, shown.predicted, opacity=0.35)
+                _outline(axes, shown.truth)
+            line[0].set_ylabel(f"{_brief(names[case])}\n{scores(case)}")
+        _legend(figure, target.names)
+
+
+def _write_tables(
+    evaluation: Evaluation, names: list[str], ranked: list[int], labels: list[str], details: Path
+) -> None:
+    def cells(values: np.ndarray) -> list[float | None]:
+        return [None if np.isnan(own) else own for own in values.round(4).tolist()]
+
+    results = evaluation.results
+    rows = ([name, *cells(case)] for name, case in zip(names, results["dice"], strict=True))
+    write_csv(details / "dice.csv", ["id", *labels], rows)
+    wanted = ("dice", "hd95", *SURFACE_DICE, "true_ml", "predicted_ml")
+    columns = [name for name in wanted if name in results]
+    values = np.stack([results[name] for name in columns], 2)
+    rows = (
+        [names[case], label, *cells(own)]
+        for case in ranked
+        for label, own in zip(labels, values[case], strict=True)
+    )
+    write_csv(details / "structures.csv", ["id", "structure", *columns], rows)
+
+
+def _slice(
+    evaluation: Evaluation,
+    example: int,
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    axis: int,
+    marked: np.ndarray,
+) -> _Slice:
+    """Of the first channel, across this axis, where most voxels are marked."""
+    others = tuple(own for own in range(3) if own != axis)
+    counts = np.count_nonzero(marked if marked.any() else truth, axis=others)
+    at = counts.argmax() if counts.any() else len(counts) // 2
+    voxels = evaluation.examples["voxels"][example].reshape(-1, *truth.shape)[0]
+    across, up = evaluation.examples["spacing"][example, list(others)]
+    scan, true, ours = (own.take(at, axis).T for own in (voxels, truth, predicted))
+    return _Slice(scan, true, ours, up / across)
+
+
+def _brief(name: str) -> str:
+    """Its end, which tells cases apart."""
+    return short(name[::-1], 28)[::-1]
+
+
+def _show(axes: Axes, title: str, shown: _Slice, mask: np.ndarray, opacity: float = 0.55) -> None:
+    colours = _PALETTE((mask.astype(int) - 1) % _PALETTE.N)
+    colours[..., 3] = opacity * (mask > 0)
+    low, high = np.percentile(shown.voxels, [0.5, 99.5])
+    axes.imshow(shown.voxels, cmap="gray", vmin=low, vmax=high, origin="lower", aspect=shown.aspect)
+    axes.imshow(colours, origin="lower", aspect=shown.aspect)
+    axes.set(title=title, xticks=[], yticks=[])
+
+
+def _outline(axes: Axes, mask: np.ndarray) -> None:
+    height, width = mask.shape
+    for number in np.unique(mask[mask > 0]).tolist():
+        inside = np.pad(mask == number, 1).astype(float)
+        colour = _PALETTE((number - 1) % _PALETTE.N)
+        grid = np.arange(-1, width + 1), np.arange(-1, height + 1)
+        axes.contour(*grid, inside, [0.5], colors=[colour], linewidths=1.5)
+    axes.set(xlim=(-0.5, width - 0.5), ylim=(-0.5, height - 0.5))
+
+
+def _legend(figure: Figure, names: list[str]) -> None:
+    handles = [Patch(color=_PALETTE(n), label=short(name)) for n, name in enumerate(names[1:11])]
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)

@@ -1,12 +1,13 @@
 """From a network's probabilities for boxes to a scan's mask. An export uses it without torch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
-from stagework.runtime.windows import slide, volume
-from stagework.store.columns import Table
+from stagework.runtime.windows import slide
 from stagework.targets.masks.labels import nearest
 
 _WIDEST_WINDOW = 1.5  # patches; a scan that fits in one window is predicted in one pass
@@ -14,14 +15,73 @@ _WIDEST_WINDOW = 1.5  # patches; a scan that fits in one window is predicted in 
 Predict = Callable[[np.ndarray], np.ndarray]  # a box's probabilities, shaped (classes, x, y, z)
 
 
-def window_of(shape: np.ndarray, plan: Mapping[str, Any]) -> list[int]:
+def window_of(shape: Sequence[int] | np.ndarray, plan: Mapping[str, Any]) -> list[int]:
     """`plan` has the `patch`, and the `step` that a window's sides are multiples of."""
     patch, step = np.array(plan["patch"]), np.array(plan["step"])
     whole = -(-np.maximum(shape, patch) // step) * step
     return np.where(shape <= _WIDEST_WINDOW * patch, whole, patch).tolist()
 
 
-def segment(predict: Predict, table: Table, row: int, plan: Mapping[str, Any]) -> np.ndarray:
-    """The class of each voxel, on the scan's own grid."""
-    classes = slide(predict, volume(table, "voxels", row), window_of(table["shape"][row], plan))
-    return nearest(classes, table["own_shape"][row])
+def segment(
+    predict: Predict, voxels: np.ndarray, own_shape: Sequence[int], plan: Mapping[str, Any]
+) -> np.ndarray:
+    """The class of each voxel, on the scan's own grid.
+
+    The `plan` also has the normaliser's facts, and what validation chose.
+    """
+    predict = mirrored(predict, plan.get("mirror", ()))
+    classes = slide(predict, voxels, window_of(voxels.shape[1:], plan))
+    classes = (smoothly if plan.get("smooth_masks") else nearest)(classes, own_shape)
+    return with_largest_components(classes, plan.get("largest_component", ()))
+
+
+def mirrored(predict: Predict, axes: Sequence[int]) -> Predict:
+    """The mean over every way of mirroring these axes."""
+    ways = [
+        tuple(axis + 1 for axis in way)
+        for count in range(len(axes) + 1)
+        for way in combinations(axes, count)
+    ]
+
+    def mean(box: np.ndarray) -> np.ndarray:
+        each = (np.flip(predict(np.flip(box, way).copy()), way) for way in ways)
+        return np.asarray(sum(each)) / len(ways)
+
+    return mean if axes else predict
+
+
+def with_largest_components(classes: np.ndarray, chosen: Iterable[int]) -> np.ndarray:
+    """Of each chosen class, keep the largest part. Voxels that share a corner are connected."""
+    if not (chosen := list(chosen)):
+        return classes
+    kept, boxes = classes.copy(), ndimage.find_objects(classes, max(chosen))
+    for number in chosen:
+        if box := boxes[number - 1]:
+            inside = classes[box] == number
+            parts = ndimage.label(inside, np.ones((3, 3, 3)))[0]
+            kept[box][inside & (parts != np.bincount(parts[inside]).argmax())] = 0
+    return kept
+
+
+def smoothly(classes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Like `nearest`, but each class is interpolated, so that a coarse grid leaves no steps."""
+    if classes.shape == tuple(shape):
+        return classes
+    result = np.empty(shape, np.uint8)
+    (lower, upper, shares), *others = map(_between, classes.shape, shape)
+    for plane, below, above, share in zip(result, lower, upper, shares, strict=True):
+        present = np.flatnonzero(np.bincount(classes[[below, above]].ravel())).astype(np.uint8)
+        marks = [classes[place] == present[:, None, None] for place in (below, above)]
+        weights = marks[0] * (1 - share) + marks[1] * share
+        for first, second, part in others:  # each turn brings the other axis to the end
+            weights = weights.swapaxes(1, 2)
+            weights = weights[..., first] * (1 - part) + weights[..., second] * part
+        plane[:] = present[weights.argmax(0)]
+    return result
+
+
+def _between(old: int, new: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each new voxel: the old ones on either side, and the second's weight."""
+    places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+    lower = places.astype(int)
+    return lower, np.minimum(lower + 1, old - 1), (places - lower).astype(np.float32)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,13 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from stagework.config.train import ClassifierTrainSettings
-from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
+from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table, each
+from stagework.store.labels import spelt_labels, value_counts
 from stagework.targets.classes.target import ClassPrior, class_weights
+from stagework.targets.masks.measures import (
+    dice,
+    overlap_measures,
+    surface_measures,
+    surface_scores,
+)
 from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
+from stagework.targets.masks.postprocessing import describe_postprocessing
 from stagework.targets.target import Crop, Outputs, Target
-from stagework.task import Batch, Objective
+from stagework.task import Batch, Evaluation, Objective
 
 
 class MaskTarget(Target):
@@ -28,6 +35,7 @@ class MaskTarget(Target):
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
         self.facts, self.settings = facts, settings
         self.labels: list[str] = facts["labels"]
+        self.names = spelt_labels(facts)
 
     @cached_property
     def _weights(self) -> np.ndarray | None:
@@ -60,42 +68,40 @@ class MaskTarget(Target):
         return {}
 
     def score_masks(
-        self, masks: Iterable[np.ndarray], table: Table, rows: np.ndarray
+        self, name: str, masks: Iterable[np.ndarray], table: Table, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """Compare the rows' predicted masks with the true ones, on the scans' own grids."""
-        scores = [
-            dice(mask.ravel(), table["truth"][row], len(self.labels))
-            for mask, row in zip(masks, rows, strict=True)
-        ]
-        return {"dice": np.array(scores)}
+        """The columns of the pass `scans` or `surfaces`, on the scans' own grids."""
+        scans, classes = [], len(self.labels)
+        for mask, row in zip(masks, rows, strict=True):
+            truth = table["truth"][row].reshape(mask.shape)
+            scans.append(
+                surface_scores(mask, truth, classes, self._spacing(table, row))
+                if name == "surfaces"
+                else {"dice": dice(mask, truth, classes)}
+            )
+            table.release()
+        return {column: np.array([scan[column] for scan in scans]) for column in scans[0]}
+
+    def _spacing(self, table: Table, row: int) -> np.ndarray:
+        if "own_spacing" in table:
+            return table["own_spacing"][row]
+        # The first release's chunks tell it only to within the rounding of their shapes.
+        return self.facts["spacing"] * table["shape"][row] / table["own_shape"][row]
 
     def measures(self) -> dict[str, Measure]:
-        def mean_dice(classes: slice) -> Measure:
-            def compute(results: Table) -> float:
-                means = [
-                    np.nanmean(column)
-                    for column in results["dice"].T[classes]
-                    if not np.isnan(column).all()
-                ]
-                return float(np.mean(means)) if means else np.nan
+        return overlap_measures(self.labels[1:])
 
-            return Measure(compute, needs="scans", is_share=True)
+    def test_measures(self) -> dict[str, Measure]:
+        return surface_measures(self.labels[1:])
 
-        is_minor = len(self.labels[1:]) > MOST_CLASSES_LISTED
-        per_class = {
-            f"dice.{label}": replace(
-                mean_dice(slice(index, index + 1)), is_of_class=True, is_minor=is_minor
-            )
-            for index, label in enumerate(self.labels[1:])
-        }
-        return {"dice": mean_dice(slice(None)), **per_class}
+    def findings(self, evaluation: Evaluation) -> list[str]:
+        return describe_postprocessing(evaluation.calibration, self.names)
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
         known = set(self.facts["mask_values"])
-        found = (
-            np.flatnonzero(np.bincount(mask)).tolist() for mask in each(examples, rows, "mask")
-        )
-        return Counter(str(value) for values in found for value in values if value not in known)
+        found = (np.flatnonzero(value_counts(mask)) for mask in each(examples, rows, "mask"))
+        values = (str(value) for own in found for value in own.tolist() if value not in known)
+        return Counter(examples.meta.get("names", {}).get(value, value) for value in values)
 
     def example_scores(self, results: Table) -> np.ndarray:
         return np.nan_to_num(results["dice"], nan=1).mean(1)
@@ -103,13 +109,3 @@ class MaskTarget(Target):
     def mask_values(self, classes: np.ndarray) -> np.ndarray:
         """Turn class numbers back into the values that the training masks had."""
         return np.array(self.facts["mask_values"], np.uint8)[classes]
-
-
-def dice(predicted: np.ndarray, true: np.ndarray, classes: int) -> list[float]:
-    """Dice for each class but the background, or NaN where both masks lack the class."""
-    scores = []
-    for label in range(1, classes):
-        ours, theirs = predicted == label, true == label
-        both = np.count_nonzero(ours) + np.count_nonzero(theirs)
-        scores.append(2 * np.count_nonzero(ours & theirs) / both if both else np.nan)
-    return scores

@@ -5,13 +5,17 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from stagework.config import data
-from stagework.config.data import LabelTableSettings
-from stagework.config.section import Pattern, Range, Section
+from stagework.config.data import ScanSettings
+from stagework.config.section import Auto, Pattern, Range, Section
 
 USUAL_MOST_PATCH = 64  # voxels along an axis
+USUAL_WINDOW = (-1000, 400)
 
 
-class Ingest(LabelTableSettings):
+Modality = Literal["ct", "mri", "bytes"]
+
+
+class Ingest(ScanSettings):
     patient: Pattern = r"(?i)(?<![a-z])(sub|subject|patient|pat)[-_ ]?[a-z]*\d+"
     mask_alignment: Literal["header", "array"] = "header"
 
@@ -19,9 +23,9 @@ class Ingest(LabelTableSettings):
 class Normalise(Section):
     needed_for_inference = ("window",)
 
-    modality: Literal["ct", "mri", "bytes"] | None = None
-    window: Range = (-1000, 400)
-    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    modality: Modality | list[Modality] | None = None
+    window: Range | Auto = USUAL_WINDOW
+    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | Auto | None = None
 
 
 class DataSections(data.DataSections):

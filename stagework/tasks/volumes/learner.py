@@ -1,6 +1,10 @@
 """Batches of scans: whole ones for a class, and patches for a mask."""
 
+import zlib
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -10,19 +14,22 @@ from stagework.config.train import AugmentSettings
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.patches import Patches
+from stagework.runtime.windows import volume
 from stagework.store.columns import Table
 from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
-from stagework.targets.classes.target import ClassTarget
+from stagework.targets.classes.target import ClassPrior, ClassTarget
 from stagework.targets.masks.objectives import OVERLAPS
+from stagework.targets.masks.plan import Stride, planned_patch, planned_strides
+from stagework.targets.masks.postprocessing import choose_postprocessing
 from stagework.targets.masks.segmenting import segment
 from stagework.targets.masks.target import MaskTarget
 from stagework.targets.supervised import SupervisedLearner
 from stagework.targets.target import Target
-from stagework.task import Batch, Objective
+from stagework.task import Batch, Calibration, Objective
 from stagework.tasks.volumes.data_settings import USUAL_MOST_PATCH
 from stagework.tasks.volumes.models import MODELS
-from stagework.tasks.volumes.settings import Settings
+from stagework.tasks.volumes.settings import USUAL_LEVELS, Settings
 
 _CLASS_AUGMENT = AugmentSettings(reflect=[0, 1, 2], swap_axes=True)
 _NUMBER_AUGMENT = AugmentSettings()  # a place or a width would not survive a mirror or a turn
@@ -36,22 +43,39 @@ class Learner(SupervisedLearner[Settings]):
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         facts, train = normaliser.facts, settings.train
         self.segments = "mask_values" in facts
-        self._kind, patch = label_kind(facts), facts["usual_shape"]
+        self._kind = label_kind(facts)
         target: Target | None = None
         augment = _NUMBER_AUGMENT if self._kind == "number" else _CLASS_AUGMENT
         if self.segments:
             target, augment, self.free_axes = MaskTarget(facts, train), _MASK_AUGMENT, (0, 2, 3, 4)
-            patch = [min(max(side // 8 * 8, 8), USUAL_MOST_PATCH) for side in patch]
+            augment = augment.model_copy(update={"reflect": facts.get("mirror_axes") or None})
         elif self._kind == "class":
             target = ClassTarget(facts, train, auc_first=True)
         super().__init__(settings, normaliser, target)
         self.augment = train.augment.over(augment)
-        self.patch = self._whole_levels(np.array(settings.model.patch or patch))
+        patch = self._wanted_patch()
+        self.strides = self._strides(patch)
+        self._step = np.prod([(1, 1, 1), *self.strides], 0)
+        self.patch = -(-patch // self._step) * self._step  # which every level halves evenly
+        # Packed, by model and row, so that a report need not segment the scans again.
+        self._scored = WeakKeyDictionary[nn.Module, dict[int, tuple[bytes, tuple[int, ...]]]]()
 
-    def _whole_levels(self, size: np.ndarray) -> np.ndarray:
-        """Round the size up, so that every level of the network halves it evenly."""
-        step = 2 ** (self.settings.model.levels - 1)
-        return (np.ceil(size / step) * step).astype(int)
+    def _wanted_patch(self) -> np.ndarray:
+        facts, patch = self.normaliser.facts, self.settings.model.patch
+        usual = np.array(facts["usual_shape"])
+        if isinstance(patch, tuple):
+            return np.array(patch)
+        if not self.segments:
+            return usual
+        if patch == "auto":
+            return planned_patch(usual, np.array(facts["spacing"]))
+        return (usual // 8 * 8).clip(8, USUAL_MOST_PATCH)
+
+    def _strides(self, patch: np.ndarray) -> list[Stride]:
+        levels = self.settings.model.levels
+        if levels == "auto" and self.segments:
+            return planned_strides(patch, np.array(self.normaliser.facts["spacing"]))
+        return [(2, 2, 2)] * ((USUAL_LEVELS if levels == "auto" else levels) - 1)
 
     def centres(self, table: Table, rows: np.ndarray, rng: BatchRng | None) -> np.ndarray:
         """Choose each patch's centre: at random when learning a mask, else the scan's own."""
@@ -87,18 +111,30 @@ class Learner(SupervisedLearner[Settings]):
         return super().objectives() | (OVERLAPS if self._kind == "class" else {})
 
     @torch.no_grad()
-    def segment(self, model: nn.Module, chunks: Chunks, row: int) -> np.ndarray:
+    def predict_box(self, model: nn.Module, chunks: Chunks, box: np.ndarray) -> np.ndarray:
+        chunks.keep_budget()
+        inputs = {"voxels": chunks.send(box[None]).float()}
+        return self.predict_batch(model, inputs)["probabilities"][0].cpu().numpy()
+
+    def segment(
+        self, model: nn.Module, chunks: Chunks, row: int, chosen: Calibration | None = None
+    ) -> np.ndarray:
         """Predict the class of each voxel, on the scan's own grid."""
+        table = chunks.table
+        if isinstance(model, ClassPrior):
+            return np.full(table["own_shape"][row], int(model.log_shares.argmax()), np.uint8)
+        plan = self.normaliser.facts | self.export_plan(chunks) | (chosen or self.calibration)
+        predict = partial(self.predict_box, model, chunks)
+        return segment(predict, volume(table, "voxels", row), table["own_shape"][row], plan)
 
-        def predict(box: np.ndarray) -> np.ndarray:
-            chunks.keep_budget()
-            inputs = {"voxels": chunks.send(box[None]).float()}
-            return self.predict_batch(model, inputs)["probabilities"][0].cpu().numpy()
-
-        return segment(predict, chunks.table, row, self.export_plan(chunks))
+    def final_calibration(self, model: Callable[[], nn.Module], valid: Chunks) -> Calibration:
+        if not (self.segments and self.settings.train.postprocess):
+            return {}
+        segment_row, axes = partial(self.segment, model(), valid), self.augment.reflect or [0]
+        return choose_postprocessing(segment_row, valid.table, len(self.labels), list(axes))
 
     def export_plan(self, chunks: Chunks) -> dict[str, Any]:
-        return {"patch": self.patch.tolist(), "step": self._whole_levels(np.ones(3)).tolist()}
+        return {"patch": self.patch.tolist(), "step": self._step.tolist()}
 
     def inputs_from(self, arrays: Batch) -> Batch:
         return arrays
@@ -107,5 +143,18 @@ class Learner(SupervisedLearner[Settings]):
         self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert isinstance(self.target, MaskTarget)  # no other target's measures need this pass
-        masks = (self.segment(model, chunks, row) for row in rows)
-        return self.target.score_masks(masks, chunks.table, rows)
+        if name == "scans":  # which comes before `surfaces`
+            self.keep_masks(model, rows, (self.segment(model, chunks, row) for row in rows))
+        masks = (self.scored_mask(model, row) for row in rows)
+        return self.target.score_masks(name, masks, chunks.table, rows)
+
+    def keep_masks(self, model: nn.Module, rows: np.ndarray, masks: Iterable[np.ndarray]) -> None:
+        self._scored[model] = {
+            row: (zlib.compress(mask.tobytes(), 1), mask.shape)
+            for row, mask in zip(rows.tolist(), masks, strict=True)
+        }
+
+    def scored_mask(self, model: nn.Module, row: int) -> np.ndarray:
+        """What the model gave for this row when it was last scored."""
+        packed, shape = self._scored[model][int(row)]
+        return np.frombuffer(zlib.decompress(packed), np.uint8).reshape(shape)

@@ -11,24 +11,24 @@ from torch import Tensor, nn
 
 from stagework.core.errors import StageworkError
 from stagework.models.layers import Dropout, Residual, convolution
-from stagework.store.normaliser import Normaliser
+from stagework.targets.masks.plan import Stride
 from stagework.targets.target import Head
 from stagework.task import Batch
 from stagework.tasks.volumes.settings import Model
 
 
-def _widths(settings: Model) -> list[int]:
-    return [settings.width * 2 ** min(level, 4) for level in range(settings.levels)]
+def _widths(settings: Model, strides: list[Stride]) -> list[int]:
+    return [settings.width * 2 ** min(level, 4) for level in range(len(strides) + 1)]
 
 
 class Encoder(nn.ModuleList):
     """Gives the features at full size, and at each halving of it."""
 
-    def __init__(self, channels: int, settings: Model) -> None:
-        widths = _widths(settings)
+    def __init__(self, channels: int, settings: Model, strides: list[Stride]) -> None:
+        widths = _widths(settings, strides)
         super().__init__([convolution(3, channels, widths[0], settings.norm)])
-        for narrow, wide in pairwise(widths):
-            halve = convolution(3, narrow, wide, settings.norm, stride=2)
+        for (narrow, wide), stride in zip(pairwise(widths), strides, strict=True):
+            halve = convolution(3, narrow, wide, settings.norm, stride)
             self.append(nn.Sequential(halve, Residual(convolution(3, wide, wide, settings.norm))))
 
     def forward(self, voxels: Tensor) -> list[Tensor]:
@@ -41,13 +41,14 @@ class Encoder(nn.ModuleList):
 class UNet(nn.Module):
     """A U-Net whose skips are added, not concatenated, which halves the decoder's work."""
 
-    def __init__(self, normaliser: Normaliser, settings: Model, head: Head) -> None:
+    def __init__(self, channels: int, settings: Model, strides: list[Stride], head: Head) -> None:
         super().__init__()
-        widths = _widths(settings)
-        self.encoder = Encoder(normaliser.facts["channels"], settings)
+        widths = _widths(settings, strides)
+        self.encoder = Encoder(channels, settings, strides)
         self.dropout = Dropout(settings.dropout)
         self.enlarge = nn.ModuleList(
-            nn.ConvTranspose3d(wide, narrow, 2, 2) for wide, narrow in pairwise(widths[::-1])
+            nn.ConvTranspose3d(wide, narrow, stride, stride)
+            for (wide, narrow), stride in zip(pairwise(widths[::-1]), strides[::-1], strict=True)
         )
         self.decoder = nn.ModuleList(
             convolution(3, width, width, settings.norm) for width in widths[-2::-1]
@@ -70,14 +71,14 @@ def log_mean_exp(values: Tensor, sharpness: float) -> Tensor:
 class PooledClassifier(nn.Module):
     """Pools the regions that a subclass finds in a scan, and classifies the result."""
 
-    def __init__(self, normaliser: Normaliser, settings: Model, head: Head) -> None:
+    def __init__(self, channels: int, settings: Model, strides: list[Stride], head: Head) -> None:
         super().__init__()
         self.pooling, self.sharpness = settings.pooling, settings.sharpness
-        width = self.add_body(normaliser.facts["channels"], settings)
+        width = self.add_body(channels, settings, strides)
         self.dropout = Dropout(settings.dropout)
         self.classify = head(width)
 
-    def add_body(self, channels: int, settings: Model) -> int:
+    def add_body(self, channels: int, settings: Model, strides: list[Stride]) -> int:
         """Add the layers that `features` uses, and return the width of their output."""
         raise NotImplementedError
 
@@ -96,9 +97,9 @@ class PooledClassifier(nn.Module):
 class Resnet(PooledClassifier):
     """The U-Net's encoder, followed by one more halving."""
 
-    def add_body(self, channels: int, settings: Model) -> int:
-        width = _widths(settings)[-1]
-        self.encoder = Encoder(channels, settings)
+    def add_body(self, channels: int, settings: Model, strides: list[Stride]) -> int:
+        width = _widths(settings, strides)[-1]
+        self.encoder = Encoder(channels, settings, strides)
         self.regions = convolution(3, width, 2 * width, settings.norm, stride=2)
         return 2 * width
 
@@ -109,8 +110,8 @@ class Resnet(PooledClassifier):
 class Poolnet(PooledClassifier):
     """Max-pools from its first layer on, so that it does little work at full size."""
 
-    def add_body(self, channels: int, settings: Model) -> int:
-        widths = [channels, *_widths(settings)]
+    def add_body(self, channels: int, settings: Model, strides: list[Stride]) -> int:
+        widths = [channels, *_widths(settings, strides)]
         self.regions = nn.Sequential(
             *(
                 convolution(3, narrow, wide, settings.norm, pool=True)
@@ -136,7 +137,8 @@ def _network(name: str, learner: Any) -> nn.Module:
             f"model: {name} does not suit this data's labels. Use {' or '.join(suited)}."
         )
     kind = suited.get(name) or next(iter(suited.values()))
-    network = kind(learner.normaliser, learner.settings.model, learner.target.head)
+    channels = learner.normaliser.facts["channels"]
+    network = kind(channels, learner.settings.model, learner.strides, learner.target.head)
     return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 

@@ -1,41 +1,67 @@
 """Masks, or labels, for new scans."""
 
-from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stagework.core.errors import Unreadable
+from stagework.config.data import ScanSettings
+from stagework.config.params import mistakes_in, validate
+from stagework.core.errors import Unreadable, listing
+from stagework.core.files import write_csv
 from stagework.core.log import say, say_skipped
 from stagework.inference.files import input_source, output_path
 from stagework.inference.network import Arrays, Examples, TargetPredictor
 from stagework.io.imaging.arrays import is_array_file
-from stagework.io.imaging.cases import Case, find_scans, mask_name, read_case
+from stagework.io.imaging.cases import Case, read_case
+from stagework.io.imaging.scan_labels import channels_among
+from stagework.io.imaging.scan_layout import find_scans, with_masks
+from stagework.io.imaging.scan_names import mask_name
 from stagework.io.imaging.scans import Scan, write_nifti
 from stagework.io.sources.files import Source
 from stagework.runtime.windows import cut, volume
 from stagework.store.columns import Table
+from stagework.store.labels import spelt_labels
 from stagework.targets.masks.segmenting import window_of
 from stagework.tasks.volumes.reader import from_arrays, scan_columns
 
 _NEEDED = ("id", "voxels", "shape", "spacing")
+_LEGEND = "mask_values.csv"
+_BLOCK_BYTES = 1 << 26
 
 
 class Predictor(TargetPredictor):
+    options = ("channels",)
+
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
         source = input_source(inputs)
-        scans = _scans(source, self.facts["channels"])
+        with mistakes_in("the options"):
+            given = validate(ScanSettings, options).channels
+        files = _from_files(source, self.settings.ingest.mask, given, self.facts)
+        scans = filter(self._suits, chain(from_arrays(source, source.skips), files))
         if "mask_values" in self.facts:
             for scan in scans:
                 path = output_path(output, mask_name(scan["id"][0]), source.files)
                 write_nifti(path, self.network.mask(scan), scan["affine"][0])
-                yield {"id": scan["id"], "output": [str(path)]}
+                names = zip(self.facts["mask_values"], spelt_labels(self.facts), strict=True)
+                write_csv(output_path(output, _LEGEND, source.files), ["value", "structure"], names)
+                yield {"id": scan.pop("id"), "output": [str(path)]}
+                scan.clear()  # before the next is read
             return
-        while block := list(islice(scans, self.network.batch_size)):
+        while block := _next_block(scans, self.network.batch_size):
             columns = _joined(block)
             yield {"id": columns["id"], **self.network.answers(columns)}
+
+    def _suits(self, scan: dict[str, Any]) -> bool:
+        found, wanted = scan["shape"][0, 0], self.facts["channels"]
+        if found != wanted:
+            names = listing(self.facts.get("channel_files", []))
+            advice = f": a file each for {names}, or for those in -S channels=[…]" * bool(names)
+            reason = f"it has {found} channels, and the model takes {wanted}{advice}"
+            say_skipped(scan["id"][0], reason)
+        return bool(found == wanted)
 
     @staticmethod
     def arrays(plan: Mapping[str, Any], table: Table, rows: np.ndarray) -> Arrays:
@@ -66,28 +92,36 @@ def _joined(scans: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _scans(source: Source, channels: int) -> Iterator[dict[str, Any]]:
-    for scan in chain(from_arrays(source, source.skips), _from_files(source)):
-        if (found := scan["shape"][0, 0]) == channels:
-            yield scan
-        else:
-            say_skipped(scan["id"][0], f"it has {found} channels, and the model takes {channels}")
+def _next_block(scans: Iterator[dict[str, Any]], most: int) -> list[dict[str, Any]]:
+    block = []
+    for scan in scans:
+        block.append(scan)
+        if len(block) == most or sum(own["voxels"][0].nbytes for own in block) > _BLOCK_BYTES:
+            break
+    return block
 
 
-def _from_files(source: Source) -> Iterator[dict[str, Any]]:
-    scans = find_scans(source)[0]
-    used = set(chain(*scans.values()))
+def _from_files(
+    source: Source, pattern: str | None, given: Sequence[str] | None, facts: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    scans, masks = find_scans(source, pattern)
+    channels = given or channels_among(scans, facts.get("channel_files", []))
+    layout = with_masks(scans, masks, channels, pattern)
     for name, _, reason in source.skips.entries:
         say_skipped(name, reason)
+    used = layout.files
     for file in source.files:
-        if file not in used and not is_array_file(file):
-            say_skipped(file.name, "it is a mask, or not a scan in NIfTI or DICOM")
-    for name, files in scans.items():
+        if file not in used and not is_array_file(file) and file.ending not in (".raw", ".zraw"):
+            say_skipped(file.name, "it is a mask, or no scan or channel that the model takes")
+    for case in layout.cases:
         try:
-            scan = read_case(Case(name, files))[0]
+            yield _read(Case(case.name, case.channels))
         except Unreadable as error:
-            say_skipped(name, str(error))
-            continue
-        for note in scan.notes:
-            say(f"Warning: {name}: {note}")
-        yield scan_columns(name, scan)
+            say_skipped(case.name, str(error))
+
+
+def _read(case: Case) -> dict[str, Any]:
+    scan = read_case(case)[0]
+    for note in scan.notes:
+        say(f"Warning: {case.name}: {note}")
+    return scan_columns(case.name, scan)

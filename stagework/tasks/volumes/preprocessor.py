@@ -1,7 +1,7 @@
 """Scans at one spacing, with their intensities normalised."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from stagework.store.columns import Table, each
 from stagework.store.normaliser import Normaliser
 from stagework.targets.labels import fit_labels, label_columns
 from stagework.targets.masks.labels import fit_masks, mask_columns
-from stagework.tasks.volumes.data_settings import USUAL_MOST_PATCH, DataSections
+from stagework.targets.masks.plan import Survey, planned_spacing
+from stagework.tasks.volumes.data_settings import USUAL_MOST_PATCH, USUAL_WINDOW, DataSections
 
 
 class Preprocessor(task.Preprocessor[DataSections]):
@@ -27,38 +28,57 @@ class Preprocessor(task.Preprocessor[DataSections]):
             )
         extent = np.median(shapes[train, 1:] * examples["spacing"][train], 0)
         spacing = np.median(examples["spacing"][train], 0)
+        modalities = self._modalities(examples, train, channels)
         if "mask" in examples:
             facts = fit_masks(examples, train, held_out)
+            if "auto" in (settings.spacing, settings.window):
+                survey = Survey.of(examples, train)
+            if settings.window == "auto":
+                facts["windows"] = [survey.window(own) for own in range(channels)]
+            if settings.spacing == "auto":
+                spacing = planned_spacing(examples["spacing"][train], extent, survey.smallest)
+                facts |= {"smooth_masks": True, "mirror_axes": [] if survey.has_sides else [0]}
         else:
             facts = fit_labels(examples, train, held_out)
             # A model of a label sees a whole scan at once.
             spacing = np.maximum(spacing, extent / USUAL_MOST_PATCH)
-        spacing = np.array(settings.spacing or spacing)
+        if isinstance(settings.spacing, tuple):
+            spacing = np.array(settings.spacing)
+        if "channel_files" in examples.meta:
+            facts["channel_files"] = examples.meta["channel_files"]
         return Normaliser(
             {
                 **facts,
                 "channels": channels,
                 "spacing": spacing.tolist(),
                 "usual_shape": np.rint(extent / spacing).clip(1).astype(int).tolist(),
-                "modality": settings.modality
-                or Counter(each(examples, train, "modality")).most_common(1)[0][0],
+                "modality": modalities if len(set(modalities)) > 1 else modalities[0],
             }
         )
+
+    def _modalities(self, examples: Table, train: np.ndarray, channels: int) -> list[str]:
+        given = self.settings.normalise.modality
+        if isinstance(given, list) and len(given) != channels:
+            raise StageworkError(
+                f"tasks.volumes.normalise.modality has {len(given)} values, and the scans have "
+                f"{channels} channel(s)."
+            )
+        if given:
+            return _for_each(given, channels)
+        found = (_for_each(own.split(), channels) for own in each(examples, train, "modality"))
+        return [Counter(own).most_common(1)[0][0] for own in zip(*found, strict=True)]
 
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
         facts = normaliser.facts
 
         def transform_scan(block: Table, row: int) -> dict[str, Any]:
-            voxels = self._intensities(
-                block["voxels"][row].reshape(block["shape"][row]), facts["modality"]
-            )
+            voxels = block["voxels"][row].reshape(block["shape"][row])
             own = np.array(voxels.shape[1:])
             shape = np.rint(own * block["spacing"][row] / facts["spacing"]).clip(1).astype(int)
-            columns = {
-                "voxels": _resampled(voxels, shape).astype(np.float16).ravel(),
-                "shape": shape,
-                "own_shape": own,
-            }
+            result = np.empty((len(voxels), *shape), np.float16)
+            for channel, values in enumerate(voxels):
+                result[channel] = _resampled(self._intensities(values, facts, channel), shape)
+            columns = {"voxels": result.ravel(), "shape": shape, "own_shape": own}
             if "mask" in block:
                 mask = block["mask"][row].reshape(own)
                 columns |= mask_columns(mask, shape, facts["mask_values"])
@@ -71,6 +91,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
                 **columns,
                 "shape": np.array(columns["shape"]),
                 "own_shape": np.array(columns["own_shape"]),
+                "own_spacing": np.array(block["spacing"]),
                 **label_columns(block, facts),
             }
 
@@ -87,19 +108,33 @@ class Preprocessor(task.Preprocessor[DataSections]):
                 f"and the model takes {facts['channels']}."
             )
 
-    def _intensities(self, voxels: np.ndarray, modality: str) -> np.ndarray:
+    def _intensities(self, voxels: np.ndarray, facts: dict[str, Any], channel: int) -> np.ndarray:
+        """Make one copy of the channel and no more, since it may be large."""
+        modality = _for_each(facts["modality"], facts["channels"])[channel]
         if modality == "mri":
-            mean, deviation = (
-                f(voxels, (1, 2, 3), np.float64, keepdims=True) for f in (np.mean, np.std)
-            )
-            return (voxels - mean.astype(np.float32)) / deviation.clip(1e-12).astype(np.float32)
-        low, high = self.settings.normalise.window if modality == "ct" else (0, 255)
-        return ((voxels - low) / (high - low)).clip(0, 1)
+            mean = voxels.mean(dtype=np.float64)
+            variance = np.mean([np.square(plane - mean).mean() for plane in voxels])
+            scaled = voxels - np.float32(mean)
+            scaled /= np.float32(max(np.sqrt(variance), 1e-12))
+            return scaled
+        window: Any = self.settings.normalise.window
+        if window == "auto":
+            window = ("windows" in facts and facts["windows"][channel]) or USUAL_WINDOW
+        low, high = window if modality == "ct" else (0, 255)
+        scaled = voxels - low
+        scaled /= high - low
+        return scaled.clip(0, 1, out=scaled)
+
+
+def _for_each(modality: str | Sequence[str], channels: int) -> list[str]:
+    given = [modality] if isinstance(modality, str) else list(modality)
+    return given * channels if len(given) == 1 else given
 
 
 def _resampled(voxels: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    zoom = np.array([1, *(shape / voxels.shape[1:])])
+    """It overwrites `voxels`."""
+    zoom = shape / voxels.shape
     if (zoom == 1).all():
         return voxels
-    smooth = ndimage.gaussian_filter(voxels, ((1 / zoom - 1) / 2).clip(0))  # against aliasing
-    return ndimage.zoom(smooth, zoom, order=1, mode="nearest", grid_mode=True)
+    ndimage.gaussian_filter(voxels, ((1 / zoom - 1) / 2).clip(0), output=voxels)  # against aliasing
+    return ndimage.zoom(voxels, zoom, order=1, mode="nearest", grid_mode=True)

@@ -1,7 +1,9 @@
-"""Scans with masks or with labels, from NIfTI, DICOM or `.npz`."""
+"""Scans with masks or with labels, from NIfTI, NRRD, MetaImage, DICOM or `.npz`."""
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -10,19 +12,20 @@ from typing import Any
 import numpy as np
 
 from stagework import task
-from stagework.core.errors import StageworkError, Unreadable
-from stagework.core.files import read_json
-from stagework.core.hashing import stable_hash
+from stagework.core.errors import StageworkError, Unreadable, listing
+from stagework.core.hashing import buffer_hash
 from stagework.io.imaging.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.io.imaging.cases import Case, read_case
 from stagework.io.imaging.items import write_scan_item
 from stagework.io.imaging.label_tables import Labelled, with_neighbours
+from stagework.io.imaging.scan_description import read_description
 from stagework.io.imaging.scan_labels import ScanLabels
-from stagework.io.imaging.scans import Scan
+from stagework.io.imaging.scans import SCAN_ENDING, Scan
+from stagework.io.imaging.structures import Structures
 from stagework.io.labels.column import LabelCells, LabelColumn
 from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile, open_source
-from stagework.io.sources.parallel import parse_all
+from stagework.io.sources.parallel import parse_all, parse_here
 from stagework.io.sources.skips import Skips
 from stagework.io.tables.rows import column_key
 from stagework.store.splits import GIVEN_SPLIT
@@ -38,18 +41,21 @@ VESSEL = Download(
     "md5:b41fd4f7e7e2feedddb201585ecafa1b",
 )
 _AIR = -500  # only Hounsfield units go below this
+_LARGE_BYTES = 1 << 23  # of a case's files. Several processes would hold several such scans
 
 
 def scan_columns(name: str, scan: Scan, modality: str | None = None) -> dict[str, Any]:
-    is_ct = scan.voxels.min() < _AIR if scan.is_ct is None else scan.is_ct
+    """The `modality` has a word for each channel, or one for all."""
+    are_ct = [scan.is_ct.get(number, own.min() < _AIR) for number, own in enumerate(scan.voxels)]
+    words = ["ct" if is_ct else "mri" for is_ct in are_ct]
     return {
         "id": [name],
-        "fingerprint": [stable_hash(scan.voxels.tobytes())],
+        "fingerprint": [buffer_hash(scan.voxels.ravel().data)],
         "voxels": [scan.voxels.ravel()],
         "shape": np.array([scan.voxels.shape]),
         "spacing": scan.spacing[None],
         "affine": scan.affine[None],
-        "modality": [modality or ("ct" if is_ct else "mri")],
+        "modality": [modality or " ".join(words if len(set(words)) > 1 else words[:1])],
     }
 
 
@@ -110,24 +116,29 @@ class Reader(task.Reader[DataSections]):
     def _from_files(
         self, source: Source, column: LabelColumn, skips: Skips
     ) -> Iterator[Mapping[str, Any]]:
-        labels = ScanLabels(source, self.settings.ingest, column)
-        cases = labels.read(skips)
-        if any(case.needs_mask for _, case in cases):
-            self._read_description(source, skips)
-        read = partial(read_case, by_array=self.settings.ingest.mask_alignment == "array")
-        scans, origins = parse_all(read, [case for _, case in cases], ahead=2), set()
-        for (entry, case), parsed in zip(cases, scans, strict=True):
-            if isinstance(parsed, Unreadable):
-                entry.failed(parsed, skips)
-                if case.mask:
-                    skips.left_out(case.mask.name, "it is the mask of a scan that is not used")
-                continue
-            scan, mask = parsed
+        settings, facts = self.settings.ingest, self.model_facts
+        trained = facts.get("channel_files", []) if facts else None
+        labels = ScanLabels(source, settings, column, trained)
+        entries = labels.read(skips)
+        cases, channels = [case for _, case in entries], labels.layout.channels
+        description = (
+            read_description(source, skips) if channels or not labels.is_by_table else None
+        )
+        said_ct = description.ct_channels(channels) if description else {}
+        structures = Structures(cases, description, facts)
+        by_array = settings.mask_alignment == "array"
+        read = partial(read_case, by_array=by_array, structures=structures.values)
+        sizes = (sum(file.path.stat().st_size for file in case.files) for case in cases)
+        is_large = max(sizes, default=0) > _LARGE_BYTES
+        scans, origins = parse_here(read, cases) if is_large else parse_all(read, cases, 2), set()
+
+        def example(entry: Labelled, case: Case, scan: Scan, mask: Any) -> dict[str, Any]:
             _account_for(case, scan, skips)
             origin, group = self._group(entry, scan, labels.tables.group_column)
             origins.add(origin)
-            yield {
-                **scan_columns(entry.name, scan),
+            structures.see(mask)
+            return {
+                **scan_columns(entry.name, replace(scan, is_ct=said_ct | scan.is_ct)),
                 "file": [entry.file],
                 "group": [group],
                 GIVEN_SPLIT: np.array([entry.split], np.int8),
@@ -137,8 +148,28 @@ class Reader(task.Reader[DataSections]):
                     else {"mask": [mask.ravel()]}
                 ),
             }
+
+        with closing(scans):
+            for entry, case in entries:
+                if isinstance(parsed := next(scans), Unreadable):
+                    entry.failed(parsed, skips)
+                    skips.used(*(file.name for file in case.files))
+                    for mask in case.masks.values():
+                        skips.left_out(mask.name, "it is the mask of a scan that is not used")
+                else:
+                    yield example(entry, case, *parsed)
+                del parsed  # before the next is read
         if named := " or ".join(sorted(origins - {""})):
             self.meta["groups_from"] = f"{named} (tasks.volumes.ingest.group, which may be none)"
+        if channels:
+            self.meta["channel_files"] = channels
+            shown = description.channel_names(channels) if description else channels
+            skips.notes.inferred(f"The channels are {', '.join(shown)} (ingest.channels).")
+        if names := structures.names():
+            self.meta["names"] = names
+            column.written.update(names.values())
+        if structures.values:
+            skips.notes.inferred(f"Each structure has a file: {listing(structures.values, 20)}.")
 
     def _group(self, entry: Labelled, scan: Scan, column: str) -> tuple[str, str]:
         """Where the scan's group comes from, and the group."""
@@ -154,25 +185,13 @@ class Reader(task.Reader[DataSections]):
         usable = [] if settings.group == "none" and not column else found
         return next((own for own in usable if own[1]), ("", entry.name))
 
-    def _read_description(self, source: Source, skips: Skips) -> None:
-        """The class names in a Decathlon or nnU-Net `dataset.json`."""
-        for file in source.files:
-            if file.path.name == "dataset.json":
-                skips.used(file.name)
-                description = read_json(file.path)
-                labels = description.get("labels") if isinstance(description, dict) else None
-                pairs = (
-                    (map(str, pair) for pair in labels.items()) if isinstance(labels, dict) else ()
-                )
-                self.meta["names"] = dict((a, b) if a.isdecimal() else (b, a) for a, b in pairs)
-
 
 def _is_scan(file: SourceFile) -> bool:
-    return file.ending in (".nii", ".dcm")
+    return file.ending == ".dcm" or bool(SCAN_ENDING.search(file.name))
 
 
 def _account_for(case: Case, scan: Scan, skips: Skips) -> None:
-    for file in filter(None, [*case.files, case.mask]):
+    for file in (*case.files, *case.masks.values()):
         if file.path in scan.left_out:
             skips.left_out(file.name, scan.left_out[file.path])
         else:

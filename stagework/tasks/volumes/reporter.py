@@ -21,8 +21,8 @@ class Reporter(task.Reporter[Settings]):
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         target = self.learner.target
         if self.learner.segments:
-            segment = partial(self.learner.segment, evaluation.model, evaluation.chunks)
-            report_masks(evaluation, target, segment, plots, details)
+            mask_of = partial(self.learner.scored_mask, evaluation.model)
+            report_masks(evaluation, target, mask_of, plots, details)
         else:
             target.report(evaluation, plots, details, self.settings.evaluate.mistakes, ())
             self._draw_classified(plots / "slices.png", evaluation)

@@ -10,16 +10,18 @@ from pydantic import (
     PositiveInt,
 )
 
-from stagework.config.section import Channels, Section, Share, Side
+from stagework.config.section import Auto, Channels, Section, Share, Side
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import AugmentSettings, ClassifierTrainSettings, Norm, Schedule
 from stagework.tasks.volumes.data_settings import DataSections
 
+USUAL_LEVELS = 3
+
 
 class Model(Section):
     width: Channels = 16
-    levels: Annotated[int, Field(ge=1, le=6)] = 3
-    patch: tuple[Side, Side, Side] | None = None
+    levels: Annotated[int, Field(ge=1, le=6)] | Auto = USUAL_LEVELS
+    patch: tuple[Side, Side, Side] | Auto | None = None
     dropout: Share = 0.2
     norm: Norm = "batch"
     pooling: Literal["mean", "max", "log_mean_exp"] = "log_mean_exp"
@@ -35,6 +37,7 @@ class Train(ClassifierTrainSettings):
     balanced_sampling: bool = True
     augment: AugmentSettings = AugmentSettings()
     foreground_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    postprocess: bool = False
 
 
 class Evaluate(Section):

@@ -1,0 +1,61 @@
+"""Choosing on the validation split whether to mirror scans, and to keep only largest parts."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from stagework.core.log import figure
+from stagework.store.columns import Table
+from stagework.targets.masks.measures import dice, mean_of_structures
+from stagework.targets.masks.segmenting import with_largest_components
+from stagework.task import Calibration
+
+_LEAST_GAIN = 1e-4  # of Dice. Less than this is a few stray voxels
+
+
+def choose_postprocessing(
+    segment: Callable[[int, Calibration], np.ndarray], table: Table, classes: int, axes: list[int]
+) -> Calibration:
+    """`segment` gives a row's mask under such a choice. `axes` are those that may be mirrored."""
+
+    def scores(mirror: list[int]) -> np.ndarray:
+        """Shaped (2, scans, structures): with all parts, and with the largest alone."""
+        found = []
+        for row in range(len(table)):
+            mask = segment(row, {"mirror": mirror})
+            both = (mask, with_largest_components(mask, range(1, classes)))
+            found.append([dice(own.ravel(), table["truth"][row], classes) for own in both])
+        return np.array(found).swapaxes(0, 1)
+
+    plain, mirrored = scores([]), scores(axes)
+    dices = [mean_of_structures(own[0]) for own in (plain, mirrored)]
+    mirrors = dices[1] > dices[0] + _LEAST_GAIN
+    whole, largest = map(np.array, mirrored if mirrors else plain)
+    gains = np.array([mean_of_structures(own[:, None]) for own in (largest - whole).T])
+    helps = gains > _LEAST_GAIN
+    dices.append(mean_of_structures(np.where(helps, largest, whole)))
+    return {
+        "mirror": axes if mirrors else [],
+        "largest_component": (np.flatnonzero(helps) + 1).tolist(),
+        "validation_dice": {
+            name: round(value, 6)
+            for name, value in zip(("plain", "mirrored", "chosen"), dices, strict=True)
+            if np.isfinite(value)
+        },
+    }
+
+
+def describe_postprocessing(chosen: Calibration, labels: Sequence[str]) -> list[str]:
+    if len(dices := chosen.get("validation_dice", {})) < 3:
+        return []
+    plain, mirrored, final = (figure(dices[name]) for name in ("plain", "mirrored", "chosen"))
+    kept = ", ".join(labels[number] for number in chosen["largest_component"])
+    return [
+        f"Validation Dice is {plain}, and {mirrored} if each scan is also predicted mirrored, so "
+        f"that is {'' if chosen['mirror'] else 'not '}done. "
+        + (
+            f"Only the largest part of {kept} is kept, which gives {final}."
+            if kept
+            else "No structure gains from keeping only its largest part."
+        )
+    ]
