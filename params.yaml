@@ -39,7 +39,11 @@ tasks:
       hidden:
       dropout:
       temporal_order: 5
-    train: {}
+      instruments: true    # whether the model can be told who plays
+      context: true        # whether it reads the piano part around each frame
+      playable: true       # whether arrangements keep to ranges and voices, and hold notes
+    train:
+      own_past: 0.3        # the share of examples whose past is what the model played
     evaluate: {}
   text:
     ingest:                # column names; empty recognises the usual ones

@@ -13,7 +13,9 @@ from stagework.store.splits import GIVEN_SPLIT
 # whose `fingerprint` depends on its settings. The second is what a stable split follows from, for
 # a reader whose `group` depends on files' names or on the other examples.
 SAVED_HASH, SPLIT_ANCHOR = "saved_hash", "split_anchor"
-NOT_CONTENT = ("file", "id", "group", "stratum", GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR)
+# The first release did not read a score's dynamics, and its test sets must still be recognised.
+DYNAMICS = "score_dynamics"
+NOT_CONTENT = ("file", "id", "group", "stratum", GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR, DYNAMICS)
 TRAINED_ON = "trained_on.h5"  # in the normaliser's folder, and in each model's
 _TRUTH = ("label", "mask")
 

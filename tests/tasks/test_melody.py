@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+import stagework
 from stagework.core.errors import StageworkError
 from stagework.evaluation.measures import measure_all
 from stagework.evaluation.scoring import score_rows
-from stagework.io.scores.melodies import melodies_of
+from stagework.io.scores.melodies import melodies_of, notes_of
 from stagework.io.scores.read import read_score
 from stagework.io.scores.score import Part, Score, note_array
 from stagework.io.scores.write import write_midi
+from stagework.models.counts import CountTable
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
@@ -23,7 +25,7 @@ from stagework.tasks.melody.preprocessor import cues_of
 from stagework.tasks.melody.reporter import copied_shares
 from stagework.tasks.melody.settings import Evaluate
 
-MODELS = ["basic", "lookback", "attention", "recall", "ngram"]
+MODELS = ["basic", "lookback", "attention", "recall", "ngram", "counts"]
 CPU = torch.device("cpu")
 
 
@@ -198,12 +200,44 @@ def test_a_primer_file_is_continued_in_its_own_key_and_metre(tunes):
     assert sample.metres == [(0, 3, 4)]
 
 
+@pytest.mark.parametrize("key", [-1, -2])
+def test_a_continuation_is_played_as_its_primer_is(tunes, key):
+    notes = note_array([[0, 1, 70, 50], [1, 2, 72, 50], [2, 3, 74, 50]])  # in F, or in B flat
+    primer = Score([Part("Oboe", 68, notes)], [(0, 80)], [(0, 3, 4)], keys=[(0, key)])
+    write_midi(Path("primer.mid"), primer)
+    tunes.set({"model": "counts"}).run("train")
+    table = stagework.load("models/current/best").predict("primer.mid", count=20, temperature=0.7)
+    samples = [read_score(Path(name)) for name in table["output"]]
+    made, pitches = samples[0], np.concatenate([own.parts[0].notes[:, 2] for own in samples])
+    assert (made.tempos, made.metres, made.keys) == (primer.tempos, primer.metres, primer.keys)
+    (part,) = made.parts
+    assert (part.name, part.program, set(part.notes[:, 3])) == ("Oboe", 68, {50})
+    assert {int(own - 7 * key) % 12 for own in pitches} == {0, 2, 4, 5, 7, 9, 11}
+
+
+def test_a_listed_primer_is_moved_to_c_only_if_it_is_in_another_key():
+    for pitches, shift in (([62, -2, 66, 69, 73], -2), ([67, 71, -1, 74], 0), ([], 0)):
+        melody = read_primer(pitches, 9)[0]
+        assert melody.shift == shift
+        assert notes_of(melody.events, shift)[:, 2].tolist() == [own for own in pitches if own > 0]
+
+
+def test_the_table_of_counts_by_hand():
+    table = CountTable(3, [[], [0]], caution=2)
+    for contexts, events in (([0, 0], [1, 1]), ([0, 1], [2, 0])):
+        table.count(torch.tensor(contexts)[:, None], torch.tensor(events))
+    (loaded := CountTable(3, [[], [0]], caution=2)).load_state_dict(table.state_dict())
+    overall = (np.array([1, 2, 1]) + 6 / 3) / (4 + 6)
+    expected = np.array([(np.array([0, 2, 1]) + 4 * overall) / (3 + 4), overall])
+    assert loaded(torch.tensor([[0], [2]])).numpy() == pytest.approx(expected)
+
+
 def test_sampling_follows_the_temperature_and_the_seed(tunes):
     network = untrained(tunes, "ngram")
 
     def first_events(**settings):
         made = generate(
-            network, read_primer([60, -2], 9), Evaluate(length=3, count=3000, **settings), CPU
+            network, read_primer([60, -2], 9)[0], Evaluate(length=3, count=3000, **settings), CPU
         )
         return [melody.events[2] for melody in made]
 
@@ -230,7 +264,7 @@ def test_a_wide_beam_finds_the_likeliest_continuation(tunes):
         return np.stack(
             [
                 melody.events
-                for melody in generate(network, read_primer([60], 9), Evaluate(**settings), CPU)
+                for melody in generate(network, read_primer([60], 9)[0], Evaluate(**settings), CPU)
             ]
         )
 

@@ -9,6 +9,7 @@ import torch
 from sklearn.decomposition import IncrementalPCA
 
 from stagework.core.errors import StageworkError
+from stagework.evaluation.frames import frame_measures
 from stagework.evaluation.scoring import score_rows
 from stagework.io.scores.instruments import instruments_of
 from stagework.io.scores.pairing import find_pieces, work_of
@@ -20,7 +21,6 @@ from stagework.io.sources.skips import Skips
 from stagework.models.loss import Loss
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
-from stagework.tasks.orchestration.learner import frame_measures
 from stagework.tasks.orchestration.predictor import arrange
 from stagework.tasks.orchestration.reader import Reader
 from tests.projects import PREPARATION, same_weights
@@ -91,7 +91,7 @@ def test_an_arrangement_keeps_timing_that_is_off_the_grid(music):
     assert cello.notes.tolist() == piano.tolist()
 
 
-@pytest.mark.parametrize("model", ["repeat", "random"])
+@pytest.mark.parametrize("model", ["rule", "repeat", "random"])
 def test_a_baseline_can_be_the_model_and_skips_training(music, model):
     music.set({"model": model}).run("train", "evaluate")
     assert music.curves()["step"].tolist() == [0]

@@ -56,7 +56,7 @@ def _key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _named(name: str) -> Instrument | None:
+def named_instrument(name: str) -> Instrument | None:
     """Find an instrument in a track's name. The longest match wins: English horn, not horn."""
     found = [
         (len(match.group()), instrument, programs[0])
@@ -76,9 +76,11 @@ def instruments_of(part: Part, given: Mapping[str, str]) -> list[Instrument]:
             if not _UNPITCHED.search(_plain(name))
         ]
         return list(
-            dict.fromkeys(_named(name) or (_key(name).capitalize(), program) for name in names)
+            dict.fromkeys(
+                named_instrument(name) or (_key(name).capitalize(), program) for name in names
+            )
         )
-    if named := _named(part.name):
+    if named := named_instrument(part.name):
         return [named]
     if _UNPITCHED.search(_plain(part.name)) or program >= _FIRST_UNPITCHED_PROGRAM:
         return []

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stagework.io.scores.keys import best_tonic
 from stagework.io.scores.score import END, PITCH, START, Score, note_array, on_grid
 from stagework.store.melody_events import FIRST_PITCH, HIGHEST, HOLD, LOWEST, OFF
 
 STEPS_PER_QUARTER = 4
-_MAJOR = np.array([0, 2, 4, 5, 7, 9, 11])
+VELOCITY_OF_SAMPLES = 90
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,11 @@ class Melody:
         return len(np.unique(self.events[self.events >= FIRST_PITCH] % 12))
 
 
-def melodies_of(score: Score, most_steps: int) -> Iterator[Melody]:
-    """Yield each pitched part's top line, divided wherever it rests for a bar."""
+def melodies_of(score: Score, most_steps: int, key: int | None = None) -> Iterator[Melody]:
+    """Yield each pitched part's top line, divided wherever it rests for a bar.
+
+    A line is taken to be in `key` unless its notes fit another better.
+    """
     for part in score.pitched:
         notes = _top_line(on_grid(part.notes, STEPS_PER_QUARTER))
         bars = _bars(score, int(notes[-1, END]))
@@ -40,7 +44,7 @@ def melodies_of(score: Score, most_steps: int) -> Iterator[Melody]:
             if not len(phrase):
                 continue
             last = min(phrase[-1, END], first + most_steps)
-            shift = _shift_to_c(phrase)
+            shift = _shift_to_c(phrase, key)
             events = np.zeros(last - first, np.uint8)
             events[phrase[:-1, END] - first] = OFF
             events[phrase[:, START] - first] = event_of(phrase[:, PITCH] + shift)
@@ -58,12 +62,12 @@ def event_of(pitches: np.ndarray) -> np.ndarray:
     return np.where(folded > HIGHEST, HIGHEST - 11 + folded % 12, folded) - LOWEST + FIRST_PITCH
 
 
-def notes_of(events: np.ndarray, shift: int = 0) -> np.ndarray:
+def notes_of(events: np.ndarray, shift: int = 0, velocity: int = VELOCITY_OF_SAMPLES) -> np.ndarray:
     """Turn events back into notes, and undo the transposition `shift`."""
     changes = np.flatnonzero(events != HOLD)
     times = np.append(changes, len(events)) / STEPS_PER_QUARTER
     pitches = np.clip(events[changes].astype(int) - FIRST_PITCH + LOWEST - shift, 0, 127)
-    rows = np.stack([times[:-1], times[1:], pitches, np.full(len(changes), 90)], 1)
+    rows = np.stack([times[:-1], times[1:], pitches, np.full(len(changes), velocity)], 1)
     return note_array(rows[events[changes] != OFF])
 
 
@@ -92,12 +96,19 @@ def _bars(score: Score, steps: int) -> np.ndarray:
     return bars
 
 
-def _shift_to_c(notes: np.ndarray) -> int:
+def _shift_to_c(notes: np.ndarray, key: int | None) -> int:
     """Find the semitones that move the best-fitting major key to C and centre the range."""
-    sound = np.bincount(notes[:, PITCH] % 12, notes[:, END] - notes[:, START], 12)
-    keys = np.arange(12)[:, None]
-    # Where the notes fit two keys, the tonic chord decides.
-    fit = sound[(keys + _MAJOR) % 12].sum(1) + 1e-3 * sound[(keys + _MAJOR[[0, 2, 4]]) % 12].sum(1)
-    shift = -int(fit.argmax())
+    shift = -best_tonic(notes, key)
     middle = (notes[:, PITCH].min() + notes[:, PITCH].max()) / 2 + shift
     return shift + 12 * round(((LOWEST + HIGHEST) / 2 - middle) / 12)
+
+
+def listed_melody(pitches: np.ndarray, bars: np.ndarray) -> Melody:
+    """From a value for each step: a pitch, -2 for hold or -1 for off. C is kept if it fits."""
+    starts = np.flatnonzero(pitches >= 0)
+    notes = np.stack(
+        [starts, np.append(starts[1:], len(pitches))[: len(starts)], pitches[starts]], 1
+    )
+    shift = _shift_to_c(notes, 0) if best_tonic(notes, 0) else 0
+    events = np.select([pitches == -2, pitches == -1], [HOLD, OFF], event_of(pitches + shift))
+    return Melody(events, bars, shift)

@@ -31,7 +31,7 @@ class _Track:
     strokes: dict[tuple[int, int], list[tuple[int, int]]] = field(
         default_factory=lambda: defaultdict(list)
     )
-    # (tick, kind, *values) for tempo, metre, program and drums
+    # (tick, kind, *values) for tempo, metre, key, program and drums
     changes: list[tuple[int, str, int, int]] = field(default_factory=list)
 
 
@@ -70,6 +70,7 @@ def read_midi(content: bytes) -> Score:
             if what == "tempo" and not in_seconds
         ],
         [(tick / quarter, a, b) for tick, what, a, b in changes if what == "metre"],
+        keys=[*{tick / quarter: a for tick, what, a, _ in changes if what == "key"}.items()],
     )
 
 
@@ -142,6 +143,8 @@ def _long_message(track: _Track, tick: int, meta: int | None, data: bytes) -> No
         track.changes.append((tick, "tempo", int.from_bytes(data), 0))
     elif meta == 0x58 and len(data) >= 2 and data[0] and data[1] <= 6:
         track.changes.append((tick, "metre", data[0], 2 ** data[1]))
+    elif meta == 0x59 and data and abs(sharps := int.from_bytes(data[:1], signed=True)) <= 7:
+        track.changes.append((tick, "key", sharps, 0))
     elif meta is None and len(data) > 7 and data[2:5] == b"\x42\x12\x40" and data[6] == 0x15:
         block = data[5] & 0x0F  # Roland GS makes a part drums; its block 0 is channel 10
         track.changes.append(

@@ -9,7 +9,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from stagework.core.errors import Unreadable
-from stagework.io.scores.score import Part, Score, note_array
+from stagework.io.scores.score import DYNAMICS, Part, Score, note_array
 from stagework.io.sources.archives import Allowance
 from stagework.io.sources.files import is_clutter
 
@@ -113,7 +113,7 @@ def _transpose(pitch: ElementTree.Element, shift: int) -> None:
 
 def _is_mere_sign(element: ElementTree.Element) -> bool:
     is_tempo = element.find(".//metronome") is not None or element.find("sound[@tempo]") is not None
-    return element.tag == "direction" and not is_tempo
+    return element.tag == "direction" and not is_tempo and element.find(".//dynamics") is None
 
 
 def _convert(stream: Any) -> Score:
@@ -124,7 +124,7 @@ def _convert(stream: Any) -> Score:
     lengths = [max(float(own[n].highestTime) for own in bars if n < len(own)) for n in range(count)]
     starts = [0.0, *accumulate(lengths)]
 
-    parts, tempos, metres = [], {}, {}
+    parts, tempos, metres, keys, dynamics = [], {}, {}, dict[float, int](), {}
     for staff, own in zip(staves, bars, strict=True):
         instrument = staff.getInstrument()
         notes: list[list[float]] = []
@@ -142,6 +142,10 @@ def _convert(stream: Any) -> Score:
                     metres[time] = (time, element.numerator, element.denominator)
                 elif "MetronomeMark" in element.classSet and (tempo := element.getQuarterBPM()):
                     tempos[time] = (time, float(tempo))
+                elif "KeySignature" in element.classSet and element.sharps is not None:
+                    keys.setdefault(time, max(-7, min(element.sharps, 7)))
+                elif "Dynamic" in element.classSet and element.value in DYNAMICS:
+                    dynamics[time] = DYNAMICS[element.value]
         if notes:
             parts.append(
                 Part(
@@ -154,7 +158,8 @@ def _convert(stream: Any) -> Score:
 
     _, beats, unit = metres.get(0.0, (0, 4, 4))
     pickup = lengths[0] if len(lengths) > 1 and lengths[0] < 4 * beats / unit else 0.0
-    return Score(parts, sorted(tempos.values()), sorted(metres.values()), pickup)
+    timing = sorted(tempos.values()), sorted(metres.values()), pickup
+    return Score(parts, *timing, keys=sorted(keys.items()), dynamics=sorted(dynamics.items()))
 
 
 def _add(

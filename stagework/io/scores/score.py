@@ -1,5 +1,6 @@
 """A score, whichever file it came from. All times are in quarter notes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from stagework.core.errors import Unreadable
 
 START, END, PITCH, VELOCITY = range(4)
+DYNAMICS = {"ppp": 16, "pp": 33, "p": 49, "mp": 64, "mf": 80, "f": 96, "ff": 112, "fff": 126}
 LONGEST = 20_000  # quarters, or nearly three hours at 120 a minute
 
 
@@ -25,6 +27,8 @@ class Score:
     metres: list[tuple[float, int, int]] = field(default_factory=list)  # time, beats, unit
     pickup: float = 0.0  # the time of the first bar line
     title: str = ""
+    keys: list[tuple[float, int]] = field(default_factory=list)  # time, sharps or minus flats
+    dynamics: list[tuple[float, int]] = field(default_factory=list)  # time, velocity of a mark
 
     def __post_init__(self) -> None:
         length = max((part.notes[:, END].max() for part in self.parts), default=0)
@@ -47,3 +51,15 @@ def on_grid(notes: np.ndarray, per_quarter: int) -> np.ndarray:
     steps[:, :2] = np.floor(notes[:, :2] * per_quarter + 0.5)
     steps[:, END] = np.maximum(steps[:, END], steps[:, START] + 1)
     return steps.astype(np.int32)
+
+
+def with_dynamics(
+    notes: np.ndarray, dynamics: Sequence[Sequence[float]] | np.ndarray
+) -> np.ndarray:
+    """The notes, each as loud as the last mark before it says."""
+    if not len(dynamics):
+        return notes
+    times, velocities = np.transpose(dynamics)
+    marks, marked = times.searchsorted(notes[:, START] + 1e-6) - 1, notes.copy()
+    marked[:, VELOCITY] = np.where(marks < 0, notes[:, VELOCITY], velocities[marks])
+    return marked

@@ -19,7 +19,9 @@ def write_midi(path: Path, score: Score) -> None:
     written = symusic.Score(_TICKS)
     for time, tempo in score.tempos:
         written.tempos.append(symusic.Tempo(ticks(time), mspq=round(6e7 / tempo)))
-    for time, beats, unit in score.metres:
+    for time, sharps in score.keys:
+        written.key_signatures.append(symusic.KeySignature(ticks(time), sharps, 0))
+    for time, beats, unit in _with_pickup(score):
         written.time_signatures.append(symusic.TimeSignature(ticks(time), int(beats), int(unit)))
     for part in score.parts:
         track = symusic.Track(part.name, part.program or 0, part.is_drum)
@@ -34,6 +36,17 @@ def write_midi(path: Path, score: Score) -> None:
     content = written.dumps_midi()
     is_short = sum(not part.is_drum for part in score.parts) > len(_CHANNELS)
     path.write_bytes(_sharing_channels(content) if is_short else content)
+
+
+def _with_pickup(score: Score) -> list[tuple[float, int, int]]:
+    """MIDI has no pickup, so that is a short bar with a metre of its own."""
+    unit = next((own for own in (4, 8, 16, 32) if not score.pickup * own % 4), None)
+    if not (score.pickup and unit):
+        return score.metres
+    _, *first = next((own for own in score.metres if not own[0]), (0, 4, 4))
+    later = {own[0]: own for own in score.metres if own[0] >= score.pickup}
+    metres = {score.pickup: (score.pickup, first[0], first[1])} | later
+    return [(0, round(score.pickup * unit / 4), unit), *metres.values()]
 
 
 def _sharing_channels(content: bytes) -> bytes:

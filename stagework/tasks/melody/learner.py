@@ -10,7 +10,7 @@ from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.task import Batch, Objective
-from stagework.tasks.melody.models import MODELS, Ngram
+from stagework.tasks.melody.models import MODELS, Counts, Ngram
 from stagework.tasks.melody.settings import Settings
 
 
@@ -29,10 +29,10 @@ def _per_step(results: Table, column: str) -> float:
 class Learner(task.Learner[Settings]):
     models = MODELS
     score_batch_size = 32
-    baselines = ("ngram",)
+    baselines = ("counts", "ngram")
 
     def prepare(self, model: nn.Module, train: Table) -> None:
-        if isinstance(model, Ngram):
+        if isinstance(model, Counts | Ngram):
             model.count(train)
 
     def lengths(self, table: Table) -> np.ndarray:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stagework.models.counts import CountTable
 from stagework.models.layers import Dropout, EmbeddingSum
 from stagework.store.columns import Table
 from stagework.store.melody_events import CLASSES, CUES
@@ -18,6 +19,8 @@ from stagework.tasks.melody.settings import Model
 State = list[Tensor]  # each with a leading axis of melodies; empty at the start
 
 _LOOKBACK = ("previous", "event_1", "event_2", "repeat_1", "repeat_2", "place")
+_COUNTED = ("event_longest", "run_longest", "pitch", "place", "previous", "event_1", "event_2")
+_CONTEXTS, _CAUTION = [_COUNTED[:length] for length in range(len(_COUNTED) + 1)], 16.0
 _RECALL = tuple(name for name in CUES if name != "second_previous")
 
 
@@ -52,6 +55,22 @@ class Ngram(EventModel):
 
     def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
         return self.table[cues[..., 1].long(), cues[..., 0].long()], state
+
+
+class Counts(EventModel):
+    """Counts which event comes next, given the cues of `lookback` and the longest earlier match."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        columns = [[list(CUES).index(name) for name in context] for context in _CONTEXTS]
+        self.table = CountTable(CLASSES, columns, _CAUTION)
+
+    def count(self, train: Table) -> None:
+        for _, block in train.blocks(np.arange(len(train)), 1 << 24):
+            self.table.count(*(torch.tensor(block[name].values) for name in ("cues", "events")))
+
+    def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
+        return self.table(cues).log(), state
 
 
 class WindowAttention(nn.Module):
@@ -132,5 +151,6 @@ MODELS: dict[str, Callable[[Any], nn.Module]] = {
     "basic": lambda learner: Recurrent(["previous"], learner.settings.model),
     "lookback": lambda learner: Recurrent(_LOOKBACK, learner.settings.model),
     "attention": lambda learner: Recurrent(["previous"], learner.settings.model, attends=True),
+    "counts": lambda learner: Counts(),
     "ngram": lambda learner: Ngram(),
 }

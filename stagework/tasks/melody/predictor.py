@@ -1,6 +1,7 @@
 """New melodies as MIDI, continued from a primer by sampling or by beam search."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,18 @@ from stagework import task
 from stagework.config.params import validate
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.inference.files import input_source, is_path, output_path
-from stagework.io.scores.melodies import STEPS_PER_QUARTER, Melody, event_of, melodies_of, notes_of
+from stagework.io.scores.melodies import (
+    STEPS_PER_QUARTER,
+    VELOCITY_OF_SAMPLES,
+    Melody,
+    listed_melody,
+    melodies_of,
+    notes_of,
+)
 from stagework.io.scores.read import read_score
-from stagework.io.scores.score import Part, Score
+from stagework.io.scores.score import START, VELOCITY, Part, Score, with_dynamics
 from stagework.io.scores.write import write_midi
-from stagework.store.melody_events import CLASSES, HOLD, OFF
+from stagework.store.melody_events import CLASSES
 from stagework.tasks.melody.models import EventModel, State
 from stagework.tasks.melody.preprocessor import Memory
 from stagework.tasks.melody.settings import Evaluate, Settings
@@ -33,12 +41,14 @@ class Predictor(task.Predictor[Settings]):
         settings = validate(Evaluate, options | primer)
         given = settings.primer
         files = input_source(given).files if isinstance(given, str) else []
-        start = read_primer(Path(given) if isinstance(given, str) else given, settings.length)
+        start, manner = read_primer(
+            Path(given) if isinstance(given, str) else given, settings.length
+        )
         for number, melody in enumerate(
             generate(self.model, start, settings, self.device) if settings.count else [], 1
         ):
             path = output_path(output, f"sample_{number}.mid", files)
-            write_midi(path, as_score(melody))
+            write_midi(path, as_score(melody, manner))
             yield {"id": [number], "output": [str(path)]}
 
 
@@ -46,19 +56,42 @@ _COMMON_TIME = 16  # steps a bar
 _TEMPO = 120
 
 
-def read_primer(primer: Path | list[int], most_steps: int) -> Melody:
+@dataclass(frozen=True)
+class Manner:
+    """How the primer is played, and so its continuation."""
+
+    name: str = "Melody"
+    program: int = 0
+    velocity: int = VELOCITY_OF_SAMPLES
+    tempo: float = _TEMPO
+    key: int | None = None
+
+
+def _manner_of(score: Score) -> Manner:
+    part = score.pitched[0]
+    start = part.notes[0, START]
+    tempos, keys = (
+        [value for time, value in changes if time <= start]
+        for changes in (score.tempos, score.keys)
+    )
+    velocity = round(np.median(with_dynamics(part.notes, score.dynamics)[:, VELOCITY]))
+    tempo, key = [_TEMPO, *tempos][-1], int(keys[-1]) if keys else None
+    return Manner(part.name or Manner.name, part.program or 0, velocity, tempo, key)
+
+
+def read_primer(primer: Path | list[int], most_steps: int) -> tuple[Melody, Manner]:
     """A score's first melody, or a list of pitches with -2 for hold and -1 for off."""
     if isinstance(primer, list):
-        given = np.array(primer, int)
-        events = np.select([given == -2, given == -1], [HOLD, OFF], event_of(given))
-        return Melody(events, _bars_after(np.empty((0, 2), int), len(events)), shift=0)
+        bars = _bars_after(np.empty((0, 2), int), len(primer))
+        return listed_melody(np.array(primer, int), bars), Manner()
     try:
-        melody = next(melodies_of(read_score(primer), most_steps), None)
+        score = read_score(primer)
     except Unreadable as error:
         raise StageworkError(f"the primer {primer} cannot be read: {error}.") from None
-    if melody is None:
+    manner = _manner_of(score) if score.pitched else Manner()
+    if (melody := next(melodies_of(score, most_steps, manner.key), None)) is None:
         raise StageworkError(f"the primer {primer} has no pitched notes.")
-    return melody
+    return melody, manner
 
 
 def _bars_after(bars: np.ndarray, steps: int) -> np.ndarray:
@@ -120,7 +153,7 @@ def generate(
     return [Melody(best_of_beam, bars, primer.shift) for best_of_beam in events[::beam]]
 
 
-def as_score(melody: Melody) -> Score:
+def as_score(melody: Melody, manner: Manner) -> Score:
     """Turn a melody into a score in its primer's key and metre."""
     lengths = melody.bars[:, 1]
     metres = []
@@ -129,4 +162,6 @@ def as_score(melody: Melody) -> Score:
         metres.append(
             (step / STEPS_PER_QUARTER, int(lengths[step]) // steps_a_beat, 16 // steps_a_beat)
         )
-    return Score([Part("Melody", 0, notes_of(melody.events, melody.shift))], [(0, _TEMPO)], metres)
+    part = Part(manner.name, manner.program, notes_of(melody.events, melody.shift, manner.velocity))
+    keys = [] if manner.key is None else [(0.0, manner.key)]
+    return Score([part], [(0, manner.tempo)], metres, keys=keys)

@@ -29,7 +29,7 @@ class Reporter(task.Reporter[Settings]):
         source = (
             tracked_path(given, "tasks.melody.evaluate.primer") if isinstance(given, str) else given
         )
-        primer = read_primer(source, settings.length)
+        primer, manner = read_primer(source, settings.length)
         samples = generate(model, primer, settings, evaluation.chunks.device)
 
         made = [sample.events[len(primer.events) :] for sample in samples]
@@ -39,7 +39,7 @@ class Reporter(task.Reporter[Settings]):
         names = [f"sample_{number + 1}.mid" for number in range(len(samples))]
         panels = {}
         for name, sample, share in zip(names, samples, shares, strict=False):
-            score = as_score(sample)
+            score = as_score(sample, manner)
             write_midi(details / name, score)
             panels[f"{name}: {share:.0%} of its new notes are copied from training tunes"] = {
                 "": score.parts[0].notes

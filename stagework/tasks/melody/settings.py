@@ -36,7 +36,8 @@ class Settings(DataSections, TaskSettings):
     recipes = {
         "recall": Recipe(lr=1e-2, batch_size=8, epochs=8),
         **dict.fromkeys(
-            ["basic", "lookback", "attention", "ngram"], Recipe(lr=5e-3, batch_size=16, epochs=15)
+            ["basic", "lookback", "attention", "counts", "ngram"],
+            Recipe(lr=5e-3, batch_size=16, epochs=15),
         ),
     }
 

@@ -1,8 +1,9 @@
 """Batches of frames, their objectives and measures, and running a model on its own output."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -11,7 +12,11 @@ from torch.nn import functional
 
 from stagework import task
 from stagework.config.train import ObjectiveSettings
+from stagework.evaluation.frames import MEASURES, frame_accuracy, frame_measures
 from stagework.evaluation.measures import Measure, mean
+from stagework.io.scores.playing import limits_of
+from stagework.models.arranging.choosing import Players, likeliest_notes
+from stagework.models.arranging.rule import Rule
 from stagework.runtime.batching import BatchRng, batches_in_order
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
@@ -20,12 +25,16 @@ from stagework.tasks.orchestration.models import MODELS, PITCHES, Nade, Outputs
 from stagework.tasks.orchestration.settings import Settings
 
 _FREE_MEASURES = ("accuracy", "precision", "recall", "f_score")
+_TOLD_SHARE = 0.75  # of the training examples, which are told their piece's instruments
+_EARLIER = "earlier_"  # starts the names of the inputs at the cues before
+
+Forward = Callable[[Batch], Outputs]
 
 
 class Learner(task.Learner[Settings]):
     score_batch_size = 512
     models = MODELS
-    baselines = ("repeat", "random")
+    baselines = ("rule", "repeat", "random")
     example_score_name = "accuracy"
     _reveals = False
 
@@ -39,20 +48,79 @@ class Learner(task.Learner[Settings]):
 
     def prepare(self, model: nn.Module, train: Table) -> None:
         self._reveals = isinstance(model, Nade)  # whose training batches show some true units
+        if self.settings.train.own_past:
+            model.register_forward_pre_hook(lambda own, given: _with_own_past(self, own, *given))
+
+    def players(
+        self, device: torch.device, voices: Mapping[int, int] | None = None
+    ) -> Players | None:
+        """The instruments that `voices` has, or all. None if the model need not be playable."""
+        if voices is None and not self.settings.model.playable:
+            return None
+        limits = {}
+        for number, known in enumerate(self.normaliser.facts["instruments"]):
+            if voices is None or number in voices:
+                lowest, highest, most = limits_of(known["name"])[:3]
+                usual = min(known.get("voices", most), most)
+                limits[number] = lowest, highest, (voices or {}).get(number) or usual
+        return Players.of(self.normaliser.arrays["units"], limits, device)
+
+    @cached_property
+    def _cues(self) -> WeakKeyDictionary[Chunks, tuple[np.ndarray, np.ndarray]]:
+        return WeakKeyDictionary()
+
+    def cues(self, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
+        """The rows at which the piano changes, and for how long each lasts."""
+        if chunks not in self._cues:
+            rows = np.flatnonzero(chunks.table["cue"])
+            self._cues[chunks] = rows, np.add.reduceat(chunks.table["duration"], rows)
+        return self._cues[chunks]
 
     def rows(self, table: Table) -> np.ndarray:
         return np.flatnonzero(table["sounding"])
 
-    def inputs(self, chunks: Chunks, rows: np.ndarray) -> Batch:
-        """Gather the inputs that do not depend on the ensemble's notes."""
+    def inputs(self, chunks: Chunks, rows: np.ndarray, told: np.ndarray | None = None) -> Batch:
+        """Gather the inputs that do not depend on the ensemble's notes.
+
+        `told` marks the rows whose piece's instruments the model may know.
+        """
         batch = {
             "piano": take_bits(chunks, "piano", rows, PITCHES),
             "duration": chunks.take("duration", rows),
         }
-        if self.settings.train.instrument_mask and "playing" in chunks.table:
-            playing = chunks.read("playing", rows)[:, self.normaliser.arrays["units"][:, 0]]
-            batch["mask"] = chunks.send(playing.astype(np.float32))
+        model, owners = self.settings.model, self.normaliser.arrays["units"][:, 0]
+        if model.context:
+            batch |= {name: chunks.take(name, rows) for name in ("spans", "texture")}
+        is_told = np.zeros((*rows.shape, 1), bool) if told is None else told[..., None]
+        is_masked = is_told | self.settings.train.instrument_mask
+        playing = np.ones((*rows.shape, owners[-1] + 1), bool)
+        if "playing" in chunks.table and (is_masked.any() or model.instruments):
+            playing = chunks.read("playing", rows)
+            batch["mask"] = chunks.send((playing | ~is_masked)[..., owners].astype(np.float32))
+        if model.instruments:
+            batch["instruments"] = chunks.send(((2 * playing - 1) * is_told).astype(np.float32))
         return batch
+
+    def _own_past_inputs(
+        self, chunks: Chunks, rows: np.ndarray, told: np.ndarray, rng: BatchRng
+    ) -> Batch:
+        """Some examples get their cue's inputs and those of the cues before, as in running free."""
+        is_own = rng.uniform("own past") < self.settings.train.own_past
+        cues, durations = self.cues(chunks)
+        places = np.searchsorted(cues, rows, "right") - 1
+        batch = self.inputs(chunks, np.where(is_own, cues[places], rows), told)
+        lasting = np.where(is_own, durations[places], chunks.table["duration"][rows])
+        before = places[:, None] - np.arange(self.past_frames, 0, -1)
+        first_rows = (rows - chunks.table["position"][rows])[:, None]
+        exists, before = (before >= 0) & (cues[before.clip(0)] >= first_rows), before.clip(0)
+        earlier = self.inputs(chunks, cues[before], np.broadcast_to(told[:, None], before.shape))
+        earlier |= {"duration": chunks.send(durations[before]), "exists": chunks.send(exists)}
+        return {
+            **batch,
+            "duration": chunks.send(lasting),
+            "is_own": chunks.send(is_own.astype(np.float32)),
+            **{_EARLIER + name: own for name, own in earlier.items()},
+        }
 
     def truth(self, chunks: Chunks, rows: np.ndarray) -> Batch:
         target = take_bits(chunks, "ensemble", rows, self.units)
@@ -60,7 +128,14 @@ class Learner(task.Learner[Settings]):
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         known = rng.uniform("forget") >= self.settings.train.forget_past if rng else None
-        batch = self.inputs(chunks, rows) | self.truth(chunks, rows)
+        told = np.zeros(len(rows), bool)
+        if rng and self.settings.model.instruments:
+            told = rng.uniform("told") < _TOLD_SHARE
+        if rng and self.settings.train.own_past:
+            batch = self._own_past_inputs(chunks, rows, told, rng)
+        else:
+            batch = self.inputs(chunks, rows, told)
+        batch |= self.truth(chunks, rows)
         batch["past"] = true_past(chunks, rows, self.past_frames, self.units, known)
         if rng and self._reveals:
             # Each unit's turn in a random order. From none to all but one are revealed.
@@ -109,41 +184,53 @@ class Learner(task.Learner[Settings]):
             self.probabilities(outputs, batch), batch["target"], batch["sounding"]
         )
 
+    @property
+    def _free_runs(self) -> dict[str, bool]:
+        """Whether each is given the piece's instruments."""
+        return {"free": False} | ({"given": True} if self.settings.model.instruments else {})
+
     def score_whole(
         self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
-        predictions = (
-            fill_gaps(self, model, chunks) if name == "long" else self._free_frames(model, chunks)
-        )
-        columns = {measure: np.zeros(len(chunks.table), np.float32) for measure in MEASURES}
-        for found, probabilities in predictions:
-            for measure, values in frame_measures(
-                probabilities, **self.truth(chunks, found)
-            ).items():
-                columns[measure][found] = values.cpu().numpy()
-        return {f"{name}_{measure}": values[rows] for measure, values in columns.items()}
+        if name == "long":
+            return self._scored(name, fill_gaps(self, model, chunks), chunks, rows)
+        told, columns = self._free_runs, dict[str, np.ndarray]()
+        runs = run_free(self, model, chunks, self.players(chunks.device), list(told.values()))
+        for run, bits in zip(told, runs, strict=True):
+            frames = (
+                (own, chunks.send(np.unpackbits(bits[own], 1, self.units)).float())
+                for own in batches_in_order(np.arange(len(bits)), None, self.score_batch_size)
+            )
+            columns |= self._scored(run, frames, chunks, rows)
+        return columns
 
-    def _free_frames(self, model: nn.Module, chunks: Chunks) -> Iterator[tuple[np.ndarray, Tensor]]:
-        bits = run_free(self, model, chunks)
-        for rows in batches_in_order(np.arange(len(bits)), None, self.score_batch_size):
-            yield rows, chunks.send(np.unpackbits(bits[rows], 1, self.units)).float()
+    def _scored(
+        self,
+        run: str,
+        frames: Iterator[tuple[np.ndarray, Tensor]],
+        chunks: Chunks,
+        rows: np.ndarray,
+    ) -> dict[str, np.ndarray]:
+        columns = {measure: np.zeros(len(chunks.table), np.float32) for measure in MEASURES}
+        for found, probabilities in frames:
+            for name, values in frame_measures(probabilities, **self.truth(chunks, found)).items():
+                columns[name][found] = values.cpu().numpy()
+        return {f"{run}_{measure}": values[rows] for measure, values in columns.items()}
 
     def measures(self) -> dict[str, Measure]:
-        def of_pass(needs: str | None, names: tuple[str, ...]) -> Iterator[tuple[str, Measure]]:
+        def of_run(run: str | None, names: tuple[str, ...]) -> Iterator[tuple[str, Measure]]:
             for name in names:
-                column, is_share = f"{needs}_{name}" if needs else name, name != "xent"
-                is_minor = needs == "long" and name != "accuracy"
-                measure = mean(column, is_share, needs)
+                column, is_share = f"{run}_{name}" if run else name, name != "xent"
+                is_minor = run in ("long", "given") and name != "accuracy"
+                measure = mean(column, is_share, "free" if run == "given" else run)
                 yield column, replace(measure, is_share=is_share, is_minor=is_minor)
 
-        passes = {None: MEASURES, "long": MEASURES, "free": _FREE_MEASURES}
-        return dict(entry for needs, names in passes.items() for entry in of_pass(needs, names))
+        free = [(run, _FREE_MEASURES) for run in self._free_runs]
+        runs = [(None, MEASURES), ("long", MEASURES), *free]
+        return dict(entry for run, names in runs for entry in of_run(run, names))
 
     def example_scores(self, results: Table) -> np.ndarray:
         return results["accuracy"]
-
-
-MEASURES = ("accuracy", "hard_accuracy", "precision", "recall", "f_score", "true_accuracy", "xent")
 
 
 def _unpacked(packed: Tensor, width: int) -> Tensor:
@@ -169,34 +256,8 @@ def true_past(
     return _unpacked(packed.mul_(chunks.send(present[..., None].view(np.uint8))), units)
 
 
-def _ratio(part: Tensor, whole: Tensor, if_empty: float) -> Tensor:
-    return torch.where(whole > 0, part / whole.clamp(min=1e-12), if_empty)
-
-
-def frame_accuracy(probabilities: Tensor, target: Tensor, sounding: Tensor) -> Tensor:
-    """TP / (TP + FP + FN). `sounding` counts the true notes, with or without a unit."""
-    right = (probabilities * target).sum(1)
-    return _ratio(right, probabilities.sum(1) + sounding - right, 1.0)
-
-
-def frame_measures(probabilities: Tensor, target: Tensor, sounding: Tensor) -> dict[str, Tensor]:
-    right, predicted = (probabilities * target).sum(1), probabilities.sum(1)
-    wrong = predicted + target.sum(1) - 2 * right
-    certain = probabilities.clamp(1e-7, 1 - 1e-7)
-    return {
-        "accuracy": frame_accuracy(probabilities, target, sounding),
-        "hard_accuracy": frame_accuracy((probabilities >= 0.5).float(), target, sounding),
-        "precision": _ratio(right, predicted, 0.0),
-        "recall": _ratio(right, sounding, 0.0),
-        "f_score": _ratio(2 * right, predicted + sounding, 0.0),
-        "true_accuracy": 1 - wrong / target.shape[1],
-        "xent": functional.binary_cross_entropy(certain, target, reduction="none").mean(1),
-    }
-
-
 GAP = 5
 _PIECES_AT_ONCE = 64
-_LEAST_PROBABILITY = 1e-4
 
 
 def _push(past: Tensor, frame: Tensor) -> Tensor:
@@ -221,47 +282,71 @@ def fill_gaps(
             rows = rows[goes_on] + 1
 
 
-def _decide(learner: Learner, model: nn.Module, batch: Batch) -> Tensor:
+def _decide(learner: Learner, model: Forward, batch: Batch, players: Players | None) -> Tensor:
     """Choose the notes of the next frame. The ensemble rests when the piano does."""
-    # A model that learnt on true pasts believes its own mistakes, and drifts. So its answer is
-    # blended with the one it gives without a past, which `forget_past` trains.
-    both = {name: torch.cat([value, value * (name != "past")]) for name, value in batch.items()}
-    with_past, without = model(both)["logits"].chunk(2)
-    logits = torch.lerp(without, with_past, learner.settings.model.trust_own_past)
+    if players:
+        batch = batch | {
+            "mask": players.in_range * batch.get("mask", torch.ones_like(batch["past"][:, 0]))
+        }
+    if isinstance(model, Rule) or learner.settings.train.own_past:
+        logits = model(batch | {"is_own": torch.ones_like(batch["duration"])})["logits"]
+    else:
+        # A model that learnt on true pasts believes its own mistakes, and drifts. So its answer
+        # is blended with the one it gives without a past, which `forget_past` trains.
+        both = {name: torch.cat([own, own * (name != "past")]) for name, own in batch.items()}
+        with_past, without = model(both)["logits"].chunk(2)
+        logits = torch.lerp(without, with_past, learner.settings.model.trust_own_past)
     probabilities = learner.probabilities({"logits": logits}, batch)
-    # A fixed threshold falls silent when the model is unsure who plays. Instead take as many of
-    # the likeliest notes as give the best expected accuracy.
-    ranked = probabilities.sort(1, descending=True).values
-    right = ranked.cumsum(1)
-    taken = torch.arange(1, ranked.shape[1] + 1, device=ranked.device)
-    best = (right / (taken + right[:, -1:] - right)).argmax(1, keepdim=True)
-    chosen = probabilities >= ranked.gather(1, best).clamp(min=_LEAST_PROBABILITY)
+    if players:
+        chosen = players.choose(probabilities, batch["past"][:, -1], batch["piano"])
+    else:
+        chosen = likeliest_notes(probabilities)
     return chosen * batch["piano"].amax(1, keepdim=True)
 
 
-def run_free(learner: Learner, model: nn.Module, chunks: Chunks) -> np.ndarray:
+def run_free(
+    learner: Learner, model: nn.Module, chunks: Chunks, players: Players | None, told: list[bool]
+) -> np.ndarray:
     """Predict every row's frame from the piano alone, as packed bits.
 
-    A frame is predicted at each cue and held until the next.
+    A frame is predicted at each cue and held until the next. There is a run for each of `told`,
+    which says whether the model knows the pieces' instruments. They advance together.
     """
-    table = chunks.table
-    cues = np.flatnonzero(table["cue"])
-    durations = np.add.reduceat(table["duration"], cues)
+    table, runs = chunks.table, len(told)
+    cues, durations = learner.cues(chunks)
     starts = np.flatnonzero(table["position"][cues] == 0)
     lengths = np.diff(starts, append=len(cues))
-    frames = np.zeros((len(cues), -(-learner.units // 8)), np.uint8)
+    frames = np.zeros((runs, len(cues), -(-learner.units // 8)), np.uint8)
     longest_first = np.argsort(-lengths, kind="stable")
     for first in range(0, len(starts), _PIECES_AT_ONCE):
-        pieces = longest_first[first : first + _PIECES_AT_ONCE]
+        pieces = longest_first[first : first + _PIECES_AT_ONCE].repeat(runs)
+        run = np.arange(len(pieces)) % runs
         past = torch.zeros(len(pieces), learner.past_frames, learner.units, device=chunks.device)
         for step in range(lengths[pieces[0]]):
             now = starts[pieces[lengths[pieces] > step]] + step
             batch = {
-                **learner.inputs(chunks, cues[now]),
+                **learner.inputs(chunks, cues[now], np.take(told, run[: len(now)])),
                 "past": past[: len(now)],
                 "duration": chunks.send(durations[now]),
             }
-            frame = _decide(learner, model, batch)
-            frames[now] = np.packbits(frame.bool().cpu().numpy(), 1)
+            frame = _decide(learner, model, batch, players)
+            frames[run[: len(now)], now] = np.packbits(frame.bool().cpu().numpy(), 1)
             past = _push(batch["past"], frame)
-    return frames[np.cumsum(table["cue"]) - 1]
+    return frames[:, np.cumsum(table["cue"]) - 1]
+
+
+@torch.no_grad()
+def _with_own_past(learner: Learner, model: nn.Module, batch: Batch) -> Batch:
+    """Replace the past of the examples marked `is_own` by what the model plays, from silence."""
+    earlier = {
+        name[len(_EARLIER) :]: own for name, own in batch.items() if name.startswith(_EARLIER)
+    }
+    if not earlier or not len(chosen := batch["is_own"].nonzero()[:, 0]):
+        return batch
+    past, players = torch.zeros_like(batch["past"][chosen]), learner.players(chosen.device)
+    unknown = dict.fromkeys(("revealed", "target"), past[:, 0])  # a NADE's
+    for step in range(learner.past_frames):
+        inputs = {name: own[chosen, step] for name, own in earlier.items()}
+        frame = _decide(learner, model.forward, inputs | unknown | {"past": past}, players)
+        past = _push(past, frame * inputs["exists"][:, None])
+    return batch | {"past": batch["past"].index_copy(0, chosen, past)}

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.models.layers import Dropout
+from stagework.io.scores.context import HEIGHTS, LOUDNESS, SPANS, TEXTURES
+from stagework.models.arranging.rule import CERTAIN, Rule
+from stagework.models.layers import Dropout, EmbeddingSum
 from stagework.store.normaliser import Normaliser
 from stagework.task import Batch
 from stagework.tasks.orchestration.settings import Model
 
 PITCHES = 128
-CERTAIN = 20.0  # a logit
 Outputs = dict[str, Tensor]  # `logits`, and from a NADE in training also `hidden`
 
 
@@ -47,6 +48,37 @@ class Piano(nn.Module):
             frame = torch.cat([frame, batch["duration"].log()[:, None]], 1)
         embedded: Tensor = self.embed(frame)
         return embedded
+
+
+class Setting(nn.Module):
+    """Embeds what else is known of a frame: who plays, the texture, and whose the past is."""
+
+    def __init__(self, normaliser: Normaliser, settings: Model, hidden: int) -> None:
+        super().__init__()
+        widths = {
+            "instruments": len(normaliser.facts["instruments"]) * settings.instruments,
+            "texture": TEXTURES * settings.context,
+        }
+        self.names = [name for name, width in widths.items() if width]
+        self.embed = nn.Sequential(
+            nn.Linear(sum(widths.values()) + 1, hidden),
+            nn.ReLU(),
+            Dropout(settings.dropout),
+            nn.Linear(hidden, hidden),
+        )
+        if settings.context:  # so that a model that has seen no dynamics ignores them
+            self.embed[0].weight.data[:, widths["instruments"] :][:, LOUDNESS] = 0  # type: ignore[index]
+
+    def forward(self, batch: Batch) -> Tensor:
+        is_own = batch.get("is_own", torch.zeros_like(batch["duration"]))[:, None]
+        known = torch.cat([*(batch[name].float() for name in self.names), 4 * is_own], 1)
+        embedded: Tensor = self.embed(known)
+        return embedded
+
+
+def _setting(normaliser: Normaliser, settings: Model, hidden: int) -> Setting | None:
+    is_wanted = settings.instruments or settings.context
+    return Setting(normaliser, settings, hidden) if is_wanted else None
 
 
 class Links(nn.Module):
@@ -87,6 +119,7 @@ class Mlp(nn.Module):
         )
         self.output = nn.Linear(self.hidden, self.units, bias=False)
         self.links = Links(normaliser)
+        self.setting = _setting(normaliser, settings, self.hidden)
 
     def past_reader(self, settings: Model) -> nn.Module:
         return nn.Sequential(
@@ -94,7 +127,8 @@ class Mlp(nn.Module):
         )
 
     def context(self, batch: Batch) -> Tensor:
-        context: Tensor = self.mix(torch.cat([self.piano(batch), self.past(batch["past"])], 1))
+        piano = self.piano(batch) + self.setting(batch) if self.setting else self.piano(batch)
+        context: Tensor = self.mix(torch.cat([piano, self.past(batch["past"])], 1))
         return context
 
     def forward(self, batch: Batch) -> Outputs:
@@ -214,6 +248,32 @@ def _places(unit: Tensor, units: int, frames: int) -> Tensor:
     )
 
 
+class Spans(nn.Module):
+    """Embeds for how long a pitch, its octaves and its class sound or rest on the piano."""
+
+    places: Tensor
+    offsets: Tensor
+
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        pitch = torch.arange(PITCHES)[:, None]
+        octaves = (pitch + torch.tensor([0, -12, 12])).clamp(0, PITCHES - 1)
+        places = torch.cat([octaves, PITCHES + pitch % 12], 1)
+        self.register_buffer("places", places, persistent=False)
+        self.register_buffer("offsets", SPANS * torch.arange(8), persistent=False)
+        self.embed = EmbeddingSum(8 * SPANS, hidden)
+        nn.init.normal_(self.embed.weight, std=0.05)
+        self.heights = nn.Linear(HEIGHTS, hidden, bias=False)
+
+    def forward(self, batch: Batch, pitches: Tensor) -> Tensor:
+        places = functional.embedding(pitches, self.places)
+        spans = batch["spans"].gather(1, places.flatten(1)).view_as(places)
+        rows = torch.cat([spans // SPANS, spans % SPANS], 2) + self.offsets
+        above = (pitches[..., None] - 60) / 12 - batch["texture"][:, None, :HEIGHTS]
+        embedded = self.embed(rows.flatten(0, 1)).view(*pitches.shape, -1)
+        return embedded + self.heights((2 * above).tanh())
+
+
 class Pitchwise(nn.Module):
     """A convolution over pitch, so that what it learns in one key serves in all.
 
@@ -264,6 +324,8 @@ class Pitchwise(nn.Module):
         self.exchanges = nn.Sequential(*(Exchange(hidden, settings.dropout) for _ in range(2)))
         self.output = nn.Linear(hidden, count)
         self.elsewhere = nn.Parameter(torch.full((len(pitch),), -1.0))
+        self.setting = _setting(normaliser, settings, hidden)
+        self.spans = Spans(hidden) if settings.context else None
 
     def _likeliest(self, piano: Tensor, last: Tensor) -> Tensor:
         in_last = torch.zeros_like(piano).scatter_add_(1, self.unit_pitch.expand_as(last), last)
@@ -297,6 +359,7 @@ class Pitchwise(nn.Module):
         chord = piano.sum(1, keepdim=True)
         players = torch.cat([notes.clamp(max=3).flatten(1), height.flatten(1), chord / 4], 1)
         frame = torch.add(self.players(players), self.piano(batch), alpha=1 / 4)
+        frame = frame + self.setting(batch) if self.setting else frame
 
         known = torch.cat([piano, past.flatten(1), torch.zeros_like(chord)], 1)
         is_dense = not known.is_cpu or torch.compiler.is_compiling()
@@ -311,6 +374,7 @@ class Pitchwise(nn.Module):
             :, -1:
         ].clamp(max=1)
         state = self.pitch(pitches).add_(self.surroundings(seen)).add_(frame[:, None])
+        state = state + self.spans(batch, pitches) if self.spans else state
 
         chosen = self.output(self.exchanges(state)).flatten(1)
         logits = functional.pad(8 * self.elsewhere, (0, 1)).expand(len(piano), -1)
@@ -329,4 +393,5 @@ MODELS: dict[str, Callable[[Any], nn.Module]] = {
     "nade": _network(Nade),
     "random": lambda learner: Random(),
     "repeat": lambda learner: Repeat(),
+    "rule": lambda learner: Rule(learner.normaliser.arrays["units"]),
 }

@@ -1,6 +1,7 @@
-"""An arrangement, as MIDI, for each piano score."""
+"""An arrangement, as MIDI and MusicXML, for each piano score."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,27 @@ import torch
 from torch import nn
 
 from stagework import task
+from stagework.config.params import mistakes_in, validate
+from stagework.config.section import OneOrMore, Section
 from stagework.core.errors import Unreadable
 from stagework.core.log import say_skipped
 from stagework.inference.files import input_source, output_path
+from stagework.io.scores.context import piano_context
+from stagework.io.scores.playing import chosen_voices
 from stagework.io.scores.read import ENDINGS, read_score
-from stagework.io.scores.rolls import FRAMES_PER_QUARTER, changes, frame_count, piano_roll
-from stagework.io.scores.score import END, PITCH, START, VELOCITY, Part, Score, note_array, on_grid
+from stagework.io.scores.rolls import FRAMES_PER_QUARTER, PITCHES, changes, frame_count, piano_roll
+from stagework.io.scores.score import (
+    END,
+    PITCH,
+    START,
+    VELOCITY,
+    Part,
+    note_array,
+    on_grid,
+    with_dynamics,
+)
 from stagework.io.scores.write import write_midi
+from stagework.io.scores.write_musicxml import write_musicxml
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.columns import Table
@@ -24,10 +39,21 @@ from stagework.tasks.orchestration.learner import Learner, run_free
 from stagework.tasks.orchestration.preprocessor import piano_rows
 from stagework.tasks.orchestration.settings import Settings
 
+_ENDINGS = (".mid", ".musicxml")
+
+
+class Options(Section):
+    instruments: OneOrMore[str] = []
+
 
 class Predictor(task.Predictor[Settings]):
+    options = tuple(Options.model_fields)
+
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
-        source = input_source(inputs)
+        with mistakes_in("the options"):
+            wanted = validate(Options, options).instruments
+        names = [known["name"] for known in self.learner.normaliser.facts["instruments"]]
+        voices, source = chosen_voices(wanted, names) or None, input_source(inputs)
         for file in (file for file in source.files if file.ending in ENDINGS):
             try:
                 score = read_score(file.path)
@@ -37,32 +63,59 @@ class Predictor(task.Predictor[Settings]):
                 say_skipped(file.name, str(error))
                 continue
             piano = note_array(np.concatenate([part.notes for part in score.pitched]))
-            parts = arrange(self.learner, self.model, piano, self.device)
-            path = output_path(
-                output, file.name if file.ending == ".mid" else f"{file.name}.mid", source.files
-            )
-            write_midi(path, Score(parts, score.tempos, score.metres))
+            piano = with_dynamics(piano, score.dynamics)
+            parts = arrange(self.learner, self.model, piano, self.device, voices)
+            stem = file.name.removesuffix(".mid")
+            midi, xml = (output_path(output, stem + end, source.files) for end in _ENDINGS)
+            write_midi(midi, replace(score, parts=parts))
+            write_musicxml(xml, replace(score, parts=parts))
             yield {
                 "id": [file.name],
-                "output": [str(path)],
+                "output": [str(midi)],
                 "instruments": [", ".join(part.name for part in parts)],
             }
 
 
 @torch.no_grad()
 def arrange(
-    learner: Learner, model: nn.Module, piano: np.ndarray, device: torch.device
+    learner: Learner,
+    model: nn.Module,
+    piano: np.ndarray,
+    device: torch.device,
+    voices: Mapping[int, int] | None = None,
 ) -> list[Part]:
-    """Arrange the piano's notes for the instruments, with the model's own frames as the past."""
+    """Arrange the piano's notes, with the model's own frames as the past.
+
+    `voices` has the chosen instruments by number. One with 0 gets as many voices as is usual.
+    """
     level = learner.settings.chunk.level
     roll = piano_roll(piano, frame_count(piano))
     kept = changes(roll) | (level == "frame")
+    columns = piano_rows(roll, kept, level) | piano_context(piano, len(roll), np.flatnonzero(kept))
+    if voices:
+        numbers = np.arange(len(learner.normaliser.facts["instruments"]))
+        columns["playing"] = np.tile(np.isin(numbers, list(voices)), (kept.sum(), 1))
     seed_torch(device, "arrange")
-    bits = run_free(learner, model.eval(), Chunks(Table(piano_rows(roll, kept, level)), device))
-    return _parts(learner, np.unpackbits(bits, 1, learner.units)[np.cumsum(kept) - 1], piano)
+    players = learner.players(device, voices)
+    chunks = Chunks(Table(columns), device)
+    (bits,) = run_free(learner, model.eval(), chunks, players, [bool(voices)])
+    frames = np.unpackbits(bits, 1, learner.units)[np.cumsum(kept) - 1]
+    return _parts(learner, frames, piano, holds=players is not None)
 
 
-def _parts(learner: Learner, frames: np.ndarray, piano: np.ndarray) -> list[Part]:
+def _repeated(notes: np.ndarray) -> np.ndarray:
+    """When one key is struck again just as it is released, with no other note holding it."""
+    return np.array(
+        [
+            start
+            for start in notes[:, START]
+            if notes[notes[:, START] < start, END].max(initial=-1) == start
+        ],
+        int,
+    )
+
+
+def _parts(learner: Learner, frames: np.ndarray, piano: np.ndarray, holds: bool) -> list[Part]:
     """Turn frames into notes that copy the piano's exact times, loudness and repeated strikes."""
     grid = on_grid(piano, FRAMES_PER_QUARTER)
     times = np.arange(len(frames) + 1) / FRAMES_PER_QUARTER
@@ -73,13 +126,15 @@ def _parts(learner: Learner, frames: np.ndarray, piano: np.ndarray) -> list[Part
     np.maximum.at(loudness, grid[:, START], grid[:, VELOCITY])
     loudness = loudness[np.maximum.accumulate(np.where(loudness > 0, np.arange(len(frames)), 0))]
 
+    of_keys = (grid[grid[:, PITCH] == pitch] for pitch in range(PITCHES))
+    strikes = [_repeated(own) if holds else own[:, START] for own in of_keys]
     instruments = learner.normaliser.facts["instruments"]
     notes: list[list[tuple[float, ...]]] = [[] for _ in instruments]
     for (instrument, pitch), column in zip(
         learner.normaliser.arrays["units"], frames.T, strict=True
     ):
         edges = np.flatnonzero(np.diff(column, prepend=0, append=0))
-        struck = grid[grid[:, PITCH] == pitch, START]
+        struck = strikes[pitch]
         bounds = np.union1d(edges, struck[column[struck] > 0])
         notes[instrument] += [
             (times[start], times[end], pitch, loudness[start])

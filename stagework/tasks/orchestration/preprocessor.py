@@ -7,13 +7,16 @@ import numpy as np
 
 from stagework import task
 from stagework.core.errors import StageworkError, listing
+from stagework.io.scores.context import piano_context
 from stagework.io.scores.rolls import PITCHES, changes, frame_count, piano_roll
-from stagework.io.scores.score import VELOCITY
+from stagework.io.scores.score import VELOCITY, with_dynamics
 from stagework.store.columns import Table
+from stagework.store.identity import DYNAMICS
 from stagework.store.normaliser import Normaliser
 from stagework.tasks.orchestration.data_settings import DataSections, Normalise
 
 _LEAST_DEVIATION = 0.1  # or a pitch that hardly ever sounds would swamp the rest
+_USUAL_CHORDS = 0.98  # the share of an instrument's frames that its voices must suffice for
 _INSTRUMENT = VELOCITY  # the column of an ensemble's notes
 
 
@@ -24,7 +27,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
         known = examples.meta["instruments"]
         played = np.zeros((len(known), PITCHES), bool)
         count, total, products = 0, np.zeros(PITCHES), np.zeros((PITCHES, PITCHES))
-        thickness = np.zeros(PITCHES + 1)
+        thickness, voices = np.zeros(PITCHES + 1), np.zeros((len(known), PITCHES + 1))
         for row in train:
             piano, ensemble = _rolls(examples, row, len(known))
             examples.release()
@@ -36,6 +39,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
                 products + frames.T @ frames,
             )
             played |= ensemble.any(0)
+            np.add.at(voices, (np.arange(len(known)), ensemble[events].sum(2)), 1)
             thickness += np.bincount(
                 (piano | ensemble.any(1))[events].sum(1), minlength=PITCHES + 1
             )
@@ -45,7 +49,9 @@ class Preprocessor(task.Preprocessor[DataSections]):
         for index in sorted(np.flatnonzero(played.any(1)), key=lambda index: known[index]["place"]):
             pitches = np.flatnonzero(played[index])
             units += [(len(instruments), pitch) for pitch in range(pitches[0], pitches[-1] + 1)]
-            instruments.append({key: known[index][key] for key in ("name", "program")})
+            chords = voices[index, 1:].cumsum()
+            usual = {"voices": 1 + int(np.searchsorted(chords, _USUAL_CHORDS * chords[-1]))}
+            instruments.append({key: known[index][key] for key in ("name", "program")} | usual)
         mean = total / count
         shift, matrix = _piano_map(
             mean, products / count - np.outer(mean, mean), self.settings.normalise
@@ -77,8 +83,10 @@ class Preprocessor(task.Preprocessor[DataSections]):
             target = ensemble[kept][:, source[instrument], pitch]
             sounding = ensemble[kept].sum((1, 2))
             self._outside += int(sounding.sum() - target.sum())
+            notes, frames = played_piano(block, row), block["frames"][row][kept, 0]
             return {
                 **piano_rows(piano, kept, self.settings.chunk.level),
+                **piano_context(notes, frame_count(notes, block["ensemble"][row]), frames),
                 "ensemble": np.packbits(target, 1),
                 "sounding": sounding.astype(np.int16),  # also counts notes that have no unit
                 "playing": np.tile(ensemble[:, source].any((0, 2)), (len(target), 1)),
@@ -109,6 +117,11 @@ class Preprocessor(task.Preprocessor[DataSections]):
             if outside
             else []
         )
+
+
+def played_piano(examples: Table, row: int) -> np.ndarray:
+    marks = examples[DYNAMICS][row] if DYNAMICS in examples else ()
+    return with_dynamics(examples["piano"][row], marks)
 
 
 def piano_rows(piano: np.ndarray, kept: np.ndarray, level: str) -> dict[str, np.ndarray]:

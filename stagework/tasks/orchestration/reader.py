@@ -24,7 +24,7 @@ from stagework.io.sources.downloads import Download
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.parallel import parse_all
 from stagework.io.sources.skips import Skips
-from stagework.store.identity import SAVED_HASH, SPLIT_ANCHOR
+from stagework.store.identity import DYNAMICS, SAVED_HASH, SPLIT_ANCHOR
 from stagework.store.splits import linked_groups
 from stagework.tasks.orchestration.data_settings import DataSections, Ingest
 from stagework.tasks.orchestration.toy import write_toy
@@ -95,6 +95,7 @@ class Reader(task.Reader[DataSections]):
                 "frames": [parsed.frames.astype(np.int32)],
                 "tempos": [np.array(parsed.timing.tempos, np.float64).reshape(-1, 2)],
                 "metres": [np.array(parsed.timing.metres, np.float64).reshape(-1, 3)],
+                DYNAMICS: [np.array(parsed.timing.dynamics, np.float64).reshape(-1, 2)],
             }
         write_csv(self.output_folder / "matches.csv", ["piece", "match", "frames"], matches)
         paired = any(piece.piano for piece in pieces)
@@ -134,7 +135,7 @@ _WORTH_ALIGNING = 0.1  # the least gain in match score
 @dataclass(frozen=True)
 class Parsed:
     piano: np.ndarray
-    timing: Score  # the piano's tempos and metres
+    timing: Score  # the piano's tempos, metres and dynamics
     parts: list[tuple[Instrument, np.ndarray]]
     frames: np.ndarray  # matched: the piano's frame and the ensemble's
     match: float
@@ -173,7 +174,7 @@ def parse_piece(piece: Piece, settings: Ingest, voices: list[Instrument] | None)
         frames = np.arange(frame_count(played)).repeat(2).reshape(-1, 2)
         return Parsed(
             played,
-            Score([], ensemble.tempos, ensemble.metres),
+            replace(ensemble, parts=[]),
             _numbered(parts),
             frames,
             1.0,
@@ -190,7 +191,7 @@ def parse_piece(piece: Piece, settings: Ingest, voices: list[Instrument] | None)
         raise Unsuitable(
             f"its match score {match:.2f} is below tasks.orchestration.ingest.min_match"
         )
-    return Parsed(piano, Score([], solo.tempos, solo.metres), parts, frames, match, ignored, used)
+    return Parsed(piano, replace(solo, parts=[]), parts, frames, match, ignored, used)
 
 
 def _read(file: SourceFile, piece: Piece, settings: Ingest) -> Score:

@@ -1,4 +1,4 @@
-"""The first test piece, arranged from its piano part alone: as MIDI, and as a picture."""
+"""The first test piece, arranged from its piano part: as MIDI, as MusicXML and as a picture."""
 
 from pathlib import Path
 
@@ -9,7 +9,9 @@ from stagework.evaluation.piano_rolls import draw_rolls
 from stagework.io.scores.rolls import FRAMES_PER_QUARTER
 from stagework.io.scores.score import END, START, VELOCITY, Part, Score
 from stagework.io.scores.write import write_midi
+from stagework.io.scores.write_musicxml import write_musicxml
 from stagework.tasks.orchestration.predictor import arrange
+from stagework.tasks.orchestration.preprocessor import played_piano
 from stagework.tasks.orchestration.settings import Settings
 
 _QUARTERS_DRAWN = 48
@@ -18,12 +20,18 @@ _QUARTERS_DRAWN = 48
 class Reporter(task.Reporter[Settings]):
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         examples, row = evaluation.examples, evaluation.results["example"][0]
-        piano, truth, frames = (examples[name][row] for name in ("piano", "ensemble", "frames"))
+        piano, truth = played_piano(examples, row), examples["ensemble"][row]
+        frames = examples["frames"][row]
         tempos, metres = [
             [tuple(change) for change in examples[name][row].tolist()]
             for name in ("tempos", "metres")
         ]
-        parts = arrange(self.learner, evaluation.model, piano, evaluation.chunks.device)
+        voices, chunks = None, evaluation.chunks
+        if self.learner.settings.model.instruments:
+            playing = chunks.table["playing"][evaluation.results["row"][0]]
+            voices = dict.fromkeys(np.flatnonzero(playing).tolist(), 0) or None
+        parts = arrange(self.learner, evaluation.model, piano, chunks.device, voices)
+        write_musicxml(details / "arrangement.musicxml", Score(parts, tempos, metres))
         write_midi(details / "arrangement.mid", Score(parts, tempos, metres))
         write_midi(details / "piano.mid", Score([Part("Piano", 0, piano)], tempos, metres))
 
@@ -42,7 +50,9 @@ class Reporter(task.Reporter[Settings]):
                 "Truth": {
                     name: truth[truth[:, VELOCITY] == index] for index, name in enumerate(names)
                 },
-                "Prediction, from the piano part alone": {part.name: part.notes for part in parts},
+                f"Prediction, from the piano part {'and the instruments' if voices else 'alone'}": {
+                    part.name: part.notes for part in parts
+                },
             },
             (start, start + _QUARTERS_DRAWN),
             [known["name"] for known in self.learner.normaliser.facts["instruments"]],

@@ -17,6 +17,9 @@ class Model(Section):
     duration: bool = False
     num_ordering: Annotated[int, Field(gt=0, le=100_000)] = 5
     trust_own_past: Annotated[float, Field(ge=0, le=1)] = 0.25
+    instruments: bool = False
+    context: bool = False
+    playable: bool = False
 
 
 class Train(TrainSettings):
@@ -25,6 +28,7 @@ class Train(TrainSettings):
     clip_norm: NonNegativeFloat = 1.0
     instrument_mask: bool = False
     forget_past: Share = 0.2
+    own_past: Annotated[float, Field(ge=0, le=1)] = 0.0
     sparsity: NonNegativeFloat = 0.0
 
 
@@ -36,6 +40,7 @@ class Settings(DataSections, TaskSettings):
         "nade": Recipe(lr=3e-3, batch_size=256, epochs=10),
         "random": Recipe(),
         "repeat": Recipe(),
+        "rule": Recipe(),
     }
 
     model: Model

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from stagework import task
 from stagework.core.errors import StageworkError
+from stagework.core.log import say
 from stagework.store.columns import Table, each
 from stagework.store.normaliser import Normaliser
 from stagework.targets.labels import fit_labels, label_columns
@@ -46,12 +47,14 @@ class Preprocessor(task.Preprocessor[DataSections]):
             spacing = np.array(settings.spacing)
         if "channel_files" in examples.meta:
             facts["channel_files"] = examples.meta["channel_files"]
+        shape = np.rint(extent / spacing).clip(1).astype(int)
+        _say_grid(spacing, shape, modalities, facts)
         return Normaliser(
             {
                 **facts,
                 "channels": channels,
                 "spacing": spacing.tolist(),
-                "usual_shape": np.rint(extent / spacing).clip(1).astype(int).tolist(),
+                "usual_shape": shape.tolist(),
                 "modality": modalities if len(set(modalities)) > 1 else modalities[0],
             }
         )
@@ -124,6 +127,22 @@ class Preprocessor(task.Preprocessor[DataSections]):
         scaled = voxels - low
         scaled /= high - low
         return scaled.clip(0, 1, out=scaled)
+
+
+def _say_grid(
+    spacing: np.ndarray, shape: np.ndarray, modalities: list[str], facts: dict[str, Any]
+) -> None:
+    windows = facts.get("windows", [None] * len(modalities))
+    kinds = (
+        f"ct from {window[0]:.0f} to {window[1]:.0f}" if modality == "ct" and window else modality
+        for modality, window in zip(modalities, windows, strict=True)
+    )
+    say(
+        f"At {' x '.join(f'{own:.3g}' for own in spacing)} mm, the median scan has "
+        f"{' x '.join(map(str, shape))} voxels. Intensities: {', '.join(kinds)}."
+        + " Left and right may be mirrored."
+        * bool(facts.get("mirror_axes"))
+    )
 
 
 def _for_each(modality: str | Sequence[str], channels: int) -> list[str]:

@@ -1,0 +1,1 @@
+"""What the orchestration task needs beside its networks."""

@@ -1,0 +1,59 @@
+"""The baseline that arranges by a rule, and learns nothing."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stagework.task import Batch
+
+CERTAIN = 20.0  # a logit
+_PITCHES = 128
+# In semitones: what each note that an instrument already has adds to the cost of another.
+_BUSY, _IMPOSSIBLE = 24.0, 1e4
+_REGISTER_SHARE = 0.3
+
+
+class Rule(nn.Module):
+    """An instrument keeps the notes that the piano still holds. Each new note goes to the
+    instrument whose last pitch and register are nearest, and to a free one if it can."""
+
+    instrument: Tensor
+    pitch: Tensor
+    unit: Tensor
+    register: Tensor
+
+    def __init__(self, units: np.ndarray) -> None:
+        super().__init__()
+        instrument, pitch = torch.tensor(units).T
+        count = int(instrument.max()) + 1
+        unit = torch.full((_PITCHES, count), len(pitch))
+        unit[pitch, instrument] = torch.arange(len(pitch))
+        ranges = (pitch[instrument == own].float() for own in range(count))
+        register = torch.stack([own.quantile(0.45) for own in ranges])
+        named = {"instrument": instrument, "pitch": pitch, "unit": unit, "register": register}
+        for name, values in named.items():
+            self.register_buffer(name, values, persistent=False)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        piano = batch["piano"]
+        past = functional.pad(batch["past"], (0, 1))[..., self.unit]  # by pitch and instrument
+        allowed = batch.get("mask", torch.ones_like(batch["past"][:, -1]))
+        allowed = functional.pad(allowed, (0, 1))[:, self.unit]
+        heights = torch.arange(_PITCHES, device=piano.device)[:, None]
+        last = self.register.expand(len(piano), -1)
+        for frame in past.unbind(1):
+            notes = frame.sum(1)
+            last = torch.where(notes > 0, (frame * heights).sum(1) / notes.clamp(min=1), last)
+        played = past[:, -1] * piano[..., None]
+        is_new = (piano - played.sum(2)) > 0
+        near = torch.lerp(last, self.register, _REGISTER_SHARE)[:, None]
+        costs = (heights - near).abs() + _IMPOSSIBLE * (1 - allowed)
+        each = torch.arange(len(piano), device=piano.device)
+        for _ in range(int(is_new.sum(1).max())):
+            now = costs + _BUSY * played.sum(1, keepdim=True) + _IMPOSSIBLE * ~is_new[..., None]
+            cost, place = now.flatten(1).min(1)
+            pitch, instrument = place // len(self.register), place % len(self.register)
+            played[each, pitch, instrument] += (cost < _IMPOSSIBLE).float()
+            is_new[each, pitch] = False
+        return {"logits": CERTAIN * (2 * played[:, self.pitch, self.instrument] - 1)}
