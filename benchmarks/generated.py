@@ -170,6 +170,18 @@ def volumes(folder: Path, scale: float) -> dict[str, Any]:
     return {}
 
 
+def write_cts(folder: Path, count: int, shape: tuple[int, int, int]) -> None:
+    """A body in air with one organ, in whole Hounsfield units."""
+    rng, affine = np.random.default_rng(0), np.diag([0.8, 0.8, 2.5, 1])
+    x, y, z = np.ix_(*(np.linspace(-1, 1, side, dtype=np.float32) for side in shape))
+    for number in range(count):
+        mask = (x - rng.uniform(0.2, 0.4)) ** 2 + y**2 + z**2 < 0.1
+        voxels = rng.integers(-20, 20, shape, np.int16) + mask * np.int16(80)
+        voxels -= (x**2 + y**2 > 0.8) * np.int16(1000)
+        write_nifti(folder / f"{number}.nii.gz", voxels, affine)
+        write_nifti(folder / f"{number}_mask.nii.gz", mask.view(np.uint8), affine)
+
+
 WRITERS = {writer.__name__: writer for writer in (text, orchestration, melody, images, volumes)}
 
 

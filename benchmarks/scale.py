@@ -1,6 +1,6 @@
 """Measure the stages' time and memory on large generated data. It needs Linux and 15 GB of disk.
 
-python -m benchmarks.scale [vectors] [pairs] [tenfold] [budget] [idle]
+python -m benchmarks.scale [vectors] [pairs] [tenfold] [budget] [idle] [ct] [people]
 """
 
 import argparse
@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import psutil
 
 from benchmarks import generated
@@ -206,6 +207,30 @@ def budget() -> None:
         say(f"The {3 * len(ways)} runs gave {len(models)} distinct model(s).")
 
 
+def ct() -> None:
+    """Scans of 512 x 512 x 200 voxels, from their files to a prediction."""
+    with scratch() as project:
+        generated.write_cts(project.root / "data/raw/ct", 4, (512, 512, 200))
+        project.set({"task": "volumes", "data": "data/raw/ct", "train.max_steps": 1})
+        project.set({"tasks.volumes.train.postprocess": False})
+        for name in (*PREPARATION, "train"):
+            say(f"{name}: {stage(project, name)}")
+        predict = "python3 -m stagework.cli predict models/current/best data/raw/ct/0.nii.gz"
+        say(f"predict: {measure(project, predict)}")
+
+
+def people() -> None:
+    """Verification's `evaluate` on 1,000 people with eight images each."""
+    with scratch() as project:
+        rng, identity = np.random.default_rng(0), np.arange(1250).repeat(8)
+        faces = rng.normal(128, 30, (1250, 16, 16))[identity] + rng.normal(0, 40, (10_000, 16, 16))
+        images = faces.clip(0, 255).astype(np.uint8)
+        np.savez(project.root / "data/raw/faces.npz", images=images, labels=identity)
+        project.set({"task": "images", "data": "data/raw/faces.npz", "train.max_steps": 50})
+        project.set({"tasks.images.ingest.goal": "verification", "split.test": 0.8})
+        say("; ".join(f"{name} {stage(project, name)}" for name in STAGES))
+
+
 def idle() -> None:
     """A `dvc repro` with nothing to do, against one on a pipeline of one stage."""
     with scratch() as project, tempfile.TemporaryDirectory() as folder:
@@ -226,7 +251,7 @@ def idle() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (vectors, pairs, tenfold, budget, idle)}
+    parts = {part.__name__: part for part in (vectors, pairs, tenfold, budget, idle, ct, people)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     chosen = parser.parse_args().parts or parts

@@ -20,19 +20,13 @@ from typing import Any
 
 import torch
 
-from benchmarks import arithmetic, contenders
+from benchmarks import arithmetic, contenders, stock
 from benchmarks.generated import write_set
 from stagework.core.errors import StageworkError, explained
 from stagework.core.log import say, say_table
 from stagework.runtime.devices import choose_device
 from tests.projects import PREPARATION, Project
 
-# The stock models have none of these inputs, and three levels.
-AS_THE_PEERS = {
-    "tasks.orchestration.model": {},
-    "tasks.orchestration.train": {},
-    **{f"tasks.volumes.{name}": {} for name in ("normalise", "model", "train")},
-}
 STEPS = {"text": 140, "orchestration": 240, "melody": 64, "images": 64, "volumes": 24}
 _IN_TURNS = ("in turns: stagework", "in turns: tight loop", "in turns: tight loop, stock layers")
 _PROCESSES = multiprocessing.get_context("forkserver")
@@ -56,7 +50,7 @@ def _brought_in(root: Path, given: str) -> str:
 
 def _prepare(root: Path, task: str, options: argparse.Namespace) -> Project:
     project = Project.create(root)
-    project.set(AS_THE_PEERS)
+    project.set(stock.SETTINGS)
     if options.data:
         project.set({"task": task, "data": _brought_in(root, options.data)})
     else:

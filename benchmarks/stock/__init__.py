@@ -7,6 +7,13 @@ of stagework's. The benchmark trains them, and the tests hold the fast paths aga
 import importlib
 from types import ModuleType
 
+# The stock models are those of the schemas' defaults, without what `params.yaml` turns on.
+SETTINGS = {
+    "tasks.orchestration.model": {},
+    "tasks.orchestration.train": {},
+    **{f"tasks.volumes.{name}": {} for name in ("normalise", "model", "train")},
+}
+
 
 def of_task(task: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{task}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from stagework.core.log import SMALLEST_FIGURE, figure
+from stagework.core.log import SMALLEST_FIGURE, figure, progress
 from stagework.evaluation.measures import Measure, measure_all
 from stagework.evaluation.shares import wilson_interval
 from stagework.store.columns import Ragged, Table, ranges
@@ -66,26 +66,26 @@ def _units(unit_of_row: np.ndarray, covers: str) -> Units:
     return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), covers)
 
 
-class _Resampled(Table):
+class Resampled(Table):
     """Rows of a table. Only the columns that a measure asks for are gathered."""
 
     def __init__(self, table: Table, rows: np.ndarray) -> None:
-        self._table, self._rows, self.meta = table, rows, table.meta
+        self.origin, self.rows, self.meta = table, rows, table.meta
         self._gathered: dict[str, Any] = {}
 
     @cached_property
     def columns(self) -> dict[str, Any]:  # type: ignore[override]
-        return {name: self[name] for name in self._table.columns}
+        return {name: self[name] for name in self.origin.columns}
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._table
+        return name in self.origin
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._gathered:
-            column, rows = self._table[name], self._rows
+            column, rows = self.origin[name], self.rows
             self._gathered[name] = column.take(rows) if isinstance(column, Ragged) else column[rows]
         return self._gathered[name]
 
@@ -94,11 +94,13 @@ def bootstrap(runs: Sequence[Run], units: Units, resamples: int) -> np.ndarray:
     """Shaped (the first run's measures, resamples, runs). All runs get the same draws."""
     names, count, rng = list(runs[0][1]), len(units.rows), np.random.default_rng(0)
     values = np.empty((resamples, len(runs), len(names)))
-    for resample in values:
-        rows = units.rows.take(rng.integers(0, count, count)).values
-        for found, (results, measures) in zip(resample, runs, strict=True):
-            measured = measure_all(measures, _Resampled(results, rows))
-            found[:] = [measured[name] for name in names]
+    with progress("Resampling", resamples) as advance:
+        for done, resample in enumerate(values, 1):
+            rows = units.rows.take(rng.integers(0, count, count)).values
+            for found, (results, measures) in zip(resample, runs, strict=True):
+                measured = measure_all(measures, Resampled(results, rows))
+                found[:] = [measured[name] for name in names]
+            advance(done, "")
     return values.transpose(2, 0, 1)
 
 

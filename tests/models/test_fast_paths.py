@@ -34,9 +34,8 @@ def with_gradients(output, inputs):
 @pytest.mark.parametrize("task", TASKS)
 def test_each_default_model_equals_its_stock_form(prepared, task):
     wide_enough_for_tiles = {"tasks.volumes.model.width": 16}
-    context = (
-        prepared(task).set({f"tasks.{task}.model.dropout": 0, **wide_enough_for_tiles}).context()
-    )
+    settings = {f"tasks.{task}.model.dropout": 0, **wide_enough_for_tiles}
+    context = prepared(task).set(stock.SETTINGS).set(settings).context()
     chunks, peer = context.chunks["train"], stock.of_task(task)
     ours, plain = context.new_model().train(), peer.Model(context.learner)
     plain.load_state_dict(ours.state_dict())

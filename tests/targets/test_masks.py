@@ -51,6 +51,13 @@ def test_surface_measures_are_monais(seed):
         assert found[f"surface_dice_{tolerance}mm"] == pytest.approx(expected[0].tolist(), abs=1e-6)
 
 
+def test_a_structure_on_the_scans_faces_is_measured_while_denormals_are_flushed():
+    true = np.ones((2, 30, 30), np.uint8)
+    true[1, 1:] = 0
+    torch.set_flush_denormal(True)
+    assert surface_scores(true, true, 2, np.ones(3))["hd95"] == [0]
+
+
 def test_volumes_and_empty_masks_by_hand():
     true, predicted = np.zeros((2, 3, 4, 6), np.uint8)
     true[0], predicted[1, :2] = 1, 2

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from stagework.core.files import write_csv
 from stagework.evaluation.pictures import picture
 from stagework.store.columns import Table
-from stagework.targets.identities.measures import error_rates, probes, trials, verification_measures
+from stagework.targets.identities.measures import probes, trials, verification_measures
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 
@@ -23,12 +23,12 @@ def report_identities(evaluation: Evaluation, plots: Path, details: Path, most: 
 
 def _mistaken_probes(evaluation: Evaluation, most: int, path: Path) -> Mistakes:
     results, examples = evaluation.results, evaluation.examples
-    scores, is_genuine = trials(results)
+    scores = trials(results).scores
     people, first = np.unique(results["identity"], return_index=True)
     enrolled = np.isin(people, results["identity"][results["enrols"]])
     names = evaluation.labels(first[enrolled])
     rows = probes(results)
-    lead = scores.max(1, initial=-1) - scores[is_genuine]
+    lead = scores.max(1, initial=-1) - trials(results).genuine
     worst = np.argsort(-lead, kind="stable")[: min(most, np.count_nonzero(lead))]
     answers = [names[scores[probe].argmax()] for probe in worst]
     shown = results["example"][rows[worst]]
@@ -48,7 +48,10 @@ def _draw_det(path: Path, curves: dict[str, Table]) -> None:
         axes = figure.subplots()
         for name, results in curves.items():
             if np.isfinite(rate := verification_measures()["eer"].compute(results)):
-                accepts, rejects = ndtri(np.clip(error_rates(results), 5e-4, 0.99))
+                rates = np.array(trials(results).error_rates(*trials(results).whole()))
+                # Of millions of points, only those beside a step in the rejects are corners.
+                is_step = np.diff(rates[1], prepend=-1, append=-1) != 0
+                accepts, rejects = ndtri(rates[:, is_step[1:] | is_step[:-1]].clip(5e-4, 0.99))
                 style = "-" if name == "model" else "--"  # a baseline's may lie on the model's
                 axes.plot(accepts, rejects, style, label=f"{name} (EER {rate:.1%})")
                 axes.legend()

@@ -13,7 +13,7 @@ from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.targets.classes.target import ClassTarget
 from stagework.targets.identities.linear import fit_whitening
-from stagework.targets.identities.measures import probes, ranks, verification_measures
+from stagework.targets.identities.measures import probes, trials, verification_measures
 from stagework.targets.target import Crop, ExampleTarget, Mistakes, Outputs
 from stagework.task import Batch, Evaluation, Objective
 
@@ -56,7 +56,7 @@ class IdentityTarget(ExampleTarget):
 
     def example_scores(self, results: Table) -> np.ndarray:
         is_right = np.ones(len(results), bool)
-        is_right[probes(results)] = ranks(results) == 1
+        is_right[probes(results)] = trials(results).ranks() == 1
         return is_right
 
     def report(

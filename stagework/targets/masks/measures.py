@@ -55,7 +55,8 @@ def _surface(
         return np.zeros((0, 3)), 0.0
     inside = mask[box] == label
     places = np.argwhere(inside & ~ndimage.binary_erosion(inside)) + [own.start for own in box]
-    return places * spacing, np.count_nonzero(inside) * spacing.prod() / 1000
+    # From 1: where denormals are flushed, SciPy's tree cannot split at 0 and overflows the stack.
+    return (places + 1) * spacing, np.count_nonzero(inside) * spacing.prod() / 1000
 
 
 def mean_of_structures(scores: np.ndarray) -> float:
