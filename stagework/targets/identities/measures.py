@@ -5,6 +5,8 @@ every person by cosine.
 """
 
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
@@ -16,6 +18,7 @@ from stagework.store.columns import Table
 
 FALSE_ACCEPT_RATES = (0.1, 0.01, 0.001)
 _RANKS = (1, 10)
+_BLOCK = 1024
 _MAXIMISED = {
     "eer": False,
     **{f"frr_at_far_{rate}": False for rate in FALSE_ACCEPT_RATES},
@@ -57,46 +60,60 @@ class Trials:
 
     @cached_property
     def _falling(self) -> tuple[np.ndarray, ...]:
-        """Each score's probe and person, whether it is genuine, and whether the next is lower."""
+        """From the highest score down: each one's probe and person, the genuine ones' places, and
+        how many scores each threshold accepts."""
         order = np.argsort(-self.scores, None)
-        probe, person = (own.astype(np.int32) for own in np.divmod(order, self.scores.shape[1]))
-        is_last = np.diff(self.scores.ravel()[order], append=-np.inf) < 0
-        return probe, person, self.own[probe] == person, is_last
+        probe, person = np.divmod(order, self.scores.shape[1])
+        ends = np.flatnonzero(np.diff(self.scores.ravel()[order], prepend=np.inf, append=-np.inf))
+        return probe, person, np.flatnonzero(self.own[probe] == person), ends
 
     def ranks(self, present: np.ndarray | None = None) -> np.ndarray:
         present = np.ones(self.scores.shape[1]) if present is None else present
         return self._rivals @ present.astype(np.float32)
 
-    def error_rates(
-        self, counts: np.ndarray, present: np.ndarray, share: float = 1.0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The false accept and reject rates, as the threshold falls through a share of the scores.
+    def _rates(
+        self, counts: np.ndarray, present: np.ndarray
+    ) -> Callable[[int], tuple[float, float]]:
+        """A function from a threshold's number to its false accept and false reject rates.
 
         `counts` has how often each probe is drawn, and `present` whether each person is.
         """
-        end = math.ceil(share * self.scores.size)
-        probe, person, is_genuine, is_last = (own[:end] for own in self._falling)
-        weights, total = counts.take(probe) * present.take(person), counts.sum()
-        right, accepted = (
-            np.append(0, own.cumsum()[is_last]) for own in (weights * is_genuine, weights)
-        )
-        impostors = total * (present.sum() - 1)
-        return 1 - (impostors - accepted + right) / impostors, (total - right) / total
+        probe, person, genuine, ends = self._falling
+        weights = counts.astype(np.int32).take(probe) * present.astype(np.int32).take(person)
+        # Sums of blocks, since a running sum over every score would take most of the time.
+        blocks = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK), dtype=np.int64)
+        before, right = (np.append(0, own.cumsum()) for own in (blocks, weights[genuine]))
+        impostors = right[-1] * (present.sum() - 1)
+
+        def rates(threshold: int) -> tuple[float, float]:
+            block, rest = divmod(end := ends[threshold], _BLOCK)
+            accepted = before[block] + weights[end - rest : end].sum()
+            hits = right[genuine.searchsorted(end)]
+            return 1 - (impostors - accepted + hits) / impostors, (right[-1] - hits) / right[-1]
+
+        return rates
+
+    def error_curve(self) -> np.ndarray:
+        """Both rates at the curve's corners, which lie on either side of each genuine score."""
+        *_, genuine, ends = self._falling
+        after = ends.searchsorted(genuine, "right")
+        corners = np.unique([0, *(after - 1), *after, len(ends) - 1])
+        return np.transpose(list(map(self._rates(*self.whole()), corners)))
 
     def measure(self, counts: np.ndarray, present: np.ndarray) -> dict[str, float]:
         if not counts.any() or present.sum() < 2:
             return {}
-        # The lowest scores matter to no measure, unless the model is poor.
-        for share in (0.13, 0.6, 1.0):
-            accepts, rejects = self.error_rates(counts, present, share)
-            if accepts[-1] > max(rejects[-1], FALSE_ACCEPT_RATES[0] + 1e-12):
-                break
-        nearest = -1 - np.abs(accepts - rejects)[::-1].argmin()
-        within = np.searchsorted(accepts, np.add(FALSE_ACCEPT_RATES, 1e-12), "right") - 1
+        rates, thresholds = self._rates(counts, present), range(len(self._falling[-1]))
+        crossing = bisect_left(thresholds, 0, key=lambda own: np.subtract(*rates(own)))
+        nearest = min(map(rates, (crossing, crossing - 1)), key=lambda own: abs(own[0] - own[1]))
+        within = (
+            bisect_right(thresholds, rate + 1e-12, key=lambda own: rates(own)[0]) - 1
+            for rate in FALSE_ACCEPT_RATES
+        )
         ranks = self.ranks(present)
         values = [
-            (accepts[nearest] + rejects[nearest]) / 2,
-            *rejects[within],
+            sum(nearest) / 2,
+            *(rates(own)[1] for own in within),
             *(np.average(ranks <= rank, weights=counts) for rank in _RANKS),
             self._separation(counts, present),
         ]

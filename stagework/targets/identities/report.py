@@ -48,10 +48,7 @@ def _draw_det(path: Path, curves: dict[str, Table]) -> None:
         axes = figure.subplots()
         for name, results in curves.items():
             if np.isfinite(rate := verification_measures()["eer"].compute(results)):
-                rates = np.array(trials(results).error_rates(*trials(results).whole()))
-                # Of millions of points, only those beside a step in the rejects are corners.
-                is_step = np.diff(rates[1], prepend=-1, append=-1) != 0
-                accepts, rejects = ndtri(rates[:, is_step[1:] | is_step[:-1]].clip(5e-4, 0.99))
+                accepts, rejects = ndtri(trials(results).error_curve().clip(5e-4, 0.99))
                 style = "-" if name == "model" else "--"  # a baseline's may lie on the model's
                 axes.plot(accepts, rejects, style, label=f"{name} (EER {rate:.1%})")
                 axes.legend()
