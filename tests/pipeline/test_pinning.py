@@ -75,7 +75,9 @@ def test_a_wrong_name_is_explained(project, hub, encoder, message):
         use_encoder(project, "bert", encoder=encoder.format(commit=commit)).run(*EMBED)
 
 
-@pytest.mark.parametrize("encoder", ["us/tiny", "us/tiny@" + "0" * 40])
+@pytest.mark.parametrize(
+    "encoder", ["us/tiny", pytest.param("us/tiny@" + "0" * 40, marks=pytest.mark.slow)]
+)
 def test_no_network_is_explained(project, hub, encoder):
     hub.stop()
     with pytest.raises(StageworkError, match=r"hub cannot be reached .* models/pretrained/"):

@@ -90,6 +90,7 @@ def test_from_scratch(project, inputs, kind):
         assert abs(worst["residual"]) > found["rmse"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("inputs", ["texts", "pairs", "images"])
 def test_on_an_encoder(project, inputs, kind):

@@ -11,7 +11,8 @@ CERTAIN = 20.0  # a logit
 _PITCHES = 128
 # In semitones: what each note that an instrument already has adds to the cost of another.
 _BUSY, _IMPOSSIBLE = 24.0, 1e4
-_REGISTER_SHARE = 0.3
+# Of giving the top note to the lowest instrument. Its own past it trusts less than a true one.
+_OUT_OF_ORDER, _OUT_OF_ORDER_WHEN_FREE = 5.0, 60.0
 
 
 class Rule(nn.Module):
@@ -30,7 +31,8 @@ class Rule(nn.Module):
         unit = torch.full((_PITCHES, count), len(pitch))
         unit[pitch, instrument] = torch.arange(len(pitch))
         ranges = (pitch[instrument == own].float() for own in range(count))
-        register = torch.stack([own.quantile(0.45) for own in ranges])
+        # Of two with one range, the first in the score plays higher.
+        register = torch.stack([own.quantile(0.3) for own in ranges]) - 1e-3 * torch.arange(count)
         named = {"instrument": instrument, "pitch": pitch, "unit": unit, "register": register}
         for name, values in named.items():
             self.register_buffer(name, values, persistent=False)
@@ -47,8 +49,14 @@ class Rule(nn.Module):
             last = torch.where(notes > 0, (frame * heights).sum(1) / notes.clamp(min=1), last)
         played = past[:, -1] * piano[..., None]
         is_new = (piano - played.sum(2)) > 0
-        near = torch.lerp(last, self.register, _REGISTER_SHARE)[:, None]
-        costs = (heights - near).abs() + _IMPOSSIBLE * (1 - allowed)
+        # From 0 at the bottom to 1 at the top: a note's place in the chord, and a player's.
+        in_chord = (piano.cumsum(1) - 0.5) / piano.sum(1, keepdim=True).clamp(min=1)
+        plays = allowed.amax(1)
+        below = plays @ (self.register[:, None] < self.register).float()
+        in_ensemble = (below + 0.5) / plays.sum(1, keepdim=True).clamp(min=1)
+        costs = (heights - last[:, None]).abs() + _IMPOSSIBLE * (1 - allowed)
+        weight = _OUT_OF_ORDER_WHEN_FREE if "is_own" in batch else _OUT_OF_ORDER
+        costs += weight * (in_chord[..., None] - in_ensemble[:, None]).abs()
         each = torch.arange(len(piano), device=piano.device)
         for _ in range(int(is_new.sum(1).max())):
             now = costs + _BUSY * played.sum(1, keepdim=True) + _IMPOSSIBLE * ~is_new[..., None]
