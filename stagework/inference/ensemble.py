@@ -59,6 +59,10 @@ def check_members(members: dict[str, SavedModel]) -> None:
             "kind of label": target_kind(own) == target_kind(facts),
             **{key.replace("_", " "): own.get(key) == facts.get(key) for key in _SHARED_FACTS},
         }
+        # All get the examples as the first one reads them.
+        for key in first.learner.settings.ingest.needed_for_inference if same["task"] else ():
+            values = (getattr(member.learner.settings.ingest, key) for member in (first, saved))
+            same[f"ingest.{key}"] = next(values) == next(values)
         if all(same.values()) and target_kind(facts) == "mask":
             ratios = np.abs(np.log(np.divide(own["spacing"], facts["spacing"])))
             same["spacing"] = ratios.max() <= np.log(_WIDEST_SPACINGS)

@@ -23,7 +23,7 @@ from stagework.pipeline.revisions import fetch
 def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
     if os.path.lexists(output) and not (output.is_dir() and not any(output.iterdir())):
         raise StageworkError(f"{output} exists. Choose a new folder, or delete it first.")
-    names = list(dict.fromkeys(members or _repeats()))
+    names = list({os.path.realpath(name): name for name in members or _repeats()}.values())
     if len(names) < 2:
         raise StageworkError("an ensemble needs two models or more.")
     output.absolute().parent.mkdir(parents=True, exist_ok=True)

@@ -58,6 +58,13 @@ def test_any_performance_gives_full_bars_of_real_note_values(tmp_path, seed):
     assert theirs[:, 1:3] == pytest.approx(ours[:, 1:3], abs=0.35)
 
 
+def test_an_irregular_bar_shifts_no_later_bar_line(tmp_path):
+    lines = [0, 1, 4, 6, 9, 12, 15]
+    write_musicxml(tmp_path / "a.xml", replace(SCORE, metres=[(0, 3, 4)], bar_lines=lines))
+    write_musicxml(tmp_path / "b.xml", read_score(tmp_path / "a.xml"))
+    assert read_score(tmp_path / "b.xml").bar_lines == lines
+
+
 def test_midi_has_the_keys_and_a_short_bar_for_the_pickup(tmp_path):
     write_midi(path := tmp_path / "a.mid", SCORE)
     assert read_score(path).metres == [(0, 1, 4), (1, 3, 4), (7, 6, 8)]

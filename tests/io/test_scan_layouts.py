@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -7,6 +9,8 @@ import SimpleITK
 
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
+from stagework.core.notes import read_notes
+from stagework.io.imaging.scan_layout import without_masks
 from stagework.io.imaging.scans import read_scan
 from tests.io.test_scans import SPOT, write_series
 from tests.sources import nifti
@@ -88,6 +92,44 @@ def test_unusual_names_are_given_in_the_settings(ingest):
     assert list(found.skipped) == [f"{case}/brainmask.nii.gz" for case in CASES]
     with pytest.raises(StageworkError, match="no scan has dwi as a word"):
         ingest("volumes", files, channels="dwi")
+
+
+@pytest.mark.parametrize("other", ["mask_tumour", "labels", "gt"])
+def test_a_mask_is_never_taken_for_a_channel(ingest, other):
+    files = cases("{}/ct", f"{{}}/{other}", masks=["{}/mask"])
+    for more in ({}, {"labels.csv": "id,label\nc1,a\nc2,b\nc3,a\n"}):
+        try:
+            examples = ingest("volumes", files | more).examples
+        except StageworkError as error:
+            assert re.search("no mask|several", str(error))
+        else:
+            assert channel_values(examples) == [[0], [10], [20]]
+
+
+def test_a_channel_that_looks_like_a_mask_gets_a_warning(ingest):
+    files = cases("{}/t1", masks=["{}/mask"])
+    files |= {
+        f"{case}/lesion.nii.gz": nifti(voxels=np.indices((6, 6, 6), np.uint8)[0] % 2)
+        for case in CASES
+    }
+    ingest("volumes", files)
+    assert "the channel lesion looks like a mask" in " ".join(read_notes("warning", Path()))
+
+
+def test_numbered_patients_are_no_channels(ingest):
+    files = {f"images/liver_000{n}.nii.gz": flat(n) for n in range(1, 5)}
+    with pytest.raises(StageworkError, match="it has no mask"):
+        ingest("volumes", files | {"masks/liver.nii.gz": nifti(voxels=SPOT)})
+
+
+def test_what_follows_the_channel_tells_cases_apart():
+    def grouped(*names):
+        layout = without_masks({f"{name}.nii": [name] for name in names}, ["t1", "t2"])
+        return {case.name: case.files for case in layout.cases}
+
+    assert grouped("p_t1_2019", "p_t1_2020", "p_t2_2020") == {"p_2020": ["p_t1_2020", "p_t2_2020"]}
+    assert grouped("t1_1", "t2_1", "t1_2", "t2_2") == {"1": ["t1_1", "t2_1"], "2": ["t1_2", "t2_2"]}
+    assert grouped("p/t1_12", "p/t2_13") == {"p": ["p/t1_12", "p/t2_13"]}
 
 
 def test_each_channel_has_its_own_modality(ingest):

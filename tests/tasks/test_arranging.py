@@ -66,6 +66,12 @@ def test_the_spans_by_hand():
     assert np.divmod(spans[2, 128], SPANS) == (3, 5)  # the class C comes back with 72
 
 
+def test_the_context_does_not_tell_how_many_instruments_double_a_note():
+    notes = note_array([[0, 1, 60, 80], [1, 2, 64, 90]])
+    once, doubled = (piano_context(np.vstack([notes] * n), 16, np.arange(16)) for n in (1, 3))
+    assert all(np.array_equal(once[name], doubled[name]) for name in once)
+
+
 def test_instruments_are_chosen_by_any_of_their_names():
     known = ["Flute", "Violin", "Violin 2", "Cello"]
     assert chosen_voices(["violoncelle:2, violin  2", "Flutes"], known) == {3: 2, 2: 0, 0: 0}

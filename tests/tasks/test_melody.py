@@ -203,7 +203,7 @@ def test_a_primer_file_is_continued_in_its_own_key_and_metre(tunes):
 @pytest.mark.parametrize("key", [-1, -2])
 def test_a_continuation_is_played_as_its_primer_is(tunes, key):
     notes = note_array([[0, 1, 70, 50], [1, 2, 72, 50], [2, 3, 74, 50]])  # in F, or in B flat
-    primer = Score([Part("Oboe", 68, notes)], [(0, 80)], [(0, 3, 4)], keys=[(0, key)])
+    primer = Score([Part("Oboe", 68, notes)], [(0, 80)], [(0, 6, 8)], keys=[(0, key)])
     write_midi(Path("primer.mid"), primer)
     tunes.set({"model": "counts"}).run("train")
     table = stagework.load("models/current/best").predict("primer.mid", count=20, temperature=0.7)

@@ -11,6 +11,7 @@ from stagework.io.imaging.dicom import read_dicom
 from stagework.io.imaging.scans import SCAN_ENDING, Scan, read_scan
 from stagework.io.sources.files import SourceFile
 
+_VALUES_OF_A_MASK = 8
 _BY_ARRAY = "if their arrays agree, set tasks.volumes.ingest.mask_alignment to array"
 
 
@@ -61,6 +62,8 @@ def _stacked(channels: dict[str, list[SourceFile]]) -> Scan:
             scans.append(scan := _read_channel(files))
         if len(scan.voxels) > 1:
             raise Unreadable(f"the file of its channel {name} holds {len(scan.voxels)} volumes")
+        if 1 < len(np.unique(scan.voxels.ravel()[::7])) <= _VALUES_OF_A_MASK:
+            _note(scan, f"the channel {name} looks like a mask. If so, set ingest.channels.")
         if difference := _difference(scan, scans[0]):
             raise Unreadable(f"its channel {name} {difference}; resample them to one grid")
     return replace(

@@ -141,7 +141,7 @@ class ScanLabels:
 
     def _list_other_files(self, skips: Skips) -> None:
         for name in self.layout.unused:
-            skips.left_out(name, f"it is none of the channels ({listing(self.layout.channels)})")
+            skips.left_out(name, f"it is in no set of the channels {listing(self.layout.channels)}")
         known = {*self._masks, *(file for files in self._scans.values() for file in files)}
         has_headers = any(file.ending in (".mhd", ".nhdr") for file in known)
         for file in self._source.files:

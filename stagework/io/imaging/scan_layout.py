@@ -23,7 +23,7 @@ class Layout:
     channels: list[str]  # empty unless each has a file of its own
     plain: int = 0  # how many scans have one mask that is named just like them
     masks: list[SourceFile] = field(default_factory=list)  # also those without a scan
-    unused: list[str] = field(default_factory=list)  # scans that are none of the channels
+    unused: list[str] = field(default_factory=list)  # scans that are in no set of the channels
 
     @property
     def files(self) -> set[SourceFile]:
@@ -74,20 +74,24 @@ def with_masks(
 def without_masks(scans: Scans, channels: Sequence[str]) -> Layout:
     if not channels:
         return Layout([Case(name, {"": files}) for name, files in scans.items()], [])
-    found: defaultdict[str, Scans] = defaultdict(dict)
-    unused = []
-    # Of t1.nii and t1_brain.nii, the shorter is the channel t1.
-    for name in sorted(scans, key=len):
-        reading = scan_names.channel_of(name, channels)
-        if reading is None or reading[1] in found[reading[0]]:
-            unused.append(name)
-        else:
-            found[reading[0]][reading[1]] = scans[name]
+    by_start: defaultdict[str, defaultdict[str, Parts]] = defaultdict(lambda: defaultdict(dict))
+    for name in scans:
+        if reading := scan_names.channel_of(name, channels):
+            by_start[reading[1]][reading[2]][reading[0]] = name
+    found: dict[str, Parts] = {}
+    for before, by_end in by_start.items():
+        whole = {after: own for after, own in by_end.items() if len(own) == len(channels)}
+        merged = {channel: name for own in by_end.values() for channel, name in own.items()}
+        # What follows the channels may differ, as series' numbers do, if none comes twice.
+        if not whole and len(merged) == sum(map(len, by_end.values())):
+            whole = {"": merged}
+        found |= {scan_names.case_name(before, end): own for end, own in (whole or by_end).items()}
     cases = [
-        Case(name, {channel: found[name].get(channel, []) for channel in channels})
+        Case(name, {own: scans[found[name][own]] if own in found[name] else [] for own in channels})
         for name in sorted(found)
     ]
-    return Layout(cases, list(channels), unused=sorted(unused))
+    used = {name for own in found.values() for name in own.values()}
+    return Layout(cases, list(channels), unused=[name for name in scans if name not in used])
 
 
 def usual_channels(cases: Iterable[Iterable[str]]) -> list[str]:
@@ -95,7 +99,7 @@ def usual_channels(cases: Iterable[Iterable[str]]) -> list[str]:
     sets = (sorted(own.lower() for own in names) for names in cases)
     counts = Counter(tuple(own) if len(own) > 1 else () for own in sets)
     usual = max(counts, key=lambda names: (counts[names], len(names)), default=())
-    return list(usual) if all(usual) else []
+    return list(usual) if scan_names.may_be_channels(usual) else []
 
 
 def by_case(paths: Mapping[str, str]) -> dict[str, Parts]:

@@ -81,13 +81,24 @@ def beginnings(case: str) -> set[str]:
     return {"", *(case[: found.start()] for found in re.finditer(r"[-_. /]", case))} - {case}
 
 
-def channel_of(name: str, channels: Sequence[str]) -> tuple[str, str] | None:
-    """The case and the channel, if the file's name or one of its folders has one of these."""
+def may_be_channels(names: Sequence[str]) -> bool:
+    """A mask among the inputs would give the answer away, and nnU-Net counts from 0."""
+    numbers = [int(name) for name in names if name.isdecimal()]
+    has_mask = any(may_be_mask(name) or may_be_mask(name.removesuffix("s")) for name in names)
+    return all(names) and not has_mask and numbers == list(range(len(numbers)))
+
+
+def channel_of(name: str, channels: Sequence[str]) -> tuple[str, str, str] | None:
+    """The channel, if the name has one of these, and what stands before and after it."""
     choices = "|".join(map(re.escape, sorted(channels, key=len, reverse=True)))
     known, path = {own.lower(): own for own in channels}, stem(name)
     if found := [*re.finditer(rf"(?i)(?<![^\W_])({choices})(?![^\W_])(?=[^/]*$)", path)]:
-        case = path[: found[-1].start()].rstrip(_SEPARATORS + "/")
-        return case or ".", known[found[-1][1].lower()]
+        last = found[-1]
+        return known[last[1].lower()], path[: last.start()], path[last.end() :].strip(_SEPARATORS)
     if folder := re.search(rf"(?i)(?<![^/])({choices})/", path):
-        return path[: folder.start()] + path[folder.end() :], known[folder[1].lower()]
+        return known[folder[1].lower()], path[: folder.start()] + path[folder.end() :], ""
     return None
+
+
+def case_name(before: str, after: str = "") -> str:
+    return (before + after).rstrip(_SEPARATORS + "/") or "."

@@ -22,7 +22,10 @@ def piano_context(notes: np.ndarray, count: int, frames: np.ndarray) -> dict[str
     `spans` has a byte for each pitch and then for each pitch class. Its halves tell for how long
     that has been sounding or silent, and for how long it will go on.
     """
+    # A key is struck once. A reduction's doubled notes would tell how many instruments play.
     grid = on_grid(notes, FRAMES_PER_QUARTER)
+    grid = grid[np.lexsort((-grid[:, VELOCITY], -grid[:, END]))]
+    grid = grid[np.unique(grid[:, START] * PITCHES + grid[:, PITCH], return_index=True)[1]]
     sounds, struck = np.zeros((2, count, PITCHES), bool)
     for start, end, pitch in grid[:, [START, END, PITCH]].tolist():
         sounds[start:end, pitch] = struck[start, pitch] = True

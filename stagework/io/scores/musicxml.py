@@ -159,7 +159,7 @@ def _convert(stream: Any) -> Score:
     _, beats, unit = metres.get(0.0, (0, 4, 4))
     pickup = lengths[0] if len(lengths) > 1 and lengths[0] < 4 * beats / unit else 0.0
     timing = sorted(tempos.values()), sorted(metres.values()), pickup
-    return Score(parts, *timing, keys=sorted(keys.items()), dynamics=sorted(dynamics.items()))
+    return Score(parts, *timing, "", sorted(keys.items()), sorted(dynamics.items()), starts)
 
 
 def _add(

@@ -88,11 +88,12 @@ def _bars(score: Score, length: float) -> Iterator[Bar]:
         return _PLAIN_STEP * round(quarters * QUARTER / _PLAIN_STEP)
 
     changes = {0: (4, 4)} | {steps(time): (int(a), int(b)) for time, a, b in score.metres}
-    start, times = 0, sorted(changes)
+    start, times, lines = 0, sorted(changes), sorted(map(steps, score.bar_lines))
     for time, following in zip(times, [*times[1:], np.inf], strict=True):
         beats, unit = changes[time]
         while start < following:
             size = (0 if start else steps(score.pickup)) or steps(4 * beats / unit) or _PLAIN_STEP
+            size = next((line - start for line in lines if line > start), size)
             yield Bar(start, end := int(min(start + size, following)), (beats, unit))
             if (start := end) >= length - 1:
                 return

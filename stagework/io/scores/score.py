@@ -29,6 +29,7 @@ class Score:
     title: str = ""
     keys: list[tuple[float, int]] = field(default_factory=list)  # time, sharps or minus flats
     dynamics: list[tuple[float, int]] = field(default_factory=list)  # time, velocity of a mark
+    bar_lines: list[float] = field(default_factory=list)  # where the file has its own
 
     def __post_init__(self) -> None:
         length = max((part.notes[:, END].max() for part in self.parts), default=0)

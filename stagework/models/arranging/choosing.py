@@ -28,7 +28,8 @@ def likeliest_notes(probabilities: Tensor) -> Tensor:
 class Players:
     """The instruments' ranges and voices. A unit is a pitch of an instrument."""
 
-    pitch: Tensor  # of each unit
+    instrument: Tensor  # of each unit
+    pitch: Tensor
     in_range: Tensor  # whether it can be played
     units: Tensor  # each instrument's, padded with one past the last
     has_voice: Tensor  # (instruments, the most voices)
@@ -45,16 +46,19 @@ class Players:
         own[np.arange(sizes.max()) < sizes[:, None]] = np.arange(len(units))
         in_range = (lowest[instrument] <= pitch) & (pitch <= highest[instrument])
         has_voice = np.arange(min(voices.max(), sizes.max())) < voices[:, None]
-        return cls(*(torch.tensor(a, device=device) for a in (pitch, in_range, own, has_voice)))
+        arrays = (instrument, pitch, in_range, own, has_voice)
+        return cls(*(torch.tensor(array, device=device) for array in arrays))
 
     def choose(self, probabilities: Tensor, last: Tensor, held: Tensor) -> Tensor:
         """`last` is the ensemble's frame before, and `held` marks the pitches the piano holds.
 
-        An instrument keeps such a note, unless it needs that voice for a likelier one.
+        An instrument keeps such a note, unless it moves on to another.
         """
         probabilities = probabilities * self.in_range
         wanted = likeliest_notes(probabilities * self._within_voices(probabilities))
-        wanted |= (last * held.index_select(1, self.pitch)) > 0
+        moves = functional.pad(wanted & (last == 0), (0, 1))[:, self.units].any(2)
+        stays = ~moves.index_select(1, self.instrument)
+        wanted |= stays & (last * held.index_select(1, self.pitch) > 0)
         return wanted & self._within_voices((probabilities + 1) * wanted)
 
     def _within_voices(self, scores: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """New melodies as MIDI, continued from a primer by sampling or by beam search."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,7 @@ class Manner:
     velocity: int = VELOCITY_OF_SAMPLES
     tempo: float = _TEMPO
     key: int | None = None
+    metres: dict[float, tuple[int, int]] = field(default_factory=dict)  # by the steps of a bar
 
 
 def _manner_of(score: Score) -> Manner:
@@ -76,7 +77,10 @@ def _manner_of(score: Score) -> Manner:
     )
     velocity = round(np.median(with_dynamics(part.notes, score.dynamics)[:, VELOCITY]))
     tempo, key = [_TEMPO, *tempos][-1], int(keys[-1]) if keys else None
-    return Manner(part.name or Manner.name, part.program or 0, velocity, tempo, key)
+    metres = {
+        4 * STEPS_PER_QUARTER * beats / unit: (beats, unit) for _, beats, unit in score.metres
+    }
+    return Manner(part.name or Manner.name, part.program or 0, velocity, tempo, key, metres)
 
 
 def read_primer(primer: Path | list[int], most_steps: int) -> tuple[Melody, Manner]:
@@ -159,9 +163,8 @@ def as_score(melody: Melody, manner: Manner) -> Score:
     metres = []
     for step in np.flatnonzero(np.diff(lengths, prepend=0)).tolist():
         steps_a_beat = next(steps for steps in (4, 2, 1) if lengths[step] % steps == 0)
-        metres.append(
-            (step / STEPS_PER_QUARTER, int(lengths[step]) // steps_a_beat, 16 // steps_a_beat)
-        )
+        simplest = int(lengths[step]) // steps_a_beat, 16 // steps_a_beat
+        metres.append((step / STEPS_PER_QUARTER, *manner.metres.get(lengths[step], simplest)))
     part = Part(manner.name, manner.program, notes_of(melody.events, melody.shift, manner.velocity))
     keys = [] if manner.key is None else [(0.0, manner.key)]
     return Score([part], [(0, manner.tempo)], metres, keys=keys)

@@ -112,7 +112,7 @@ def _from_files(
     used = layout.files
     for file in source.files:
         if file not in used and not is_array_file(file) and file.ending not in (".raw", ".zraw"):
-            say_skipped(file.name, "it is a mask, or no scan or channel that the model takes")
+            say_skipped(file.name, "it is a mask, or no scan, or in no set of the model's channels")
     for case in layout.cases:
         try:
             yield _read(Case(case.name, case.channels))
