@@ -49,7 +49,7 @@ def describe_postprocessing(chosen: Calibration, labels: Sequence[str]) -> list[
     if len(dices := chosen.get("validation_dice", {})) < 3:
         return []
     plain, mirrored, final = (figure(dices[name]) for name in ("plain", "mirrored", "chosen"))
-    kept = ", ".join(labels[number] for number in chosen["largest_component"])
+    kept = ", ".join(f"'{labels[number]}'" for number in chosen["largest_component"])
     return [
         f"Validation Dice is {plain}, and {mirrored} if each scan is also predicted mirrored, so "
         f"that is {'' if chosen['mirror'] else 'not '}done. "

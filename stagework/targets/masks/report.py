@@ -92,7 +92,7 @@ def _write_tables(
     results = evaluation.results
     rows = ([name, *cells(case)] for name, case in zip(names, results["dice"], strict=True))
     write_csv(details / "dice.csv", ["id", *labels], rows)
-    wanted = ("dice", "hd95", *SURFACE_DICE, "true_ml", "predicted_ml")
+    wanted = ("dice", "hd95", "true_ml", "predicted_ml", *SURFACE_DICE)
     columns = [name for name in wanted if name in results]
     values = np.stack([results[name] for name in columns], 2)
     rows = (
