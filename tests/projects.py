@@ -43,6 +43,18 @@ SMALL = {
     },
 }
 TASKS = list(SMALL)
+# Where params.yaml departs from the defaults, which older files go on meaning.
+SHIPPED = {
+    "orchestration": {
+        "model": {"instruments": True, "context": True, "playable": True},
+        "train": {"own_past": 0.3},
+    },
+    "volumes": {
+        "normalise": {"spacing": "auto", "window": "auto"},
+        "model": {"patch": "auto", "levels": "auto"},
+        "train": {"postprocess": True},
+    },
+}
 
 
 def environment(**more):

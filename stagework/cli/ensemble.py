@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a model's folder, an experiment or a branch "
         "(default: this commit's experiments that differ only in seed or fold)",
     )
-    parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", required=True, help="a new folder"
+    )
     add_trust(parser)
 
 

@@ -22,7 +22,7 @@ from stagework.inference.saved import SavedModel
 from stagework.pipeline.guards import StageInputs
 from stagework.pipeline.templates import project_params
 from tests.pipeline.test_dvc import ran
-from tests.projects import REPOSITORY, SMALL, STAGES, TASKS, Project
+from tests.projects import REPOSITORY, SHIPPED, SMALL, STAGES, TASKS, Project
 
 
 @pytest.fixture
@@ -144,8 +144,9 @@ def test_init_writes_the_chosen_tasks_section_alone_with_the_keys_of_new_project
         [task] if task else list(read_yaml(REPOSITORY / "params.yaml")["tasks"])
     )
     spelling = {"keep_spelling": True} if task in ("text", "images", "volumes") else {}
+    name = task or "orchestration"
     new = {"split": {"stable": True}, "train": {"brief_metrics": True}}
-    expected = {"task": task, **new, "tasks": {task or "melody": {"ingest": spelling}}}
+    expected = {"task": task, **new, "tasks": {name: {"ingest": spelling, **SHIPPED.get(name, {})}}}
     assert parse_settings(written) == parse_settings(expected)
 
 

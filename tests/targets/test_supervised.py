@@ -9,7 +9,7 @@ import torch
 import stagework
 from stagework.config.settings import parse_settings
 from stagework.evaluation.scoring import score_rows
-from stagework.io.imaging.scans import read_nifti
+from stagework.io.imaging.scans import read_scan
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
@@ -47,8 +47,8 @@ def test_the_majority_model_predicts_without_labels(text):
 def test_the_mask_prior_segments_without_a_mask(prepared):
     prepared("volumes").set({"model": "majority"}).run("train")
     table = stagework.load("models/current/best").predict(FIXTURES / "inputs/scan.nii.gz")
-    voxels = read_nifti(Path(table["output"][0])).voxels
-    assert voxels.shape == read_nifti(FIXTURES / "inputs/scan.nii.gz").voxels.shape
+    voxels = read_scan(Path(table["output"][0])).voxels
+    assert voxels.shape == read_scan(FIXTURES / "inputs/scan.nii.gz").voxels.shape
     assert not voxels.any()
 
 

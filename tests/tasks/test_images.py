@@ -56,6 +56,7 @@ def test_each_model_learns_classes(pictures, model):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_each_objective_learns_to_verify_unseen_people(project, train):
     project.set(
         {

@@ -66,4 +66,6 @@ class Players:
         best = padded[:, self.units].topk(self.has_voice.shape[1], 2).indices
         units = self.units.expand(len(scores), -1, -1).gather(2, best)
         marks = torch.zeros_like(padded, dtype=torch.bool)
-        return marks.scatter_(1, units[:, self.has_voice], True)[:, :-1]
+        return marks.scatter_(1, units.flatten(1), self.has_voice.expand_as(units).flatten(1))[
+            :, :-1
+        ]

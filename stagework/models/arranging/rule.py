@@ -9,6 +9,7 @@ from stagework.task import Batch
 
 CERTAIN = 20.0  # a logit
 _PITCHES = 128
+_MOST_NEW = 24  # notes in a frame. Counting them would make a GPU wait
 # In semitones: what each note that an instrument already has adds to the cost of another.
 _BUSY, _IMPOSSIBLE = 24.0, 1e4
 # Of giving the top note to the lowest instrument. Its own past it trusts less than a true one.
@@ -58,10 +59,10 @@ class Rule(nn.Module):
         weight = _OUT_OF_ORDER_WHEN_FREE if "is_own" in batch else _OUT_OF_ORDER
         costs += weight * (in_chord[..., None] - in_ensemble[:, None]).abs()
         each = torch.arange(len(piano), device=piano.device)
-        for _ in range(int(is_new.sum(1).max())):
+        for _ in range(min(int(is_new.sum(1).max()), _MOST_NEW) if piano.is_cpu else _MOST_NEW):
             now = costs + _BUSY * played.sum(1, keepdim=True) + _IMPOSSIBLE * ~is_new[..., None]
             cost, place = now.flatten(1).min(1)
             pitch, instrument = place // len(self.register), place % len(self.register)
             played[each, pitch, instrument] += (cost < _IMPOSSIBLE).float()
-            is_new[each, pitch] = False
+            is_new.scatter_(1, pitch[:, None], False)
         return {"logits": CERTAIN * (2 * played[:, self.pitch, self.instrument] - 1)}

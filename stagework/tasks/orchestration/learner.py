@@ -341,7 +341,14 @@ def _with_own_past(learner: Learner, model: nn.Module, batch: Batch) -> Batch:
     earlier = {
         name[len(_EARLIER) :]: own for name, own in batch.items() if name.startswith(_EARLIER)
     }
-    if not earlier or not len(chosen := batch["is_own"].nonzero()[:, 0]):
+    if not (earlier and model.training):
+        return batch
+    is_own = batch["is_own"] > 0
+    # Picking them would make a GPU wait, so there all are played.
+    chosen = (
+        is_own.nonzero()[:, 0] if is_own.is_cpu else torch.arange(len(is_own), device=is_own.device)
+    )
+    if not len(chosen):
         return batch
     past, players = torch.zeros_like(batch["past"][chosen]), learner.players(chosen.device)
     unknown = dict.fromkeys(("revealed", "target"), past[:, 0])  # a NADE's
@@ -349,4 +356,5 @@ def _with_own_past(learner: Learner, model: nn.Module, batch: Batch) -> Batch:
         inputs = {name: own[chosen, step] for name, own in earlier.items()}
         frame = _decide(learner, model.forward, inputs | unknown | {"past": past}, players)
         past = _push(past, frame * inputs["exists"][:, None])
-    return batch | {"past": batch["past"].index_copy(0, chosen, past)}
+    past = batch["past"].index_copy(0, chosen, past)
+    return batch | {"past": torch.where(is_own[:, None, None], past, batch["past"])}

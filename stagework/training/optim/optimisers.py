@@ -105,9 +105,12 @@ class OptimiserChain:
         self.scaler.update()
 
     def state_dict(self) -> dict[str, Any]:
+        states = [optimiser.state_dict() for optimiser in self._optimisers]
+        for group in (group for state in states for group in state["param_groups"]):
+            group["lr"] = 0.0  # each step sets it, so it would tell only whether one was taken
         return {
             "index": self.index,
-            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "optimisers": states,
             "scaler": self.scaler.state_dict(),
         }
 
