@@ -231,6 +231,8 @@ stages:
       - stagework/io/imaging/depth.py
       - stagework/io/imaging/images.py
       - stagework/evaluation/measures.py
+      - stagework/evaluation/intervals.py
+      - stagework/evaluation/shares.py
       - stagework/targets/classes/calibration.py
       - stagework/targets/classes/linear.py
       - stagework/targets/multilabel/linear.py
@@ -265,6 +267,11 @@ stages:
       - stagework/models
       - stagework/version.py
       - stagework/training
+      - stagework/io/scores/context.py
+      - stagework/io/scores/playing.py
+      - stagework/io/scores/rolls.py
+      - stagework/io/scores/score.py
+      - stagework/evaluation/frames.py
       - stagework/evaluation/intervals.py
       - stagework/evaluation/markdown.py
       - stagework/evaluation/measured.py
@@ -295,6 +302,8 @@ stages:
       - stagework/targets/identities/target.py
       - stagework/targets/masks/labels.py
       - stagework/targets/masks/plan.py
+      - stagework/targets/masks/measures.py
+      - stagework/targets/masks/postprocessing.py
       - stagework/targets/masks/objectives.py
       - stagework/targets/masks/segmenting.py
       - stagework/targets/masks/target.py

@@ -9,7 +9,7 @@ import torch
 import stagework
 from stagework.core.errors import StageworkError
 from stagework.io.scores.context import SPANS, piano_context
-from stagework.io.scores.playing import chosen_voices
+from stagework.io.scores.instruments import chosen_voices
 from stagework.io.scores.read import read_score
 from stagework.io.scores.rolls import piano_roll
 from stagework.io.scores.score import Part, Score, note_array, with_dynamics

@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from stagework.core.errors import Unreadable
+from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.io.scores.score import Part
 from stagework.io.sources.streams import read_lines
 from stagework.io.tables.cells import split_line
@@ -43,6 +43,7 @@ _UNPITCHED = re.compile(
     r"\b(drum|percussion|cymbal|triangle|tam ?tam|castanet|tambourin|snare|unknown|remove|none)"
 )
 _FIRST_UNPITCHED_PROGRAM = 115
+_MOST_VOICES = 128
 
 Instrument = tuple[str, int]  # name and program
 
@@ -56,7 +57,7 @@ def _key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def named_instrument(name: str) -> Instrument | None:
+def _named(name: str) -> Instrument | None:
     """Find an instrument in a track's name. The longest match wins: English horn, not horn."""
     found = [
         (len(match.group()), instrument, programs[0])
@@ -76,11 +77,9 @@ def instruments_of(part: Part, given: Mapping[str, str]) -> list[Instrument]:
             if not _UNPITCHED.search(_plain(name))
         ]
         return list(
-            dict.fromkeys(
-                named_instrument(name) or (_key(name).capitalize(), program) for name in names
-            )
+            dict.fromkeys(_named(name) or (_key(name).capitalize(), program) for name in names)
         )
-    if named := named_instrument(part.name):
+    if named := _named(part.name):
         return [named]
     if _UNPITCHED.search(_plain(part.name)) or program >= _FIRST_UNPITCHED_PROGRAM:
         return []
@@ -109,3 +108,27 @@ def read_map(path: Path, encoding: str | None = None) -> dict[str, str]:
             f"the instrument map has {len(tracks)} track names but {len(names)} instruments"
         )
     return {track: name.strip() for track, name in zip(tracks, names, strict=False)}
+
+
+def chosen_voices(wanted: Iterable[str], known: Sequence[str]) -> dict[int, int]:
+    """From texts such as `Oboe:1, Cello`: each one's place in `known`, and its voices or 0."""
+    places, voices = {name.casefold(): place for place, name in enumerate(known)}, {}
+    for entry in filter(str.strip, ",".join(wanted).split(",")):
+        name, colon, count = (" ".join(own.split()) for own in entry.partition(":"))
+        usual = (_named(name) or ("",))[0]
+        place = places.get(name.casefold(), places.get(usual.casefold()))
+        if place is None:
+            raise StageworkError(
+                f"instruments: the model has not learnt '{name}'. It knows {listing(known, 40)}."
+            )
+        if colon and not (count.isdecimal() and 0 < int(count) <= _MOST_VOICES):
+            raise StageworkError(
+                f"instruments: in '{entry.strip()}', the number of voices should be from 1 to "
+                f"{_MOST_VOICES}."
+            )
+        if place in voices:
+            raise StageworkError(
+                f"instruments: {known[place]} is named twice. For two, write {known[place]}:2."
+            )
+        voices[place] = int(count or 0)
+    return voices

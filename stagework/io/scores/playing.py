@@ -1,10 +1,6 @@
-"""What each instrument can play, and the user's choice among them."""
+"""What each instrument can play."""
 
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-
-from stagework.core.errors import StageworkError, listing
-from stagework.io.scores.instruments import named_instrument
 
 
 class Limits(NamedTuple):
@@ -52,27 +48,3 @@ _UNKNOWN = Limits(0, 127, 128)
 def limits_of(name: str) -> Limits:
     """`Violin 2` has those of a violin."""
     return _LIMITS.get(name.rstrip("0123456789 "), _UNKNOWN)
-
-
-def chosen_voices(wanted: Iterable[str], known: Sequence[str]) -> dict[int, int]:
-    """From texts such as `Oboe:1, Cello`: each one's place in `known`, and its voices or 0."""
-    places, voices = {name.casefold(): place for place, name in enumerate(known)}, {}
-    for entry in filter(str.strip, ",".join(wanted).split(",")):
-        name, colon, count = (" ".join(own.split()) for own in entry.partition(":"))
-        usual = (named_instrument(name) or ("",))[0]
-        place = places.get(name.casefold(), places.get(usual.casefold()))
-        if place is None:
-            raise StageworkError(
-                f"instruments: the model has not learnt '{name}'. It knows {listing(known, 40)}."
-            )
-        if colon and not (count.isdecimal() and 0 < int(count) <= _UNKNOWN.voices):
-            raise StageworkError(
-                f"instruments: in '{entry.strip()}', the number of voices should be from 1 to "
-                f"{_UNKNOWN.voices}."
-            )
-        if place in voices:
-            raise StageworkError(
-                f"instruments: {known[place]} is named twice. For two, write {known[place]}:2."
-            )
-        voices[place] = int(count or 0)
-    return voices

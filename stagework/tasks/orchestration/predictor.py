@@ -17,7 +17,7 @@ from stagework.core.errors import Unreadable
 from stagework.core.log import say_skipped
 from stagework.inference.files import input_source, output_path
 from stagework.io.scores.context import piano_context
-from stagework.io.scores.playing import chosen_voices
+from stagework.io.scores.instruments import chosen_voices
 from stagework.io.scores.read import ENDINGS, read_score
 from stagework.io.scores.rolls import FRAMES_PER_QUARTER, PITCHES, changes, frame_count, piano_roll
 from stagework.io.scores.score import (
