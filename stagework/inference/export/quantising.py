@@ -81,7 +81,7 @@ def headline_measure(
         rows = truth["row"]
         if "mask_values" in network.facts:
             masks = (exported.segment(table, row) for row in rows)
-            return measure.compute(Table(learner.target.score_masks(masks, table, rows)))
+            return measure.compute(Table(learner.target.score_masks("scans", masks, table, rows)))
         stale = ("predicted", "confidence", "ranking")
         kept = {name: own for name, own in truth.columns.items() if name not in stale}
         return measure.compute(Table(kept | exported.predict_rows(table, rows).columns))
