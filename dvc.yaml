@@ -123,7 +123,9 @@ stages:
       - stagework/models/pretrained/network.py
       - stagework/runtime/devices.py
       - stagework/runtime/memory.py
+      - stagework/runtime/precision.py
       - stagework/runtime/token_batches.py
+      - stagework/runtime/unusable_gpu.py
     outs:
       - data/encoder
       - data/embedded

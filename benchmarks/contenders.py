@@ -144,19 +144,28 @@ def _tight_stock(trial: Trial) -> Iterator[None]:
     return _tight_loop(trial, model, model.loss, batches)
 
 
-def lightning(trial: Trial, workers: int) -> Weights:
+def lightning(trial: Trial, workers: int, is_tuned: bool = False) -> Weights:
     from benchmarks.lightning_peer import fit
 
-    return fit(trial, workers)
+    return fit(trial, workers, is_tuned)
 
 
 def run(root: Path, contender: Callable, *arguments: int, scored: bool = True) -> Outcome:
     os.chdir(root)
     trial = Trial()
-    register_optimizer_step_post_hook(trial.tick)
-    weights = contender(trial, *arguments)
+    with register_optimizer_step_post_hook(trial.tick):
+        weights = contender(trial, *arguments)
     quality = trial.quality(weights) if scored else None
     return Outcome(trial.examples_per_second(), quality, trial.waiting)
+
+
+def speeds_by_workers(root: Path, counts: list[int]) -> dict[int, float]:
+    """Lightning's best. The first count is tried again, since it may find the machine cold."""
+    speeds = dict.fromkeys(counts, 0.0)
+    for workers in [*counts, counts[0]]:
+        speed = run(root, lightning, workers, scored=False).examples_per_second
+        speeds[workers] = max(speeds[workers], speed)
+    return speeds
 
 
 def in_turns(root: Path) -> list[float]:

@@ -1,4 +1,7 @@
-"""Training as Lightning's documentation teaches it, with stagework's recipe."""
+"""Training as Lightning's documentation teaches it, with stagework's recipe.
+
+Tuned, it also has length buckets, fused AdamW, channels last and cuDNN's fastest kernels.
+"""
 
 import logging
 import tempfile
@@ -12,9 +15,12 @@ from torch.utils.data import DataLoader, Subset
 
 
 class Module(lightning.LightningModule):
-    def __init__(self, trial):
+    def __init__(self, trial, is_tuned):
         super().__init__()
-        self.model, self.trial = trial.stock_model(), trial
+        self.model, self.trial, self.is_tuned = trial.stock_model(), trial, is_tuned
+        layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+        if is_tuned and (layout := layouts.get(max(own.ndim for own in self.parameters()))):
+            self.model.to(memory_format=layout)
 
     def training_step(self, batch, index):
         loss = self.model.loss(batch)
@@ -28,21 +34,35 @@ class Module(lightning.LightningModule):
             {"params": [weight for weight in parameters if weight.ndim > 1]},
             {"params": [bias for bias in parameters if bias.ndim <= 1], "weight_decay": 0},
         ]
-        optimiser = torch.optim.AdamW(groups, settings.lr, weight_decay=settings.train.weight_decay)
+        optimiser = torch.optim.AdamW(
+            groups,
+            settings.lr,
+            weight_decay=settings.train.weight_decay,
+            fused=self.is_tuned or None,
+        )
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, self.trial.rate_factor)
         return [optimiser], [{"scheduler": scheduler, "interval": "step"}]
 
+    def configure_gradient_clipping(self, optimizer, gradient_clip_val, gradient_clip_algorithm):
+        # Lightning's own refuses a fused optimiser in mixed precision, though bf16 has no scaler.
+        if gradient_clip_val:
+            torch.nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val)
 
-def fit(trial, workers):
+
+def fit(trial, workers, is_tuned):
     warnings.simplefilter("ignore")  # advice on the number of workers, which the benchmark tries
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     settings, train = trial.settings, trial.settings.train
-    module = Module(trial)
+    module, examples = Module(trial, is_tuned), trial.stock_examples()
+    if is_tuned:  # stagework's own buckets, for all steps as one epoch
+        order = {"batch_sampler": [trial.sampler.at(step).tolist() for step in range(trial.steps)]}
+    else:
+        examples = Subset(examples, np.asarray(trial.sampler.rows).tolist())
+        order = {"batch_size": settings.batch_size, "shuffle": True}
     lightning.seed_everything(settings.seed, workers=True, verbose=False)
     loader = DataLoader(
-        Subset(trial.stock_examples(), np.asarray(trial.sampler.rows).tolist()),
-        settings.batch_size,
-        shuffle=True,
+        examples,
+        **order,
         collate_fn=trial.stock.collate,
         num_workers=workers,
         persistent_workers=workers > 0,
@@ -55,6 +75,7 @@ def fit(trial, workers):
             devices=[trial.device.index] if trial.device.type == "cuda" else 1,
             precision={"fp32": "32-true", "bf16": "bf16-mixed"}[train.precision],
             max_steps=trial.steps,
+            benchmark=is_tuned,
             gradient_clip_val=train.clip_norm,
             log_every_n_steps=train.log_every_steps,
             callbacks=[ModelCheckpoint(every_n_train_steps=train.checkpoint_every_steps)],

@@ -8,8 +8,9 @@ resumes, so the same command goes on after an interruption. Delete that folder t
 """
 
 import argparse
+import contextlib
+import io
 import json
-import os
 import re
 import shutil
 import time
@@ -17,10 +18,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from stagework.core import paths
 from stagework.core.files import read_json, write_json
 from stagework.core.hashing import stable_hash
-from stagework.core.log import figure, say
+from stagework.core.log import say
 from stagework.evaluation.display import show
+from stagework.io.imaging.scans import write_nifti
+from stagework.runtime.devices import choose_device
+from stagework.store.hdf5 import read_table
 from tests.projects import PREPARATION, REPOSITORY, Project
 
 
@@ -32,12 +39,21 @@ class DataSet:
     is_named: bool = True  # whether `data` takes its name
 
 
+@dataclass(frozen=True)
+class Row:
+    options: dict[str, Any] = field(default_factory=dict)
+    published: str = ""
+
+
 ARRANGING = ("accuracy", "free_accuracy", "given_accuracy")
 FACES = {
     "tasks.images.ingest.goal": "verification",
     "tasks.images.ingest.enrol": [2, 4, 5, 7, 9],
     "tasks.images.normalise.size": 40,
     "split.valid": 0.2,
+    "lr": 1e-3,
+    "batch_size": 32,
+    "epochs": 3,
 }
 SETS = {
     "quartets": DataSet("orchestration", ARRANGING),
@@ -49,21 +65,33 @@ SETS = {
     "hippocampus": DataSet("volumes", ("dice", "hd95", "surface_dice_1mm")),
     "vessel": DataSet("volumes", ("auc",)),
 }
-MODELS = {
-    "quartets": ("pitchwise", "recurrent", "mlp", "nade"),
-    "lop": ("pitchwise",),
-    "nottingham": ("recall", "basic", "lookback", "attention"),
-    "snli": ("ensemble", "decomposable", "esim", "decomposable_intra", "bag"),
-    "fashion-mnist": ("resnet", "mlp", "lenet", "chopra"),
-    "hippocampus": ("unet",),
-    "vessel": ("poolnet", "resnet"),
-}
-ROWS: dict[tuple[str, str], dict[str, Any]] = {
-    **{(name, model): {"model": model} for name in MODELS for model in MODELS[name]},
-    **{
-        ("orl", name): {"train.objectives": {name: 1}, "lr": 1e-3, "batch_size": 32, "epochs": 3}
-        for name in ("xent", "contrastive", "triplet")
-    },
+FOLDS = "unet, five folds"
+ROWS: dict[tuple[str, str], Row] = {
+    ("quartets", "pitchwise"): Row(),
+    ("quartets", "recurrent"): Row(),
+    ("quartets", "mlp"): Row(),
+    ("quartets", "nade"): Row(),
+    ("lop", "pitchwise"): Row(),
+    ("nottingham", "recall"): Row(),
+    ("nottingham", "basic"): Row(),
+    ("nottingham", "lookback"): Row(),
+    ("nottingham", "attention"): Row(),
+    ("snli", "ensemble"): Row(),
+    ("snli", "decomposable"): Row(),
+    ("snli", "decomposable_intra"): Row(),
+    ("snli", "esim"): Row(),
+    ("snli", "bag"): Row(),
+    ("fashion-mnist", "resnet"): Row(),
+    ("fashion-mnist", "mlp"): Row(),
+    ("fashion-mnist", "lenet"): Row(),
+    ("fashion-mnist", "chopra"): Row(),
+    ("orl", "resnet, xent"): Row(),
+    ("orl", "resnet, contrastive"): Row({"train.objectives": {"contrastive": 1}}),
+    ("orl", "resnet, triplet"): Row({"train.objectives": {"triplet": 1}}),
+    ("hippocampus", "unet"): Row(),
+    ("hippocampus", FOLDS): Row(),
+    ("vessel", "poolnet"): Row(),
+    ("vessel", "resnet"): Row(),
 }
 
 
@@ -79,7 +107,8 @@ def _link(project: Project, folder: Path | None, name: str) -> str | None:
     return None
 
 
-def _run(root: Path, name: str, settings: dict[str, Any], folder: Path | None) -> dict | None:
+def _opened(root: Path, name: str, settings: dict[str, Any], folder: Path | None) -> Project | None:
+    """The set's project with these settings, ready to train."""
     chosen, project = SETS[name], Project(root)
     if not root.exists():
         Project.create(root)
@@ -93,17 +122,72 @@ def _run(root: Path, name: str, settings: dict[str, Any], folder: Path | None) -
     if not (prepared := root / "prepared").exists():
         project.run(*PREPARATION, "baseline")
         prepared.touch()
+    return project
+
+
+def _trained(project: Project) -> float:
     started = time.monotonic()
     project.run("train")
-    seconds, threads = time.monotonic() - started, os.environ.get("OMP_NUM_THREADS", "all")
-    return {"metrics": project.run("evaluate").metrics(), "seconds": seconds, "threads": threads}
+    return time.monotonic() - started
+
+
+def _one_model(project: Project) -> dict[str, Any]:
+    return {"seconds": _trained(project), "metrics": project.run("evaluate").metrics()}
+
+
+def _five_folds(whole: Project) -> dict[str, Any]:
+    """Train the folds without the one model's test scans, and score their ensemble on those."""
+    from stagework.pipeline.ensembling import make_ensemble
+    from stagework.pipeline.scoring import score_model
+
+    root = whole.root / f"folds-{stable_hash((whole.root / 'params.yaml').read_bytes()):x}"
+    if not (unseen := root / "unseen").exists():
+        shutil.rmtree(root, ignore_errors=True)
+        _hold_back(whole, Project.create(root), unseen)
+    project, members = Project(root), [root / f"fold-{fold}" for fold in range(5)]
+    for fold, member in enumerate(members):
+        if not member.exists():
+            seconds = _trained(project.set({"fold": fold}).run(*PREPARATION))
+            write_json(member.with_suffix(".json"), {"seconds": seconds})
+            (root / paths.BEST_MODEL).rename(member)
+    if not (ensemble := root / "ensemble").exists():
+        make_ensemble(list(map(str, members)), ensemble, trust_code=False)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        score_model(ensemble, unseen, None, None, [], False, "json")
+    scored = json.loads(printed.getvalue())
+    assert scored["trained_on"] == 0
+    seconds = sum(read_json(member.with_suffix(".json"))["seconds"] for member in members)
+    return {"seconds": seconds, "metrics": scored["measures"]}
+
+
+def _hold_back(whole: Project, project: Project, unseen: Path) -> None:
+    """Write the ingested scans again: the test split's to `unseen`, the rest into the project."""
+    scans, split = (read_table(whole.root / own) for own in (paths.EXAMPLES, paths.ASSIGNMENT))
+    for row, number in enumerate(split["split"]):
+        is_test = split.meta["names"][number] == "test"
+        folder = project.root / ("partial" if is_test else "data/raw/scans")
+        for column, kind in (("voxels", "imagesTr"), ("mask", "labelsTr")):
+            values = scans[column][row].reshape(scans["shape"][row][1:])
+            write_nifti(folder / kind / f"scan_{row}.nii.gz", values, scans["affine"][row])
+    shutil.copy(whole.root / "params.yaml", project.root)
+    project.set({"data": "data/raw/scans"})
+    (project.root / "partial").rename(unseen)
 
 
 def _cell(metrics: dict[str, Any], measure: str) -> str:
     """The figure, and the strongest baseline's."""
-    rivals = {name: own[measure] for name, own in metrics["baseline"].items() if measure in own}
-    best = (min if measure in ("perplexity", "eer", "hd95") else max)(rivals, key=rivals.get)
-    return f"{measure} {figure(metrics[measure])} ({best} {figure(rivals[best])})"
+    baselines = metrics.get("baseline", {})
+    rivals = {name: own[measure] for name, own in baselines.items() if measure in own}
+    choose = min if measure in ("perplexity", "eer", "hd95") else max
+    best = choose(rivals, key=rivals.get, default=None)
+    beside = f" ({best} {rivals[best]:.3f})" if best else ""
+    return f"{measure} {metrics[measure]:.3f}{beside}"
+
+
+def _hardware() -> str:
+    if (device := choose_device()).type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU × {torch.get_num_threads()}" if device.type == "cpu" else device.type
 
 
 def main() -> None:
@@ -112,21 +196,31 @@ def main() -> None:
     parser.add_argument("--data", type=Path, metavar="FOLDER")
     parser.add_argument("--work", type=Path, default=REPOSITORY / ".stagework/results")
     options, table = parser.parse_args(), []
-    for (name, model), settings in ROWS.items():
+    for (name, model), row in ROWS.items():
         if not any(re.search(own, f"{name} {model}") for own in options.patterns or [""]):
             continue
-        kept = options.work / f"{name}-{model}-{stable_hash(json.dumps(settings)):x}.json"
-        if not kept.exists():
+        settings = {"model": model.partition(",")[0], **row.options}
+        key = stable_hash(model, json.dumps([SETS[name].settings, settings]))
+        if not (kept := options.work / f"{name}-{settings['model']}-{key:x}.json").exists():
             say(f"\n{name} {model}")
-            if (
-                found := _run(options.work.absolute() / name, name, settings, options.data)
-            ) is None:
+            project = _opened(options.work.absolute() / name, name, settings, options.data)
+            if project is None:
                 continue
-            write_json(kept, found)
+            found = _five_folds(project) if model == FOLDS else _one_model(project)
+            write_json(kept, found | {"hardware": _hardware()})
         found = read_json(kept)
         cells = "; ".join(_cell(found["metrics"], own) for own in SETS[name].measures)
-        table.append([name, model, cells, f"{found['seconds']:.0f}", found["threads"]])
-    header = ["Set", "Model", "Test figure (strongest baseline)", "Training, s", "Threads"]
+        given = ", ".join(f"{key.split('.')[-1]}={own}" for key, own in row.options.items())
+        taken = f"{found['seconds']:.0f} s, {found['hardware']}"
+        table.append([name, model, given, cells, row.published, taken])
+    header = [
+        "Set",
+        "Model",
+        "Options",
+        "Test figure (strongest baseline)",
+        "Published",
+        "Training",
+    ]
     show("markdown", "A resumed run's time is that of its last part.", header, table)
 
 

@@ -11,7 +11,6 @@ import multiprocessing
 import os
 import shutil
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,6 +20,7 @@ from typing import Any
 import torch
 
 from benchmarks import arithmetic, contenders, stock
+from benchmarks.contenders import Outcome
 from benchmarks.generated import write_set
 from stagework.core.errors import StageworkError, explained
 from stagework.core.log import say, say_table
@@ -28,6 +28,7 @@ from stagework.runtime.devices import choose_device
 from tests.projects import PREPARATION, Project
 
 STEPS = {"text": 140, "orchestration": 240, "melody": 64, "images": 64, "volumes": 24}
+GPU_STEPS = {"text": 600, "orchestration": 600, "melody": 200, "images": 600, "volumes": 200}
 _IN_TURNS = ("in turns: stagework", "in turns: tight loop", "in turns: tight loop, stock layers")
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["benchmarks.arithmetic", "benchmarks.lightning_peer"])
@@ -48,7 +49,7 @@ def _brought_in(root: Path, given: str) -> str:
     return f"data/raw/{source.name}"
 
 
-def _prepare(root: Path, task: str, options: argparse.Namespace) -> Project:
+def prepare(root: Path, task: str, options: argparse.Namespace) -> Project:
     project = Project.create(root)
     project.set(stock.SETTINGS)
     if options.data:
@@ -77,13 +78,10 @@ def _limit_steps(project: Project, steps: int) -> None:
 
 
 def _best_workers(project: Project, steps: int) -> int:
-    cores = os.cpu_count() or 1
+    counts = [count for count in (0, 1, 2, 4, 8, 16) if count <= (os.cpu_count() or 1)]
+    counts = counts if len(counts) <= 3 else counts[::2]  # each takes seconds to start
     _limit_steps(project, contenders.WARM_UP + max(steps // 4, 2))
-    speeds: dict[int, float] = defaultdict(float)
-    for workers in (0, 1, 2, 4, 8, 16, 0):  # the first run may find the machine cold
-        if workers <= cores:
-            run = apart(contenders.run, project.root, contenders.lightning, workers, scored=False)
-            speeds[workers] = max(speeds[workers], run.examples_per_second)
+    speeds = apart(contenders.speeds_by_workers, project.root, counts)
     say("Lightning by workers: " + ", ".join(f"{n}: {speed:,.1f}" for n, speed in speeds.items()))
     return max(speeds, key=speeds.__getitem__)
 
@@ -92,17 +90,34 @@ def spread(values: Sequence[float], form: str) -> str:
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def _compare(project: Project, task: str, options: argparse.Namespace) -> dict:
-    steps = options.steps or STEPS[task]
+def race(project: Project, task: str, options: argparse.Namespace) -> dict[str, list[Outcome]]:
+    """The runs of stagework and of its two peers."""
+    steps = options.steps or (STEPS if choose_device().type == "cpu" else GPU_STEPS)[task]
     workers = _best_workers(project, steps)
     _limit_steps(project, steps)
-    entrants = {"stagework": (contenders.stagework,), "Lightning": (contenders.lightning, workers)}
-    outcomes, turns, rates = defaultdict(list), [], []
+    entrants = {
+        "stagework": (contenders.stagework,),
+        "Lightning": (contenders.lightning, workers),
+        "tuned Lightning": (contenders.lightning, workers, True),
+    }
+    outcomes = {name: [] for name in entrants}
     for repeat in range(options.repeats):
         project.set({"seed": repeat})
-        rates.append(apart(arithmetic.matrix_rate, options.precision))
         for name in list(entrants)[:: -1 if repeat % 2 else 1]:  # so that drift favours nobody
             outcomes[name].append(apart(contenders.run, project.root, *entrants[name]))
+    return outcomes
+
+
+def ratios_of(outcomes: dict[str, list[Outcome]]) -> dict[str, float]:
+    speeds = {name: median(run.examples_per_second for run in outcomes[name]) for name in outcomes}
+    ours = speeds.pop("stagework")
+    return {f"times {name}": ours / speed for name, speed in speeds.items()}
+
+
+def _compare(project: Project, task: str, options: argparse.Namespace) -> dict:
+    outcomes, turns, rates = race(project, task, options), [], []
+    for _ in range(options.repeats):
+        rates.append(apart(arithmetic.matrix_rate, options.precision))
         turns.append(apart(contenders.in_turns, project.root))
     speeds = {name: [run.examples_per_second for run in runs] for name, runs in outcomes.items()}
     speeds |= dict(zip(_IN_TURNS, zip(*turns, strict=True), strict=True))
@@ -118,12 +133,12 @@ def _compare(project: Project, task: str, options: argparse.Namespace) -> dict:
             [f"arithmetic alone, {operations / 1e6:,.1f} MFLOP", f"{rate / operations:,.1f}", ""],
         ],
     )
-    ours, lightning = (median(speeds[name]) for name in entrants)
+    ours, ratios = median(speeds["stagework"]), ratios_of(outcomes)
     layers = median(tight / stock for _, tight, stock in turns)
     return {
-        "times Lightning": ours / lightning,
+        **ratios,
         "by the layers": layers,
-        "by the engine": ours / lightning / layers,
+        "by the engine": ratios["times Lightning"] / layers,
         "overhead %": 100 * median(tight / engine - 1 for engine, tight, _ in turns),
         "waiting %": 100 * median(run.waiting for run in outcomes["stagework"]),
         "% of matrix rate": 100 * ours * operations / rate,
@@ -154,14 +169,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for task in options.tasks or STEPS:
         say(f"\n{task}")
         with tempfile.TemporaryDirectory() as folder:
-            ratios[task] = _compare(_prepare(Path(folder), task, options), task, options)
+            ratios[task] = _compare(prepare(Path(folder), task, options), task, options)
     say("")
     say_table(
         ["task", *ratios[task]],
         [[task, *(f"{value:.2f}" for value in found.values())] for task, found in ratios.items()],
     )
-    mean = geometric_mean(found["times Lightning"] for found in ratios.values())
-    say(f"Geometric mean: {mean:.2f} times Lightning")
+    for peer in ("times Lightning", "times tuned Lightning"):
+        say(f"Geometric mean: {geometric_mean(own[peer] for own in ratios.values()):.2f} {peer}")
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ def stable_hash(*parts: str | int | bytes) -> int:
             for part in parts
         ]
     )
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
+    return buffer_hash(content)
 
 
-def buffer_hash(content: memoryview) -> int:
+def buffer_hash(content: bytes | memoryview) -> int:
     """What `stable_hash` gives for these bytes, without copying them."""
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
 

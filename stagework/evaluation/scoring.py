@@ -16,6 +16,7 @@ from stagework.runtime.batching import SORTED_TOGETHER, batches_in_order
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.runtime.finite import BROKEN, NotFinite, blame_input, is_broken
+from stagework.runtime.precision import without_tf32
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.task import Calibrated, Calibration, Learner
@@ -68,6 +69,7 @@ class Processes(Protocol):
 
 
 @torch.no_grad()
+@without_tf32()
 def map_batches(
     learner: Learner[Any],
     chunks: Chunks,
@@ -111,6 +113,7 @@ def map_batches(
 
 
 @torch.no_grad()
+@without_tf32()
 def score_rows(
     learner: Learner[Any],
     model: nn.Module,

@@ -13,8 +13,11 @@ from stagework.inference.answering import predicted_blocks
 from stagework.inference.torch_network import open_network
 from stagework.runtime.devices import choose_device
 from stagework.runtime.memory import memory_advice
+from stagework.runtime.precision import without_tf32
 from stagework.store.labels import spelt_labels
 from stagework.targets.supervised import SupervisedLearner
+
+_MEMORY_ADVICE = "Give it smaller inputs, free the device, or set STAGEWORK_DEVICE=cpu."
 
 
 class Model:
@@ -45,7 +48,8 @@ class Model:
         with_target = network if isinstance(network.learner, SupervisedLearner) else None
         blocks = predicted_blocks(self._predictor, with_target, inputs, Path(output), options)
 
-        @memory_advice()
+        @memory_advice(_MEMORY_ADVICE)
+        @without_tf32()
         def next_block() -> Mapping[str, Any] | None:
             # Scoring seeds torch, which must not disturb the caller's random numbers.
             with torch.random.fork_rng([device] if device.type == "cuda" else []):

@@ -13,6 +13,7 @@ class Side:
     def __init__(self, mask: Tensor, slots: Tensor) -> None:
         self.mask = mask  # (examples, longest)
         self.slots = slots  # of the real tokens in the flattened grid
+        self.size = slots.shape[0]
         self.sources = mask.flatten().cumsum(0) - 1  # the token in each place of that grid
         self.texts = slots // mask.shape[1]  # of each token
 
@@ -36,27 +37,55 @@ class Side:
         """Softmax over this side's tokens, which are the last axis."""
         return scores.masked_fill(~self.mask[:, None], -torch.inf).softmax(2)
 
+    def _sum_and_max(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        if not torch.compiler.is_exporting():  # ONNX has no pooling whose width varies
+            return SumAndMax.apply(values, self)
+        grid = self.pad(values)
+        return (grid * self.mask[..., None]).sum(1), grid.amax(1)
+
     def pool(self, values: Tensor, with_max: bool, average: bool) -> Tensor:
-        if torch.compiler.is_exporting():  # ONNX has no pooling whose width varies
-            grid = self.pad(values)
-            total, greatest = (grid * self.mask[..., None]).sum(1), grid.amax(1)
-        else:
-            total, greatest = SumAndMax.apply(values, self)
+        total, greatest = self._sum_and_max(values)
         if average:
             total = total / self.mask.sum(1, keepdim=True)
         return torch.cat([total, greatest] if with_max else [total], 1)
+
+
+class PaddedSide(Side):
+    """Keeps the padding among the tokens, so that an accelerator meets only a few shapes."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.mask, self.size = mask, mask.numel()
+
+    def pad(self, values: Tensor) -> Tensor:
+        return values.view(*self.mask.shape, -1)
+
+    def unpad(self, grid: Tensor) -> Tensor:
+        return grid.flatten(0, 1)
+
+    def mirror(self, values: Tensor) -> Tensor:
+        places = torch.arange(self.size, device=values.device).view_as(self.mask)
+        ends = 2 * places[:, :1] + self.mask.sum(1, keepdim=True) - 1
+        opposite = torch.where(self.mask, ends - places, places).flatten()
+        mirrored: Tensor = Pad.apply(values, opposite, opposite)
+        return mirrored
+
+    def _sum_and_max(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        grid, real = self.pad(values), self.mask[..., None]
+        return (grid * real).sum(1), grid.where(real, -torch.inf).amax(1)
 
 
 class Sides(list[Side]):
     """One `Side` for single texts, or two for pairs. The first texts' tokens come first."""
 
     def __init__(self, batch: Batch) -> None:
+        masks = {n: batch[f"mask{n}"] for n in (0, 1) if f"mask{n}" in batch}
         super().__init__(
-            Side(batch[f"mask{n}"], batch[f"slots{n}"]) for n in (0, 1) if f"mask{n}" in batch
+            Side(mask, batch[f"slots{n}"]) if "slots0" in batch else PaddedSide(mask)
+            for n, mask in masks.items()
         )
 
     def split(self, values: Tensor) -> list[tuple[Side, Tensor]]:
-        return list(zip(self, values.split([side.slots.shape[0] for side in self]), strict=True))
+        return list(zip(self, values.split([side.size for side in self]), strict=True))
 
     def pad(self, values: Tensor) -> list[Tensor]:
         return [side.pad(part) for side, part in self.split(values)]

@@ -25,6 +25,7 @@ from stagework.pipeline.embedders import EMBEDDERS, Columns, Embedder
 from stagework.pipeline.encoder_folder import SMALLER, prepare_encoder
 from stagework.runtime.devices import choose_device, set_up_host
 from stagework.runtime.memory import memory_advice
+from stagework.runtime.precision import without_tf32
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 
@@ -72,7 +73,7 @@ def _blocks(embedder: Embedder, examples: Table, folder: Path) -> Iterator[Colum
 
         def compute(rows: np.ndarray) -> Columns:
             started = time.monotonic()
-            with torch.inference_mode():
+            with torch.inference_mode(), without_tf32():
                 columns = embedder.embed(
                     inputs.take(rows), lambda share: advance(int(rows[0] + share * len(rows)), "")
                 )

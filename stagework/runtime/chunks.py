@@ -22,6 +22,8 @@ class Chunks:
         if resident is None:
             resident = device.type == "cuda" and table.nbytes < _usable_memory(device) // 4
         self.resident = resident
+        # An accelerator runs a batch faster if it has met its shape before.
+        self.rounds_lengths = device.type != "cpu"
         self.examples: Table | None = None  # that the rows were made from, if not by the stages
         self._on_device: dict[str, Tensor] = {}
         # The training split has half the budget, and whichever split is being scored the rest.
@@ -52,6 +54,11 @@ class Chunks:
             whole[first : first + rows] = torch.from_numpy(np.array(values[first : first + rows]))
             self.table.release()
         return whole
+
+    def padded_length(self, longest: int) -> int:
+        """To which a training batch's sequences are padded: one of four in each doubling."""
+        step = max(8, 1 << max(int(longest - 1).bit_length() - 3, 0)) if self.rounds_lengths else 1
+        return -(-int(longest) // step) * step
 
     def keep_budget(self) -> None:
         """Give streamed pages back. Call it after reading from `table` directly."""

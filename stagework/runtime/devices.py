@@ -4,6 +4,9 @@ import ctypes
 import os
 import platform
 import re
+import sys
+from contextlib import redirect_stdout
+from functools import cache
 from typing import TYPE_CHECKING
 
 import psutil
@@ -11,6 +14,8 @@ import torch
 
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
+from stagework.core.log import say
+from stagework.runtime.unusable_gpu import gpu_count, runs_kernels, why_unusable
 
 if TYPE_CHECKING:
     from stagework.config.train import TrainSettings
@@ -21,14 +26,18 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 def choose_device() -> torch.device:
     """`STAGEWORK_DEVICE` if it is set, else CUDA, else MPS, else the CPU."""
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    wanted = os.environ.get("STAGEWORK_DEVICE", "").strip().lower() or "auto"
+    if wanted == "cpu":
+        return torch.device("cpu")
+    gpus = gpu_count()
     present = [
         *(["cuda"] if gpus else []),
         *(f"cuda:{index}" for index in range(gpus)),
         *(["mps"] if torch.backends.mps.is_available() else []),
         "cpu",
     ]
-    wanted = os.environ.get("STAGEWORK_DEVICE", "").strip().lower() or "auto"
+    if not gpus and wanted.startswith(("auto", "cuda")) and (reason := why_unusable()):
+        return _cpu_instead(wanted, reason)
     if wanted not in ("auto", *present):
         raise StageworkError(
             f"STAGEWORK_DEVICE is '{wanted}', but this machine has: {listing(present)}. "
@@ -42,7 +51,18 @@ def choose_device() -> torch.device:
         raise StageworkError(
             f"there are more processes than GPUs ({gpus}). Lower STAGEWORK_PROCESSES."
         )
-    return torch.device("cuda", index)
+    if runs_kernels(device := torch.device("cuda", index)):
+        return device
+    return _cpu_instead(wanted, why_unusable() or "this build of torch has no code for the GPU.")
+
+
+@cache  # so that it is said once
+def _cpu_instead(wanted: str, reason: str) -> torch.device:
+    if wanted != "auto":
+        raise StageworkError(f"STAGEWORK_DEVICE is '{wanted}', but {reason}")
+    with redirect_stdout(sys.stderr):  # predictions may be on standard output
+        say(f"Running on the CPU, since {reason}")
+    return torch.device("cpu")
 
 
 def data_memory(device: torch.device) -> int:
@@ -75,7 +95,8 @@ def set_up(device: torch.device, settings: "TrainSettings") -> None:
     if settings.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
-    if settings.precision == "bf16" and not torch.cuda.is_bf16_supported():
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    if settings.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise StageworkError("train.precision: this GPU has no bf16. Use fp16 or fp32.")
 
 

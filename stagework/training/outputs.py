@@ -1,7 +1,6 @@
 """Writing the `train` stage's outputs: the models, the curves and the validation measures."""
 
 import re
-import shutil
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -81,7 +80,6 @@ class OutputWriter:
     ) -> None:
         """`best_sets` holds all measures of the best model, also those that validation skips."""
         state, monitor = trainer.state, self.validator.monitor
-        shutil.rmtree(paths.MODELS, ignore_errors=True)  # of an attempt that was broken off
         self.save_best(paths.BEST_MODEL, monitor, final)
         if len(self.validator.best_results):
             _write_card(paths.BEST_MODEL, self._validation_table())

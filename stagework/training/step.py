@@ -12,7 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 from stagework.config.settings import Settings
 from stagework.models.loss import Loss
 from stagework.runtime.devices import seed_torch
-from stagework.task import Learner
+from stagework.runtime.precision import spare_from_autocast
+from stagework.task import Batch, Learner
+from stagework.training.cuda_graphs import GraphedPass, wants_graphs
 from stagework.training.distributed.process_group import ProcessGroup
 from stagework.training.loader import MicroBatch
 from stagework.training.optim.optimisers import OptimiserChain
@@ -50,39 +52,56 @@ class TrainStep:
         if settings.train.compile:
             self._forward = torch.compile(self._forward)
         self.optimisers = OptimiserChain(model, settings, device)
+        spare_from_autocast(model, device, settings.train.precision)
+        self.graphs = None
+        if device.type == "cuda" and group.size == 1 and wants_graphs(settings, learner, model):
+            self.graphs = GraphedPass(self._whole_pass, list(self._trained.values()), device)
 
-    def forward(self, step: int, part: MicroBatch) -> Tensor:
-        seed_torch(self.device, self.settings.seed, step, part.number)
-        batch = part.batch
+    def _pass(self, batch: Batch, items: Tensor | int, is_real: bool = True) -> Tensor:
+        """Add the batch's gradients to the parameters', and return its objectives' totals."""
         for augment in self._augmentations:  # here, so that they may use torch's random numbers
             batch = augment(batch)
         dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.settings.train.precision)
         with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
             totals = self.loss.totals(self._forward(batch), batch)
-        return totals if len(part.rows) else totals * 0
+        totals = totals if is_real else totals * 0
+        # DistributedDataParallel averages the gradients, and these shares must add up.
+        loss = self.loss.reduce(totals, items) * self.group.size
+        torch.autograd.backward(self.optimisers.scaler.scale(loss))
+        return totals.detach()
 
-    def backward(self, step: int, parts: list[MicroBatch], examples: int) -> StepRecord:
-        """Accumulate the gradients of the step, which has `examples` over all processes."""
+    def _whole_pass(self, batch: Batch, examples: int) -> Tensor:
+        """Give the objectives' means, for a step that is one batch."""
+        items = batch["weight"].sum().clamp(min=1e-12) if "weight" in batch else examples
+        return self._pass(batch, items) / items
+
+    def _passes(self, step: int, parts: list[MicroBatch], examples: int) -> Tensor:
         items: Tensor | int = examples
         if "weight" in parts[0].batch:
             weights = torch.stack(
                 [part.batch["weight"].sum() * bool(len(part.rows)) for part in parts]
             )
             items = self.group.all_sum(weights.sum()).clamp(min=1e-12)
-        for parameter in self._trained.values():
-            parameter.grad = None
         shares = []
         for part in parts:
+            seed_torch(self.device, self.settings.seed, step, part.number)
             with nullcontext() if part is parts[-1] else self._local_pass():
-                totals = self.forward(step, part)
-                # DistributedDataParallel averages the gradients, and these shares must add up.
-                loss = self.loss.reduce(totals, items) * self.group.size
-                torch.autograd.backward(self.optimisers.scaler.scale(loss))
-            shares.append(totals.detach())
+                shares.append(self._pass(part.batch, items, bool(len(part.rows))))
+        return sum(shares[1:], shares[0]) / items
+
+    def backward(self, step: int, parts: list[MicroBatch], examples: int) -> StepRecord:
+        """Accumulate the gradients of the step, which has `examples` over all processes."""
+        for parameter in self._trained.values():
+            parameter.grad = None
+        if self.graphs is None:
+            objectives = self._passes(step, parts, examples)
+        else:
+            seed_torch(self.device, self.settings.seed, step, 0)
+            objectives = self.graphs(parts[0].batch, examples)
         self.optimisers.unscale()
         gradients = {name: p.grad for name, p in self._trained.items() if p.grad is not None}
         norms = torch.stack(torch._foreach_norm(list(gradients.values())))
-        return StepRecord(step, sum(shares[1:], shares[0]) / items, list(gradients), norms)
+        return StepRecord(step, objectives, list(gradients), norms)
 
     def update(self, record: StepRecord, lr: float) -> None:
         if limit := self.settings.train.clip_norm:

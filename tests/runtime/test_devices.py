@@ -7,7 +7,9 @@ from transformers import masking_utils
 
 from stagework.config.encoder import ENCODER_MODELS
 from stagework.config.settings import parse_settings
+from stagework.runtime import devices
 from stagework.runtime.devices import choose_device
+from stagework.runtime.precision import spare_from_autocast
 from stagework.training.hooks.averaging import WeightAveraging
 from stagework.training.overview import tensors_in
 from stagework.training.step import TrainStep
@@ -105,6 +107,8 @@ def test_the_best_device_is_chosen(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(devices, "runs_kernels", lambda device: True)
+    monkeypatch.setattr(devices, "why_unusable", lambda: None)
     assert choose_device().type == expected
 
 
@@ -147,7 +151,7 @@ def test_a_gpu_tunes_an_encoder_and_resumes_exactly(project, monkeypatch, kind, 
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize("task", TASKS)
 def test_a_gpu_step_never_waits_for_the_device(prepared, task, resident):
-    context = prepared(task).context("cuda:0")
+    context = prepared(task).set({"train.cuda_graphs": False}).context("cuda:0")
     context.chunks["train"].resident = resident
     model, loader = context.new_model(), context.loader()
     train_step = TrainStep(context.settings, context.learner, model, context.device, context.group)
@@ -159,6 +163,28 @@ def test_a_gpu_step_never_waits_for_the_device(prepared, task, resident):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert record.gradient_norms.isfinite().all()
+
+
+@needs_gpu
+@pytest.mark.parametrize(("task", "model"), MODELS)
+def test_cuda_graphs_change_no_result(prepared, monkeypatch, task, model):
+    monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
+    replay, replays = torch.cuda.CUDAGraph.replay, []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda own: replays.append(replay(own)))
+    project = suited(prepared(task), task, model).set({"epochs": 30, "train.max_steps": 16})
+    plain = project.train({"train.cuda_graphs": False})
+    assert not replays
+    assert same_weights(project.train({"train.cuda_graphs": None}), plain)
+    assert replays or not project.card("last")["step"]
+
+
+@needs_gpu
+def test_an_lstm_does_not_fall_to_fp16_under_bf16():
+    lstm, values = torch.nn.LSTM(4, 4).cuda(), torch.ones(3, 2, 4, device="cuda")
+    spare_from_autocast(lstm, values.device, "bf16")
+    with torch.autocast("cuda", torch.bfloat16):
+        assert lstm(values.bfloat16())[0].dtype == torch.float32
+        assert torch.is_autocast_enabled("cuda")
 
 
 @needs_gpu

@@ -15,9 +15,9 @@ from stagework.io.scores.rolls import piano_roll
 from stagework.io.scores.score import Part, Score, note_array, with_dynamics
 from stagework.io.scores.write_musicxml import write_musicxml
 from stagework.models.arranging.choosing import Players
+from stagework.models.arranging.rollout import run_free
 from stagework.models.arranging.rule import Rule
 from stagework.runtime.batching import BatchRng
-from stagework.tasks.orchestration.learner import run_free
 from stagework.tasks.orchestration.predictor import arrange
 from tests.projects import PREPARATION
 from tests.tasks.test_orchestration import KEY, mine, music, rewrite  # noqa: F401

@@ -1,1 +1,1 @@
-"""What the orchestration task needs beside its networks."""
+"""The orchestration task's networks, and running them on their own output."""

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stagework.io.scores.rolls import PITCHES
 from stagework.task import Batch
 
 CERTAIN = 20.0  # a logit
-_PITCHES = 128
 _MOST_NEW = 24  # notes in a frame. Counting them would make a GPU wait
 # In semitones: what each note that an instrument already has adds to the cost of another.
 _BUSY, _IMPOSSIBLE = 24.0, 1e4
@@ -29,7 +29,7 @@ class Rule(nn.Module):
         super().__init__()
         instrument, pitch = torch.tensor(units).T
         count = int(instrument.max()) + 1
-        unit = torch.full((_PITCHES, count), len(pitch))
+        unit = torch.full((PITCHES, count), len(pitch))
         unit[pitch, instrument] = torch.arange(len(pitch))
         ranges = (pitch[instrument == own].float() for own in range(count))
         # Of two with one range, the first in the score plays higher.
@@ -43,7 +43,7 @@ class Rule(nn.Module):
         past = functional.pad(batch["past"], (0, 1))[..., self.unit]  # by pitch and instrument
         allowed = batch.get("mask", torch.ones_like(batch["past"][:, -1]))
         allowed = functional.pad(allowed, (0, 1))[:, self.unit]
-        heights = torch.arange(_PITCHES, device=piano.device)[:, None]
+        heights = torch.arange(PITCHES, device=piano.device)[:, None]
         last = self.register.expand(len(piano), -1)
         for frame in past.unbind(1):
             notes = frame.sum(1)

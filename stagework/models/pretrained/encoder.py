@@ -14,6 +14,7 @@ from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
 
 Batch = dict[str, Tensor]
+_PLAIN_ATTENTION = ("bert", "roberta", "xlm-roberta", "distilbert")  # each token sees all others
 
 
 class PairTokens(NamedTuple):
@@ -70,6 +71,9 @@ class TextEncoder(Encoder):
         if getattr(self.network.config, "type_vocab_size", 0) > 1:
             more["token_type_ids"] = batch[f"types{side}"]
         ids, mask = batch[f"ids{side}"], batch[f"mask{side}"]
+        if not ids.is_cpu and self.network.config.model_type in _PLAIN_ATTENTION:
+            # Given a mask of two axes, transformers waits for the device to see if it pads.
+            mask = mask[:, None, None]
         return self.network(input_ids=ids, attention_mask=mask, **more).last_hidden_state.float()
 
     def _pooled(self, states: Tensor, batch: Batch, side: int) -> Tensor:

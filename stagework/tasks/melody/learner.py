@@ -40,6 +40,11 @@ class Learner(task.Learner[Settings]):
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         index, real = chunks.table["events"].grid(rows)
+        if rng and (more := chunks.padded_length(real.shape[1]) - real.shape[1]):
+            index, real = (
+                np.pad(index, ((0, 0), (0, more)), "edge"),
+                np.pad(real, ((0, 0), (0, more))),
+            )
         return {
             "cues": chunks.take("cues", index),
             "events": chunks.take("events", index).long(),

@@ -1,8 +1,8 @@
-"""Batches of frames, their objectives and measures, and running a model on its own output."""
+"""Batches of frames, and their objectives and measures."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,20 +15,22 @@ from stagework.config.train import ObjectiveSettings
 from stagework.evaluation.frames import MEASURES, frame_accuracy, frame_measures
 from stagework.evaluation.measures import Measure, mean
 from stagework.io.scores.playing import limits_of
-from stagework.models.arranging.choosing import Players, likeliest_notes
-from stagework.models.arranging.rule import Rule
+from stagework.io.scores.rolls import PITCHES
+from stagework.models.arranging.choosing import Players
+from stagework.models.arranging.dense import Nade
+from stagework.models.arranging.frames import take_bits, true_past
+from stagework.models.arranging.inputs import Outputs
+from stagework.models.arranging.rollout import EARLIER, fill_gaps, run_free, with_own_past
 from stagework.runtime.batching import BatchRng, batches_in_order
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
+from stagework.store.normaliser import Normaliser
 from stagework.task import Batch, Objective
-from stagework.tasks.orchestration.models import MODELS, PITCHES, Nade, Outputs
+from stagework.tasks.orchestration.models import MODELS
 from stagework.tasks.orchestration.settings import Settings
 
 _FREE_MEASURES = ("accuracy", "precision", "recall", "f_score")
 _TOLD_SHARE = 0.75  # of the training examples, which are told their piece's instruments
-_EARLIER = "earlier_"  # starts the names of the inputs at the cues before
-
-Forward = Callable[[Batch], Outputs]
 
 
 class Learner(task.Learner[Settings]):
@@ -38,18 +40,29 @@ class Learner(task.Learner[Settings]):
     example_score_name = "accuracy"
     _reveals = False
 
-    @cached_property
-    def units(self) -> int:
-        return len(self.normaliser.arrays["units"])
-
-    @property
-    def past_frames(self) -> int:
-        return self.settings.model.temporal_order - 1
+    def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
+        super().__init__(settings, normaliser)
+        self.units = len(normaliser.arrays["units"])
+        self.past_frames = settings.model.temporal_order - 1
+        self._cues = WeakKeyDictionary[Chunks, tuple[np.ndarray, np.ndarray]]()
 
     def prepare(self, model: nn.Module, train: Table) -> None:
         self._reveals = isinstance(model, Nade)  # whose training batches show some true units
         if self.settings.train.own_past:
-            model.register_forward_pre_hook(lambda own, given: _with_own_past(self, own, *given))
+            players = cache(self.players)
+            model.register_forward_pre_hook(
+                lambda own, given: with_own_past(
+                    self, own, given[0], players(given[0]["piano"].device)
+                )
+            )
+
+    def trust_in_past(self, model: nn.Module) -> float | None:
+        """The weight of the model's answer with its own past, against the one without a past.
+
+        A model that learnt on true pasts believes its own mistakes, and drifts. No other needs it.
+        """
+        drifts = not self.settings.train.own_past and next(model.parameters(), None) is not None
+        return self.settings.model.trust_own_past if drifts else None
 
     def players(
         self, device: torch.device, voices: Mapping[int, int] | None = None
@@ -64,10 +77,6 @@ class Learner(task.Learner[Settings]):
                 usual = min(known.get("voices", most), most)
                 limits[number] = lowest, highest, (voices or {}).get(number) or usual
         return Players.of(self.normaliser.arrays["units"], limits, device)
-
-    @cached_property
-    def _cues(self) -> WeakKeyDictionary[Chunks, tuple[np.ndarray, np.ndarray]]:
-        return WeakKeyDictionary()
 
     def cues(self, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
         """The rows at which the piano changes, and for how long each lasts."""
@@ -119,7 +128,7 @@ class Learner(task.Learner[Settings]):
             **batch,
             "duration": chunks.send(lasting),
             "is_own": chunks.send(is_own.astype(np.float32)),
-            **{_EARLIER + name: own for name, own in earlier.items()},
+            **{EARLIER + name: own for name, own in earlier.items()},
         }
 
     def truth(self, chunks: Chunks, rows: np.ndarray) -> Batch:
@@ -231,130 +240,3 @@ class Learner(task.Learner[Settings]):
 
     def example_scores(self, results: Table) -> np.ndarray:
         return results["accuracy"]
-
-
-def _unpacked(packed: Tensor, width: int) -> Tensor:
-    if packed.device.type == "cpu":
-        return torch.from_numpy(np.unpackbits(packed.numpy(), -1, width).astype(np.float32))
-    places = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
-    return ((packed[..., None] >> places) & 1).flatten(-2)[..., :width].float()
-
-
-def take_bits(chunks: Chunks, column: str, rows: np.ndarray, width: int) -> Tensor:
-    return _unpacked(chunks.take(column, rows), width)
-
-
-def true_past(
-    chunks: Chunks, rows: np.ndarray, frames: int, units: int, known: np.ndarray | None = None
-) -> Tensor:
-    """The frames before each row, oldest first. Before its piece starts there is silence."""
-    lags = np.arange(frames, 0, -1)
-    present = lags <= chunks.table["position"][rows, None]
-    if known is not None:
-        present &= known[:, None]
-    packed = chunks.take("ensemble", np.maximum(rows[:, None] - lags, 0))
-    return _unpacked(packed.mul_(chunks.send(present[..., None].view(np.uint8))), units)
-
-
-GAP = 5
-_PIECES_AT_ONCE = 64
-
-
-def _push(past: Tensor, frame: Tensor) -> Tensor:
-    return torch.cat([past[:, 1:], frame[:, None]], 1)
-
-
-def fill_gaps(
-    learner: Learner, model: nn.Module, chunks: Chunks
-) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Predict runs of `GAP` frames, each from the true past. Yield rows and probabilities."""
-    position = np.append(chunks.table["position"], 0)
-    starts = np.flatnonzero(position[:-1] % GAP == 0)
-    for first in range(0, len(starts), learner.score_batch_size):
-        rows = starts[first : first + learner.score_batch_size]
-        past = true_past(chunks, rows, learner.past_frames, learner.units)
-        while len(rows):
-            batch = {**learner.inputs(chunks, rows), "past": past}
-            probabilities = learner.probabilities(model(batch), batch)
-            yield rows, probabilities
-            goes_on = np.flatnonzero(position[rows + 1] % GAP)
-            past = _push(past, torch.bernoulli(probabilities)).index_select(0, chunks.send(goes_on))
-            rows = rows[goes_on] + 1
-
-
-def _decide(learner: Learner, model: Forward, batch: Batch, players: Players | None) -> Tensor:
-    """Choose the notes of the next frame. The ensemble rests when the piano does."""
-    if players:
-        batch = batch | {
-            "mask": players.in_range * batch.get("mask", torch.ones_like(batch["past"][:, 0]))
-        }
-    if isinstance(model, Rule) or learner.settings.train.own_past:
-        logits = model(batch | {"is_own": torch.ones_like(batch["duration"])})["logits"]
-    else:
-        # A model that learnt on true pasts believes its own mistakes, and drifts. So its answer
-        # is blended with the one it gives without a past, which `forget_past` trains.
-        both = {name: torch.cat([own, own * (name != "past")]) for name, own in batch.items()}
-        with_past, without = model(both)["logits"].chunk(2)
-        logits = torch.lerp(without, with_past, learner.settings.model.trust_own_past)
-    probabilities = learner.probabilities({"logits": logits}, batch)
-    if players:
-        chosen = players.choose(probabilities, batch["past"][:, -1], batch["piano"])
-    else:
-        chosen = likeliest_notes(probabilities)
-    return chosen * batch["piano"].amax(1, keepdim=True)
-
-
-def run_free(
-    learner: Learner, model: nn.Module, chunks: Chunks, players: Players | None, told: list[bool]
-) -> np.ndarray:
-    """Predict every row's frame from the piano alone, as packed bits.
-
-    A frame is predicted at each cue and held until the next. There is a run for each of `told`,
-    which says whether the model knows the pieces' instruments. They advance together.
-    """
-    table, runs = chunks.table, len(told)
-    cues, durations = learner.cues(chunks)
-    starts = np.flatnonzero(table["position"][cues] == 0)
-    lengths = np.diff(starts, append=len(cues))
-    frames = np.zeros((runs, len(cues), -(-learner.units // 8)), np.uint8)
-    longest_first = np.argsort(-lengths, kind="stable")
-    for first in range(0, len(starts), _PIECES_AT_ONCE):
-        pieces = longest_first[first : first + _PIECES_AT_ONCE].repeat(runs)
-        run = np.arange(len(pieces)) % runs
-        past = torch.zeros(len(pieces), learner.past_frames, learner.units, device=chunks.device)
-        for step in range(lengths[pieces[0]]):
-            now = starts[pieces[lengths[pieces] > step]] + step
-            batch = {
-                **learner.inputs(chunks, cues[now], np.take(told, run[: len(now)])),
-                "past": past[: len(now)],
-                "duration": chunks.send(durations[now]),
-            }
-            frame = _decide(learner, model, batch, players)
-            frames[run[: len(now)], now] = np.packbits(frame.bool().cpu().numpy(), 1)
-            past = _push(batch["past"], frame)
-    return frames[:, np.cumsum(table["cue"]) - 1]
-
-
-@torch.no_grad()
-def _with_own_past(learner: Learner, model: nn.Module, batch: Batch) -> Batch:
-    """Replace the past of the examples marked `is_own` by what the model plays, from silence."""
-    earlier = {
-        name[len(_EARLIER) :]: own for name, own in batch.items() if name.startswith(_EARLIER)
-    }
-    if not (earlier and model.training):
-        return batch
-    is_own = batch["is_own"] > 0
-    # Picking them would make a GPU wait, so there all are played.
-    chosen = (
-        is_own.nonzero()[:, 0] if is_own.is_cpu else torch.arange(len(is_own), device=is_own.device)
-    )
-    if not len(chosen):
-        return batch
-    past, players = torch.zeros_like(batch["past"][chosen]), learner.players(chosen.device)
-    unknown = dict.fromkeys(("revealed", "target"), past[:, 0])  # a NADE's
-    for step in range(learner.past_frames):
-        inputs = {name: own[chosen, step] for name, own in earlier.items()}
-        frame = _decide(learner, model.forward, inputs | unknown | {"past": past}, players)
-        past = _push(past, frame * inputs["exists"][:, None])
-    past = batch["past"].index_copy(0, chosen, past)
-    return batch | {"past": torch.where(is_own[:, None, None], past, batch["past"])}

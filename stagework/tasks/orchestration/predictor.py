@@ -32,10 +32,11 @@ from stagework.io.scores.score import (
 )
 from stagework.io.scores.write import write_midi
 from stagework.io.scores.write_musicxml import write_musicxml
+from stagework.models.arranging.rollout import run_free
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.columns import Table
-from stagework.tasks.orchestration.learner import Learner, run_free
+from stagework.tasks.orchestration.learner import Learner
 from stagework.tasks.orchestration.preprocessor import piano_rows
 from stagework.tasks.orchestration.settings import Settings
 

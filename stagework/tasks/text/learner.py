@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagework.core.errors import StageworkError
 from stagework.runtime.batching import BatchRng
@@ -16,18 +16,23 @@ from stagework.store.labels import label_index, label_kind
 from stagework.store.normaliser import Normaliser
 from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Batch
-from stagework.tasks.text.models import MODELS, moved_offsets
+from stagework.tasks.text.models import MODELS, READ_GRIDS, moved_offsets
 from stagework.tasks.text.settings import Settings
 
 
 class Learner(SupervisedLearner[Settings]):
     models = MODELS
     free_axes = (0, 1)
+    _reads_grids = False
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)
         if self.encoder:
             self.score_batch_size = 64
+
+    def prepare(self, model: nn.Module, train: Table) -> None:
+        super().prepare(model, train)
+        self._reads_grids = type(model) in READ_GRIDS
 
     def moved_rows(self, name: str, earlier: Normaliser) -> tuple[np.ndarray, Tensor] | None:
         if not name.endswith("words.offsets.weight"):
@@ -85,7 +90,14 @@ class Learner(SupervisedLearner[Settings]):
         if self.encoder:
             texts = np.split(ids, sizes.cumsum()[:-1])
             arrays = encoder_batch(self.encoder, [texts[n :: len(rows)] for n in range(len(rows))])
-            return batch | {name: chunks.send(array) for name, array in arrays.items()}
+            for name, array in arrays.items():
+                longest = array.shape[1]
+                if rng and chunks.padded_length(longest) <= self.encoder["max_tokens"]:
+                    array = np.pad(array, ((0, 0), (0, chunks.padded_length(longest) - longest)))
+                batch[name] = chunks.send(array)
+            return batch
+        if rng and self._reads_grids and chunks.rounds_lengths:
+            return _grids(chunks, ids, lengths)
         words, tokens = np.unique(ids.astype(np.int64), return_inverse=True)
         batch = {"words": chunks.send(words), "tokens": chunks.send(tokens)}
         for number, side in enumerate(lengths.T):
@@ -93,3 +105,14 @@ class Learner(SupervisedLearner[Settings]):
             batch[f"mask{number}"] = chunks.send(mask)
             batch[f"slots{number}"] = chunks.send(np.flatnonzero(mask))
         return batch
+
+
+def _grids(chunks: Chunks, ids: np.ndarray, lengths: np.ndarray) -> Batch:
+    """A batch whose `words` fill padded grids, in which each text's last word is repeated."""
+    batch, places = {}, []
+    ends = lengths.T.cumsum().reshape(lengths.T.shape)
+    for number, (side, end) in enumerate(zip(lengths.T[..., None], ends[..., None], strict=True)):
+        place = np.arange(chunks.padded_length(side.max()))
+        batch[f"mask{number}"] = chunks.send(place < side)
+        places.append(np.minimum(end - side + place, end - 1).ravel())
+    return batch | {"words": chunks.send(ids[np.concatenate(places)].astype(np.int64))}

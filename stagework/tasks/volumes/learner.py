@@ -14,6 +14,7 @@ from stagework.config.train import AugmentSettings
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.patches import Patches
+from stagework.runtime.precision import without_tf32
 from stagework.runtime.windows import volume
 from stagework.store.columns import Table
 from stagework.store.labels import label_kind
@@ -111,6 +112,7 @@ class Learner(SupervisedLearner[Settings]):
         return super().objectives() | (OVERLAPS if self._kind == "class" else {})
 
     @torch.no_grad()
+    @without_tf32()
     def predict_box(self, model: nn.Module, chunks: Chunks, box: np.ndarray) -> np.ndarray:
         chunks.keep_budget()
         inputs = {"voxels": chunks.send(box[None]).float()}

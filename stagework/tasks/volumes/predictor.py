@@ -42,11 +42,14 @@ class Predictor(TargetPredictor):
         files = _from_files(source, self.settings.ingest.mask, given, self.facts)
         scans = filter(self._suits, chain(from_arrays(source, source.skips), files))
         if "mask_values" in self.facts:
+            legend = list(zip(self.facts["mask_values"], spelt_labels(self.facts), strict=True))
             for scan in scans:
                 path = output_path(output, mask_name(scan["id"][0]), source.files)
                 write_nifti(path, self.network.mask(scan), scan["affine"][0])
-                names = zip(self.facts["mask_values"], spelt_labels(self.facts), strict=True)
-                write_csv(output_path(output, _LEGEND, source.files), ["value", "structure"], names)
+                if legend:  # with the first mask
+                    header = ["value", "structure"]
+                    write_csv(output_path(output, _LEGEND, source.files), header, legend)
+                    legend.clear()
                 yield {"id": scan.pop("id"), "output": [str(path)]}
                 scan.clear()  # before the next is read
             return
