@@ -2,7 +2,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro test test-slow lint bench setup pin
+.PHONY: repro test test-slow lint bench gpu-check setup pin
 
 # Outside a git checkout, such as an unpacked tarball, DVC must be told not to look for one.
 repro: $(READY)
@@ -24,12 +24,14 @@ lint: $(READY)
 bench: $(READY)
 	.venv/bin/python -m benchmarks.speed $(BENCH)
 
+gpu-check: $(READY)
+	.venv/bin/python -m benchmarks.gpu_check --output .stagework/gpu-check.md
+
+# TORCH=gpu or TORCH=cpu chooses torch's build on Linux. By default nvidia-smi's presence does.
 setup: $(READY)
 
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stagework needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev,export,tune]'
+	$(PYTHON) install.py
 	touch $@
 
 # Records the versions now in .venv. A build's suffix, such as +cpu, is left to the machine.

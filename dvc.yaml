@@ -115,6 +115,7 @@ stages:
       - stagework/store
       - stagework/pipeline/embedders.py
       - stagework/pipeline/embedding.py
+      - stagework/pipeline/embedding_workers.py
       - stagework/pipeline/encoder_folder.py
       - stagework/io/encoders
       - stagework/io/imaging/depth.py

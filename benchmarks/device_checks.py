@@ -2,8 +2,8 @@
 
 import contextlib
 import io
-import os
 import tempfile
+import traceback
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -106,8 +106,7 @@ def _attempt(check: Callable[[], str]) -> str:
     try:
         return check()
     except Exception as error:  # the other checks must still be made
-        if "CHECK_TRACEBACKS" in os.environ:
-            __import__("traceback").print_exc()
+        traceback.print_exc()
         return f"{FAILED}: {type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 

@@ -143,6 +143,7 @@ class Learner(ABC, Generic[Sections]):
 
     models: ClassVar[Mapping[str, Callable[[Any], nn.Module]]] = {}  # each is given the learner
     score_batch_size = 256
+    independent_rows = False  # whether `score_whole` may be given any share of the rows
     baselines: tuple[str, ...] = ()  # models that `evaluate` scores beside the trained one
     monitor: str | None = None  # what an empty `train.monitor` means, if not the first measure
     example_score_name: str | None = None  # what `example_scores` gives, or gives the negative of
@@ -237,6 +238,7 @@ class Calibrated(ABC):
     calibrates = False
     needs_calibration = False  # whether a model that lacks one gives other answers
     calibration: Calibration = {}  # of the saved model that was loaded
+    final_pass: str | None = None  # of `score_whole`, for the best model on the validation split
 
     @abstractmethod
     def calibrate(self, valid: Table) -> Calibration: ...
@@ -249,8 +251,8 @@ class Calibrated(ABC):
         """Those that validation cannot give fairly, since it was fitted to, or has no use for."""
         return {}
 
-    def final_calibration(self, model: Callable[[], nn.Module], valid: Chunks) -> Calibration:
-        """What takes too long to fit at each validation. `model` loads the best one."""
+    def final_calibration(self, columns: dict[str, np.ndarray]) -> Calibration:
+        """What takes too long to fit at each validation, from the columns of `final_pass`."""
         return {}
 
 

@@ -143,15 +143,37 @@ def score_rows(
     whole: dict[str, np.ndarray] = {}
     wanted = tested_measures(learner) if measures is None else measures
     for name in sorted({measure.needs for measure in wanted.values() if measure.needs}):
-        seed_torch(chunks.device, "score", name)
-        with _stoppable(model, should_stop, processes):
-            whole |= learner.score_whole(name, model, chunks, results["row"])
+        whole |= score_whole(learner, name, model, chunks, results["row"], processes, should_stop)
     examples = chunks.table["example"][results["row"]]
     chunks.table.release()
     results = Table({**results.columns, **whole, "example": examples})
     if isinstance(learner, Calibrated):
         return learner.decided(results, learner.calibration)
     return results
+
+
+@torch.no_grad()
+@without_tf32()
+def score_whole(
+    learner: Learner[Any],
+    name: str,
+    model: nn.Module,
+    chunks: Chunks,
+    rows: np.ndarray,
+    processes: Processes | None = None,
+    should_stop: Callable[[], object] = lambda: False,
+) -> dict[str, np.ndarray]:
+    """The columns of one of the learner's own passes. Where it allows, processes share the rows."""
+    seed_torch(chunks.device, "score", name)
+    sharing = processes if learner.independent_rows else None
+    places = np.arange(len(rows))[slice(sharing.rank, None, sharing.size) if sharing else ...]
+    with _stoppable(model, should_stop, processes):
+        own = learner.score_whole(name, model, chunks, rows[places]) if len(places) else {}
+    if sharing is None:
+        return own
+    shares = [share for share in sharing.all_gather((places, own)) if len(share[0])]
+    order = np.argsort(np.concatenate([places for places, _ in shares]))
+    return {key: np.concatenate([part[key] for _, part in shares])[order] for key in shares[0][1]}
 
 
 @contextmanager

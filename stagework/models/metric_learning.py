@@ -1,5 +1,6 @@
 """Siamese pairs and triplets. A batch's images are its anchors, then positives, then negatives."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -7,6 +8,10 @@ import torch
 from torch import Tensor
 
 from stagework.store.columns import Table
+
+PairLoss = Callable[
+    [Tensor, Tensor], Tensor
+]  # of the squared distances to a positive and a negative
 
 
 @lru_cache(8)
@@ -26,31 +31,32 @@ def partners(table: Table, rows: np.ndarray, uniform: np.ndarray) -> list[np.nda
     return [order[positive], order[negative]]
 
 
-def _squared_distances(embeddings: Tensor, examples: int) -> tuple[Tensor, Tensor]:
-    anchor, positive, negative = embeddings.split(examples)
-    return (anchor - positive).square().sum(1), (anchor - negative).square().sum(1)
-
-
-def contrastive(embeddings: Tensor, examples: int, margin: float) -> Tensor:
+def contrastive(same: Tensor, different: Tensor, margin: float) -> Tensor:
     """The contrastive loss, averaged over each anchor's positive and negative pair."""
-    same, different = _squared_distances(embeddings, examples)
     return (same + (margin - different.clamp(min=1e-12).sqrt()).relu().square()) / 4
 
 
-def random_triplet(embeddings: Tensor, examples: int, margin: float) -> Tensor:
-    same, different = _squared_distances(embeddings, examples)
+def triplet(same: Tensor, different: Tensor, margin: float) -> Tensor:
     return (same - different + margin).relu()
 
 
-def mined_triplet(embeddings: Tensor, identity: Tensor, examples: int, margin: float) -> Tensor:
-    """The triplet loss with each image's farthest positive and the nearest negative beyond it.
+def drawn(loss: PairLoss, embeddings: Tensor, examples: int) -> Tensor:
+    """The loss with the positive and the negative that were drawn for each anchor."""
+    anchor, positive, negative = embeddings.split(examples)
+    return loss((anchor - positive).square().sum(1), (anchor - negative).square().sum(1))
 
-    If no negative is that far, the farthest one serves.
+
+def mined(
+    loss: PairLoss, embeddings: Tensor, identity: Tensor, examples: int, hardest: bool
+) -> Tensor:
+    """The loss with each image's farthest positive and a negative from the batch.
+
+    That is the nearest if `hardest`. Else it is the nearest beyond the positive, or the farthest.
     """
     distances = (2 - 2 * embeddings @ embeddings.T).float()
     is_same = identity[:, None] == identity
     positive = distances.masked_fill(~is_same, 0).amax(1)
-    beyond = distances.masked_fill(is_same | (distances <= positive[:, None]), 9).amin(1)
-    negative = torch.where(beyond < 9, beyond, distances.masked_fill(is_same, 0).amax(1))
-    losses = (positive - negative + margin).relu() * ~is_same.all(1)
-    return losses.view(-1, examples).mean(0)
+    passed_over = is_same if hardest else is_same | (distances <= positive[:, None])
+    nearest = distances.masked_fill(passed_over, 9).amin(1)
+    negative = torch.where(nearest < 9, nearest, distances.masked_fill(is_same, 0).amax(1))
+    return (loss(positive, negative) * ~is_same.all(1)).view(-1, examples).mean(0)

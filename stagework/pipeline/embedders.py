@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from stagework.core import paths
+from stagework.core.errors import StageworkError
 from stagework.io.encoders.images import encoder_pixels
 from stagework.io.encoders.languages import SAMPLE_TEXTS, card_languages, foreign_languages
 from stagework.io.encoders.texts import TextInputs, read_tokenizer
 from stagework.models.pretrained.encoder import pair_features
+from stagework.runtime.precision import without_tf32
 from stagework.runtime.token_batches import sequences
 from stagework.store.columns import Table
 
@@ -32,6 +34,19 @@ class Embedder(ABC):
 
     def send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
+
+    @torch.inference_mode()
+    @without_tf32()
+    def embed_rows(self, examples: Table, rows: np.ndarray, progress: Progress) -> Columns:
+        inputs = examples.select(*self.columns)
+        columns = self.embed(inputs.take(rows), progress)
+        inputs.release()
+        if len(bad := rows[~np.isfinite(columns["embedding"]).all(1)]):
+            raise StageworkError(
+                f"the encoder gives numbers that are not finite for {examples['id'][bad[0]]}. "
+                "Its weights may be damaged."
+            )
+        return columns
 
     @abstractmethod
     def usual_units(self, examples: Table) -> float:

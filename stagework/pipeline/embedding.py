@@ -6,7 +6,8 @@ import json
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,10 @@ from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts
 from stagework.core.log import progress, say
 from stagework.pipeline.embedders import EMBEDDERS, Columns, Embedder
+from stagework.pipeline.embedding_workers import Workers
 from stagework.pipeline.encoder_folder import SMALLER, prepare_encoder
-from stagework.runtime.devices import choose_device, set_up_host
+from stagework.runtime.devices import choose_device, process_count, set_up_host
 from stagework.runtime.memory import memory_advice
-from stagework.runtime.precision import without_tf32
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 
@@ -41,16 +42,18 @@ def embed_examples(
     """`files` are the stage's code and data. `check_unchanged` raises if they were edited since."""
     device, examples = choose_device(), read_table(paths.EXAMPLES)
     set_up_host()
-    encoder = prepare_encoder(lock, examples, device)
+    processes = 1 if device.type == "mps" else process_count()
+    encoder = prepare_encoder(lock, examples, device if processes == 1 else torch.device("cpu"))
     embedder = EMBEDDERS[lock["input"]](encoder, device)
-    say(f"Embedding {len(examples):,} examples with {encoder.description['name']} on the {device}")
+    place = f"on the {device}" if processes == 1 else f"in {processes} {device.type} processes"
+    say(f"Embedding {len(examples):,} examples with {encoder.description['name']} {place}")
     for note in (first_notes := embedder.first_notes(examples)):
         say(note)
 
     with _work_folder(files) as folder:
         with TableWriter(paths.EMBEDDINGS) as writer:
             cut = 0
-            for columns in _blocks(embedder, examples, folder):
+            for columns in _blocks(embedder, examples, folder, processes):
                 writer.append(Table({name: columns[name] for name in ("embedding", "units")}))
                 cut += int(np.sum(columns.get("cut", 0)))
             notes = embedder.last_notes(len(examples), cut)
@@ -60,46 +63,57 @@ def embed_examples(
         check_unchanged()  # before the blocks are deleted
 
 
-def _blocks(embedder: Embedder, examples: Table, folder: Path) -> Iterator[Columns]:
-    inputs = examples.select(*embedder.columns)
+def _blocks(embedder: Embedder, examples: Table, folder: Path, processes: int) -> Iterator[Columns]:
+    total, nbytes = len(examples), examples.select(*embedder.columns).nbytes
     flops = embedder.description["flops_per_unit"] * embedder.usual_units(examples)
-    fitting = min(_BLOCK_FLOPS / flops, _BLOCK_BYTES * len(inputs) / inputs.nbytes)
+    fitting = min(_BLOCK_FLOPS / flops, _BLOCK_BYTES * total / nbytes)
     size = int(np.clip(fitting, _FEWEST_ROWS, _MOST_ROWS))
-    kept = min(len(list(folder.glob("*.safetensors"))) * size, len(inputs))
+    kept = min(len(list(folder.glob("*.safetensors"))) * size, total)
     if kept:
         say(f"Resuming from example {kept:,}")
 
-    with Interrupts() as interrupts, progress("Embedding", len(inputs), kept) as advance:
+    def rows_from(first: int) -> np.ndarray:
+        return np.arange(first, min(first + size, total))
+
+    def pause_for(reason: str | None, first: int) -> None:
+        if reason:
+            done = "All" if first == total else f"{first:,} of {total:,}"
+            raise Paused(f"{reason}. {done} examples are embedded. Run the same command to go on.")
+
+    missing = map(rows_from, range(kept, total, size))
+    with (
+        Interrupts() as interrupts,
+        progress("Embedding", total, kept) as advance,
+        Workers(processes, missing) if processes > 1 else nullcontext() as workers,
+    ):
 
         def compute(rows: np.ndarray) -> Columns:
-            started = time.monotonic()
-            with torch.inference_mode(), without_tf32():
-                columns = embedder.embed(
-                    inputs.take(rows), lambda share: advance(int(rows[0] + share * len(rows)), "")
-                )
-            inputs.release()
-            interrupts.took("step", time.monotonic() - started)
-            if len(bad := rows[~np.isfinite(columns["embedding"]).all(1)]):
-                raise StageworkError(
-                    f"the encoder gives numbers that are not finite for {examples['id'][bad[0]]}. "
-                    "Its weights may be damaged."
-                )
-            return columns
+            def show(share: float) -> None:
+                advance(int(rows[0] + share * len(rows)), "")
 
-        for first in range(0, len(inputs), size):
+            if workers is None:
+                return embedder.embed_rows(examples, rows, show)
+            try:
+                show(0)
+                return workers.embed(rows)
+            except BrokenExecutor:
+                pause_for(interrupts.reason(mind_walltime=False), rows[0])
+                raise StageworkError(
+                    "an embedding process was killed, perhaps for lack of memory. What is "
+                    "embedded is kept: run the same command to go on."
+                ) from None
+
+        for first in range(0, total, size):
             path = folder / f"{first}.safetensors"
             if (columns := _read_block(path)) is None:
                 # The wall time is ignored at first, so that even a short job makes some progress.
-                if reason := interrupts.reason(mind_walltime=first > kept):
-                    raise Paused(
-                        f"{reason}. {first:,} of {len(inputs):,} examples are embedded. "
-                        "Run the same command to go on."
-                    )
-                columns = compute(np.arange(first, min(first + size, len(inputs))))
+                pause_for(interrupts.reason(mind_walltime=first > kept), first)
+                started = time.monotonic()
+                columns = compute(rows_from(first))
+                interrupts.took("step", time.monotonic() - started)
                 write_atomically(path, safetensors.numpy.save(columns))
             yield columns
-        if reason := interrupts.reason(mind_walltime=False):  # `dvc` may be gone
-            raise Paused(f"{reason}. All examples are embedded. Run the same command to go on.")
+        pause_for(interrupts.reason(mind_walltime=False), total)  # `dvc` may be gone
 
 
 def _read_block(path: Path) -> Columns | None:

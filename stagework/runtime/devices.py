@@ -7,10 +7,11 @@ import re
 import sys
 from contextlib import redirect_stdout
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import psutil
 import torch
+from torch import Tensor, nn
 
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
@@ -65,6 +66,19 @@ def _cpu_instead(wanted: str, reason: str) -> torch.device:
     return torch.device("cpu")
 
 
+def process_count() -> int:
+    given = os.environ.get("STAGEWORK_PROCESSES", "").strip() or "1"
+    if not given.isdecimal() or int(given) < 1:
+        raise StageworkError(f"STAGEWORK_PROCESSES is '{given}', but it should be 1 or more.")
+    return int(given)
+
+
+def threads_each(processes: int) -> int:
+    """The processes divide the cores, unless the user has given a number."""
+    threads = torch.get_num_threads()
+    return threads if "OMP_NUM_THREADS" in os.environ else max(1, threads // processes)
+
+
 def data_memory(device: torch.device) -> int:
     """The bytes of chunks that a process may hold. Streaming would slow an accelerator."""
     given = os.environ.get("STAGEWORK_DATA_MEMORY", "").strip()
@@ -98,6 +112,17 @@ def set_up(device: torch.device, settings: "TrainSettings") -> None:
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if settings.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise StageworkError("train.precision: this GPU has no bf16. Use fp16 or fp32.")
+
+
+def avoid_wrong_gradients(model: nn.Module, device: torch.device) -> None:
+    """On MPS, these layers' gradients are wrong unless their input is contiguous."""
+    for layer in model.modules() if device.type == "mps" else ():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.LSTM):
+            layer.register_forward_pre_hook(_made_contiguous)
+
+
+def _made_contiguous(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(own.contiguous() if isinstance(own, Tensor) else own for own in inputs)
 
 
 def _keep_freed_memory() -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -96,10 +97,14 @@ class Run:
             self._go_on(self.context.continuation)
         self.trainer.fit()
         best_sets = self._measure_best()
+        learner, final = self.context.learner, {}
+        if isinstance(learner, Calibrated) and (name := learner.final_pass):
+            final = learner.final_calibration(
+                self.validation.pausably(
+                    self.trainer, partial(self.validator.score_whole, name, self._best_model())
+                )
+            )
         if self.context.group.is_main:
-            learner, final = self.context.learner, {}
-            if isinstance(learner, Calibrated):
-                final = learner.final_calibration(self._best_model, self.context.chunks["valid"])
             self.outputs.write(self.trainer, best_sets, final)
             if self.trainer.settings.keep_optimiser and self.trainer.state.step:
                 state = self.trainer.state_dict()

@@ -7,15 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from stagework.config.settings import Settings
 from stagework.models.loss import Loss
-from stagework.runtime.devices import seed_torch
+from stagework.runtime.devices import avoid_wrong_gradients, seed_torch
 from stagework.runtime.precision import spare_from_autocast
 from stagework.task import Batch, Learner
 from stagework.training.cuda_graphs import GraphedPass, wants_graphs
-from stagework.training.distributed.process_group import ProcessGroup
+from stagework.training.distributed.process_group import ProcessGroup, data_parallel
 from stagework.training.loader import MicroBatch
 from stagework.training.optim.optimisers import OptimiserChain
 
@@ -45,14 +44,13 @@ class TrainStep:
         self._forward: Any = model
         self._local_pass: Callable[[], AbstractContextManager[None]] = nullcontext
         if group.size > 1 and self._trained:
-            # Looking for unused parameters also keeps the buckets, and so the order of the
-            # sums, the same after a resume.
-            self._forward = DistributedDataParallel(model, find_unused_parameters=True)
+            self._forward = data_parallel(model)
             self._local_pass = self._forward.no_sync
         if settings.train.compile:
             self._forward = torch.compile(self._forward)
         self.optimisers = OptimiserChain(model, settings, device)
         spare_from_autocast(model, device, settings.train.precision)
+        avoid_wrong_gradients(model, device)
         self.graphs = None
         if device.type == "cuda" and group.size == 1 and wants_graphs(settings, learner, model):
             self.graphs = GraphedPass(self._whole_pass, list(self._trained.values()), device)

@@ -13,7 +13,13 @@ from stagework.config.settings import Settings
 from stagework.core.errors import StageworkError, choices
 from stagework.core.hashing import stable_hash
 from stagework.evaluation.measures import measure_all
-from stagework.evaluation.scoring import calibrate, listed_measures, measures_of, score_rows
+from stagework.evaluation.scoring import (
+    calibrate,
+    listed_measures,
+    measures_of,
+    score_rows,
+    score_whole,
+)
 from stagework.inference.weights import Weights, plain_weights
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.finite import check_weights
@@ -92,6 +98,13 @@ class Validator:
         results, calibration = calibrate(self.learner, scored)
         self._latest_results = results["valid"]
         return {name: measure_all(measures, own) for name, own in results.items()}, calibration
+
+    def score_whole(
+        self, name: str, model: nn.Module, should_stop: Callable[[], object]
+    ) -> dict[str, np.ndarray]:
+        chunks = self._sets["valid"][0]
+        rows = self.learner.rows(chunks.table)
+        return score_whole(self.learner, name, model, chunks, rows, self.group, should_stop)
 
     def record(self, result: ValidationResult, model: nn.Module) -> None:
         if not self.history and math.isnan(result.sets["valid"][self.monitor]):

@@ -6,7 +6,6 @@ import signal
 
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
 
 from stagework.core.errors import StageworkError
 from stagework.io.imaging import stacks
@@ -28,7 +27,7 @@ def vector_lines(count):
 def test_vectors_parsed_in_blocks_equal_gensims(tmp_path, monkeypatch, ending):
     monkeypatch.setattr(kept_vectors, "_PARSED_TOGETHER", 200)
     (path := tmp_path / "v.txt").write_bytes(ending.join(["600 40", *vector_lines(600)]).encode())
-    expected = KeyedVectors.load_word2vec_format(path)
+    expected = pytest.importorskip("gensim.models").KeyedVectors.load_word2vec_format(path)
     monkeypatch.setattr(kept_vectors, "_values", None)  # the way for single lines
     words, vectors = read_vectors(path, (), 600)
     assert words == expected.index_to_key
@@ -65,6 +64,16 @@ def test_a_table_read_by_a_second_process_is_the_same(project, monkeypatch):
     project.write("data/raw/t.csv", "\n".join(["words,kind", *rows]))
     with pytest.raises(StageworkError, match="Found: 'words', 'kind'"):
         project.run("ingest")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["orchestration", "melody", "images", "volumes"])
+def test_a_system_that_must_not_fork_reads_the_same(project, monkeypatch, task):
+    forked = project.set({"task": task, "data": "toy"}).run("ingest").outputs(["data"])
+    monkeypatch.setattr("stagework.io.sources.parallel._CAN_FORK", False)
+    monkeypatch.delattr(os, "fork")
+    assert project.run("ingest").outputs(["data"]) == forked
+    assert list(read_ahead(iter(range(450)))) == list(range(450))
 
 
 def test_reading_ahead_passes_on_what_came_before_a_failure():

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from gensim.models import KeyedVectors
 
 from stagework.core.errors import StageworkError
 from stagework.io.words.hub import read_token_table
@@ -19,7 +18,7 @@ from stagework.io.words.vectors import read_vectors
 )
 def test_what_gensim_writes_reads_the_same(tmp_path, layout, packing):
     words = [f"wörd{number}" for number in range(3000)]
-    written = KeyedVectors(100)
+    written = pytest.importorskip("gensim.models").KeyedVectors(100)
     written.add_vectors(words, np.random.default_rng(0).normal(size=(3000, 100)))
     path = tmp_path / "vectors"
     written.save_word2vec_format(str(path), **layout)

@@ -1,9 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from stagework.models import metric_learning
 from stagework.store.columns import Table
+
+TRIPLET = partial(metric_learning.triplet, margin=0.5)
 
 
 def test_partners_are_another_of_the_same_and_one_of_any_other():
@@ -20,13 +24,15 @@ def test_partners_are_another_of_the_same_and_one_of_any_other():
 
 def test_pair_losses_by_hand():
     embeddings = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.8]])  # squared distances 2 and 0.8
-    assert metric_learning.random_triplet(embeddings, 1, 0.5).item() == pytest.approx(1.7)
-    assert metric_learning.contrastive(embeddings, 1, 1.5).item() == pytest.approx(
+    assert metric_learning.drawn(TRIPLET, embeddings, 1).item() == pytest.approx(1.7)
+    contrastive = partial(metric_learning.contrastive, margin=1.5)
+    assert metric_learning.drawn(contrastive, embeddings, 1).item() == pytest.approx(
         (2 / 2 + (1.5 - 0.8**0.5) ** 2 / 2) / 2
     )
 
 
-def test_online_mining_by_its_definition():
+@pytest.mark.parametrize("hardest", [False, True])
+def test_mining_by_its_definition(hardest):
     embeddings = torch.nn.functional.normalize(
         torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
     )
@@ -37,8 +43,8 @@ def test_online_mining_by_its_definition():
     )
     for row, person in zip(distances, identity, strict=True):
         positive, negatives = row[identity == person].max(), row[identity != person]
-        negative = min(negatives[negatives > positive], default=negatives.max())
+        negative = min(negatives[hardest | (negatives > positive)], default=negatives.max())
         expected.append(max(float(positive - negative) + 0.5, 0))
-    assert metric_learning.mined_triplet(embeddings, identity, 12, 0.5).tolist() == pytest.approx(
-        expected, abs=1e-5
-    )
+    assert metric_learning.mined(
+        TRIPLET, embeddings, identity, 12, hardest
+    ).tolist() == pytest.approx(expected, abs=1e-5)

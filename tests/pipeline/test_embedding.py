@@ -1,6 +1,7 @@
 """The `embed` stage, against transformers' own tokenizers, processors and models."""
 
 import json
+import multiprocessing
 import os
 import signal
 from pathlib import Path
@@ -189,6 +190,29 @@ def test_a_broken_pass_goes_on_to_the_same_bytes(project, kind, failure, kept, m
     assert f"Resuming from example {8 * kept}" in capsys.readouterr().out
     assert sum(blocks[3:]) == len(embeddings()) - 8 * kept
     assert not list(Path(".stagework/embed").rglob("*.safetensors"))
+
+
+@pytest.mark.slow
+def test_several_processes_embed_and_pause_as_one_does(project, monkeypatch, capsys):
+    monkeypatch.setattr(embedding, "_FEWEST_ROWS", 8)
+    monkeypatch.setattr(embedding, "_MOST_ROWS", 8)
+    whole = use_encoder(project, "sentence").run(*EMBED).outputs(["data/embedded"])
+    monkeypatch.setenv("STAGEWORK_PROCESSES", "2")
+    monkeypatch.setattr(embedders.TextEmbedder, "embed", None)  # in this process
+    write = embedding.write_atomically
+
+    def stop_the_job(path, content):
+        write(path, content)
+        if path.stem == "8":
+            for process in (os.getpid(), *(own.pid for own in multiprocessing.active_children())):
+                os.kill(process, signal.SIGTERM)
+
+    monkeypatch.setattr(embedding, "write_atomically", stop_the_job)
+    with pytest.raises(Paused, match="16 of"):
+        project.run("embed")
+    next(Path(".stagework/embed").rglob("0.safetensors")).write_bytes(b"damaged")
+    assert project.run("embed").outputs(["data/embedded"]) == whole
+    assert "in 2 cpu processes" in capsys.readouterr().out
 
 
 def edit_json(path, **changes):

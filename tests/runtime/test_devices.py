@@ -3,13 +3,13 @@
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from transformers import masking_utils
 
 from stagework.config.encoder import ENCODER_MODELS
 from stagework.config.settings import parse_settings
 from stagework.runtime import devices
 from stagework.runtime.devices import choose_device
 from stagework.runtime.precision import spare_from_autocast
+from stagework.training.cuda_graphs import wants_graphs
 from stagework.training.hooks.averaging import WeightAveraging
 from stagework.training.overview import tensors_in
 from stagework.training.step import TrainStep
@@ -21,6 +21,7 @@ from tests.training.breaking import Killed, break_off, kill, resume
 MODELS = [
     (task, model) for task in TASKS for model in parse_settings({"task": task}).sections.recipes
 ]
+UNPADDED = ("probe", "majority", "counts", "ngram")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -67,9 +68,7 @@ def step_twice(context, model):
 
 
 @pytest.mark.parametrize(("task", "model"), MODELS)
-def test_every_model_steps_on_the_meta_device(prepared, task, model, monkeypatch):
-    # transformers looks whether a batch has any padding, which is a known wait for the device.
-    monkeypatch.setattr(masking_utils, "_ignore_bidirectional_mask_sdpa", lambda *_: False)
+def test_every_model_steps_on_the_meta_device(prepared, task, model):
     context = suited(prepared(task), task, model).set({"train.accumulate": 2}).context("meta")
     for chunks in context.chunks.values():
         chunks.resident = True
@@ -110,6 +109,50 @@ def test_the_best_device_is_chosen(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(devices, "runs_kernels", lambda device: True)
     monkeypatch.setattr(devices, "why_unusable", lambda: None)
     assert choose_device().type == expected
+
+
+@pytest.mark.parametrize(
+    ("task", "model"),
+    [own for own in MODELS if own[0] in ("text", "melody") and own[1] not in UNPADDED],
+)
+def test_an_accelerators_padded_batches_give_the_same_gradients(prepared, task, model):
+    project = suited(prepared(task), task, model).set({f"tasks.{task}.model.dropout": 0})
+    found = []
+    for rounds in (False, True):
+        context = project.context()
+        context.chunks["train"].rounds_lengths = rounds
+        if rounds and task == "melody":  # whose toy tunes have a round length already
+            context.chunks["train"].padded_length = lambda longest: longest + 3
+        built, loader = context.new_model(), context.loader()
+        step = TrainStep(context.settings, context.learner, built, context.device, context.group)
+        parts = loader.micro_batches(0)
+        loss = step.backward(0, parts, loader.batch_size(0)).objectives
+        gradients = [own.grad.flatten() for own in built.parameters() if own.grad is not None]
+        found.append(
+            ([own.shape for own in parts[0].batch.values()], torch.cat([loss, *gradients]))
+        )
+    (shapes, plain), (padded_shapes, padded) = found
+    assert shapes != padded_shapes
+    assert torch.allclose(plain, padded, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_own", "expected"),
+    [
+        ({}, False, True),
+        ({}, True, False),
+        ({"train.cuda_graphs": True}, True, True),
+        ({"train.cuda_graphs": False}, False, False),
+        ({"train.cuda_graphs": True, "train.accumulate": 2}, False, False),
+    ],
+)
+def test_a_projects_own_code_is_replayed_only_if_it_asks(text, settings, is_own, expected):
+    class Own(torch.nn.Sequential):
+        pass
+
+    context = text.set(settings).context()
+    model = (Own if is_own else torch.nn.Sequential)(context.new_model())
+    assert wants_graphs(context.settings, context.learner, model) == expected
 
 
 def test_a_compiled_model_learns_the_same(text, monkeypatch):

@@ -3,11 +3,10 @@ import pytest
 import torch
 from scipy import ndimage
 
-from stagework.store.columns import Table
 from stagework.targets.masks.measures import TOLERANCES, surface_scores
 from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
 from stagework.targets.masks.plan import planned_patch, planned_spacing, planned_strides
-from stagework.targets.masks.postprocessing import choose_postprocessing
+from stagework.targets.masks.postprocessing import choose_postprocessing, dice_of_choices
 from stagework.targets.masks.segmenting import mirrored, smoothly
 
 
@@ -94,13 +93,13 @@ def test_postprocessing_is_chosen_only_where_it_helps(mirror_helps):
     truth = np.zeros((9, 9, 9), np.uint8)
     truth[:3, :3, :3], truth[6:, :2, :2], truth[6:, 6:, 6:] = 1, 2, 2  # the second is a pair
 
-    def segment(row, chosen):
+    def segment(chosen):
         mask = truth.copy()
         mask[0, 8, 8] = 1
         mask[0, 0] *= bool(chosen["mirror"]) == mirror_helps
         return mask
 
-    chosen = choose_postprocessing(segment, Table({"truth": [truth.ravel()]}), 3, [0])
+    chosen = choose_postprocessing(dice_of_choices(segment, truth.ravel(), 3, [0])[None], [0])
     assert (chosen["mirror"], chosen["largest_component"]) == ([0] * mirror_helps, [1])
     assert chosen["validation_dice"]["chosen"] == 1
 

@@ -6,7 +6,9 @@ import socket
 
 import psutil
 import pytest
+import torch
 
+from stagework.training.distributed.process_group import data_parallel
 from tests.projects import same_weights, wait_until
 from tests.training.breaking import resume
 
@@ -60,6 +62,37 @@ def test_two_nodes_match_one_process_and_count_each_example_once(text):
     assert second.wait(60) == 0
     assert same_weights(text.weights("last"), alone, atol=1e-5)
     assert text.curves().to_numpy() == pytest.approx(curves.to_numpy(), rel=1e-3)
+
+
+def test_two_processes_share_the_scans_and_choose_the_same_postprocessing(prepared):
+    project = prepared("volumes").with_code()
+    project.set({**EXACT, "tasks.volumes.model.norm": "group", "tasks.volumes.model.dropout": 0})
+    project.set({"train.max_steps": 6, "train.validate_train_sample": 3}).run("train")
+    alone, curves = project.card()["calibration"], project.curves()
+    project.clear_outputs("train")
+    project.shell(TRAIN, STAGEWORK_PROCESSES="2")
+    found = project.card()["calibration"]
+    assert found["validation_dice"] == pytest.approx(alone["validation_dice"], abs=1e-3)
+    assert project.curves().to_numpy() == pytest.approx(curves.to_numpy(), abs=1e-3)
+
+
+def test_word_vectors_are_not_sent_at_each_step(text):
+    model = text.context().new_model()
+    model.norm = torch.nn.BatchNorm1d(2)
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        sent = set(data_parallel(model).named_module_buffers)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert any(name.endswith("words.vectors") for name, _ in model.named_buffers())
+    assert sent == {name for name, _ in model.norm.named_buffers("norm")}
+
+
+def test_a_wrong_network_interface_is_explained(long_text):
+    output = long_text.shell(TRAIN, fails=True, STAGEWORK_PROCESSES="2", GLOO_SOCKET_IFNAME="none0")
+    assert output.count("Set GLOO_SOCKET_IFNAME") == 1
 
 
 def test_a_dead_process_ends_the_job_and_another_count_resumes_it(long_text):

@@ -1,17 +1,20 @@
-"""Public files, checked against their checksums."""
+"""Public files, checked against their checksums. A broken download goes on where it stopped."""
 
+import fcntl
 import os
 import time
-from contextlib import ExitStack
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import urlsplit
 
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
-from stagework.core.log import Advance, progress, say
+from stagework.core.log import progress, say
 
 _WAITS_BEFORE_ATTEMPTS = (0.0, 1.0, 2.0)
+_PIECE_BYTES = 1 << 16  # the most that a broken connection loses
 
 
 @dataclass(frozen=True)
@@ -25,63 +28,76 @@ class Download:
 
     def fetch(self) -> Path:
         """The file, from `STAGEWORK_MIRROR`, the user's cache or the network, in that order."""
+        from platformdirs import user_cache_path
+
         mirror = os.environ.get("STAGEWORK_MIRROR")
         if mirror and (mirrored := Path(mirror).expanduser() / self.name).is_file():
-            algorithm, expected = self.checksum.split(":")
-            if (found := file_digest(mirrored, algorithm)) != expected:
+            if (found := self._checksum_of(mirrored)) != self.checksum:
                 raise StageworkError(
-                    f"{mirrored} has the wrong checksum ({algorithm} {found}, not {expected}). "
+                    f"{mirrored} has the wrong checksum ({found}, not {self.checksum}). "
                     f"Download it again from {self.url}"
                 )
             return mirrored
-        return self._download(mirror)
+        cached = user_cache_path("stagework", ensure_exists=True) / self.name
+        if not self._is_right(cached):
+            with cached.with_name(f"{self.name}.lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # queued experiments may want the same file
+                if not self._is_right(cached):
+                    self._download(cached, mirror)
+        return cached
 
-    def _download(self, mirror: str | None) -> Path:
-        import pooch
+    def _checksum_of(self, path: Path) -> str:
+        algorithm = self.checksum.partition(":")[0]
+        return f"{algorithm}:{file_digest(path, algorithm)}"
+
+    def _is_right(self, path: Path) -> bool:
+        return path.is_file() and self._checksum_of(path) == self.checksum
+
+    def _download(self, cached: Path, mirror: str | None) -> None:
         import requests
 
-        pooch.get_logger().setLevel("WARNING")
-        cache = pooch.os_cache("stagework")
+        partial = cached.with_name(f"{self.name}.partial")
         for wait in _WAITS_BEFORE_ATTEMPTS:
             time.sleep(wait)
-            with _Bar(self.name) as bar:
-                downloader = pooch.HTTPDownloader(
-                    progressbar=bar, timeout=(10, 60), chunk_size=1 << 18
-                )
-                try:
-                    return Path(
-                        pooch.retrieve(
-                            self.url, self.checksum, self.name, cache, downloader=downloader
-                        )
-                    )
-                except requests.HTTPError as error:
-                    cause = f"the server said: {error}"
-                except requests.RequestException as error:
-                    cause = f"the connection failed with {type(error).__name__}"
-                except ValueError:
-                    cause = "what arrived has the wrong checksum"
+            try:
+                with partial.open("ab") as file:
+                    self._append_the_rest(file)
+            except requests.HTTPError as error:
+                cause = f"the server said: {error}"
+            except requests.RequestException as error:
+                cause = f"the connection failed with {type(error).__name__}"
+            else:
+                if self._is_right(partial):
+                    partial.replace(cached)
+                    return
+                partial.unlink()
+                cause = "what arrived has the wrong checksum"
         place = mirror or "a folder, and set STAGEWORK_MIRROR to that folder"
+        again = "Run the same command to go on from there, or get"
+        has_part = partial.is_file() and partial.stat().st_size
         raise StageworkError(
             f"{self.name} could not be downloaded in {len(_WAITS_BEFORE_ATTEMPTS)} attempts "
-            f"({cause}). Get {self.url} on a machine with a network and put it, as {self.name}, "
-            f"in {place}."
+            f"({cause}). {f'What arrived is kept. {again}' if has_part else 'Get'} {self.url} on a "
+            f"machine with a network and put it, as {self.name}, in {place}."
         )
 
+    def _append_the_rest(self, file: BinaryIO) -> None:
+        import requests
 
-class _Bar(ExitStack):
-    """Our progress display, in the shape that pooch drives."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name, self.total, self._done = name, 0, 0
-        self._advance: Advance | None = None
-
-    def update(self, count: int) -> None:
-        if self._advance is None:
-            say(f"Downloading {self.name} ({self.total / 1e6:,.0f} MB)")
-            self._advance = self.enter_context(progress(self.name, self.total))
-        self._done = min(self._done + count, self.total)
-        self._advance(self._done, "bytes")
-
-    def reset(self) -> None:
-        self._done = 0
+        # A range counts the bytes as they are sent, so they must not be packed on the way.
+        headers = {"Accept-Encoding": "identity"}
+        if done := file.tell():
+            headers["Range"] = f"bytes={done}-"
+        with requests.get(self.url, headers=headers, stream=True, timeout=(10, 60)) as answer:
+            if answer.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return  # nothing is missing
+            answer.raise_for_status()
+            if answer.status_code != HTTPStatus.PARTIAL_CONTENT:
+                done = file.truncate(0)
+            total = done + int(answer.headers.get("Content-Length", 0))
+            start = f", from {done / 1e6:,.1f} MB on" if done else ""
+            say(f"Downloading {self.name} ({total / 1e6:,.0f} MB{start})")
+            with progress(self.name, total, done) as advance:
+                for piece in answer.iter_content(_PIECE_BYTES):
+                    done += file.write(piece)
+                    advance(min(done, total), "bytes")

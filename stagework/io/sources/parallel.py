@@ -1,11 +1,11 @@
 """Parsing on all cores."""
 
 import multiprocessing
-import os
 import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from itertools import islice
 from multiprocessing.connection import Connection
 from typing import TypeVar
@@ -18,6 +18,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _SENT_TOGETHER = 200
+_CAN_FORK = sys.platform == "linux"  # macOS's own libraries may crash in a forked process
 
 
 def parse_all(
@@ -27,12 +28,19 @@ def parse_all(
 
     Each worker runs at most `ahead` jobs in front, which bounds the results that wait in memory.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = max(1, min(cores or 1, len(jobs), 16))
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), stop_when_orphaned)
+    import loky
+
+    workers = max(1, min(loky.cpu_count(), len(jobs), 16))
+    pool = (
+        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), stop_when_orphaned)
+        if _CAN_FORK
+        # Unlike `spawn`, it does not run the user's script again.
+        else loky.ProcessPoolExecutor(workers, initializer=stop_when_orphaned)
+    )
+    running: deque[Future[Result]] = deque()
     try:
         submitted = (pool.submit(parse, job) for job in jobs)
-        running = deque(islice(submitted, workers * ahead))
+        running.extend(islice(submitted, workers * ahead))
         with progress("Reading", len(jobs)) as advance:
             for done in range(len(jobs)):
                 running.extend(islice(submitted, 1))
@@ -42,7 +50,9 @@ def parse_all(
                     yield error
                 advance(done + 1, "")
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in running:
+            future.cancel()
+        pool.shutdown()
 
 
 def parse_here(
@@ -60,6 +70,9 @@ def parse_here(
 
 def read_ahead(items: Iterator[Result]) -> Iterator[Result]:
     """Produce the items in a background process, and raise its error here if it fails."""
+    if not _CAN_FORK:
+        yield from items
+        return
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_send_all, args=(items, sender), daemon=True)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from stagework.core.log import figure
-from stagework.store.columns import Table
 from stagework.targets.masks.measures import dice, mean_of_structures
 from stagework.targets.masks.segmenting import with_largest_components
 from stagework.task import Calibration
@@ -13,21 +12,24 @@ from stagework.task import Calibration
 _LEAST_GAIN = 1e-4  # of Dice. Less than this is a few stray voxels
 
 
-def choose_postprocessing(
-    segment: Callable[[int, Calibration], np.ndarray], table: Table, classes: int, axes: list[int]
-) -> Calibration:
-    """`segment` gives a row's mask under such a choice. `axes` are those that may be mirrored."""
+def dice_of_choices(
+    segment: Callable[[Calibration], np.ndarray], truth: np.ndarray, classes: int, axes: list[int]
+) -> np.ndarray:
+    """Shaped (2, 2, structures): plain or mirrored, and with all parts or the largest alone.
 
-    def scores(mirror: list[int]) -> np.ndarray:
-        """Shaped (2, scans, structures): with all parts, and with the largest alone."""
-        found = []
-        for row in range(len(table)):
-            mask = segment(row, {"mirror": mirror})
-            both = (mask, with_largest_components(mask, range(1, classes)))
-            found.append([dice(own.ravel(), table["truth"][row], classes) for own in both])
-        return np.array(found).swapaxes(0, 1)
+    `segment` gives the scan's mask under such a choice. `axes` are those that may be mirrored.
+    """
+    found = []
+    for mirror in ([], axes):
+        mask = segment({"mirror": mirror})
+        both = (mask, with_largest_components(mask, range(1, classes)))
+        found.append([dice(own.ravel(), truth, classes) for own in both])
+    return np.array(found)
 
-    plain, mirrored = scores([]), scores(axes)
+
+def choose_postprocessing(scores: np.ndarray, axes: list[int]) -> Calibration:
+    """`scores` has each scan's `dice_of_choices`."""
+    plain, mirrored = np.moveaxis(scores, 0, 2)
     dices = [mean_of_structures(own[0]) for own in (plain, mirrored)]
     mirrors = dices[1] > dices[0] + _LEAST_GAIN
     whole, largest = map(np.array, mirrored if mirrors else plain)

@@ -1,6 +1,6 @@
 """Batches of images, for classes and for verification."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from stagework.task import Batch, Objective
 from stagework.tasks.images.models import MODELS
 from stagework.tasks.images.settings import Settings
 
+_PAIR_LOSSES = {"contrastive": metric_learning.contrastive, "triplet": metric_learning.triplet}
 _AUGMENT = {
     **dict.fromkeys(["class", "multilabel"], AugmentSettings(shift=0.05, reflect=[1])),
     "number": AugmentSettings(),  # a place or an angle would not survive a shift or a mirror
@@ -58,8 +59,11 @@ class Learner(SupervisedLearner[Settings]):
         """The images for each example: its own, and perhaps a positive and a negative."""
         chosen = {name for name, term in self.chosen_objectives().items() if term.weight}
         chosen &= self.objectives().keys()
-        is_random = "triplet" in chosen and self.settings.train.mining == "random"
-        return 3 if is_random or "contrastive" in chosen else 2 if "triplet" in chosen else 1
+        return max((3 - self._is_mined(name) for name in chosen & _PAIR_LOSSES.keys()), default=1)
+
+    def _is_mined(self, objective: str) -> bool:
+        mining = self.settings.train.mining
+        return mining == "hardest" or (mining == "online" and objective == "triplet")
 
     def inputs(
         self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, view: int = 0
@@ -101,17 +105,13 @@ class Learner(SupervisedLearner[Settings]):
     def objectives(self) -> dict[str, Objective]:
         if self._kind not in ("class", "verification"):  # no two examples are the same or not
             return super().objectives()
-        margin = self.settings.train.margin
-
-        def contrastive(outputs: Outputs, batch: Batch) -> Tensor:
-            return metric_learning.contrastive(outputs["embedding"], self._anchors(batch), margin)
-
-        def triplet(outputs: Outputs, batch: Batch) -> Tensor:
-            embedding, anchors = outputs["embedding"], self._anchors(batch)
-            if self.settings.train.mining == "random":
-                return metric_learning.random_triplet(embedding, anchors, margin)
-            identity = batch["image_identity"]
-            return metric_learning.mined_triplet(embedding, identity, anchors, margin)
-
-        pairs = {"contrastive": Objective(contrastive), "triplet": Objective(triplet)}
+        pairs = {name: Objective(partial(self._pair_loss, name)) for name in _PAIR_LOSSES}
         return super().objectives() | pairs
+
+    def _pair_loss(self, name: str, outputs: Outputs, batch: Batch) -> Tensor:
+        train, embedding, anchors = self.settings.train, outputs["embedding"], self._anchors(batch)
+        loss = partial(_PAIR_LOSSES[name], margin=train.margin)
+        if not self._is_mined(name):
+            return metric_learning.drawn(loss, embedding, anchors)
+        hardest = train.mining == "hardest"
+        return metric_learning.mined(loss, embedding, batch["image_identity"], anchors, hardest)

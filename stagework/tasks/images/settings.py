@@ -34,7 +34,7 @@ class Train(EncoderTrainSettings):
     min_epoch_examples: NonNegativeInt = 1000
     label_smoothing: Share = 0.1
     augment: AugmentSettings = AugmentSettings()
-    mining: Literal["online", "random"] = "online"
+    mining: Literal["online", "hardest", "random"] = "online"
     margin: Annotated[float, Field(gt=0, lt=4)] = 0.5
 
 

@@ -1,7 +1,7 @@
 """Batches of scans: whole ones for a class, and patches for a mask."""
 
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -22,7 +22,7 @@ from stagework.store.normaliser import Normaliser
 from stagework.targets.classes.target import ClassPrior, ClassTarget
 from stagework.targets.masks.objectives import OVERLAPS
 from stagework.targets.masks.plan import Stride, planned_patch, planned_strides
-from stagework.targets.masks.postprocessing import choose_postprocessing
+from stagework.targets.masks.postprocessing import choose_postprocessing, dice_of_choices
 from stagework.targets.masks.segmenting import segment
 from stagework.targets.masks.target import MaskTarget
 from stagework.targets.supervised import SupervisedLearner
@@ -40,6 +40,7 @@ _MASK_AUGMENT = AugmentSettings(scale=0.1, rotation=10, shear=0.05, shift=0.05, 
 class Learner(SupervisedLearner[Settings]):
     models = MODELS
     score_batch_size = 8
+    independent_rows = True
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         facts, train = normaliser.facts, settings.train
@@ -54,6 +55,9 @@ class Learner(SupervisedLearner[Settings]):
             target = ClassTarget(facts, train, auc_first=True)
         super().__init__(settings, normaliser, target)
         self.augment = train.augment.over(augment)
+        self._mirror_axes = list(self.augment.reflect or [0])
+        if self.segments and train.postprocess:
+            self.final_pass = "choices"
         patch = self._wanted_patch()
         self.strides = self._strides(patch)
         self._step = np.prod([(1, 1, 1), *self.strides], 0)
@@ -129,11 +133,12 @@ class Learner(SupervisedLearner[Settings]):
         predict = partial(self.predict_box, model, chunks)
         return segment(predict, volume(table, "voxels", row), table["own_shape"][row], plan)
 
-    def final_calibration(self, model: Callable[[], nn.Module], valid: Chunks) -> Calibration:
-        if not (self.segments and self.settings.train.postprocess):
-            return {}
-        segment_row, axes = partial(self.segment, model(), valid), self.augment.reflect or [0]
-        return choose_postprocessing(segment_row, valid.table, len(self.labels), list(axes))
+    def final_calibration(self, columns: dict[str, np.ndarray]) -> Calibration:
+        return choose_postprocessing(columns["choices"], self._mirror_axes)
+
+    def _choices(self, model: nn.Module, chunks: Chunks, row: int) -> np.ndarray:
+        segment_row, truth = partial(self.segment, model, chunks, row), chunks.table["truth"][row]
+        return dice_of_choices(segment_row, truth, len(self.labels), self._mirror_axes)
 
     def export_plan(self, chunks: Chunks) -> dict[str, Any]:
         return {"patch": self.patch.tolist(), "step": self._step.tolist()}
@@ -145,6 +150,8 @@ class Learner(SupervisedLearner[Settings]):
         self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert isinstance(self.target, MaskTarget)  # no other target's measures need this pass
+        if name == "choices":
+            return {name: np.array([self._choices(model, chunks, row) for row in rows])}
         if name == "scans":  # which comes before `surfaces`
             self.keep_masks(model, rows, (self.segment(model, chunks, row) for row in rows))
         masks = (self.scored_mask(model, row) for row in rows)

@@ -8,15 +8,14 @@ import torch
 
 from stagework.core.errors import Paused, StageworkError
 from stagework.core.interrupts import JOB_START, job_start
+from stagework.runtime.devices import process_count, threads_each
 from stagework.training.distributed.process_group import is_worker
 
 
 def processes_to_launch() -> int:
     """How many processes this one must start; 0 if it trains itself."""
-    given = os.environ.get("STAGEWORK_PROCESSES", "").strip() or "1"
-    if not given.isdecimal() or int(given) < 1:
-        raise StageworkError(f"STAGEWORK_PROCESSES is '{given}', but it should be 1 or more.")
-    return 0 if is_worker() or (int(given) == 1 and not _several_nodes()) else int(given)
+    count = process_count()
+    return 0 if is_worker() or (count == 1 and not _several_nodes()) else count
 
 
 def _several_nodes() -> bool:
@@ -33,10 +32,12 @@ def launch(processes: int, module: str, *arguments: str) -> None:
     os.environ[JOB_START] = repr(job_start())
     # After a signal, torchrun would kill the workers in 30 s, which one long step can exceed.
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "600")
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // processes)))
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads_each(processes)))
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     alone = [] if _several_nodes() else ["--standalone", "--local-addr=127.0.0.1"]
+    if alone:  # or gloo goes by the host's name, which a laptop or a container may not resolve
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     sys.stdout.flush()
     try:
         run(parse_args([*alone, f"--nproc-per-node={processes}", "-m", module, *arguments]))

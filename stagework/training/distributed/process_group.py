@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from stagework.core.errors import Paused, StageworkError
+from stagework.core.errors import Paused, StageworkError, listing
 
 Value = TypeVar("Value")
 
@@ -66,6 +68,18 @@ class ProcessGroup:
                     dist.broadcast(buffer, 0)
 
 
+def data_parallel(model: nn.Module) -> DistributedDataParallel:
+    """Buffers that are not stored, such as word vectors, are constants and so are never sent."""
+    stored = model.state_dict()
+    constants = [
+        name for name, _ in model.named_buffers(remove_duplicate=False) if name not in stored
+    ]
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, constants)
+    # Looking for unused parameters also keeps the buckets, and so the order of the sums, the same
+    # after a resume.
+    return DistributedDataParallel(model, find_unused_parameters=True)
+
+
 def is_worker() -> bool:
     """Whether torchrun started this process."""
     return "TORCHELASTIC_RUN_ID" in os.environ
@@ -91,8 +105,15 @@ def join_group(device: torch.device) -> Iterator[ProcessGroup]:
         return
     if device.type == "mps":
         raise StageworkError("MPS takes one process. Unset STAGEWORK_PROCESSES.")
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
-    host_group = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    try:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
+        host_group = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    except RuntimeError as error:
+        raise StageworkError(
+            f"the training processes could not connect ({str(error).splitlines()[0]}). Set "
+            "GLOO_SOCKET_IFNAME, and with GPUs NCCL_SOCKET_IFNAME, to the network interface that "
+            f"joins the nodes. This one has: {listing(psutil.net_if_addrs())}."
+        ) from None
     try:
         yield ProcessGroup(dist.get_rank(), dist.get_world_size(), host_group)
     except RuntimeError as error:

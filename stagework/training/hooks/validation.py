@@ -1,7 +1,9 @@
 """Deciding when to validate, and telling the other hooks the result."""
 
 import time
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -14,6 +16,8 @@ from stagework.training.hooks.snapshots import is_snapshot_due
 from stagework.training.initialise import set_training
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import ValidationResult, Validator
+
+Scores = TypeVar("Scores")
 
 _LONG_SECONDS = 10.0
 
@@ -70,13 +74,16 @@ class Validation(Hook):
     def measure(
         self, trainer: Trainer, model: nn.Module, everything: bool = False
     ) -> tuple[dict[str, dict[str, float]], Calibration]:
-        """Measure the model on each held-out set, or pause if a reason comes up meanwhile."""
+        return self.pausably(trainer, partial(self.validator.measure, model, everything=everything))
+
+    def pausably(self, trainer: Trainer, score: Callable[[Callable[[], object]], Scores]) -> Scores:
+        """Call `score` with a way to ask whether it should stop, and pause the run if it does."""
         started, saver = time.monotonic(), self._checkpointing
         # A hard kill during a long validation should cost no steps.
         if trainer.context.group.all_max(saver.interrupts.longest["validation"] > _LONG_SECONDS):
             saver.save(trainer)
         try:
-            measured = self.validator.measure(model, saver.reason_to_pause, everything)
+            measured = score(saver.reason_to_pause)
         except ScoringStopped:
             saver.save(trainer)
             raise saver.paused(trainer) from None
