@@ -132,7 +132,8 @@ def _trained(project: Project) -> float:
 
 
 def _one_model(project: Project) -> dict[str, Any]:
-    return {"seconds": _trained(project), "metrics": project.run("evaluate").metrics()}
+    found = {"seconds": _trained(project), "validation": project.metrics("validation")}
+    return found | {"metrics": project.run("evaluate").metrics()}
 
 
 def _five_folds(whole: Project) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Text classifiers. Dense layers see real tokens only; padding exists just for attention and LSTMs.
+"""Text classifiers. On a CPU dense layers see real tokens only, and attention and LSTMs pad them.
 
 A single text is compared with itself where a pair's texts are compared with each other.
 """
@@ -75,17 +75,21 @@ class Words(nn.Module):
         fixed = vectors = self.vectors.index_select(0, batch["words"])
         if self.offsets is not None:
             vectors = fixed + self.offsets(self.offset_row.index_select(0, batch["words"]))
-        tokens: Tensor = self.project(vectors).index_select(0, batch["tokens"])
+        tokens: Tensor = self.project(vectors)
+        if "tokens" in batch:
+            tokens = tokens.index_select(0, batch["tokens"])
         if self.match is None:
             return tokens
-        return torch.add(tokens, self.match(self._likeness(fixed, batch["tokens"], sides)))
+        return torch.add(tokens, self.match(self._likeness(fixed, batch.get("tokens"), sides)))
 
     @staticmethod
-    def _likeness(vectors: Tensor, tokens: Tensor, sides: Sides) -> Tensor:
+    def _likeness(vectors: Tensor, tokens: Tensor | None, sides: Sides) -> Tensor:
         """Each token's highest cosine to a word of the other text, at the powers 1, 4 and 32."""
         directions = functional.normalize(vectors)
         first, second = (
-            functional.embedding(grid[..., 0], directions) for grid in sides.pad(tokens)
+            sides.pad(directions)
+            if tokens is None
+            else [functional.embedding(grid[..., 0], directions) for grid in sides.pad(tokens)]
         )
         cosines = first @ second.mT
         nearest = sides.unpad([cosines.amax(2)[..., None], cosines.amax(1)[..., None]]).clamp(0, 1)
@@ -148,14 +152,23 @@ class Aligner(nn.Module):
 
 
 class IntraAttention(nn.Module):
-    """Self-attention within each text, with a learnt bias for distance."""
+    """Self-attention within each text, with a learnt bias for distance.
+
+    It starts by looking at a word's neighbours and adding nothing. A random start adds noise
+    that a small set never trains away.
+    """
 
     def __init__(self, settings: Model) -> None:
         super().__init__()
         self.keys = feed_forward(settings.hidden, settings)
         self.distance = nn.Embedding(2 * _FARTHEST + 1, 1)
-        nn.init.zeros_(self.distance.weight)
         self.merge = nn.Linear(settings.hidden, settings.hidden, bias=False)
+        with torch.no_grad():
+            self.merge.weight.zero_()
+            self.distance.weight[:, 0] = -torch.arange(-_FARTHEST, _FARTHEST + 1).abs()
+            self.distance.weight[_FARTHEST] = -4  # a word matches itself best, and learns nothing
+            for values in self.keys[-2].parameters():
+                values *= settings.hidden**-0.25
 
     def forward(self, tokens: Tensor, sides: Sides) -> Tensor:
         blends = []
@@ -252,6 +265,9 @@ class Ensemble(Aligner):
         readings = [member.read(batch) for member in self.members if isinstance(member, Aligner)]
         logits = torch.stack([logits for logits, _ in readings], 2)
         return logits if self.training else logits.mean(2), readings[0][1]
+
+
+READ_GRIDS = (Bag, Decomposable, Esim, Ensemble)  # a project's own model expects real tokens
 
 
 def _network(kind: Callable[..., nn.Module], **options: Any) -> Callable[[Any], nn.Module]:
