@@ -125,6 +125,7 @@ stages:
       - stagework/runtime/devices.py
       - stagework/runtime/memory.py
       - stagework/runtime/precision.py
+      - stagework/runtime/spinning.py
       - stagework/runtime/token_batches.py
       - stagework/runtime/unusable_gpu.py
     outs:

@@ -66,7 +66,7 @@ def prepare(root: Path, task: str, options: argparse.Namespace) -> Project:
     return project.set({"train.precision": options.precision, "epochs": 10**6})
 
 
-def _limit_steps(project: Project, steps: int) -> None:
+def limit_steps(project: Project, steps: int) -> None:
     """One checkpoint falls among the timed steps, and the only validation after them."""
     project.set(
         {
@@ -80,7 +80,7 @@ def _limit_steps(project: Project, steps: int) -> None:
 def _best_workers(project: Project, steps: int) -> int:
     counts = [count for count in (0, 1, 2, 4, 8, 16) if count <= (os.cpu_count() or 1)]
     counts = counts if len(counts) <= 3 else counts[::2]  # each takes seconds to start
-    _limit_steps(project, contenders.WARM_UP + max(steps // 4, 2))
+    limit_steps(project, contenders.WARM_UP + max(steps // 4, 2))
     speeds = apart(contenders.speeds_by_workers, project.root, counts)
     say("Lightning by workers: " + ", ".join(f"{n}: {speed:,.1f}" for n, speed in speeds.items()))
     return max(speeds, key=speeds.__getitem__)
@@ -94,7 +94,7 @@ def race(project: Project, task: str, options: argparse.Namespace) -> dict[str, 
     """The runs of stagework and of its two peers."""
     steps = options.steps or (STEPS if choose_device().type == "cpu" else GPU_STEPS)[task]
     workers = _best_workers(project, steps)
-    _limit_steps(project, steps)
+    limit_steps(project, steps)
     entrants = {
         "stagework": (contenders.stagework,),
         "Lightning": (contenders.lightning, workers),

@@ -4,7 +4,17 @@ import gc
 import importlib.util
 import sys
 
-_LIBRARIES = ("ruamel", "pydantic", "numpy", "h5py", "safetensors", "rich", "psutil", "torch")
+_LIBRARIES = (
+    "ruamel",
+    "pydantic",
+    "numpy",
+    "h5py",
+    "safetensors",
+    "rich",
+    "psutil",
+    "loky",
+    "torch",
+)
 
 
 def main(stage: str) -> None:
@@ -16,6 +26,9 @@ def main(stage: str) -> None:
         )
 
     gc.set_threshold(100_000)  # imports and parsing make many objects, and hardly any cycles
+    from stagework.core.cores import keep_to_quota
+
+    keep_to_quota()
     from stagework.pipeline.guards import run_stage
 
     run_stage(stage, str(__package__))

@@ -19,6 +19,7 @@ from stagework.cli import (
     upgrade,
     watch,
 )
+from stagework.core.cores import keep_to_quota
 from stagework.core.errors import explained
 from stagework.version import __version__
 
@@ -56,5 +57,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(build_parser().parse_args(arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a letter
+    keep_to_quota()
     with explained():
         _COMMANDS[options.pop("command")].run(**options)

@@ -13,9 +13,11 @@ import psutil
 import torch
 from torch import Tensor, nn
 
+from stagework.core.cores import user_chose_threads
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
 from stagework.core.log import say
+from stagework.runtime.spinning import spin_only_on_free_cores
 from stagework.runtime.unusable_gpu import gpu_count, runs_kernels, why_unusable
 
 if TYPE_CHECKING:
@@ -76,7 +78,7 @@ def process_count() -> int:
 def threads_each(processes: int) -> int:
     """The processes divide the cores, unless the user has given a number."""
     threads = torch.get_num_threads()
-    return threads if "OMP_NUM_THREADS" in os.environ else max(1, threads // processes)
+    return threads if user_chose_threads() else max(1, threads // processes)
 
 
 def data_memory(device: torch.device) -> int:
@@ -97,6 +99,7 @@ def set_up_host() -> None:
     # Denormal floats slow a CPU many times over, and are too small to matter.
     torch.set_flush_denormal(True)
     _keep_freed_memory()
+    spin_only_on_free_cores()
 
 
 def set_up(device: torch.device, settings: "TrainSettings") -> None:

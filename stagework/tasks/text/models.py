@@ -168,7 +168,7 @@ class IntraAttention(nn.Module):
             self.distance.weight[:, 0] = -torch.arange(-_FARTHEST, _FARTHEST + 1).abs()
             self.distance.weight[_FARTHEST] = -4  # a word matches itself best, and learns nothing
             for values in self.keys[-2].parameters():
-                values *= settings.hidden**-0.25
+                values.mul_(settings.hidden**-0.25)
 
     def forward(self, tokens: Tensor, sides: Sides) -> Tensor:
         blends = []

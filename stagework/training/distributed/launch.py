@@ -6,6 +6,7 @@ import sys
 
 import torch
 
+from stagework.core.cores import THREADS
 from stagework.core.errors import Paused, StageworkError
 from stagework.core.interrupts import JOB_START, job_start
 from stagework.runtime.devices import process_count, threads_each
@@ -32,7 +33,7 @@ def launch(processes: int, module: str, *arguments: str) -> None:
     os.environ[JOB_START] = repr(job_start())
     # After a signal, torchrun would kill the workers in 30 s, which one long step can exceed.
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "600")
-    os.environ.setdefault("OMP_NUM_THREADS", str(threads_each(processes)))
+    os.environ[THREADS] = str(threads_each(processes))
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     alone = [] if _several_nodes() else ["--standalone", "--local-addr=127.0.0.1"]

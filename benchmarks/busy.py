@@ -1,0 +1,74 @@
+"""Training speed on an idle machine and beside busy processes, with default settings and without.
+
+python -m benchmarks.busy [TASK ...]
+"""
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from benchmarks import speed
+from stagework.core.log import say, say_table
+from tests.projects import Project
+
+SPINNING = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's own default, which stagework then leaves alone
+_RUN = (
+    "import sys; from benchmarks.contenders import run, stagework; "
+    "print(run(sys.argv[1], stagework, scored=False).examples_per_second)"
+)
+
+
+@contextlib.contextmanager
+def _busy_process() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def _speed(project: Project, **variables: str) -> tuple[float, dict]:
+    command = [sys.executable, "-c", _RUN, project.root]
+    printed = subprocess.check_output(command, env=os.environ | variables)
+    return float(printed), project.outputs(["models"])
+
+
+def _measure(project: Project, repeats: int) -> list[str]:
+    runs = {"idle": [], "idle, spinning": [], "busy": [], "busy, spinning": [], "one thread": []}
+    for repeat in range(repeats):
+        for name in list(runs)[:: -1 if repeat % 2 else 1]:
+            variables = {"OMP_NUM_THREADS": "1"} if name == "one thread" else {}
+            with contextlib.nullcontext() if name.startswith("idle") else _busy_process():
+                runs[name].append(_speed(project, **SPINNING if "spinning" in name else variables))
+    idle, idle_spinning, busy, busy_spinning, alone = (
+        median(rate for rate, _ in own) for own in runs.values()
+    )
+    models = [model for name in runs if name != "one thread" for _, model in runs[name]]
+    shares = (idle / idle_spinning, busy / alone, busy_spinning / alone)
+    return [*(f"{own:.0%}" for own in shares), str(all(own == models[0] for own in models))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"of {', '.join(speed.STEPS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.set_defaults(data=None, vectors=None, precision="fp32", scale=0.5)
+    options, rows = parser.parse_args(), []
+    for task in options.tasks or speed.STEPS:
+        with tempfile.TemporaryDirectory() as folder:
+            project = speed.prepare(Path(folder), task, options)
+            speed.limit_steps(project, speed.STEPS[task])
+            rows.append([task, *_measure(project, options.repeats)])
+        say("  ".join(rows[-1]))
+    header = ["idle, of spinning", "busy, of one thread", "spinning, of one thread", "same bits"]
+    say_table(["task", *header], rows)
+
+
+if __name__ == "__main__":
+    main()
