@@ -20,9 +20,11 @@ lint: $(READY)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-# Options go in BENCH, such as BENCH='text --data data/raw/mine'.
+# Options go in BENCH, such as BENCH='text --data data/raw/mine'. The encoders are timed on real
+# data, so they need DATA: a folder with banking77/ and trashnet/.
 bench: $(READY)
 	.venv/bin/python -m benchmarks.speed $(BENCH)
+	$(if $(DATA),.venv/bin/python -m benchmarks.encoders --data '$(DATA)')
 
 gpu-check: $(READY)
 	.venv/bin/python -m benchmarks.gpu_check --output .stagework/gpu-check.md

@@ -15,7 +15,9 @@ import re
 import shutil
 import time
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any
 
 import torch
@@ -37,6 +39,7 @@ class DataSet:
     measures: tuple[str, ...]
     settings: dict[str, Any] = field(default_factory=dict)
     is_named: bool = True  # whether `data` takes its name
+    seeds: int = 1  # to average over, where one run's figure is mostly luck
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ SETS = {
     "nottingham": DataSet("melody", ("perplexity",), is_named=False),
     "snli": DataSet("text", ("accuracy",)),
     "fashion-mnist": DataSet("images", ("accuracy",)),
-    "orl": DataSet("images", ("eer",), FACES, is_named=False),
+    "orl": DataSet("images", ("eer",), FACES, is_named=False, seeds=5),
     "hippocampus": DataSet("volumes", ("dice", "hd95", "surface_dice_1mm")),
     "vessel": DataSet("volumes", ("auc",)),
 }
@@ -71,27 +74,33 @@ ROWS: dict[tuple[str, str], Row] = {
     ("quartets", "recurrent"): Row(),
     ("quartets", "mlp"): Row(),
     ("quartets", "nade"): Row(),
-    ("lop", "pitchwise"): Row(),
+    ("lop", "pitchwise"): Row(published="cRBM 0.277, with the true past"),
     ("nottingham", "recall"): Row(),
     ("nottingham", "basic"): Row(),
     ("nottingham", "lookback"): Row(),
     ("nottingham", "attention"): Row(),
     ("snli", "ensemble"): Row(),
-    ("snli", "decomposable"): Row(),
-    ("snli", "decomposable_intra"): Row(),
-    ("snli", "esim"): Row(),
+    ("snli", "decomposable"): Row(published="0.863, from 550,000 pairs"),
+    ("snli", "decomposable_intra"): Row(published="0.868, from 550,000 pairs"),
+    ("snli", "esim"): Row(published="0.880, from 550,000 pairs"),
     ("snli", "bag"): Row(),
-    ("fashion-mnist", "resnet"): Row(),
+    ("fashion-mnist", "resnet"): Row(published="ResNet-18 0.949"),
     ("fashion-mnist", "mlp"): Row(),
-    ("fashion-mnist", "lenet"): Row(),
-    ("fashion-mnist", "chopra"): Row(),
+    ("fashion-mnist", "lenet"): Row(published="two convolutions, 0.876 to 0.939"),
+    ("fashion-mnist", "chopra"): Row(published="two convolutions, 0.876 to 0.939"),
     ("orl", "resnet, xent"): Row(),
-    ("orl", "resnet, contrastive"): Row({"train.objectives": {"contrastive": 1}}),
+    ("orl", "resnet, contrastive"): Row(
+        {
+            "train.objectives": {"contrastive": 1},
+            "tasks.images.train.mining": "hardest",
+            "tasks.images.train.margin": 2,
+        }
+    ),
     ("orl", "resnet, triplet"): Row({"train.objectives": {"triplet": 1}}),
     ("hippocampus", "unet"): Row(),
-    ("hippocampus", FOLDS): Row(),
-    ("vessel", "poolnet"): Row(),
-    ("vessel", "resnet"): Row(),
+    ("hippocampus", FOLDS): Row(published="nnU-Net 0.895"),
+    ("vessel", "poolnet"): Row(published="auto-sklearn 0.910"),
+    ("vessel", "resnet"): Row(published="ResNet-50 0.907"),
 }
 
 
@@ -175,14 +184,34 @@ def _hold_back(whole: Project, project: Project, unseen: Path) -> None:
     (project.root / "partial").rename(unseen)
 
 
-def _cell(metrics: dict[str, Any], measure: str) -> str:
-    """The figure, and the strongest baseline's."""
-    baselines = metrics.get("baseline", {})
-    rivals = {name: own[measure] for name, own in baselines.items() if measure in own}
+def _found(name: str, model: str, seed: int, options: argparse.Namespace) -> dict[str, Any] | None:
+    """One run's record, which is kept. There is none if the set is missing."""
+    settings = {"model": model.partition(",")[0], **ROWS[name, model].options}
+    settings |= {"seed": seed} if seed else {}
+    key = stable_hash(model, json.dumps([SETS[name].settings, settings]))
+    if not (kept := options.work / f"{name}-{settings['model']}-{key:x}.json").exists():
+        say(f"\n{name} {model}, seed {seed}")
+        root = options.work.absolute() / f"{name}{seed or ''}"  # the seed draws the split too
+        if (project := _opened(root, name, settings, options.data)) is None:
+            return None
+        found = _five_folds(project) if model == FOLDS else _one_model(project)
+        write_json(kept, found | {"hardware": _hardware()})
+    return read_json(kept)
+
+
+def _cell(runs: list[dict[str, Any]], measure: str) -> str:
+    """The figure, and the strongest baseline's. Of several runs, the mean and deviation."""
+    figures = [metrics[measure] for metrics in runs]
+    rivals = {
+        name: mean(metrics["baseline"][name][measure] for metrics in runs)
+        for name, own in runs[0].get("baseline", {}).items()
+        if measure in own
+    }
     choose = min if measure in ("perplexity", "eer", "hd95") else max
     best = choose(rivals, key=rivals.get, default=None)
     beside = f" ({best} {rivals[best]:.3f})" if best else ""
-    return f"{measure} {metrics[measure]:.3f}{beside}"
+    deviation = f" ± {stdev(figures):.3f}" if len(figures) > 1 else ""
+    return f"{measure} {mean(figures):.3f}{deviation}{beside}"
 
 
 def _hardware() -> str:
@@ -200,19 +229,13 @@ def main() -> None:
     for (name, model), row in ROWS.items():
         if not any(re.search(own, f"{name} {model}") for own in options.patterns or [""]):
             continue
-        settings = {"model": model.partition(",")[0], **row.options}
-        key = stable_hash(model, json.dumps([SETS[name].settings, settings]))
-        if not (kept := options.work / f"{name}-{settings['model']}-{key:x}.json").exists():
-            say(f"\n{name} {model}")
-            project = _opened(options.work.absolute() / name, name, settings, options.data)
-            if project is None:
-                continue
-            found = _five_folds(project) if model == FOLDS else _one_model(project)
-            write_json(kept, found | {"hardware": _hardware()})
-        found = read_json(kept)
-        cells = "; ".join(_cell(found["metrics"], own) for own in SETS[name].measures)
+        seeds = range(SETS[name].seeds)
+        if not (runs := list(takewhile(bool, (_found(name, model, n, options) for n in seeds)))):
+            continue
+        metrics = [run["metrics"] for run in runs]
+        cells = "; ".join(_cell(metrics, own) for own in SETS[name].measures)
         given = ", ".join(f"{key.split('.')[-1]}={own}" for key, own in row.options.items())
-        taken = f"{found['seconds']:.0f} s, {found['hardware']}"
+        taken = f"{runs[0]['seconds']:.0f} s, {runs[0]['hardware']}"
         table.append([name, model, given, cells, row.published, taken])
     header = [
         "Set",

@@ -1,6 +1,6 @@
 """Measure the stages' time and memory on large generated data. It needs Linux and 15 GB of disk.
 
-python -m benchmarks.scale [vectors] [pairs] [tenfold] [budget] [idle] [ct] [people]
+python -m benchmarks.scale [vectors] [pairs] [tenfold] [encoder] [budget] [idle] [ct] [people]
 """
 
 import argparse
@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 
 from benchmarks import generated
+from stagework.config.encoder import DEFAULT_ENCODERS
 from stagework.core.log import say, say_table
 from tests.projects import PREPARATION, STAGES, Project
 
@@ -141,11 +142,33 @@ def tenfold() -> None:
                 project.set(dict.fromkeys(limits, steps * scale))
                 project.run("pin", "embed")  # which have nothing to do without an encoder
                 costs.append([stage(project, name) for name in stages])
-        rows = zip(stages, *costs, strict=True)
-        say_table(
-            [task, "usual", "ten times", "time grows by"],
-            [[name, one, ten, f"{ten.seconds / one.seconds:.1f}"] for name, one, ten in rows],
-        )
+        _show_growth(task, stages, costs)
+
+
+def _show_growth(title: str, names: list[str], costs: list[list[Cost]]) -> None:
+    rows = zip(names, *costs, strict=True)
+    say_table(
+        [title, "usual", "ten times", "time grows by"],
+        [[name, one, ten, f"{ten.seconds / one.seconds:.1f}"] for name, one, ten in rows],
+    )
+
+
+def encoder() -> None:
+    """The same for fine-tuning the default encoder of text, and for `score` with that model."""
+    stages, costs = [name for name in STAGES if name != "pin"], []
+    for scale in (1, 10):
+        with scratch() as project:
+            (folder := project.root / "data/raw/pairs").mkdir()
+            for seed, (name, pairs) in enumerate({"train": 1500, "dev": 150, "test": 300}.items()):
+                generated.write_pairs(folder / f"{name}.jsonl", pairs * scale, seed)
+            generated.write_pairs(project.root / "new.jsonl", 1000 * scale, 3)
+            project.set({"task": "text", "data": "data/raw/pairs", "model": "finetune"})
+            project.set({"encoder": DEFAULT_ENCODERS["text"], "tasks.text.chunk.pairs": "joint"})
+            limits = ("train.max_steps", "train.validate_every_steps")
+            project.set(dict.fromkeys(limits, 10 * scale)).run("pin")
+            score = "python3 -m stagework.cli score models/current/best new.jsonl"
+            costs.append([*(stage(project, name) for name in stages), measure(project, score)])
+    _show_growth("finetune", [*stages, "score"], costs)
 
 
 @contextlib.contextmanager
@@ -251,7 +274,8 @@ def idle() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (vectors, pairs, tenfold, budget, idle, ct, people)}
+    every = (vectors, pairs, tenfold, encoder, budget, idle, ct, people)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     chosen = parser.parse_args().parts or parts
