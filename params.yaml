@@ -61,6 +61,7 @@ tasks:
       hidden:
       dropout:
       tune_vectors: false
+      scaled_intra: true   # whether decomposable_intra's attention is scaled, and starts nearby
     train: {}
     evaluate: {}
   melody:

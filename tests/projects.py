@@ -45,6 +45,7 @@ SMALL = {
 TASKS = list(SMALL)
 # Where params.yaml departs from the defaults, which older files go on meaning.
 SHIPPED = {
+    "text": {"model": {"scaled_intra": True}},
     "orchestration": {
         "model": {"instruments": True, "context": True, "playable": True},
         "train": {"own_past": 0.3},

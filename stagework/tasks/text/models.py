@@ -154,8 +154,7 @@ class Aligner(nn.Module):
 class IntraAttention(nn.Module):
     """Self-attention within each text, with a learnt bias for distance.
 
-    It starts by looking at a word's neighbours and adding nothing. A random start adds noise
-    that a small set never trains away.
+    With `scaled_intra` it starts by looking at a word's neighbours, and by adding nothing.
     """
 
     def __init__(self, settings: Model) -> None:
@@ -163,12 +162,13 @@ class IntraAttention(nn.Module):
         self.keys = feed_forward(settings.hidden, settings)
         self.distance = nn.Embedding(2 * _FARTHEST + 1, 1)
         self.merge = nn.Linear(settings.hidden, settings.hidden, bias=False)
-        with torch.no_grad():
-            self.merge.weight.zero_()
-            self.distance.weight[:, 0] = -torch.arange(-_FARTHEST, _FARTHEST + 1).abs()
-            self.distance.weight[_FARTHEST] = -4  # a word matches itself best, and learns nothing
-            for values in self.keys[-2].parameters():
-                values.mul_(settings.hidden**-0.25)
+        nn.init.zeros_(self.distance.weight)
+        self.scale = settings.hidden**-0.5 if settings.scaled_intra else 1
+        if settings.scaled_intra:
+            nn.init.zeros_(self.merge.weight)
+            with torch.no_grad():
+                self.distance.weight[:, 0] = -torch.arange(-_FARTHEST, _FARTHEST + 1).abs()
+                self.distance.weight[_FARTHEST] = -4  # a word learns nothing from itself
 
     def forward(self, tokens: Tensor, sides: Sides) -> Tensor:
         blends = []
@@ -177,7 +177,7 @@ class IntraAttention(nn.Module):
         ):
             place = torch.arange(keys.shape[1], device=keys.device)
             bias = self.distance((place[:, None] - place).clamp(-_FARTHEST, _FARTHEST) + _FARTHEST)
-            blends.append(side.attention(keys @ keys.mT + bias[..., 0]) @ values)
+            blends.append(side.attention(keys @ keys.mT * self.scale + bias[..., 0]) @ values)
         return torch.add(tokens, self.merge(sides.unpad(blends)))
 
 

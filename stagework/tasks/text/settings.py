@@ -13,6 +13,7 @@ class Model(EncoderModelSettings):
     hidden: Units = 200
     dropout: Share = 0.15
     enhanced: bool = True
+    scaled_intra: bool = False
     tune_vectors: bool = False
 
 
