@@ -50,10 +50,15 @@ def install_cpu_build(version: str) -> None:
     wanted = ("install", "--no-deps", f"torch=={version}+cpu")
     # A mirror or a folder of wheels that pip is set up with comes first.
     if not pip(*wanted, shown=False) and not pip(*wanted, "--index-url", CPU_INDEX):
-        sys.exit(
-            f"torch {version} for the CPU could not be had from {CPU_INDEX}. The cause stands "
-            "above. 'make setup TORCH=gpu' takes the usual build, with 3 GB of CUDA libraries."
-        )
+        failure = f"torch {version} for the CPU could not be had from {CPU_INDEX}."
+        if os.environ.get("TORCH"):
+            sys.exit(failure)
+        print(f"{failure} Taking the usual build, with 3 GB of CUDA libraries.", flush=True)
+
+
+def has_gpu_build() -> bool:
+    found = Path(".venv/lib").glob("python*/site-packages/torch-*.dist-info")
+    return any("+cpu" not in folder.name for folder in found)
 
 
 def main() -> None:
@@ -68,7 +73,7 @@ def main() -> None:
         sys.exit(1)
     pinned, constraints = pins(Path("constraints.txt").read_text(), macos), ".venv/constraints.txt"
     Path(constraints).write_text("".join(f"{name}=={own}\n" for name, own in pinned.items()))
-    if takes_cpu_build and not pip("show", "torch", shown=False):
+    if takes_cpu_build and not has_gpu_build():
         install_cpu_build(pinned["torch"])
     if not pip("install", "--constraint", constraints, "--editable", ".[dev,export,tune]"):
         sys.exit(1)

@@ -88,7 +88,11 @@ def _agreement(project: Project) -> str:
 def _precision(project: Project, precision: str, losses: dict[str, float]) -> str:
     """A resumed run records its CUDA graphs at other steps, so this holds them to account too."""
     try:
-        unbroken = project.set({"train.precision": precision}).run("train").outputs()
+        unbroken = (
+            project.set({"train.precision": precision, "train.cuda_graphs": True})
+            .run("train")
+            .outputs()
+        )
     except StageworkError as error:
         if not str(error).startswith("train.precision"):
             raise

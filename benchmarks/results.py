@@ -100,7 +100,15 @@ ROWS: dict[tuple[str, str], Row] = {
     ("hippocampus", "unet"): Row(),
     ("hippocampus", FOLDS): Row(published="nnU-Net 0.895"),
     ("vessel", "poolnet"): Row(published="auto-sklearn 0.910"),
-    ("vessel", "resnet"): Row(published="ResNet-50 0.907"),
+    ("vessel", "resnet"): Row(
+        {
+            "epochs": 60,
+            "train.patience": 60,
+            "tasks.volumes.model.width": 8,
+            "tasks.volumes.model.pooling": "max",
+        },
+        "ResNet-50 0.907",
+    ),
 }
 
 

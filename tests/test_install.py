@@ -43,10 +43,18 @@ def test_linux_takes_the_cpu_build_unless_there_is_a_gpu_or_one_is_asked_for(set
     assert official == f"{configured} --index-url {install.CPU_INDEX}"
     assert "--quiet" not in rest
     assert set_up(has_gpu=True) == [rest]
-    with pytest.raises(SystemExit, match="TORCH=gpu"):
+    assert set_up(has_index=False)[-1] == rest
+    monkeypatch.setenv("TORCH", "cpu")
+    with pytest.raises(SystemExit, match="could not be had"):
         set_up(has_index=False)
     monkeypatch.setenv("TORCH", "gpu")
     assert set_up() == [rest]
+
+
+@pytest.mark.parametrize(("version", "installs"), [("2.11.0+cpu", 3), ("2.11.0", 1)])
+def test_a_later_set_up_keeps_the_kind_of_build(set_up, version, installs):
+    Path(f".venv/lib/python3.11/site-packages/torch-{version}.dist-info").mkdir(parents=True)
+    assert len(set_up()) == installs
 
 
 @pytest.mark.parametrize(("macos", "is_pinned"), [("13.6.1", False), ("14.0", True), ("26", True)])

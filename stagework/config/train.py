@@ -119,7 +119,7 @@ class TrainSettings(Section):
 
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     compile: bool = False
-    cuda_graphs: bool | None = None
+    cuda_graphs: bool = False
     deterministic: bool = True
     gpu_memory: Annotated[float, Field(gt=0, le=1)] = 1.0
 

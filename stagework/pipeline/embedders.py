@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
+from stagework.core.files import write_atomically
 from stagework.io.encoders.images import encoder_pixels
 from stagework.io.encoders.languages import SAMPLE_TEXTS, card_languages, foreign_languages
 from stagework.io.encoders.texts import TextInputs, read_tokenizer
@@ -37,8 +40,8 @@ class Embedder(ABC):
 
     @torch.inference_mode()
     @without_tf32()
-    def embed_rows(self, examples: Table, rows: np.ndarray, progress: Progress) -> Columns:
-        inputs = examples.select(*self.columns)
+    def write_block(self, path: Path, examples: Table, block: range, progress: Progress) -> None:
+        inputs, rows = examples.select(*self.columns), np.array(block)
         columns = self.embed(inputs.take(rows), progress)
         inputs.release()
         if len(bad := rows[~np.isfinite(columns["embedding"]).all(1)]):
@@ -46,7 +49,7 @@ class Embedder(ABC):
                 f"the encoder gives numbers that are not finite for {examples['id'][bad[0]]}. "
                 "Its weights may be damaged."
             )
-        return columns
+        write_atomically(path, safetensors.numpy.save(columns))
 
     @abstractmethod
     def usual_units(self, examples: Table) -> float:

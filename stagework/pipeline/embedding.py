@@ -18,7 +18,6 @@ import torch
 
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
-from stagework.core.files import write_atomically
 from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts
 from stagework.core.log import progress, say
@@ -40,12 +39,14 @@ def embed_examples(
     lock: dict[str, Any], files: Iterable[Path], check_unchanged: Callable[[], None]
 ) -> None:
     """`files` are the stage's code and data. `check_unchanged` raises if they were edited since."""
-    device, examples = choose_device(), read_table(paths.EXAMPLES)
+    processes = 1 if torch.backends.mps.is_available() else process_count()
+    # A GPU may admit only one process, so with workers this one keeps off them all.
+    device = choose_device() if processes == 1 else torch.device("cpu")
+    examples = read_table(paths.EXAMPLES)
     set_up_host()
-    processes = 1 if device.type == "mps" else process_count()
-    encoder = prepare_encoder(lock, examples, device if processes == 1 else torch.device("cpu"))
+    encoder = prepare_encoder(lock, examples, device)
     embedder = EMBEDDERS[lock["input"]](encoder, device)
-    place = f"on the {device}" if processes == 1 else f"in {processes} {device.type} processes"
+    place = f"on the {device}" if processes == 1 else f"in {processes} processes"
     say(f"Embedding {len(examples):,} examples with {encoder.description['name']} {place}")
     for note in (first_notes := embedder.first_notes(examples)):
         say(note)
@@ -68,34 +69,34 @@ def _blocks(embedder: Embedder, examples: Table, folder: Path, processes: int) -
     flops = embedder.description["flops_per_unit"] * embedder.usual_units(examples)
     fitting = min(_BLOCK_FLOPS / flops, _BLOCK_BYTES * total / nbytes)
     size = int(np.clip(fitting, _FEWEST_ROWS, _MOST_ROWS))
-    kept = min(len(list(folder.glob("*.safetensors"))) * size, total)
-    if kept:
+    blocks = {
+        folder / f"{first}.safetensors": range(first, min(first + size, total))
+        for first in range(0, total, size)
+    }
+    missing = {path: rows for path, rows in blocks.items() if not path.exists()}
+    if kept := total - sum(map(len, missing.values())):
         say(f"Resuming from example {kept:,}")
-
-    def rows_from(first: int) -> np.ndarray:
-        return np.arange(first, min(first + size, total))
 
     def pause_for(reason: str | None, first: int) -> None:
         if reason:
             done = "All" if first == total else f"{first:,} of {total:,}"
             raise Paused(f"{reason}. {done} examples are embedded. Run the same command to go on.")
 
-    missing = map(rows_from, range(kept, total, size))
     with (
         Interrupts() as interrupts,
         progress("Embedding", total, kept) as advance,
         Workers(processes, missing) if processes > 1 else nullcontext() as workers,
     ):
 
-        def compute(rows: np.ndarray) -> Columns:
+        def write(path: Path, rows: range) -> None:
             def show(share: float) -> None:
                 advance(int(rows[0] + share * len(rows)), "")
 
             if workers is None:
-                return embedder.embed_rows(examples, rows, show)
+                return embedder.write_block(path, examples, rows, show)
             try:
                 show(0)
-                return workers.embed(rows)
+                workers.write_block(path, rows)
             except BrokenExecutor:
                 pause_for(interrupts.reason(mind_walltime=False), rows[0])
                 raise StageworkError(
@@ -103,15 +104,14 @@ def _blocks(embedder: Embedder, examples: Table, folder: Path, processes: int) -
                     "embedded is kept: run the same command to go on."
                 ) from None
 
-        for first in range(0, total, size):
-            path = folder / f"{first}.safetensors"
-            if (columns := _read_block(path)) is None:
+        for path, rows in blocks.items():
+            if path in missing or (columns := _read_block(path)) is None:
                 # The wall time is ignored at first, so that even a short job makes some progress.
-                pause_for(interrupts.reason(mind_walltime=first > kept), first)
+                pause_for(interrupts.reason(mind_walltime=rows[0] > kept), rows[0])
                 started = time.monotonic()
-                columns = compute(rows_from(first))
+                write(path, rows)
                 interrupts.took("step", time.monotonic() - started)
-                write_atomically(path, safetensors.numpy.save(columns))
+                columns = safetensors.numpy.load(path.read_bytes())
             yield columns
         pause_for(interrupts.reason(mind_walltime=False), total)  # `dvc` may be gone
 

@@ -3,13 +3,12 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from stagework.core import paths
@@ -18,29 +17,29 @@ from stagework.core.orphans import stop_when_orphaned
 from stagework.io.encoders.description import DESCRIPTION
 from stagework.models.pretrained.encoder import ENCODERS
 from stagework.models.pretrained.network import load_network
-from stagework.pipeline.embedders import EMBEDDERS, Columns, Embedder
+from stagework.pipeline.embedders import EMBEDDERS, Embedder
 from stagework.runtime.devices import choose_device, set_up_host, threads_each
 from stagework.store.hdf5 import read_table
 
 
 class Workers(ProcessPoolExecutor):
-    """They write nothing, so a signal may end them at any moment."""
+    """They answer with files. One that died while it sent a long answer would hang the pool."""
 
-    def __init__(self, count: int, blocks: Iterable[np.ndarray]) -> None:
+    def __init__(self, count: int, blocks: dict[Path, range]) -> None:
         """`blocks` has the rows of each block, in the order in which they will be asked for."""
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         ranks = context.SimpleQueue()
         for rank in range(count):
             ranks.put(rank)
         super().__init__(count, context, _start, (ranks, threads_each(count)))
-        self._ahead, self._waiting = 2 * count, iter(blocks)
-        self._running: dict[int, Future[Columns]] = {}
+        self._ahead, self._waiting = 2 * count, iter(blocks.items())
+        self._running: dict[Path, Future[None]] = {}
 
-    def embed(self, rows: np.ndarray) -> Columns:
+    def write_block(self, path: Path, rows: range) -> None:
         for block in islice(self._waiting, self._ahead - len(self._running)):
-            self._running[block[0]] = self.submit(_embed, block)
+            self._running[block[0]] = self.submit(_write, *block)
         # A block that was kept, but is damaged, is not among those that were foreseen.
-        return (self._running.pop(rows[0], None) or self.submit(_embed, rows)).result()
+        (self._running.pop(path, None) or self.submit(_write, path, rows)).result()
 
 
 def _start(ranks: Any, threads: int) -> None:
@@ -59,5 +58,5 @@ def _embedder() -> Embedder:
     return EMBEDDERS[kind](encoder.eval().to(device), device)
 
 
-def _embed(rows: np.ndarray) -> Columns:
-    return _embedder().embed_rows(read_table(paths.EXAMPLES), rows, lambda share: None)
+def _write(path: Path, rows: range) -> None:
+    _embedder().write_block(path, read_table(paths.EXAMPLES), rows, lambda share: None)

@@ -20,15 +20,16 @@ _KEPT_IN_FP32: dict[tuple[str, str], type[nn.Module]] = {
 def without_tf32() -> Iterator[None]:
     """By default cuDNN rounds fp32 to ten bits, so a GPU would not answer as a CPU does."""
     backends: Any = torch.backends
-    kinds = (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul)
-    before = [kind.fp32_precision for kind in kinds]
-    for kind in kinds:
-        kind.fp32_precision = "ieee"
+    # Only the newer flags can always be read, and only setting the older ones keeps both usable.
+    flags = [(backends.cudnn.conv, backends.cudnn), (backends.cuda.matmul, backends.cuda.matmul)]
+    were_on = [older for newer, older in flags if newer.fp32_precision == "tf32"]
+    for older in were_on:
+        older.allow_tf32 = False
     try:
         yield
     finally:
-        for kind, own in zip(kinds, before, strict=True):
-            kind.fp32_precision = own
+        for older in were_on:
+            older.allow_tf32 = True
 
 
 def spare_from_autocast(model: nn.Module, device: torch.device, precision: str) -> None:

@@ -14,24 +14,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stagework.config.settings import Settings
-from stagework.task import Additions, Batch, Learner
+from stagework.config.train import TrainSettings
+from stagework.core.errors import StageworkError
+from stagework.task import Batch
 
 _MOST_GRAPHS = 64
-_KNOWN_PACKAGES = {"stagework", "torch", "transformers", "peft"}
 # Graphs keep a pass's memory for themselves, and a pass that large gains nothing from them.
 _MOST_MEMORY = 0.25
 
 
-def wants_graphs(settings: Settings[Any], learner: Learner[Any], model: nn.Module) -> bool:
-    """A replay runs no Python, so a project's own code gets graphs only if it asks for them."""
-    train = settings.train
-    if train.compile or train.debug or train.accumulate > 1:
-        return False
-    if train.cuda_graphs is not None:
-        return train.cuda_graphs
-    packages = {type(own).__module__.partition(".")[0] for own in (learner, *model.modules())}
-    return packages <= _KNOWN_PACKAGES and learner.custom_additions == Additions()
+def wants_graphs(train: TrainSettings) -> bool:
+    return train.cuda_graphs and not (train.compile or train.debug or train.accumulate > 1)
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,14 @@ class GraphedPass:
                 return self._run(batch, examples)
             if self._met[key] == 2:
                 return self._watched(key, batch, examples)
-            self.recordings[key] = self._recorded(batch, examples)
+            try:
+                self.recordings[key] = self._recorded(batch, examples)
+            except RuntimeError as error:
+                cause = str(error.__context__ or error).splitlines()[0]
+                raise StageworkError(
+                    f"train.cuda_graphs: this model's pass cannot be recorded ({cause}). "
+                    "Set it to false."
+                ) from None
         recording = self.recordings[key]
         for name, place in recording.inputs.items():
             place.copy_(batch[name])

@@ -52,7 +52,7 @@ class TrainStep:
         spare_from_autocast(model, device, settings.train.precision)
         avoid_wrong_gradients(model, device)
         self.graphs = None
-        if device.type == "cuda" and group.size == 1 and wants_graphs(settings, learner, model):
+        if device.type == "cuda" and group.size == 1 and wants_graphs(settings.train):
             self.graphs = GraphedPass(self._whole_pass, list(self._trained.values()), device)
 
     def _pass(self, batch: Batch, items: Tensor | int, is_real: bool = True) -> Tensor:

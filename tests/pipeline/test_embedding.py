@@ -199,20 +199,20 @@ def test_several_processes_embed_and_pause_as_one_does(project, monkeypatch, cap
     whole = use_encoder(project, "sentence").run(*EMBED).outputs(["data/embedded"])
     monkeypatch.setenv("STAGEWORK_PROCESSES", "2")
     monkeypatch.setattr(embedders.TextEmbedder, "embed", None)  # in this process
-    write = embedding.write_atomically
+    write = embedding.Workers.write_block
 
-    def stop_the_job(path, content):
-        write(path, content)
+    def stop_the_job(workers, path, rows):
+        write(workers, path, rows)
         if path.stem == "8":
             for process in (os.getpid(), *(own.pid for own in multiprocessing.active_children())):
                 os.kill(process, signal.SIGTERM)
 
-    monkeypatch.setattr(embedding, "write_atomically", stop_the_job)
+    monkeypatch.setattr(embedding.Workers, "write_block", stop_the_job)
     with pytest.raises(Paused, match="16 of"):
         project.run("embed")
     next(Path(".stagework/embed").rglob("0.safetensors")).write_bytes(b"damaged")
     assert project.run("embed").outputs(["data/embedded"]) == whole
-    assert "in 2 cpu processes" in capsys.readouterr().out
+    assert "in 2 processes" in capsys.readouterr().out
 
 
 def edit_json(path, **changes):

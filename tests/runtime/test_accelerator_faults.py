@@ -70,9 +70,15 @@ def test_emulated_bf16_is_refused(monkeypatch):
 def test_scoring_turns_tf32_off_for_its_own_time(text):
     context, seen = text.context(), set()
     model, kinds = context.new_model(), (torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
-    model.register_forward_pre_hook(lambda *_: seen.update(own.fp32_precision for own in kinds))
+
+    def look(*_):
+        seen.update(own.fp32_precision == "tf32" for own in kinds)
+        with torch.backends.cudnn.flags(enabled=False):  # as a project's own model may
+            pass
+
+    model.register_forward_pre_hook(look)
     score_rows(context.learner, model, context.chunks["valid"])
-    assert seen == {"ieee"}
+    assert seen == {False}
     assert {own.fp32_precision for own in kinds} == {"tf32"}
 
 

@@ -9,7 +9,7 @@ from stagework.config.settings import parse_settings
 from stagework.runtime import devices
 from stagework.runtime.devices import choose_device
 from stagework.runtime.precision import spare_from_autocast
-from stagework.training.cuda_graphs import wants_graphs
+from stagework.task import Additions
 from stagework.training.hooks.averaging import WeightAveraging
 from stagework.training.overview import tensors_in
 from stagework.training.step import TrainStep
@@ -136,23 +136,12 @@ def test_an_accelerators_padded_batches_give_the_same_gradients(prepared, task, 
     assert torch.allclose(plain, padded, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("settings", "is_own", "expected"),
-    [
-        ({}, False, True),
-        ({}, True, False),
-        ({"train.cuda_graphs": True}, True, True),
-        ({"train.cuda_graphs": False}, False, False),
-        ({"train.cuda_graphs": True, "train.accumulate": 2}, False, False),
-    ],
-)
-def test_a_projects_own_code_is_replayed_only_if_it_asks(text, settings, is_own, expected):
-    class Own(torch.nn.Sequential):
-        pass
-
-    context = text.set(settings).context()
-    model = (Own if is_own else torch.nn.Sequential)(context.new_model())
-    assert wants_graphs(context.settings, context.learner, model) == expected
+def test_a_projects_own_additions_get_the_documented_batch_on_an_accelerator(text):
+    context = text.context()
+    context.chunks["train"].rounds_lengths = True
+    context.learner.custom_additions = Additions(augmentations=[lambda batch: batch])
+    context.new_model()
+    assert {"tokens", "slots0"} <= context.loader().whole(0).keys()
 
 
 def test_a_compiled_model_learns_the_same(text, monkeypatch):
@@ -194,7 +183,7 @@ def test_a_gpu_tunes_an_encoder_and_resumes_exactly(project, monkeypatch, kind, 
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize("task", TASKS)
 def test_a_gpu_step_never_waits_for_the_device(prepared, task, resident):
-    context = prepared(task).set({"train.cuda_graphs": False}).context("cuda:0")
+    context = prepared(task).context("cuda:0")
     context.chunks["train"].resident = resident
     model, loader = context.new_model(), context.loader()
     train_step = TrainStep(context.settings, context.learner, model, context.device, context.group)
@@ -217,7 +206,7 @@ def test_cuda_graphs_change_no_result(prepared, monkeypatch, task, model):
     project = suited(prepared(task), task, model).set({"epochs": 30, "train.max_steps": 16})
     plain = project.train({"train.cuda_graphs": False})
     assert not replays
-    assert same_weights(project.train({"train.cuda_graphs": None}), plain)
+    assert same_weights(project.train({"train.cuda_graphs": True}), plain)
     assert replays or not project.card("last")["step"]
 
 

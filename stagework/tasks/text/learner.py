@@ -32,7 +32,8 @@ class Learner(SupervisedLearner[Settings]):
 
     def prepare(self, model: nn.Module, train: Table) -> None:
         super().prepare(model, train)
-        self._reads_grids = type(model) in READ_GRIDS
+        own = self.custom_additions  # which are promised real tokens
+        self._reads_grids = type(model) in READ_GRIDS and not (own.augmentations or own.objectives)
 
     def moved_rows(self, name: str, earlier: Normaliser) -> tuple[np.ndarray, Tensor] | None:
         if not name.endswith("words.offsets.weight"):
