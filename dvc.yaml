@@ -122,6 +122,7 @@ stages:
       - stagework/io/imaging/images.py
       - stagework/models/pretrained/encoder.py
       - stagework/models/pretrained/network.py
+      - stagework/models/pretrained/unpadded.py
       - stagework/runtime/devices.py
       - stagework/runtime/memory.py
       - stagework/runtime/precision.py

@@ -115,7 +115,7 @@ def _embed(project: Project) -> tuple[float, np.ndarray]:
 def _race_to_embed(unit: str, entrants: Entrants, repeats: int) -> None:
     found = _race(entrants, repeats)
     _show(unit, {name: [len(own) / seconds for seconds, own in found[name]] for name in found})
-    ours, theirs = (torch.tensor(runs[0][1]) for runs in list(found.values())[:2])
+    ours, theirs = (torch.tensor(runs[0][1]).double() for runs in list(found.values())[:2])
     nearest = torch.cat([torch.cdist(part, theirs).amin(1) for part in ours.split(1024)])
     say(f"Largest relative gap to the peer's embeddings: {(nearest / ours.norm(dim=1)).max():.0e}")
 
