@@ -34,6 +34,7 @@ def _busy_process() -> Iterator[None]:
 
 
 def _speed(project: Project, **variables: str) -> tuple[float, dict]:
+    project.clear_outputs("train")
     command = [sys.executable, "-c", _RUN, project.root]
     printed = subprocess.check_output(command, env=os.environ | variables)
     return float(printed), project.outputs(["models"])
