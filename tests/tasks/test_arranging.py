@@ -8,7 +8,7 @@ import torch
 
 import stagework
 from stagework.core.errors import StageworkError
-from stagework.io.scores.context import SPANS, piano_context
+from stagework.io.scores.context import piano_context
 from stagework.io.scores.instruments import chosen_voices
 from stagework.io.scores.read import read_score
 from stagework.io.scores.rolls import piano_roll
@@ -18,6 +18,9 @@ from stagework.models.arranging.choosing import Players
 from stagework.models.arranging.rollout import run_free
 from stagework.models.arranging.rule import Rule
 from stagework.runtime.batching import BatchRng
+from stagework.store.piano_columns import (
+    SPANS,
+)
 from stagework.tasks.orchestration.predictor import arrange
 from tests.projects import PREPARATION
 from tests.tasks.test_orchestration import KEY, mine, music, rewrite  # noqa: F401

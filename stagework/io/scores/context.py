@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from stagework.io.scores.rolls import FRAMES_PER_QUARTER, PITCHES
+from stagework.io.scores.rolls import FRAMES_PER_QUARTER
 from stagework.io.scores.score import END, PITCH, START, VELOCITY, on_grid
-
-_EDGES = [1, 2, 3, 5, 9, 17, 33]  # frames
-SPANS = 2 * (len(_EDGES) + 1)  # the kinds of span: sounding or silent, and how long
-_WINDOWS = (1, 4, 16, 64)  # quarters
-HEIGHTS = 2 * len(_WINDOWS)  # the first columns of the texture, which are pitches in octaves
-LOUDNESS = slice(HEIGHTS, HEIGHTS + len(_WINDOWS) + 2)  # 0 in a score without dynamics
-TEXTURES = HEIGHTS + 5 * (len(_WINDOWS) + 2) + 4
+from stagework.store.piano_columns import (
+    PITCHES,
+    SPAN_EDGES,
+    SPANS,
+    WINDOWS,
+)
 
 
 def piano_context(notes: np.ndarray, count: int, frames: np.ndarray) -> dict[str, np.ndarray]:
@@ -36,19 +35,19 @@ def piano_context(notes: np.ndarray, count: int, frames: np.ndarray) -> dict[str
 
 
 def _spans(sounds: np.ndarray, struck: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    far = _EDGES[-1] + len(sounds)
+    far = SPAN_EDGES[-1] + len(sounds)
     turns = np.flatnonzero(np.diff(sounds, prepend=False, append=False) | np.append(struck, False))
     turns = np.concatenate([[-far], turns, [2 * far]])
     following = np.searchsorted(turns, frames, "right")
     since, until = (
-        np.digitize(own, _EDGES) + SPANS // 2 * sounds[frames]
+        np.digitize(own, SPAN_EDGES) + SPANS // 2 * sounds[frames]
         for own in (frames - turns[following - 1], turns[following] - frames - 1)
     )
     return (since * SPANS + until).astype(np.uint8)
 
 
 def _texture(grid: np.ndarray, sounds: np.ndarray) -> np.ndarray:
-    count, sizes = len(sounds), [own * FRAMES_PER_QUARTER for own in _WINDOWS]
+    count, sizes = len(sounds), [own * FRAMES_PER_QUARTER for own in WINDOWS]
     is_heard = sounds.any(1)
     top = np.where(is_heard, PITCHES - 1 - sounds[:, ::-1].argmax(1), 60)
     bottom = np.where(is_heard, sounds.argmax(1), 60)

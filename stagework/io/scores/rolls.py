@@ -3,9 +3,11 @@
 import numpy as np
 
 from stagework.io.scores.score import END, PITCH, on_grid
+from stagework.store.piano_columns import (
+    PITCHES,
+)
 
 FRAMES_PER_QUARTER = 8
-PITCHES = 128
 
 
 def frame_count(*notes: np.ndarray) -> int:

@@ -5,11 +5,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.io.scores.context import HEIGHTS, SPANS
-from stagework.io.scores.rolls import PITCHES
 from stagework.models.arranging.inputs import Outputs, Piano, Sizes, setting_if_wanted
 from stagework.models.layers import Dropout, EmbeddingSum
 from stagework.store.normaliser import Normaliser
+from stagework.store.piano_columns import (
+    HEIGHTS,
+    PITCHES,
+    SPANS,
+)
 from stagework.task import Batch
 
 # Semitones seen on each side: in the present and last frames, and in older ones.

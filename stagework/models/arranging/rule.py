@@ -5,7 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.io.scores.rolls import PITCHES
+from stagework.store.piano_columns import (
+    PITCHES,
+)
 from stagework.task import Batch
 
 CERTAIN = 20.0  # a logit

@@ -15,7 +15,6 @@ from stagework.config.train import ObjectiveSettings
 from stagework.evaluation.frames import MEASURES, frame_accuracy, frame_measures
 from stagework.evaluation.measures import Measure, mean
 from stagework.io.scores.playing import limits_of
-from stagework.io.scores.rolls import PITCHES
 from stagework.models.arranging.choosing import Players
 from stagework.models.arranging.dense import Nade
 from stagework.models.arranging.frames import take_bits, true_past
@@ -25,6 +24,9 @@ from stagework.runtime.batching import BatchRng, batches_in_order
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
+from stagework.store.piano_columns import (
+    PITCHES,
+)
 from stagework.task import Batch, Objective
 from stagework.tasks.orchestration.models import MODELS
 from stagework.tasks.orchestration.settings import Settings

@@ -19,7 +19,7 @@ from stagework.inference.files import input_source, output_path
 from stagework.io.scores.context import piano_context
 from stagework.io.scores.instruments import chosen_voices
 from stagework.io.scores.read import ENDINGS, read_score
-from stagework.io.scores.rolls import FRAMES_PER_QUARTER, PITCHES, changes, frame_count, piano_roll
+from stagework.io.scores.rolls import FRAMES_PER_QUARTER, changes, frame_count, piano_roll
 from stagework.io.scores.score import (
     END,
     PITCH,
@@ -36,6 +36,9 @@ from stagework.models.arranging.rollout import run_free
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.columns import Table
+from stagework.store.piano_columns import (
+    PITCHES,
+)
 from stagework.tasks.orchestration.learner import Learner
 from stagework.tasks.orchestration.preprocessor import piano_rows
 from stagework.tasks.orchestration.settings import Settings
