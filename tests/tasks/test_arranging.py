@@ -18,9 +18,7 @@ from stagework.models.arranging.choosing import Players
 from stagework.models.arranging.rollout import run_free
 from stagework.models.arranging.rule import Rule
 from stagework.runtime.batching import BatchRng
-from stagework.store.piano_columns import (
-    SPANS,
-)
+from stagework.store.piano_columns import SPANS
 from stagework.tasks.orchestration.predictor import arrange
 from tests.projects import PREPARATION
 from tests.tasks.test_orchestration import KEY, mine, music, rewrite  # noqa: F401

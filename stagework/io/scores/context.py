@@ -7,12 +7,7 @@ from scipy import ndimage
 
 from stagework.io.scores.rolls import FRAMES_PER_QUARTER
 from stagework.io.scores.score import END, PITCH, START, VELOCITY, on_grid
-from stagework.store.piano_columns import (
-    PITCHES,
-    SPAN_EDGES,
-    SPANS,
-    WINDOWS,
-)
+from stagework.store.piano_columns import PITCHES, SPAN_EDGES, SPANS, WINDOWS
 
 
 def piano_context(notes: np.ndarray, count: int, frames: np.ndarray) -> dict[str, np.ndarray]:

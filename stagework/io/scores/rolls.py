@@ -3,9 +3,7 @@
 import numpy as np
 
 from stagework.io.scores.score import END, PITCH, on_grid
-from stagework.store.piano_columns import (
-    PITCHES,
-)
+from stagework.store.piano_columns import PITCHES
 
 FRAMES_PER_QUARTER = 8
 

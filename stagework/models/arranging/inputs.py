@@ -7,10 +7,7 @@ from torch import Tensor, nn
 
 from stagework.models.layers import Dropout
 from stagework.store.normaliser import Normaliser
-from stagework.store.piano_columns import (
-    LOUDNESS,
-    TEXTURES,
-)
+from stagework.store.piano_columns import LOUDNESS, TEXTURES
 from stagework.task import Batch
 
 Outputs = dict[str, Tensor]  # `logits`, and from a NADE in training also `hidden`

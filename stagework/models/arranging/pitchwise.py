@@ -8,11 +8,7 @@ from torch.nn import functional
 from stagework.models.arranging.inputs import Outputs, Piano, Sizes, setting_if_wanted
 from stagework.models.layers import Dropout, EmbeddingSum
 from stagework.store.normaliser import Normaliser
-from stagework.store.piano_columns import (
-    HEIGHTS,
-    PITCHES,
-    SPANS,
-)
+from stagework.store.piano_columns import HEIGHTS, PITCHES, SPANS
 from stagework.task import Batch
 
 # Semitones seen on each side: in the present and last frames, and in older ones.

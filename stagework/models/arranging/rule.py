@@ -5,9 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.store.piano_columns import (
-    PITCHES,
-)
+from stagework.store.piano_columns import PITCHES
 from stagework.task import Batch
 
 CERTAIN = 20.0  # a logit

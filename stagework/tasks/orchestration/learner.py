@@ -24,9 +24,7 @@ from stagework.runtime.batching import BatchRng, batches_in_order
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
-from stagework.store.piano_columns import (
-    PITCHES,
-)
+from stagework.store.piano_columns import PITCHES
 from stagework.task import Batch, Objective
 from stagework.tasks.orchestration.models import MODELS
 from stagework.tasks.orchestration.settings import Settings

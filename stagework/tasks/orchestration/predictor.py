@@ -36,9 +36,7 @@ from stagework.models.arranging.rollout import run_free
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.devices import seed_torch
 from stagework.store.columns import Table
-from stagework.store.piano_columns import (
-    PITCHES,
-)
+from stagework.store.piano_columns import PITCHES
 from stagework.tasks.orchestration.learner import Learner
 from stagework.tasks.orchestration.preprocessor import piano_rows
 from stagework.tasks.orchestration.settings import Settings

@@ -13,9 +13,7 @@ from stagework.io.scores.score import VELOCITY, with_dynamics
 from stagework.store.columns import Table
 from stagework.store.identity import DYNAMICS
 from stagework.store.normaliser import Normaliser
-from stagework.store.piano_columns import (
-    PITCHES,
-)
+from stagework.store.piano_columns import PITCHES
 from stagework.tasks.orchestration.data_settings import DataSections, Normalise
 
 _LEAST_DEVIATION = 0.1  # or a pitch that hardly ever sounds would swamp the rest
