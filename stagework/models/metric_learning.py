@@ -9,9 +9,8 @@ from torch import Tensor
 
 from stagework.store.columns import Table
 
-PairLoss = Callable[
-    [Tensor, Tensor], Tensor
-]  # of the squared distances to a positive and a negative
+# From the squared distances to a positive and to a negative.
+PairLoss = Callable[[Tensor, Tensor], Tensor]
 
 
 @lru_cache(8)
