@@ -120,13 +120,16 @@ stages:
       - stagework/io/encoders
       - stagework/io/imaging/depth.py
       - stagework/io/imaging/images.py
+      - stagework/models/pretrained/dense.py
       - stagework/models/pretrained/encoder.py
       - stagework/models/pretrained/network.py
       - stagework/models/pretrained/unpadded.py
+      - stagework/runtime/batching.py
       - stagework/runtime/devices.py
       - stagework/runtime/memory.py
       - stagework/runtime/precision.py
       - stagework/runtime/spinning.py
+      - stagework/runtime/thread_pool.py
       - stagework/runtime/token_batches.py
       - stagework/runtime/unusable_gpu.py
     outs:

@@ -25,7 +25,7 @@ train:
   optimiser:
   schedule:
   weight_decay:
-  precision: fp32
+  precision: auto    # fp32, bf16 or fp16; auto fine-tunes an encoder in bf16 where that is faster
   brief_metrics: false  # whether minor measures are left to reports/details/measures.csv
 
 tasks:

@@ -46,13 +46,13 @@ def trainer(folder: Path, output: str, is_tuned: bool, **arguments: object) -> t
     tuned = {"train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"}
     settings = transformers.TrainingArguments(
         output,
-        learning_rate=_TUNED_RATE if is_tuned else 2e-5,
         per_device_train_batch_size=BATCH_SIZE,
         per_device_eval_batch_size=BATCH_SIZE,
         weight_decay=0.01,
         save_strategy="no",
         disable_tqdm=True,
-        **(tuned if is_tuned else {}) | arguments,
+        **(tuned | {"learning_rate": _TUNED_RATE} if is_tuned else {"learning_rate": 2e-5})
+        | arguments,
     )
     return transformers.Trainer(
         model,
@@ -65,9 +65,10 @@ def trainer(folder: Path, output: str, is_tuned: bool, **arguments: object) -> t
     )
 
 
-def fine_tune(folder: Path, is_tuned: bool, steps: int) -> None:
+def fine_tune(folder: Path, steps: int, is_tuned: bool, bf16: bool) -> None:
+    options = {"bf16": bf16, "use_cpu": not torch.accelerator.is_available()}
     with tempfile.TemporaryDirectory() as output:
-        trainer(folder, output, is_tuned, max_steps=steps).train()
+        trainer(folder, output, is_tuned, max_steps=steps, **options).train()
 
 
 def trainer_until(folder: Path, goal: float, epochs: int) -> tuple[float, float]:

@@ -31,6 +31,7 @@ from stagework.core.log import say, say_table
 from stagework.io.sources.files import open_source
 from stagework.pipeline import embedding
 from stagework.runtime.devices import choose_device
+from stagework.runtime.precision import has_bf16
 from stagework.store.hdf5 import read_table
 from tests.projects import PREPARATION, REPOSITORY, Project, environment
 
@@ -86,13 +87,24 @@ def _texts_a_second(function: Callable, *arguments: object) -> float:
 
 
 def fine_tuning(root: Path, data: Path, repeats: int) -> None:
+    """Where stagework chooses bf16, it also runs in fp32, and the tuned Trainer in bf16."""
     project, steps = _project(root, "text", data / "banking77"), WARM_UP + STEPS
     project.set({"model": "finetune", "batch_size": peers.BATCH_SIZE, "train.max_steps": steps})
     apart(_quietly, project.run, *PREPARATION)
-    entrants = {"stagework": (_texts_a_second, project.run, "train")}
-    for name, is_tuned in (("Trainer, as in its tutorial", False), ("Trainer, tuned", True)):
-        entrants[name] = (_texts_a_second, peers.fine_tune, data / "banking77", is_tuned, steps)
+    peer = (_texts_a_second, peers.fine_tune, data / "banking77", steps)
+    entrants = {
+        "stagework": (_texts_a_second, _train, project, "auto"),
+        "Trainer, as in its tutorial": (*peer, False, False),
+        "Trainer, tuned": (*peer, True, False),
+    }
+    if has_bf16(choose_device()):
+        entrants["stagework in fp32"] = (_texts_a_second, _train, project, "fp32")
+        entrants["Trainer, tuned, in bf16"] = (*peer, True, True)
     _show("texts a second", _race(entrants, repeats))
+
+
+def _train(project: Project, precision: str) -> None:
+    project.set({"train.precision": precision}).run("train")
 
 
 def _embed(project: Project) -> tuple[float, np.ndarray]:
@@ -180,7 +192,7 @@ def files(root: Path, data: Path, repeats: int) -> None:
         "encode and regress": {"": lambda: _in_new_python(f"encode_and_regress({folder!r})")},
         "Trainer, tuned": {
             f"{n} epochs": lambda n=n: _in_new_python(f"trainer_until({folder!r}, {GOAL}, {n})")
-            for n in (4, 8)
+            for n in (2, 3, 4, 8)
         },
     }
     rows = [row for name, attempts in routes.items() for row in _until_the_goal(name, attempts)]
@@ -201,7 +213,7 @@ def main() -> None:
     if missing := [own for own in ("banking77", "trashnet") if not (options.data / own).is_dir()]:
         parser.error(f"{options.data} lacks the folder {missing[0]}")
     os.environ["TQDM_DISABLE"] = "1"
-    say(f"{choose_device()}, {torch.get_num_threads()} threads, torch {torch.__version__}, fp32.")
+    say(f"{choose_device()}, {torch.get_num_threads()} threads, torch {torch.__version__}.")
     for name in options.parts or PARTS:
         say(f"\n{name}")
         with tempfile.TemporaryDirectory() as root:

@@ -165,7 +165,8 @@ def use_encoder(project, kind, pairs=False, **settings):
     else:
         project.write("data/raw/reviews.csv", reviews(pairs=pairs))
         own = {"task": "text", "data": "data/raw/reviews.csv"}
-    return project.set({**own, "encoder": kind, "split.valid": 0.2, **settings})
+    own |= {"encoder": kind, "split.valid": 0.2, "train.precision": "fp32"}  # on any processor
+    return project.set(own | settings)
 
 
 class Hub(ThreadingHTTPServer):

@@ -117,7 +117,7 @@ class TrainSettings(Section):
     plot_weights: bool = False
     debug: bool = False
 
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
     compile: bool = False
     cuda_graphs: bool = False
     deterministic: bool = True

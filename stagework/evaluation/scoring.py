@@ -90,7 +90,8 @@ def map_batches(
     # Filled in place: small arrays kept from every batch would keep freed memory from being reused.
     columns: dict[str, np.ndarray] = {}
     room, done = sum(map(len, batches[own])), 0
-    for number, batch in list(enumerate(batches))[own]:
+    # The longest come first, so that each batch fits in the memory that the one before has freed.
+    for number, batch in list(enumerate(batches))[own][::-1]:
         if should_stop():
             break
         seed_torch(chunks.device, "score", number)

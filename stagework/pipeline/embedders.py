@@ -17,15 +17,18 @@ from stagework.io.encoders.images import encoder_pixels
 from stagework.io.encoders.languages import SAMPLE_TEXTS, card_languages, foreign_languages
 from stagework.io.encoders.texts import TextInputs, read_tokenizer
 from stagework.models.pretrained.encoder import pair_features
+from stagework.runtime.batching import batches_in_order
 from stagework.runtime.precision import without_tf32
+from stagework.runtime.thread_pool import map_on_threads
 from stagework.runtime.token_batches import sequences
 from stagework.store.columns import Table
 
 Columns = dict[str, np.ndarray]  # `embedding`, and `units`: the example's tokens, or 1 for an image
 Progress = Callable[[float], None]  # is told the share of the block that is done
 
-_BATCH_TOKENS, _BATCH_IMAGES = 2048, 8  # on a CPU, whose caches larger batches overflow
-_ACCELERATOR_FACTOR = 8
+# On a CPU, whose caches larger batches overflow, and on an accelerator.
+_BATCH_TOKENS, _BATCH_IMAGES = (1024, 16_384), (2, 64)
+_MOST_BATCHES_AT_ONCE = 16  # so that a block has several for each thread
 
 
 class Embedder(ABC):
@@ -33,7 +36,19 @@ class Embedder(ABC):
 
     def __init__(self, encoder: Any, device: torch.device) -> None:
         self.encoder, self.device, self.description = encoder, device, encoder.description
-        self.batch_factor = 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
+        self.is_accelerated = device.type != "cpu"
+
+    def in_batches(
+        self, embed: Callable[[np.ndarray], Tensor], batches: list[np.ndarray], progress: Progress
+    ) -> Tensor:
+        """On a CPU each thread takes whole batches, so preparing them overlaps with the encoder."""
+        threads = 1 if self.is_accelerated else torch.get_num_threads()
+        workers = max(n for n in range(1, _MOST_BATCHES_AT_ONCE + 1) if not threads % n)
+        parts = []
+        for part in map_on_threads(torch.inference_mode()(embed), batches, workers):
+            parts.append(part.cpu())
+            progress(len(parts) / len(batches))
+        return torch.cat(parts)
 
     def send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -91,15 +106,12 @@ class TextEmbedder(Embedder):
         special, distinct = sum(token >= 0 for token, _ in template), list(places)
         sizes = np.array([special + sum(map(len, texts)) for texts in distinct])
 
-        parts, order, done = [], [], 0
-        for rows in _by_token_budget(sizes, _BATCH_TOKENS * self.batch_factor):
+        def embed(rows: np.ndarray) -> Any:
             arrays = sequences(template, [distinct[row] for row in rows], 0)
-            batch = {name: self.send(array) for name, array in arrays.items()}
-            parts.append(self.encoder.embed_sequences(batch).cpu())
-            order.append(rows)
-            done += sizes[rows].sum()
-            progress(done / max(sizes.sum(), 1))
-        vectors = torch.cat(parts)[np.argsort(np.concatenate(order))[place]]
+            return self.encoder.embed_sequences({name: self.send(arrays[name]) for name in arrays})
+
+        order = list(_by_token_budget(sizes, _BATCH_TOKENS[self.is_accelerated]))
+        vectors = self.in_batches(embed, order, progress)[np.argsort(np.concatenate(order))[place]]
         return {
             "embedding": (
                 pair_features(vectors[::2], vectors[1::2]) if is_apart else vectors
@@ -163,12 +175,13 @@ class ImageEmbedder(Embedder):
         return 1
 
     def embed(self, block: Table, progress: Progress) -> Columns:
-        parts, size = [], _BATCH_IMAGES * self.batch_factor
-        for rows in np.split(np.arange(len(block)), range(size, len(block), size)):
+        def embed(rows: np.ndarray) -> Any:
             pixels = encoder_pixels(block.take(rows), self.description["preprocessing"])
-            parts.append(self.encoder({"images": self.send(pixels).permute(0, 3, 1, 2) / 255})[0])
-            progress((rows[-1] + 1) / len(block))
-        return {"embedding": torch.cat(parts).cpu().numpy(), "units": np.ones(len(block), np.int64)}
+            return self.encoder({"images": self.send(pixels).permute(0, 3, 1, 2) / 255})[0]
+
+        order = batches_in_order(np.arange(len(block)), None, _BATCH_IMAGES[self.is_accelerated])
+        vectors = self.in_batches(embed, order, progress)
+        return {"embedding": vectors.numpy(), "units": np.ones(len(block), np.int64)}
 
     def first_notes(self, examples: Table) -> list[str]:
         notes, preprocessing = [], self.description["preprocessing"]

@@ -17,6 +17,7 @@ from stagework.core.cores import user_chose_threads
 from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
 from stagework.core.log import say
+from stagework.runtime.precision import has_bf16
 from stagework.runtime.spinning import spin_only_on_free_cores
 from stagework.runtime.unusable_gpu import gpu_count, runs_kernels, why_unusable
 
@@ -113,7 +114,7 @@ def set_up(device: torch.device, settings: "TrainSettings") -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    if settings.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+    if settings.precision == "bf16" and not has_bf16(device):
         raise StageworkError("train.precision: this GPU has no bf16. Use fp16 or fp32.")
 
 

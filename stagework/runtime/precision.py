@@ -1,11 +1,15 @@
 """Keeping each part of the work in the precision that it is meant to have."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+if TYPE_CHECKING:
+    from stagework.config.settings import Settings
 
 # Under autocast cuDNN runs an RNN in fp16 even if bf16 is asked for, where no loss scaler keeps
 # its gradients from vanishing. MPS has no transposed 3-D convolution in half precision.
@@ -14,6 +18,34 @@ _KEPT_IN_FP32: dict[tuple[str, str], type[nn.Module]] = {
     ("mps", "bf16"): nn.ConvTranspose3d,
     ("mps", "fp16"): nn.ConvTranspose3d,
 }
+
+
+def has_bf16(device: torch.device) -> bool:
+    """In its hardware. Emulated, bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def step_precision(settings: "Settings[Any]", device: torch.device) -> str:
+    """What `train.precision` means here. Only an encoder's large products gain by `auto`."""
+    if settings.train.precision != "auto":
+        return settings.train.precision
+    tunes_encoder = settings.workload is not None and settings.model != "probe"
+    return "bf16" if tunes_encoder and has_bf16(device) else "fp32"
+
+
+@contextmanager
+def mixed_precision(device: torch.device, precision: str) -> Iterator[None]:
+    with ExitStack() as modes:
+        if dtype := {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision):
+            modes.enter_context(torch.autocast(device.type, dtype))
+        if (device.type, precision) == ("cpu", "bf16"):
+            # There the fused attention's gradient takes up to ten times as long as the plain one's.
+            modes.enter_context(sdpa_kernel(SDPBackend.MATH))
+        yield
 
 
 @contextmanager

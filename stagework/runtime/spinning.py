@@ -16,8 +16,20 @@ from functools import cache
 import psutil
 import torch
 
+_OMP_PAUSE_SOFT = 1  # from omp.h
 _LOOK_SECONDS = 0.25
 _LEAST_SHORTAGE = 0.3  # of a core. Less is the system's own work, or the error of its counters
+
+
+@cache
+def _openmp() -> ctypes.CDLL:
+    return ctypes.CDLL(torch._C.__file__)  # which leads to the OpenMP that torch uses
+
+
+def stop_idle_threads() -> None:
+    """Free the cores on which this thread's OpenMP threads spin. Its next operation starts more."""
+    if sys.platform == "linux" and hasattr(_openmp(), "omp_pause_resource_all"):
+        _openmp().omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 class SleepingTeam(threading.Thread):
@@ -28,8 +40,7 @@ class SleepingTeam(threading.Thread):
         self._size, self._dismissed = size, threading.Event()
 
     def run(self) -> None:
-        library = ctypes.CDLL(torch._C.__file__)  # which leads to the OpenMP that torch uses
-        if hasattr(library, "GOMP_parallel"):
+        if hasattr(library := _openmp(), "GOMP_parallel"):
             library.GOMP_parallel(library.getpid, None, self._size, 0)
         self._dismissed.wait()
 

@@ -10,6 +10,7 @@ from stagework.config.settings import Settings
 from stagework.core.log import say, say_table
 from stagework.models.pretrained.encoder import Encoder
 from stagework.runtime.finite import tensors_in
+from stagework.runtime.precision import step_precision
 from stagework.task import Batch
 
 
@@ -21,7 +22,8 @@ def say_settings(settings: Settings[Any], device: torch.device, processes: int) 
     say(f"  model: {_pairs(sections['model'])}")
     say(f"  train: {_pairs(sections['train'])}")
     threads = f", {torch.get_num_threads()} threads" if device.type == "cpu" else ""
-    say(f"Device: {device}{threads}; processes: {processes}; git revision: {git_revision()}")
+    place = f"{device}{threads}, {step_precision(settings, device)}"
+    say(f"Device: {place}; processes: {processes}; git revision: {git_revision()}")
 
 
 def _pairs(values: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from stagework.config.settings import Settings
 from stagework.models.loss import Loss
 from stagework.runtime.devices import avoid_wrong_gradients, seed_torch
-from stagework.runtime.precision import spare_from_autocast
+from stagework.runtime.precision import mixed_precision, spare_from_autocast, step_precision
 from stagework.task import Batch, Learner
 from stagework.training.cuda_graphs import GraphedPass, wants_graphs
 from stagework.training.distributed.process_group import ProcessGroup, data_parallel
@@ -49,7 +49,8 @@ class TrainStep:
         if settings.train.compile:
             self._forward = torch.compile(self._forward)
         self.optimisers = OptimiserChain(model, settings, device)
-        spare_from_autocast(model, device, settings.train.precision)
+        self._precision = step_precision(settings, device)
+        spare_from_autocast(model, device, self._precision)
         avoid_wrong_gradients(model, device)
         self.graphs = None
         if device.type == "cuda" and group.size == 1 and wants_graphs(settings.train):
@@ -59,8 +60,7 @@ class TrainStep:
         """Add the batch's gradients to the parameters', and return its objectives' totals."""
         for augment in self._augmentations:  # here, so that they may use torch's random numbers
             batch = augment(batch)
-        dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.settings.train.precision)
-        with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
+        with mixed_precision(self.device, self._precision):
             totals = self.loss.totals(self._forward(batch), batch)
         totals = totals if is_real else totals * 0
         # DistributedDataParallel averages the gradients, and these shares must add up.

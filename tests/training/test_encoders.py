@@ -18,6 +18,7 @@ from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
 from stagework.evaluation.record import Record
 from stagework.evaluation.scoring import score_rows
+from stagework.runtime import precision
 from stagework.store.hdf5 import read_table
 from stagework.tasks.images.settings import Settings as ImageSettings
 from stagework.tasks.text.settings import Settings as TextSettings
@@ -211,6 +212,28 @@ def test_mixed_precision_is_used_and_stays_close(project, model):
     half = project.set({"train.precision": "bf16"}).run("train").curves()
     assert full["train_loss"][1] != half["train_loss"][1]
     assert half["train_loss"][1] == pytest.approx(full["train_loss"][1], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "has_bf16", "meaning"),
+    [
+        ("finetune", True, "bf16"),
+        ("finetune", False, "fp32"),
+        ("probe", True, "fp32"),
+        ("bag", True, "fp32"),
+    ],
+)
+def test_auto_is_bf16_only_for_tuning_on_hardware_that_has_it(
+    project, model, has_bf16, meaning, monkeypatch, capsys
+):
+    monkeypatch.setattr(precision, "has_bf16", lambda device: has_bf16)
+    settings = {"model": model, "train.max_steps": 3, "tasks.text.normalise.vectors": "none"}
+    prepare(project, "single texts", **BRISK, **settings)
+    chosen = project.train({"train.precision": "auto"})
+    assert f"threads, {meaning};" in capsys.readouterr().out
+    assert same_weights(chosen, project.train({"train.precision": meaning}))
+    other = "fp32" if meaning == "bf16" else "bf16"
+    assert not same_weights(chosen, project.train({"train.precision": other}))
 
 
 @pytest.mark.parametrize("model", ["finetune", "lora"])

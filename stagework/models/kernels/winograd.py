@@ -4,7 +4,8 @@ Most go by Winograd's F(4, 3) along the first axis (Lavin and Gray, 2016): a til
 slices comes from six 2-D convolutions, where the plain way takes twelve.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -31,65 +32,76 @@ _OF_WEIGHT = (
 )
 
 
-def _tiles(matrix: Tensor, slices: int) -> Iterator[tuple[slice, Tensor]]:
-    """Yield the slices that each tile covers, and the matrix's columns for those slices."""
-    span = matrix.shape[1]
-    for start in range((_TILE - span) // 2, slices + (_TILE - span) // 2, _TILE):
-        first, last = max(start, 0), min(start + span, slices)
-        yield slice(first, last), matrix[:, first - start : last - start]
+class _Transform:
+    """A sparse matrix from rows by (example, slice) to rows by (point, tile, example).
+
+    `embedding_bag` applies it in one pass, which skips the zeros.
+    """
+
+    def __init__(self, matrix: Tensor, examples: int, slices: int) -> None:
+        tiles, span = slices // _TILE, matrix.shape[1]
+        point, tile, example, place = (
+            matrix[:, None, None].expand(-1, tiles, examples, -1).nonzero().T
+        )
+        own = _TILE * tile + place + (_TILE - span) // 2
+        inside = (own >= 0) & (own < slices)
+        rows = torch.stack([(point * tiles + tile) * examples + example, example * slices + own])
+        sizes = len(matrix) * tiles * examples, examples * slices
+        self._bags = []
+        for (targets, sources), size in zip((rows, rows.flip(0)), sizes, strict=True):
+            targets, order = targets[inside].sort(stable=True)
+            starts = torch.searchsorted(targets, torch.arange(size))
+            self._bags.append((sources[inside][order], starts, matrix[point, place][inside][order]))
+
+    def _applied(self, table: Tensor, transposed: bool) -> Tensor:
+        sources, starts, weights = self._bags[transposed]
+        return functional.embedding_bag(
+            sources, table.detach(), starts, mode="sum", per_sample_weights=weights.to(table.dtype)
+        )
+
+    def spread(self, values: Tensor) -> tuple[Tensor, ...]:
+        return self._applied(values.contiguous(), False).chunk(len(_OF_INPUT))
+
+    def collect(self, points: Sequence[Tensor]) -> Tensor:
+        return self._applied(torch.cat(list(points)), True)
 
 
-def _spread(values: Tensor, matrix: Tensor) -> tuple[Tensor, ...]:
-    """Transform (examples, slices, values) into six tensors of (tiles, examples, values)."""
-    examples, slices, size = values.shape
-    points = values.new_empty(len(matrix), slices // _TILE, examples, size)
-    for tile, (reach, columns) in enumerate(_tiles(matrix, slices)):
-        place = points[:, tile].transpose(0, 1)
-        torch.bmm(columns.expand(examples, -1, -1), values[:, reach], out=place)
-    return points.unbind()
-
-
-def _collect(points: Sequence[Tensor], matrix: Tensor, slices: int) -> Tensor:
-    """The transpose of `_spread`."""
-    _, examples, size = points[0].shape
-    overlaps = matrix.shape[1] > _TILE
-    values = (points[0].new_zeros if overlaps else points[0].new_empty)(examples, slices, size)
-    for tile, (reach, columns) in enumerate(_tiles(matrix, slices)):
-        stacked = torch.stack([point[tile] for point in points], 1)
-        values[:, reach].baddbmm_(columns.T.expand(examples, -1, -1), stacked, beta=overlaps)
-    return values
+_transform = lru_cache(64)(_Transform)
 
 
 class _Spread(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, values: Tensor) -> tuple[Tensor, ...]:
-        context.slices = values.shape[1]
-        return _spread(values, _OF_INPUT)
+    def forward(context: Any, transform: _Transform, values: Tensor) -> tuple[Tensor, ...]:
+        context.transform = transform
+        return transform.spread(values)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return _collect(gradients, _OF_INPUT, context.slices)
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, context.transform.collect(gradients)
 
 
 class _Collect(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, slices: int, *points: Tensor) -> Tensor:
-        return _collect(points, _OF_OUTPUT, slices)
+    def forward(context: Any, transform: _Transform, *points: Tensor) -> Tensor:
+        context.transform = transform
+        return transform.collect(points)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_spread(gradient, _OF_OUTPUT)
+        return None, *context.transform.spread(gradient)
 
 
 def _by_tiles(values: Tensor, weight: Tensor) -> Tensor:
     """Convolve by Winograd's tiles. Here and below, channels are the last axis."""
     examples, slices, *plane = values.shape
     kernels = torch.tensordot(_OF_WEIGHT, weight, ([1], [1]))
+    of_input, of_output = (_transform(own, examples, slices) for own in (_OF_INPUT, _OF_OUTPUT))
+    spread = _Spread.apply(of_input, values.reshape(examples * slices, -1))
     points = [
-        _over_planes(point.view(-1, *plane), kernel).reshape(len(point), examples, -1)
-        for point, kernel in zip(_Spread.apply(values.flatten(2)), kernels, strict=True)
+        _over_planes(point.view(-1, *plane), kernel).flatten(1)
+        for point, kernel in zip(spread, kernels, strict=True)
     ]
-    result: Tensor = _Collect.apply(slices, *points)
+    result: Tensor = _Collect.apply(of_output, *points)
     return result.view(*values.shape[:-1], -1)
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from stagework.core.errors import StageworkError, listing
+from stagework.models.pretrained.dense import Linear
 from stagework.runtime.memory import is_out_of_memory
 
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
@@ -70,6 +72,9 @@ def load_network(folder: Path, name: object = None) -> Any:
     # BERT's pooler serves a pretraining task, and many checkpoints have no weights for it.
     if any(key.startswith("pooler.") for key in network.state_dict()):
         network.pooler = None
+    for layer in network.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear
     return network.eval()
 
 

@@ -18,9 +18,16 @@ def gains_by_unpadding(network: Any, mask: Tensor) -> bool:
     return is_plain_bert and bool(mask.sum() < (1 - _LEAST_PADDING) * mask.numel())
 
 
+def _slots(mask: Tensor) -> Tensor:
+    """The real tokens' places, and enough of the padding's that kernels meet only a few shapes."""
+    real = int(mask.sum())
+    step = 1 << max(real.bit_length() - 6, 3)
+    return mask.flatten().argsort(descending=True, stable=True)[: real + -real % step]
+
+
 def unpadded_states(network: Any, mask: Tensor, **inputs: Tensor) -> Tensor:
-    """What the network's last layer gives, but with zeros for the padding."""
-    slots, heads = mask.flatten().nonzero()[:, 0], network.config.num_attention_heads
+    """What the network's last layer gives, except that the padding's states mean nothing."""
+    slots, heads = _slots(mask), network.config.num_attention_heads
 
     def padded(tokens: Tensor) -> Tensor:
         grid = tokens.new_zeros(mask.numel(), tokens.shape[1]).index_copy_(0, slots, tokens)
