@@ -6,10 +6,12 @@ python -m benchmarks.busy [TASK ...]
 import argparse
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -40,6 +42,13 @@ def _speed(project: Project, **variables: str) -> tuple[float, dict]:
     return float(printed), project.outputs(["models"])
 
 
+def _two_at_once(project: Project) -> tuple[list[float], list[dict]]:
+    """As a queue with two jobs runs them, each in a copy of the project."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
+        copy = Project(shutil.copytree(project.root, Path(folder) / "copy"))
+        return tuple(zip(*pool.map(_speed, (project, copy)), strict=True))
+
+
 def _measure(project: Project, repeats: int) -> list[str]:
     runs = {"idle": [], "idle, spinning": [], "busy": [], "busy, spinning": [], "one thread": []}
     for repeat in range(repeats):
@@ -51,7 +60,10 @@ def _measure(project: Project, repeats: int) -> list[str]:
         median(rate for rate, _ in own) for own in runs.values()
     )
     models = [model for name in runs if name != "one thread" for _, model in runs[name]]
-    shares = (idle / idle_spinning, busy / alone, busy_spinning / alone)
+    pairs = [_two_at_once(project) for _ in range(repeats)]
+    models += [model for _, both in pairs for model in both]
+    together = median(sum(rates) for rates, _ in pairs)
+    shares = (idle / idle_spinning, busy / alone, busy_spinning / alone, together / idle)
     return [*(f"{own:.0%}" for own in shares), str(all(own == models[0] for own in models))]
 
 
@@ -67,8 +79,8 @@ def main() -> None:
             speed.limit_steps(project, speed.STEPS[task])
             rows.append([task, *_measure(project, options.repeats)])
         say("  ".join(rows[-1]))
-    header = ["idle, of spinning", "busy, of one thread", "spinning, of one thread", "same bits"]
-    say_table(["task", *header], rows)
+    header = ["idle, of spinning", "busy, of one thread", "spinning, of one thread"]
+    say_table(["task", *header, "two at once, of one alone", "same bits"], rows)
 
 
 if __name__ == "__main__":

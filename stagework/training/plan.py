@@ -1,6 +1,7 @@
 """Saying which model the task chose for an encoder, how long it will take, and the other way."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from stagework.config.settings import Settings
 from stagework.config.tuning import PASSES_IN_A_STEP
 from stagework.core.log import say
+from stagework.runtime.precision import mixed_precision, step_precision
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate, which a training step reaches
 _QUICKEST_STEP = 0.02  # seconds: on an accelerator, launching the operations is the limit
@@ -27,7 +29,9 @@ def say_plan(settings: Settings[Any], device: torch.device, processes: int) -> N
     steps = -(-passes * work.examples // (size * settings.train.accumulate))
     share = min((settings.train.max_steps or steps) / steps, 1)
     flops = PASSES_IN_A_STEP * work.flops * passes / processes
-    seconds = share * max(flops / _flops_per_second(device), steps * _QUICKEST_STEP)
+    with mixed_precision(device, step_precision(replace(settings, model="finetune"), device)):
+        rate = _flops_per_second(device)
+    seconds = share * max(flops / rate, steps * _QUICKEST_STEP)
     estimate = f"about {_rounded(seconds)} on this {device.type}"
     if settings.model == "probe":
         say(f"{chosen}It takes seconds. -S model=finetune would take {estimate}.")
