@@ -37,6 +37,12 @@ def _started(workers: int, threads: int, process: int) -> ThreadPoolExecutor:
         torch.set_flush_denormal(True)
         together.wait()
 
-    list(pool.map(set_up, range(workers)))
-    torch.set_num_threads(threads)  # the workers have also changed what later threads start with
+    try:
+        list(pool.map(set_up, range(workers)))
+    except BaseException:
+        together.abort()  # if one could not start, the others would wait for ever
+        pool.shutdown()
+        raise
+    finally:
+        torch.set_num_threads(threads)  # the workers also change what later threads start with
     return pool

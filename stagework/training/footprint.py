@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from stagework.config.settings import Settings
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.memory import require_memory
-from stagework.runtime.precision import step_precision
+from stagework.runtime.precision import mixed_precision, step_precision
 from stagework.task import Batch, Learner
 
 _ADVICE = (
@@ -25,10 +25,12 @@ def check_step_fits(
     lengths = learner.lengths(chunks.table)
     longest = np.array([0 if lengths is None else lengths.argmax()])
     rows = min(-(-settings.batch_size // processes), len(chunks.table))
-    kept = _kept_for_backward(model, learner.batch(chunks, longest, None))
-    # A CPU's plain attention takes back what the smaller numbers save.
-    is_halved = chunks.device.type != "cpu" and step_precision(settings, chunks.device) != "fp32"
-    activations = rows * kept // (2 if is_halved else 1)
+    with mixed_precision(chunks.device, step_precision(settings, chunks.device)):
+        one, two = (
+            _kept_for_backward(model, learner.batch(chunks, longest.repeat(n), None))
+            for n in (1, 2)
+        )
+    activations = one + (rows - 1) * (two - one)  # the weights' copies in bf16 count only once
     state = 3 * sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
     require_memory(state + activations, chunks.device, f"model={settings.model}", _ADVICE)
 

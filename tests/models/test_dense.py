@@ -29,7 +29,7 @@ def test_outputs_and_gradients_equal_torchs(rows, inputs, outputs, bias):
     given = [values, *layer.parameters()]
     fast, plain = layer(values), functional.linear(*given)
     assert "Dense" in fast.grad_fn.name()
-    assert_close(with_gradients(fast, given), with_gradients(plain, given), share=1e-5)
+    assert_close(*(with_gradients(own.div_(3), given) for own in (fast, plain)), share=1e-5)
 
 
 def test_a_gradient_has_a_gradient_too():

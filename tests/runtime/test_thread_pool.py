@@ -72,6 +72,32 @@ def test_melodies_in_halves_have_the_whole_batchs_gradients(prepared, threads, n
     assert_close(*found)
 
 
+def test_a_hook_on_a_gradient_is_called_once(prepared, threads):
+    threads(2)
+    context, calls = prepared("melody").context(), []
+    model = context.new_model().train()
+    model.output.weight.register_hook(calls.append)
+    model(context.loader().whole(0)).sum().backward()
+    assert len(calls) == 1
+
+
+def test_no_worker_is_left_waiting_if_another_cannot_start(threads, monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def only_one(thread):
+        if started:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    threads(5)
+    monkeypatch.setattr(threading.Thread, "start", only_one)
+    with pytest.raises(RuntimeError, match="can't start"):
+        map_on_threads(str, "ab", 5)
+    started[0].join(60)
+    assert not started[0].is_alive()
+
+
 def test_a_run_in_halves_resumes_to_the_same_bytes(prepared, threads):
     threads(2)
     project = prepared("melody").set({"epochs": 2, "train.checkpoint_every_steps": 2})

@@ -11,11 +11,13 @@ from stagework.runtime.thread_pool import map_on_threads
 _LARGEST_STEP = 16 * 128 * 128  # sequences times the width squared
 
 
-def gains_by_halves(sequences: int, width: int, inputs: Tensor) -> bool:
+def gains_by_halves(inputs: Tensor, width: int, parameters: Sequence[Tensor]) -> bool:
     """For recurrent layers, one step of which can be too little work to divide among threads."""
     if torch.compiler.is_compiling() or not inputs.is_cpu or torch.is_autocast_enabled("cpu"):
         return False
-    is_small = sequences > 1 and sequences * width**2 <= _LARGEST_STEP
+    if any(own._backward_hooks for own in parameters):  # which each half would call as well
+        return False
+    is_small = len(inputs) > 1 and len(inputs) * width**2 <= _LARGEST_STEP
     return is_small and torch.get_num_threads() > 1 and torch.is_grad_enabled()
 
 

@@ -40,7 +40,7 @@ class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(values, weight)
-        return _product(values, weight, bias)
+        return _product(values, weight, bias).detach()  # a view could not be changed in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -3,6 +3,7 @@
 import copy
 import shutil
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,10 @@ class OnEncoder(nn.Module):
         if self.encoder is None:
             return self.head(batch["embedding"])
         embedding, tokens = self.encoder(batch)
-        outputs = self.head(embedding)
+        # The probe was fitted exactly, and a number would keep only three digits in bf16.
+        is_mixed = self.training and torch.is_autocast_enabled(embedding.device.type)
+        with torch.autocast(embedding.device.type, enabled=False) if is_mixed else nullcontext():
+            outputs = self.head(embedding)
         if self.alignment is not None:
             outputs["logits"] = outputs["logits"] + self.alignment(tokens)
         return outputs

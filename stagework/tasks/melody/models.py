@@ -130,7 +130,8 @@ class Recurrent(EventModel):
     def forward(self, batch: Batch) -> Tensor:
         cues, weights = batch["cues"], [own for own in self.parameters() if own.requires_grad]
         shape = (*cues.shape[:2], self.output.in_features)
-        if not (self.training and gains_by_halves(shape[0], shape[2], cues)):
+        is_plain = self.training and type(self) is Recurrent  # a subclass may compute more
+        if not (is_plain and gains_by_halves(cues, shape[2], weights)):
             return super().forward(batch)
 
         def logits(cues: Tensor, *masks: Tensor) -> Tensor:
