@@ -16,7 +16,7 @@ from stagework.config.encoder import DEFAULT_ENCODERS
 
 TEXT_ENCODER, IMAGE_ENCODER = DEFAULT_ENCODERS["text"], DEFAULT_ENCODERS["image"]
 BATCH_SIZE = 32
-_TUNED_RATE = 2e-4
+_TUNED_RATE = 4e-4  # better than half or twice that, on a held-out tenth of the training file
 
 
 def read_texts(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from stagework.pipeline.job import clear_emptied_locks
 from tests.encoders import reviews, use_encoder
 from tests.projects import Project
 
@@ -56,10 +57,13 @@ def fine_tuning(project: Project) -> str:
     return "split pin"
 
 
-def await_part(process: subprocess.Popen) -> str | None:
+def await_part(process: subprocess.Popen, log: list[str]) -> str | None:
     """Wait for the next of `PARTS` to start."""
-    words = (line.partition(" ")[0] for line in process.stdout)
-    return next((word for word in words if word in PARTS), None)
+    for line in process.stdout:
+        log.append(line)
+        if (word := line.partition(" ")[0]) in PARTS:
+            return word
+    return None
 
 
 def _durations(project: Project) -> dict[str | None, float]:
@@ -79,8 +83,10 @@ def campaign(project: Project, kills: int, rng: random.Random) -> Counter[str]:
     while tally["kills"] < kills:
         project.write("dvc.lock", lock)  # so that DVC runs the stages again
         while True:
-            process = project.start(COMMAND)
-            part = None if rng.random() < 0.15 else await_part(process)
+            process, log = project.start(COMMAND), []
+            part = None if rng.random() < 0.15 else await_part(process, log)
+            if part == "Embedding" and rng.random() < 0.3:  # or no run would come to train
+                part = await_part(process, log)
             moment, share = PARTS.get(part, ("while starting", 1))
             wait = rng.uniform(0, share * seconds[part])
             try:
@@ -91,8 +97,10 @@ def campaign(project: Project, kills: int, rng: random.Random) -> Counter[str]:
                 tally.update(["kills", f"kills by {how}", f"kills {moment}"])
                 process.communicate()
                 tally["kills that left half a file"] += any(project.root.rglob("*.partial"))
+                # As `stagework job` does, which would shield `dvc` from these kills.
+                tally["kills that emptied DVC's locks"] += clear_emptied_locks(project.root)
                 continue
-            output = process.communicate()[0]
+            output = "".join(log) + process.stdout.read()
             if process.returncode:
                 raise SystemExit(f"A run failed by itself:\n{output}")
             break

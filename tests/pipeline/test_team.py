@@ -256,3 +256,16 @@ def test_the_slurm_script_requeues_a_pause_and_nothing_else(mine):
     assert submit(3600) == (0, False, True)
     mine.set({"lr": -1})
     assert submit(3600) == (255, False, False)
+
+
+@slow
+def test_a_job_starts_after_a_kill_that_emptied_dvcs_locks(tmp_path):
+    project = Project(tmp_path)
+    project.shell("dvc init -q --no-scm && dvc stage add -n touch -o made touch made")
+    project.shell("dvc repro")
+    held = (locks := tmp_path / ".dvc/tmp/rwlock").read_bytes()
+    project.shell("stagework job true")
+    assert locks.read_bytes() == held
+    locks.write_bytes(b"")
+    assert "corrupted" in project.shell("dvc repro", fails=True)
+    assert "up to date" in project.shell("stagework job dvc repro")
