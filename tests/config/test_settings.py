@@ -12,7 +12,10 @@ def test_the_shipped_file_means_the_defaults_and_survives_a_card(project, task):
     project.set({"task": task})
     settings = load_settings()
     assert check_params(read_yaml(paths.PARAMS), every_task=True) == (task, settings.model)
-    assert settings == parse_settings({"task": task, "tasks": SHIPPED})
+    assert settings == parse_settings(
+        {"task": task, "train": {"precision": "auto"}, "tasks": SHIPPED}
+    )
+    assert parse_settings({"task": task}).train.precision == "fp32"  # as an older file means
     assert parse_settings(settings.of_training()) == settings
 
 

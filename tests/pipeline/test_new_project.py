@@ -145,7 +145,7 @@ def test_init_writes_the_chosen_tasks_section_alone_with_the_keys_of_new_project
     )
     spelling = {"keep_spelling": True} if task in ("text", "images", "volumes") else {}
     name = task or "orchestration"
-    new = {"split": {"stable": True}, "train": {"brief_metrics": True}}
+    new = {"split": {"stable": True}, "train": {"brief_metrics": True, "precision": "auto"}}
     expected = {"task": task, **new, "tasks": {name: {"ingest": spelling, **SHIPPED.get(name, {})}}}
     assert parse_settings(written) == parse_settings(expected)
 

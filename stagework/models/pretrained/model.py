@@ -74,8 +74,9 @@ class OnEncoder(nn.Module):
             return self.head(batch["embedding"])
         embedding, tokens = self.encoder(batch)
         # The probe was fitted exactly, and a number would keep only three digits in bf16.
-        is_mixed = self.training and torch.is_autocast_enabled(embedding.device.type)
-        with torch.autocast(embedding.device.type, enabled=False) if is_mixed else nullcontext():
+        device = embedding.device.type
+        can_mix = self.training and torch.amp.is_autocast_available(device)
+        with torch.autocast(device, enabled=False) if can_mix else nullcontext():
             outputs = self.head(embedding)
         if self.alignment is not None:
             outputs["logits"] = outputs["logits"] + self.alignment(tokens)
