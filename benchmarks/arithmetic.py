@@ -53,6 +53,7 @@ def useful_operations(root: Path) -> float:
     """For an example: the stock model's without padding, or stagework's own if that is less."""
     os.chdir(root)
     os.environ["STAGEWORK_DEVICE"] = "cpu"
+    torch.set_num_threads(1)  # the counter sees only its own thread's work
     trial = Trial()
     steps, examples, loader = (
         range(WARM_UP, trial.steps),
