@@ -43,7 +43,11 @@ def trainer(folder: Path, output: str, is_tuned: bool, **arguments: object) -> t
         TEXT_ENCODER, num_labels=1 + max(row["label"] for row in train), **dropout
     )
     model.get_input_embeddings().requires_grad_(not is_tuned)
-    tuned = {"train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"}
+    tuned = {
+        "train_sampling_strategy": "group_by_length",
+        "optim": "adamw_torch_fused",
+        "learning_rate": _TUNED_RATE,
+    }
     settings = transformers.TrainingArguments(
         output,
         per_device_train_batch_size=BATCH_SIZE,
@@ -51,8 +55,8 @@ def trainer(folder: Path, output: str, is_tuned: bool, **arguments: object) -> t
         weight_decay=0.01,
         save_strategy="no",
         disable_tqdm=True,
-        **(tuned | {"learning_rate": _TUNED_RATE} if is_tuned else {"learning_rate": 2e-5})
-        | arguments,
+        use_cpu=not torch.accelerator.is_available(),  # or it refuses bf16
+        **(tuned if is_tuned else {"learning_rate": 2e-5}) | arguments,
     )
     return transformers.Trainer(
         model,
@@ -66,12 +70,11 @@ def trainer(folder: Path, output: str, is_tuned: bool, **arguments: object) -> t
 
 
 def fine_tune(folder: Path, steps: int, is_tuned: bool, bf16: bool) -> None:
-    options = {"bf16": bf16, "use_cpu": not torch.accelerator.is_available()}
     with tempfile.TemporaryDirectory() as output:
-        trainer(folder, output, is_tuned, max_steps=steps, **options).train()
+        trainer(folder, output, is_tuned, max_steps=steps, bf16=bf16).train()
 
 
-def trainer_until(folder: Path, goal: float, epochs: int) -> tuple[float, float]:
+def trainer_until(folder: Path, goal: float, epochs: int, bf16: bool) -> tuple[float, float]:
     """The accuracy when the goal is first reached, and the seconds spent on earlier looks."""
     accuracies, seconds = [], []
 
@@ -83,7 +86,7 @@ def trainer_until(folder: Path, goal: float, epochs: int) -> tuple[float, float]
 
     with tempfile.TemporaryDirectory() as output:
         options = {"num_train_epochs": epochs, "eval_strategy": "epoch", "warmup_steps": 0.1}
-        own = trainer(folder, output, True, **options)
+        own = trainer(folder, output, True, bf16=bf16, **options)
         own.add_callback(Finish())
         own.train()
     return max(accuracies), sum(seconds[:-1])

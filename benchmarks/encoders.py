@@ -184,14 +184,14 @@ def _until_the_goal(name: str, attempts: dict[str, Callable]) -> Iterator[list[s
 
 def files(root: Path, data: Path, repeats: int) -> None:
     """Each route runs once, with ever more epochs. Only its last attempt counts."""
-    folder = data / "banking77"
+    folder, bf16 = data / "banking77", has_bf16(choose_device())
     routes = {
         "stagework": {
             f"{n} epoch(s)": lambda n=n: _init_and_repro(root, folder, n) for n in (1, 2, 4)
         },
         "encode and regress": {"": lambda: _in_new_python(f"encode_and_regress({folder!r})")},
         "Trainer, tuned": {
-            f"{n} epochs": lambda n=n: _in_new_python(f"trainer_until({folder!r}, {GOAL}, {n})")
+            f"{n} epochs": lambda n=n: _in_new_python(f"trainer_until{folder, GOAL, n, bf16}")
             for n in (2, 3, 4, 8)
         },
     }

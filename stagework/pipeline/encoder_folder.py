@@ -149,9 +149,8 @@ def _count_flops(encoder: Encoder) -> int:
         arrays = encoder_batch(description, [[np.zeros(1, np.int64)] * 2])
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
         units = sum(array.size for name, array in arrays.items() if name.startswith("ids"))
-    plain = torch.backends.mkldnn.flags(
-        enabled=False, allow_tf32=None
-    )  # the counter does not know oneDNN
+    # The counter does not know oneDNN's operations.
+    plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
     with plain, FlopCounterMode(display=False) as counter:
         encoder(batch)
     return max(counter.get_total_flops() // units, 1)

@@ -20,13 +20,17 @@ _KEPT_IN_FP32: dict[tuple[str, str], type[nn.Module]] = {
 }
 
 
+def has_avx512_and(feature: str) -> bool:
+    """Whether torch uses AVX-512 here, which a user can forbid, and the CPU has this as well."""
+    uses_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return uses_avx512 and bool(torch.cpu.get_capabilities().get(feature))
+
+
 def has_bf16(device: torch.device) -> bool:
     """In its hardware. Emulated, bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return False
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and has_avx512_and("avx512_bf16")
 
 
 def step_precision(settings: "Settings[Any]", device: torch.device) -> str:

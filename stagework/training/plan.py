@@ -11,7 +11,7 @@ from stagework.config.tuning import PASSES_IN_A_STEP
 from stagework.core.log import say
 from stagework.runtime.precision import mixed_precision, step_precision
 
-_SHARE_OF_PEAK = 0.6  # of a large matrix product's rate, which a training step reaches
+_OTHER_WORK = 2 / 3  # of the time of a step's matrix products in fp32. No precision shortens it
 _QUICKEST_STEP = 0.02  # seconds: on an accelerator, launching the operations is the limit
 
 
@@ -29,9 +29,10 @@ def say_plan(settings: Settings[Any], device: torch.device, processes: int) -> N
     steps = -(-passes * work.examples // (size * settings.train.accumulate))
     share = min((settings.train.max_steps or steps) / steps, 1)
     flops = PASSES_IN_A_STEP * work.flops * passes / processes
-    with mixed_precision(device, step_precision(replace(settings, model="finetune"), device)):
-        rate = _flops_per_second(device)
-    seconds = share * max(flops / rate, steps * _QUICKEST_STEP)
+    precision = step_precision(replace(settings, model="finetune"), device)
+    each = {own: _seconds_per_flop(device, own) for own in {precision, "fp32"}}
+    computing = flops * (each[precision] + _OTHER_WORK * each["fp32"])
+    seconds = share * max(computing, steps * _QUICKEST_STEP)
     estimate = f"about {_rounded(seconds)} on this {device.type}"
     if settings.model == "probe":
         say(f"{chosen}It takes seconds. -S model=finetune would take {estimate}.")
@@ -39,14 +40,15 @@ def say_plan(settings: Settings[Any], device: torch.device, processes: int) -> N
         say(f"{chosen}{epochs} epoch(s) will take {estimate}. -S model=probe takes seconds.")
 
 
-def _flops_per_second(device: torch.device) -> float:
+def _seconds_per_flop(device: torch.device, precision: str) -> float:
     side = 768 if device.type == "cpu" else 4096
     matrix, quickest = torch.ones(side, side, device=device), float("inf")
-    for _ in range(4):
-        started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        quickest = min(quickest, time.perf_counter() - started)
-    return _SHARE_OF_PEAK * 2 * side**3 / quickest
+    with mixed_precision(device, precision):
+        for _ in range(4):
+            started = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()
+            quickest = min(quickest, time.perf_counter() - started)
+    return quickest / (2 * side**3)
 
 
 def _rounded(seconds: float) -> str:

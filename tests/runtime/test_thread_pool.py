@@ -81,6 +81,21 @@ def test_a_hook_on_a_gradient_is_called_once(prepared, threads):
     assert len(calls) == 1
 
 
+def test_a_subclass_trains_through_its_own_advance(prepared, threads):
+    threads(2)
+    context = prepared("melody").context()
+    model, batch = context.new_model().train(), context.loader().whole(0)
+
+    class Silent(type(model)):
+        def advance(self, cues, state):
+            logits, state = super().advance(cues, state)
+            return 0 * logits, state
+
+    assert model(batch).any()
+    model.__class__ = Silent
+    assert not model(batch).any()
+
+
 def test_no_worker_is_left_waiting_if_another_cannot_start(threads, monkeypatch):
     start, started = threading.Thread.start, []
 

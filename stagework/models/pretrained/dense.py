@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stagework.runtime.precision import has_avx512_and
+
 _LEAST_ROWS, _LEAST_WIDTH = 128, 64  # below which starting oneDNN costs what it saves
 _LEAST_WIDTH_OF_GRADIENT = 256  # the weights' gradient also pays for a copy of both factors
 
 
 @cache
 def suits_processor() -> bool:
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return False
-    is_amd = torch.cpu.get_capabilities().get("sse4a", False)  # which Intel never had
-    return bool(is_amd and torch.backends.mkldnn.is_available())
+    is_amd = has_avx512_and("sse4a")  # which Intel never had
+    return is_amd and bool(torch.backends.mkldnn.is_available())
 
 
 def _gains_by_onednn(values: Tensor, weight: Tensor) -> bool:

@@ -128,10 +128,11 @@ class Recurrent(EventModel):
         self.output = nn.Linear(hidden, CLASSES + len(recalled))
 
     def forward(self, batch: Batch) -> Tensor:
+        if not self.training or type(self) is not Recurrent:  # a subclass may compute more
+            return super().forward(batch)
         cues, weights = batch["cues"], [own for own in self.parameters() if own.requires_grad]
         shape = (*cues.shape[:2], self.output.in_features)
-        is_plain = self.training and type(self) is Recurrent  # a subclass may compute more
-        if not (is_plain and gains_by_halves(cues, shape[2], weights)):
+        if not gains_by_halves(cues, shape[2], weights):
             return super().forward(batch)
 
         def logits(cues: Tensor, *masks: Tensor) -> Tensor:
