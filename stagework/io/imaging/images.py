@@ -138,7 +138,8 @@ def _range_of_one(values: np.ndarray) -> PixelRange:
 def as_pixels(image: Image.Image, max_side: int) -> np.ndarray:
     image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
     pixels = np.atleast_3d(np.asarray(image))
-    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+    first, *others = np.moveaxis(pixels, 2, 0)  # broadcasting along so short an axis is slow
+    return pixels[..., :1] if all((own == first).all() for own in others) else pixels
 
 
 def to_image(pixels: np.ndarray) -> Image.Image:

@@ -56,7 +56,7 @@ def oddities(image: images.Decoded) -> Iterator[str]:
         yield "only the first page or frame is used."
     if image.has_gaps:
         yield "some pixels hold no data, and are taken as black."
-    if (image.pixels == image.pixels[0, 0]).all():
+    if all((channel == channel[0, 0]).all() for channel in np.moveaxis(image.pixels, 2, 0)):
         yield "the image is blank: all its pixels are alike. Transparent ones count as white."
 
 
