@@ -136,6 +136,15 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
+def keep_few_kernels() -> None:
+    """Call it before oneDNN's first kernel. By default, a transformer's come to a gigabyte.
+
+    Each length of a batch needs about a dozen of its own. A convolutional network needs far more.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "64")
+
+
 def seed_torch(device: torch.device, *parts: str | int) -> None:
     """Make what torch draws next, such as dropout masks, a function of `parts` alone."""
     seed = stable_hash(*parts)

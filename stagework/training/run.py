@@ -16,7 +16,7 @@ from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts
 from stagework.inference.saved import build_model
 from stagework.models.pretrained.model import OnEncoder
-from stagework.runtime.devices import choose_device, set_up
+from stagework.runtime.devices import choose_device, keep_few_kernels, set_up
 from stagework.runtime.memory import memory_advice
 from stagework.store.normaliser import read_facts
 from stagework.task import Calibrated
@@ -145,6 +145,8 @@ def train(
     """`files` are the stage's code and data. `check_unchanged` raises if they were edited since."""
     device = choose_device()
     set_up(device, settings.train)
+    if settings.workload and settings.workload.width:
+        keep_few_kernels()
     digests = {path: file_digest(path) for path in files}
     key = run_key(settings, digests)
     chunks = {path.stem: digest for path, digest in digests.items() if path.parent == paths.CHUNKS}

@@ -11,6 +11,7 @@ from stagework.models.pretrained import dense
 from stagework.store.hdf5 import read_table
 from tests.encoders import use_encoder
 from tests.models.test_fast_paths import assert_close, with_gradients
+from tests.projects import PREPARATION
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -58,3 +59,23 @@ def test_embeddings_and_the_count_of_operations_do_not_depend_on_it(project, kin
     assert calls
     assert_close(fast[:1], plain[:1])
     assert fast[1] == plain[1]
+
+
+@pytest.mark.parametrize(("kind", "prepared"), [("bert", 200), ("resnet", 100)])
+def test_tuning_a_transformer_keeps_no_kernels_for_old_shapes(project, kind, prepared):
+    use_encoder(project, kind)
+    project.set({"model": "finetune", "train.max_steps": 1}).run(*PREPARATION)
+    (project.root / "shapes.py").write_text(
+        "from pathlib import Path\n"
+        "import torch\n"
+        "from stagework.models.pretrained.dense import _product\n"
+        "from tests.projects import Project\n"
+        "Project(Path.cwd()).run('train')\n"
+        "print('Trained', flush=True)\n"
+        "torch.set_grad_enabled(False)\n"
+        "for rows in [*range(128, 228)] * 2:\n"
+        "    _product(torch.ones(rows, 8), torch.ones(8, 8))\n"
+    )
+    unset = "env -u ONEDNN_PRIMITIVE_CACHE_CAPACITY -u LRU_CACHE_CAPACITY"
+    log = project.shell(f"{unset} python3 shapes.py", ONEDNN_VERBOSE="profile_create")
+    assert log.rpartition("Trained")[2].count("cache_miss,cpu,inner_product") == prepared

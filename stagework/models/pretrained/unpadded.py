@@ -21,7 +21,7 @@ def gains_by_unpadding(network: Any, mask: Tensor) -> bool:
 def _slots(mask: Tensor) -> Tensor:
     """The real tokens' places, and enough of the padding's that kernels meet only a few shapes."""
     real = int(mask.sum())
-    step = 1 << max(real.bit_length() - 6, 3)
+    step = 1 << max(real.bit_length() - 5, 3)
     return mask.flatten().argsort(descending=True, stable=True)[: real + -real % step]
 
 
