@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from stagework.pipeline.job import clear_emptied_locks
+from stagework.pipeline.dvc_repair import clear_emptied_locks, drop_half_recorded_stage
 from tests.encoders import reviews, use_encoder
 from tests.projects import Project
 
@@ -99,6 +99,7 @@ def campaign(project: Project, kills: int, rng: random.Random) -> Counter[str]:
                 tally["kills that left half a file"] += any(project.root.rglob("*.partial"))
                 # As `stagework job` does, which would shield `dvc` from these kills.
                 tally["kills that emptied DVC's locks"] += clear_emptied_locks(project.root)
+                tally["kills that cut off dvc.lock"] += drop_half_recorded_stage(project.root)
                 continue
             output = "".join(log) + process.stdout.read()
             if process.returncode:

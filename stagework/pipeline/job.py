@@ -3,7 +3,6 @@
 DVC exits with 255 whatever its stage's code was. So a paused stage also makes a file.
 """
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -15,26 +14,17 @@ import psutil
 
 from stagework.core.errors import PAUSE_FILE, Paused, StageworkError
 from stagework.core.interrupts import JOB_START, job_start
+from stagework.core.log import say
 from stagework.core.temporary import TemporaryFolder
-
-_DVC_LOCKS = Path(".dvc/tmp/rwlock")
-
-
-def clear_emptied_locks(root: Path) -> bool:
-    """A kill while DVC rewrites its list of locks leaves it empty, and DVC then refuses to run."""
-    path = root / _DVC_LOCKS
-    with suppress(OSError), path.with_suffix(".lock").open("r+") as guard:
-        fcntl.flock(guard, fcntl.LOCK_EX)  # which a running DVC holds while it writes
-        if not path.stat().st_size:
-            path.unlink()
-            return True
-    return False
+from stagework.pipeline.dvc_repair import clear_emptied_locks, drop_half_recorded_stage
 
 
 def run_job(words: list[str]) -> None:
     if not (command := words[1:] if words[:1] == ["--"] else words):
         raise StageworkError("give a command to run, as in: stagework job dvc repro")
     clear_emptied_locks(Path())
+    if drop_half_recorded_stage(Path()):
+        say("dvc.lock was cut off. The stages that it holds whole are kept.")
     with closing(TemporaryFolder()) as folder:
         mark, signals = folder.path / "paused", list[int]()
         variables = {PAUSE_FILE: str(mark), JOB_START: repr(job_start())}
