@@ -20,6 +20,7 @@ stages:
       - stagework/task.py
       - stagework/io/sources
       - stagework/pipeline/ingesting.py
+      - stagework/pipeline/flag_columns.py
       - stagework/io/tables
       - stagework/io/labels
       - stagework/io/scores
@@ -66,7 +67,6 @@ stages:
       - stagework/pipeline/splitting.py
       - stagework/pipeline/given_splits.py
       - stagework/pipeline/stable_split.py
-      - stagework/pipeline/strata.py
       - stagework/io/sources/split_names.py
     params:
       - fold
@@ -75,9 +75,10 @@ stages:
       - data/split
 
   pin:
-    desc: Pin the pretrained encoder, if there is one, to a revision.
+    desc: Choose the pretrained encoder, if there is one, and pin it to a revision.
     cmd: python3 -m stages pin
     deps:
+      - data/ingested
       - models/pretrained
       - stages/__main__.py
       - stages/pin.py
@@ -85,16 +86,22 @@ stages:
       - stagework/config/params.py
       - stagework/config/section.py
       - stagework/pipeline/guards.py
+      - stagework/store
       - stagework/config/data.py
       - stagework/config/encoder.py
       - stagework/config/registry.py
       - stagework/config/helpers.py
       - stagework/pipeline/encoder_lock.py
       - stagework/io/encoders/hub.py
-      - stagework/tasks/text/data_settings.py
-      - stagework/tasks/images/data_settings.py
-    params:  # all of it, since an older file has no `encoder`, and DVC refuses an absent key
-      - params.yaml:
+      - stagework/io/encoders/languages.py
+      - stagework/tasks/${task}/data_settings.py
+    params:
+      - task
+      - data
+      - encoder
+      - model
+      - tasks.${task}.normalise
+      - tasks.${task}.chunk
     outs:
       - encoder.lock:
           cache: false
@@ -145,6 +152,7 @@ stages:
       - data/split
       - data/encoder
       - data/embedded
+      - encoder.lock
       - stages/__main__.py
       - stages/normalise.py
       - stagework/core
@@ -382,9 +390,8 @@ stages:
     metrics:
       - reports/metrics.json:
           cache: false
-    plots:
-      - reports/plots:
-          cache: false
+    plots:  # cached, so that they stay out of git: some show your examples
+      - reports/plots
 
 plots:
   - Loss:

@@ -4,7 +4,7 @@
 
 task: orchestration  # orchestration, text, melody, images or volumes
 data:                # a named set, toy, or a path under data/raw/
-encoder:             # for text and images: a Hugging Face name, or a folder in models/pretrained/
+encoder:             # for text and images: a Hugging Face name, a folder in models/pretrained/, or none
 model:               # with an encoder: probe, finetune or lora
 lr:
 batch_size:
@@ -15,7 +15,6 @@ fold:                # 0 to split.folds - 1, for cross-validation
 split:
   valid: 0.1         # shares of the groups, where file names give no split
   test: 0.15
-  stable: false      # whether examples keep their splits when the data grows
   folds: 5
 
 train:
@@ -26,7 +25,6 @@ train:
   schedule:
   weight_decay:
   precision: auto    # fp32, bf16 or fp16; auto fine-tunes an encoder in bf16 where that is faster
-  brief_metrics: false  # whether minor measures are left to reports/details/measures.csv
 
 tasks:
   orchestration:
@@ -39,9 +37,7 @@ tasks:
       hidden:
       dropout:
       temporal_order: 5
-      instruments: true    # whether the model can be told who plays
       context: true        # whether it reads the piano part around each frame
-      playable: true       # whether arrangements keep to ranges and voices, and hold notes
     train:
       own_past: 0.3        # the share of examples whose past is what the model played
     evaluate: {}
@@ -50,8 +46,7 @@ tasks:
       text:
       text_pair:
       label:
-      label_kind:          # class, multilabel or number
-      keep_spelling: false # whether labels come back in your own case
+      label_kind:          # class, multilabel or number; empty tells it from the labels
     normalise:
       vectors:             # glove.6B, glove.840B, a path, hf:<model> or none
       method: unit         # unit, none, standardise or remove_top
@@ -61,7 +56,6 @@ tasks:
       hidden:
       dropout:
       tune_vectors: false
-      scaled_intra: true   # whether decomposable_intra's attention is scaled, and starts nearby
     train: {}
     evaluate: {}
   melody:
@@ -81,8 +75,7 @@ tasks:
   images:
     ingest:
       goal: classes        # classes, or verification of people unseen in training
-      label_kind:          # class, multilabel or number
-      keep_spelling: false # whether labels come back in your own case
+      label_kind:          # class, multilabel or number; empty tells it from the labels
     normalise:
       size:                # of the longer side, in pixels
     chunk: {}
@@ -95,7 +88,6 @@ tasks:
     ingest:
       channels:            # if each has a file: words of their names, such as [t1, flair]
       label_kind:          # without masks: class, multilabel or number
-      keep_spelling: false # whether labels come back in your own case
     normalise:
       spacing: auto        # or in millimetres, such as [1, 1, 2.5]
       window: auto         # or the Hounsfield units that matter, such as [-150, 250]
@@ -104,6 +96,5 @@ tasks:
       width:
       patch: auto          # or in voxels, such as [64, 64, 32]
       levels: auto
-    train:
-      postprocess: true    # mirror, and keep largest parts, where validation gains by it
+    train: {}
     evaluate: {}

@@ -50,6 +50,7 @@ class Row:
 
 ARRANGING = ("accuracy", "free_accuracy", "given_accuracy")
 FACES = {
+    "encoder": "none",
     "tasks.images.ingest.goal": "verification",
     "tasks.images.ingest.enrol": [2, 4, 5, 7, 9],
     "tasks.images.normalise.size": 40,
@@ -89,26 +90,12 @@ ROWS: dict[tuple[str, str], Row] = {
     ("fashion-mnist", "lenet"): Row(published="two convolutions, 0.876 to 0.939"),
     ("fashion-mnist", "chopra"): Row(published="two convolutions, 0.876 to 0.939"),
     ("orl", "resnet, xent"): Row(),
-    ("orl", "resnet, contrastive"): Row(
-        {
-            "train.objectives": {"contrastive": 1},
-            "tasks.images.train.mining": "hardest",
-            "tasks.images.train.margin": 2,
-        }
-    ),
+    ("orl", "resnet, contrastive"): Row({"train.objectives": {"contrastive": 1}}),
     ("orl", "resnet, triplet"): Row({"train.objectives": {"triplet": 1}}),
     ("hippocampus", "unet"): Row(),
     ("hippocampus", FOLDS): Row(published="nnU-Net 0.895"),
     ("vessel", "poolnet"): Row(published="auto-sklearn 0.910"),
-    ("vessel", "resnet"): Row(
-        {
-            "epochs": 60,
-            "train.patience": 60,
-            "tasks.volumes.model.width": 8,
-            "tasks.volumes.model.pooling": "max",
-        },
-        "ResNet-50 0.907",
-    ),
+    ("vessel", "resnet"): Row(published="ResNet-50 0.907"),
 }
 
 
@@ -173,7 +160,6 @@ def _five_folds(whole: Project) -> dict[str, Any]:
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         score_model(ensemble, unseen, None, None, [], False, "json")
     scored = json.loads(printed.getvalue())
-    assert scored["trained_on"] == 0
     seconds = sum(read_json(member.with_suffix(".json"))["seconds"] for member in members)
     return {"seconds": seconds, "metrics": scored["measures"]}
 

@@ -235,7 +235,7 @@ def ct() -> None:
     with scratch() as project:
         generated.write_cts(project.root / "data/raw/ct", 4, (512, 512, 200))
         project.set({"task": "volumes", "data": "data/raw/ct", "train.max_steps": 1})
-        project.set({"tasks.volumes.train.postprocess": False})
+        project.set({"tasks.volumes.train.augment.reflect": []})
         for name in (*PREPARATION, "train"):
             say(f"{name}: {stage(project, name)}")
         predict = "python3 -m stagework.cli predict models/current/best data/raw/ct/0.nii.gz"

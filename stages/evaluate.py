@@ -7,12 +7,13 @@ import numpy as np
 
 from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
+from stagework.core.errors import StageworkError
 from stagework.core.files import write_atomically, write_json
 from stagework.core.log import say, say_table
 from stagework.core.notes import read_notes
 from stagework.evaluation.against_baseline import against_baselines
 from stagework.evaluation.curves import draw_curves
-from stagework.evaluation.data_warnings import leak_warnings, skip_warnings
+from stagework.evaluation.data_warnings import skip_warnings, trained_on_notes
 from stagework.evaluation.measured import Measured
 from stagework.evaluation.measures import as_metrics
 from stagework.evaluation.record import Record, score_name
@@ -26,7 +27,7 @@ from stagework.evaluation.scoring import (
 from stagework.inference.baselines import baseline_results
 from stagework.inference.model_card import measures_section, model_card
 from stagework.inference.reporting import make_reporter, target_findings, write_details
-from stagework.inference.saved import SavedModel
+from stagework.inference.saved import SavedModel, trained_on_file
 from stagework.pipeline.guards import StageInputs
 from stagework.runtime.devices import choose_device, set_up
 from stagework.runtime.memory import memory_advice
@@ -41,26 +42,43 @@ def run(inputs: StageInputs) -> None:
     settings, device = parse_settings(inputs.params), choose_device()
     set_up(device, settings.train)
     saved = SavedModel.load(paths.BEST_MODEL, device, embedded=True, with_additions=True)
-    learner, used = saved.learner, saved.card["settings"]
+    learner = saved.learner
     test, train = open_chunks("test", learner, device), read_table(paths.CHUNKS / "train.h5")
     results, examples = score_rows(learner, saved.model, test), read_table(paths.EXAMPLES)
-    kind, baselines = settings.sections.linear_features, {}
-    if kind and (linear := _linear(inputs, kind, saved, results)):
-        baselines["linear"] = linear
+    baselines = {"linear": linear} if (linear := read_table(paths.LINEAR_RESULTS)) else {}
     baselines |= baseline_results(settings.task, learner, train, test)
-
+    trained_on = _trained_on(examples, np.unique(results["example"]))
+    if len(trained_on):
+        results = _without(results, trained_on)
+        baselines = {name: _without(own, trained_on) for name, own in baselines.items()}
     calibration = saved.card.get("calibration", {})
     evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
     reporter = make_reporter(settings.task, settings.sections, learner)
     more = write_details(reporter, evaluation, Path())
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
-    trained_on = was_trained_on(paths.BEST_MODEL, examples, np.unique(results["example"]))
-    record = Record.of(results, examples, scores, shown, trained_on, {"settings": used})
+    meta = {key: saved.card[key] for key in ("format_version", "settings", "chosen_on_validation")}
+    record = Record.of(results, examples, scores, shown, meta)
     record.save(paths.DETAILS)
     measured = Measured.of(results, record.units(), tested_measures(learner), baselines, more)
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
-    _report(settings, saved, evaluation, record, measured)
+    _report(settings, saved, evaluation, record, measured, trained_on_notes(len(trained_on)))
+
+
+def _trained_on(examples: Table, tested: np.ndarray) -> np.ndarray:
+    """The test examples that `init_from` or `continue_from` brought into training."""
+    marks = was_trained_on(trained_on_file(paths.BEST_MODEL), examples, tested)
+    if marks is not None and marks.all():
+        raise StageworkError(
+            f"all {len(tested):,} test examples were trained on, by this model or one that it "
+            "started from. Add other test data, or start without train.init_from or continue_from."
+        )
+    return tested[:0] if marks is None else tested[marks]
+
+
+def _without(results: Table, examples: np.ndarray) -> Table:
+    kept = results.take(np.flatnonzero(~np.isin(results["example"], examples)))
+    return Table(kept.columns, results.meta)
 
 
 def _metrics(measured: Measured, learner: Learner[Any]) -> dict[str, Any]:
@@ -69,8 +87,7 @@ def _metrics(measured: Measured, learner: Learner[Any]) -> dict[str, Any]:
 
     measures = dict(measured.measures)
     unlisted = measures.keys() - listed_measures(learner, measures).keys()
-    is_brief = learner.settings.train.brief_metrics
-    of_classes = {name for name, own in measures.items() if own.is_of_class and is_brief}
+    of_classes = {name for name, own in measures.items() if own.is_of_class}
     baselines = {
         name: listed(own, unlisted | of_classes) for name, own in measured.baselines.items()
     }
@@ -83,13 +100,13 @@ def _report(
     evaluation: Evaluation,
     record: Record,
     measured: Measured,
+    leaks: list[str],
 ) -> None:
     learner, used, baselines = saved.learner, saved.card["settings"], evaluation.baselines
     verdicts = against_baselines(
         record, baselines, measured.measures, used, settings.sections.input_kind
     )
     answer = [measured.answer("test examples"), *verdicts]
-    leaks = leak_warnings(record, were_dropped=settings.split.leaks == "drop")
     findings = target_findings(learner, evaluation)
     if "linear" in baselines:
         findings.append(f"The linear baseline is {baselines['linear'].meta['about']}.")
@@ -102,7 +119,7 @@ def _report(
     used["tasks"][settings.task]["evaluate"] = settings.sections.evaluate.model_dump(mode="json")
     opening = Opening(title, answer, warnings, findings)
     write_report(Path(), opening, measured, record, score_name(learner), used)
-    paragraphs = [*answer, *(f"Warning: {leak}" for leak in leaks), *findings]
+    paragraphs = [*answer, *leaks, *findings]
     table = measured.table(used["model"], measured.main_names())
     section = measures_section([*paragraphs, measured.covers], table)
     write_atomically(paths.TESTED_CARD, model_card(paths.BEST_MODEL, section).encode())
@@ -110,14 +127,3 @@ def _report(
         say(paragraph)
     say_table(table[0], table[1:])
     say(f"The report is {paths.REPORT}")
-
-
-def _linear(inputs: StageInputs, kind: str, saved: SavedModel, results: Table) -> Table:
-    """It is fitted here if `baseline` did not run: an older pipeline has no such stage."""
-    if "baseline" in inputs.stages and paths.LINEAR_RESULTS.is_file():
-        cached = read_table(paths.LINEAR_RESULTS)
-        if cached and np.array_equal(cached["example"], results["example"]):
-            return cached
-    from stagework.baselines.linear import linear_results
-
-    return linear_results(kind, saved.learner.normaliser.facts)

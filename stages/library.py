@@ -1,11 +1,10 @@
-"""In a project made by `init`: note the installed code, and pin the encoder."""
+"""In a project made by `init`: note the installed code."""
 
 from pathlib import Path
 
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.pipeline.encoder_lock import write_encoder_lock
 from stagework.pipeline.guards import StageInputs
 from stagework.pipeline.library import write_locks
 from stagework.pipeline.templates import missing_sections
@@ -24,8 +23,4 @@ def run(inputs: StageInputs) -> None:
             f"{paths.PARAMS} lacks settings of the task {task}. 'stagework upgrade' writes them, "
             f"or {fix}"
         )
-    # The first release's projects track `library.lock` alone.
-    for_each_stage = paths.STAGE_LOCKS in inputs.outs
-    write_locks(task, settings.data, Path(__file__).parent, for_each_stage)
-    if paths.ENCODER_LOCK in inputs.outs:
-        write_encoder_lock(inputs.params)
+    write_locks(task, settings.data, Path(__file__).parent)

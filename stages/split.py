@@ -34,15 +34,19 @@ def run(inputs: StageInputs) -> None:
         summary = f"across splits, examples have {counts}; {paths.LEAKS} lists them."
         if settings.split.leaks == "fail":
             raise StageworkError(f"{summary} Remove them, or set split.leaks to drop.")
-        if settings.split.leaks == "drop":
-            splits[np.concatenate([rows for rows, _ in leaks.values()])] = DROPPED
-        say(f"Leaks ({settings.split.leaks}): {summary}")
+        dropped = np.unique(np.concatenate([rows for rows, _ in leaks.values()]))
+        splits[dropped] = DROPPED
+        say(f"Left out {len(dropped):,} examples, so that none is trained on and tested: {summary}")
 
     sizes = {name: int((splits == code).sum()) for code, name in enumerate(names)}
     for name, size in sizes.items():
         if not size:
-            raise StageworkError(
-                f"no example is left for the {name} split. Check the split settings."
-            )
+            fix = "Check the split settings."
+            if (splits == DROPPED).any():
+                fix = (
+                    f"Its examples share their content or their group with a held-out split, as "
+                    f"{paths.LEAKS} shows. Set split.by_name to false, or ingest.group to none."
+                )
+            raise StageworkError(f"no example is left for the {name} split. {fix}")
     write_table(paths.ASSIGNMENT, Table({"split": splits}, {"names": names}))
     say("Examples: " + ", ".join(f"{name} {size:,}" for name, size in sizes.items()))

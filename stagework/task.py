@@ -46,14 +46,6 @@ Calibration = dict[str, Any]  # JSON, such as each label's threshold
 Sections = TypeVar("Sections", bound="TaskSettings")
 
 
-def _link_names(cls: type, released: str, current: str) -> None:
-    """Let a subclass override a renamed method under either name, and be called under both."""
-    nearest = next(vars(base) for base in cls.__mro__ if {released, current} & vars(base).keys())
-    for given, other in ((released, current), (current, released)):
-        if other not in nearest:
-            setattr(cls, other, nearest[given])
-
-
 class Reader(ABC, Generic[Data]):
     """Parses the user's files into examples."""
 
@@ -91,10 +83,6 @@ class Reader(ABC, Generic[Data]):
 class Preprocessor(ABC, Generic[Data]):
     """Turns examples into rows that a model can take."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        _link_names(cls, "encoding", "make_transform")
-
     def __init__(self, settings: Data) -> None:
         self.settings = settings
 
@@ -109,8 +97,6 @@ class Preprocessor(ABC, Generic[Data]):
         If examples and rows are not one to one, the column `example` holds each row's place
         in the block.
         """
-
-    encoding = make_transform
 
     def check_new(self, examples: Table, normaliser: Normaliser) -> None:
         """Raise if the examples that `stagework score` has read do not suit the saved model."""
@@ -149,11 +135,6 @@ class Learner(ABC, Generic[Sections]):
     example_score_name: str | None = None  # what `example_scores` gives, or gives the negative of
     custom_additions = Additions()
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        _link_names(cls, "chances", "sampling_weights")
-        _link_names(cls, "merit", "example_scores")
-
     def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         self.settings = settings
         self.normaliser = normaliser
@@ -183,8 +164,6 @@ class Learner(ABC, Generic[Sections]):
     def sampling_weights(self, table: Table) -> np.ndarray | None:
         """A weight for each row, if epochs should draw rows by it rather than take each once."""
         return None
-
-    chances = sampling_weights
 
     def lengths(self, table: Table) -> np.ndarray | None:
         """A size for each row, if batches should hold rows of like size."""
@@ -225,8 +204,6 @@ class Learner(ABC, Generic[Sections]):
     def example_scores(self, results: Table) -> np.ndarray:
         """How well each row went, higher being better. It ranks the worst, fixed and broken."""
         return -results["loss"]
-
-    merit = example_scores
 
 
 class Calibrated(ABC):

@@ -12,10 +12,7 @@ from stagework.targets.reader import SupervisedReader
 from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Learner, Objective, Predictor, Preprocessor, Reader, Reporter
 
-Encoder = Preprocessor  # its name in the first release
-
 __all__ = [
-    "Encoder",
     "IngestSettings",
     "LabelSettings",
     "Learner",

@@ -6,6 +6,9 @@ for name in [name for name in os.environ if name.startswith(("STAGEWORK_", "DVC_
     del os.environ[name]
 os.environ["STAGEWORK_DEVICE"] = "cpu"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A test that wants a hub says so. Any other must not fetch the default encoder unnoticed.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no such cache")
 
 import shutil  # noqa: E402
 

@@ -50,6 +50,7 @@ def use_labels(project, inputs, kind, **settings):
         {
             **SMALL[task],
             "task": task,
+            "encoder": "none",
             "data": "data/raw/mine",
             f"tasks.{task}.ingest.label": "tags" if kind == "multilabel" else "score",
             f"tasks.{task}.ingest.label_kind": kind,

@@ -23,8 +23,7 @@ from stagework.training.distributed.process_group import ProcessGroup
 REPOSITORY = Path(__file__).parents[1]
 PREPARATION = ("ingest", "split", "pin", "embed", "normalise", "chunk")
 STAGES = (*PREPARATION, "baseline", "train", "evaluate")
-RELEASED_STAGES = ("library", "ingest", "split", "normalise", "chunk", "train", "evaluate")
-PROJECT_STAGES = ("library", *(stage for stage in STAGES if stage != "pin"))
+PROJECT_STAGES = ("library", *STAGES)
 SMALL = {
     "text": {"tasks.text.model.hidden": 16, "epochs": 3},
     "orchestration": {"tasks.orchestration.model.hidden": 16, "epochs": 3, "batch_size": 64},
@@ -43,19 +42,6 @@ SMALL = {
     },
 }
 TASKS = list(SMALL)
-# Where params.yaml departs from the defaults, which older files go on meaning.
-SHIPPED = {
-    "text": {"model": {"scaled_intra": True}},
-    "orchestration": {
-        "model": {"instruments": True, "context": True, "playable": True},
-        "train": {"own_past": 0.3},
-    },
-    "volumes": {
-        "normalise": {"spacing": "auto", "window": "auto"},
-        "model": {"patch": "auto", "levels": "auto"},
-        "train": {"postprocess": True},
-    },
-}
 
 
 def environment(**more):
@@ -159,7 +145,7 @@ class Project:
         """The weights after training with these settings changed."""
         return self.set(values or {}).run("train").weights(model)
 
-    def context(self, device="cpu"):
+    def context(self, device="cpu", load_settings=load_settings):
         with contextlib.chdir(self.root):
             return RunContext.open(load_settings(), torch.device(device), ProcessGroup())
 

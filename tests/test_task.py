@@ -1,4 +1,4 @@
-"""The interface of a task: its released names, and its list of models."""
+"""The interface of a task: its list of models."""
 
 import pytest
 
@@ -7,42 +7,6 @@ from stagework.config import registry
 from tests.projects import TASKS, same_weights
 
 
-@pytest.mark.parametrize(
-    ("base", "names"),
-    [
-        (toolkit.Learner, ("chances", "sampling_weights")),
-        (toolkit.Learner, ("merit", "example_scores")),
-        (toolkit.Encoder, ("encoding", "make_transform")),
-    ],
-)
-@pytest.mark.parametrize("first", [0, 1])
-def test_a_renamed_method_is_overridden_and_called_under_either_name(base, names, first):
-    given, other = names[first], names[1 - first]
-    mixin = type("Mixin", (), {given: lambda self, value: value + 1})
-    parent = type("Parent", (mixin, base), {})
-    child = type(
-        "Child", (parent,), {other: lambda self, value: 2 * getattr(parent, other)(self, value)}
-    )
-    assert not set(names) & parent.__abstractmethods__
-    assert [getattr(kind, name)(None, 1) for kind in (parent, child) for name in names] == [
-        2,
-        2,
-        4,
-        4,
-    ]
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "class Encoder(toolkit.Encoder): fit = encoding = is_meant = 1\nclass Preprocessor: pass",
-        "class Encoder: pass\nclass Preprocessor(toolkit.Preprocessor): is_meant = True",
-        "Encoder = toolkit.Encoder\nclass Preprocessor(Encoder): is_meant = True",
-    ],
-)
-def test_a_tasks_preprocessor_is_found_under_either_name(project, source):
-    project.write("custom/tasks/mine.py", f"from stagework import toolkit\n{source}\n")
-    assert registry.task_part("mine", "Preprocessor").is_meant
 
 
 @pytest.mark.parametrize("task", TASKS)

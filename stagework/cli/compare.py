@@ -25,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--examples",
         type=positive,
-        default=10,
-        help="fixed and broken ones to list (default: %(default)s)",
+        help="fixed and broken ones to list (default: 10, and none in Markdown, which gets posted)",
     )
     parser.add_argument(
         "--fail-if-worse",

@@ -18,7 +18,8 @@ from stagework.config.section import OneOrMore, Pattern, Section
 from stagework.core import paths
 from stagework.core.errors import choices
 
-_MORE_LABEL_NAMES = (
+# Columns of these names are the label only where no column has a plainer name.
+MORE_LABEL_NAMES = (
     *("labels", "tags", "genres", "categories", "topics", "emotions", "findinglabels"),
     *("score", "rating", "stars", "similarity", "relatednessscore", "value", "price", "age"),
 )
@@ -40,7 +41,7 @@ def _one_character(separator: str) -> str:
 
 
 class IngestSettings(Section):
-    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    max_bad_share: Annotated[float, Field(ge=0, le=1)] | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
 
 
@@ -48,9 +49,9 @@ class LabelSettings(IngestSettings):
     """Where the labels are, and what they are."""
 
     label: str | list[str] | None = None  # a column, or several 0/1 columns
-    label_kind: Literal["class", "multilabel", "number"] = "class"
+    label_kind: Literal["class", "multilabel", "number"] | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
-    keep_spelling: bool = False
+    similar_labels: Literal["merge", "separate"] | None = None  # such as CO and Co
     decimal: Literal["point", "comma"] | None = None
 
     @field_validator("label", mode="before")
@@ -70,18 +71,14 @@ class LabelSettings(IngestSettings):
         return self
 
     @property
+    def given_kind(self) -> str | None:
+        """The kind of label, unless it is to be inferred."""
+        return self.label_kind
+
+    @property
     def label_columns(self) -> list[str]:
         """The columns that are named, if any."""
         return self.label if isinstance(self.label, list) else [self.label] if self.label else []
-
-    @property
-    def knows_more_names(self) -> bool:
-        """A params file without `label_kind` must go on choosing the columns that it chose."""
-        return "label_kind" in self.model_fields_set
-
-    @property
-    def more_label_names(self) -> tuple[str, ...]:
-        return _MORE_LABEL_NAMES if self.knows_more_names else ()
 
 
 class TableSettings(LabelSettings):
@@ -142,6 +139,11 @@ class DataSections(Section):
     def encoder_options(self) -> dict[str, Any]:
         """The settings that change an encoder's embeddings."""
         return {}
+
+    @property
+    def word_vectors(self) -> str | None:
+        """The vectors that are asked for, which take an encoder's place."""
+        return None
 
 
 Data = TypeVar("Data", bound=DataSections)

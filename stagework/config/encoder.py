@@ -1,8 +1,10 @@
 """The key `encoder`, and whether the chosen model uses it."""
 
+from pathlib import Path
 from typing import Any
 
 from stagework.config import registry
+from stagework.config.data import DataSections
 from stagework.config.params import mistakes_in, validate_own_keys, without_blanks
 from stagework.config.section import Section
 from stagework.core import paths
@@ -26,13 +28,24 @@ class EncoderParams(Section):
         name = (self.encoder or "").strip()
         return None if name.lower() in ("", "none") else name
 
-    @property
-    def used_encoder(self) -> str | None:
-        """None also if the model is one that starts from scratch."""
-        is_built_on_it = self.model in ENCODER_MODELS and self.model not in registry.custom(
-            "models"
-        )
-        return self.named_encoder if is_built_on_it or not self.model else None
+    def used_encoder(self, sections: DataSections, data: str) -> str | None:
+        """The encoder that the model is built on. `pin` may replace a default by the language.
+
+        An empty `encoder` means the default for the user's own files. The named sets and `toy`
+        start from scratch, so that they need no hub, and so does a model with word vectors.
+        """
+        if self.model and not is_built_on_encoder(self.model):
+            return None
+        if self.encoder or not sections.input_kind:
+            return self.named_encoder
+        is_path = "/" in data or Path(data).is_file()
+        is_wanted = self.model or (is_path and not sections.word_vectors)
+        return DEFAULT_ENCODERS[sections.input_kind] if is_wanted else None
+
+
+def is_built_on_encoder(model: str) -> bool:
+    """A custom file goes before a built-in model of its name."""
+    return model in ENCODER_MODELS and model not in registry.custom("models")
 
 
 def parse_encoder_params(written: dict[str, Any]) -> EncoderParams:

@@ -1,41 +1,100 @@
-"""Finding the project's own modules that its tasks and models import."""
+"""Finding the project's own modules that its custom files import, wherever in it they are."""
 
 import ast
+import importlib.util
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stagework.core import paths
 
+# At the top of a project, these hold its data and its outputs, or copies of its code.
+_NOT_SOURCES = ("data", "reports", "build", "dist", paths.MODELS, paths.PRETRAINED)
+
+
+@dataclass
+class Helpers:
+    files: list[Path]  # the given ones, and all that they import, directly or not
+    roots: list[Path] = field(default_factory=list)  # further folders to import from, such as src/
+    names: set[str] = field(default_factory=set)  # the top-level modules and packages among them
+
 
 def imported_names(path: Path) -> Iterator[tuple[int, str]]:
     """Each module that the file may import, after the number of dots before its name."""
-    with suppress(SyntaxError, ValueError):  # running the file will name the fault
+    with suppress(SyntaxError, ValueError, OSError):  # running the file will name the fault
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from ((0, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                names = (f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names)
-                yield from ((node.level, name) for name in names)
+            match node:
+                case ast.Import(names=aliases):
+                    yield from ((0, alias.name) for alias in aliases)
+                case ast.ImportFrom(module=module, names=aliases, level=dots):
+                    yield from ((dots, f"{module or ''}.{own.name}".lstrip(".")) for own in aliases)
+                case ast.Call(args=[ast.Constant(value=str(name))]):
+                    if ast.unparse(node.func).endswith(("import_module", "__import__")) and name:
+                        yield 0, name.lstrip(".")
 
 
-def with_helpers(files: Iterable[Path], root: Path = Path()) -> list[Path]:
-    """The files, and all modules under `root` that they import, directly or not."""
-    found = list(files)
-    for path in found:  # which grows meanwhile
+def find_helpers(files: Iterable[Path], root: Path = Path()) -> Helpers:
+    """`root` is the project, or a saved model's folder."""
+    helpers, roots_of = Helpers(list(files)), dict[str, list[Path]]()
+    for path in helpers.files:  # which grows meanwhile
         for dots, name in imported_names(path):
-            # A file may have put its own folder, or `custom/`, on the path.
-            starts = (
-                path.parents[dots - 1 : dots] if dots else (root, root / paths.CUSTOM, path.parent)
-            )
             parts = name.split(".")
-            for start in starts if parts[0] != "stagework" else ():
-                places = (start.joinpath(*parts[: end + 1]) for end in range(len(parts)))
-                for own in (own for place in places for own in _files_of(place)):
-                    if own not in found:
-                        found.append(own)
-    return found
+            if dots:
+                starts = list(path.parents[dots - 1 : dots])
+            elif parts[0] == "stagework":
+                continue
+            else:
+                # A file may have put its own folder, or `custom/`, on the path.
+                starts = [root, root / paths.CUSTOM, path.parent]
+                if not any(_modules(start, parts) for start in starts):
+                    if parts[0] not in roots_of:
+                        roots_of[parts[0]] = _roots_with(parts[0], root)
+                    starts = roots_of[parts[0]]
+            found = [module for start in starts for module in _modules(start, parts)]
+            helpers.files += (module for module in found if module not in helpers.files)
+            helpers.names.update(parts[:1] if found and not dots else [])
+    # Where a name is in several folders, the user's own import path decides.
+    helpers.roots = list(dict.fromkeys(own[0] for own in roots_of.values() if len(own) == 1))
+    return helpers
 
 
-def _files_of(module: Path) -> Iterator[Path]:
-    return filter(Path.is_file, (module.with_name(f"{module.name}.py"), module / "__init__.py"))
+def installed_at(name: str) -> Path | None:
+    """The file or folder that the environment has for a top-level name."""
+    with suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(name):
+            return Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+    return None
+
+
+def is_library(place: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+
+
+def _modules(start: Path, parts: list[str]) -> list[Path]:
+    places = (start.joinpath(*parts[: end + 1]) for end in range(len(parts)))
+    files = (own for at in places for own in (Path(f"{at}.py"), at / "__init__.py"))
+    return list(filter(Path.is_file, files))
+
+
+def _roots_with(name: str, root: Path) -> list[Path]:
+    """The folders under `root` that hold this top-level module or package."""
+    if name in sys.stdlib_module_names:
+        return []
+    # A saved model has only what it was trained with, and that goes before anything installed.
+    installed = installed_at(name) if root == Path() else None
+    if installed and is_library(installed):
+        return []
+    found, skipped = [], {root / place for place in _NOT_SOURCES}
+    for start, folders, files in os.walk(root):
+        folder = Path(start)
+        if folder != root and not {"__init__.py", "pyvenv.cfg", "card.json"}.isdisjoint(files):
+            folders.clear()  # a package, an environment or a saved model
+            continue
+        folders[:] = sorted(own for own in folders if own[0] != "." and folder / own not in skipped)
+        if f"{name}.py" in files or (name in folders and any((folder / name).rglob("*.py"))):
+            found.append(folder)
+    used = [own for own in found if installed and installed.parent.resolve() == own.resolve()]
+    return used or found

@@ -84,4 +84,4 @@ def _keys_at(schema: type[BaseModel], place: Sequence[str]) -> list[str]:
             while typing.get_args(inner):
                 inner = typing.get_args(inner)[-1]
             schema = inner
-    return list(schema.model_fields)
+    return [name for name, field in schema.model_fields.items() if not field.exclude_if]

@@ -4,17 +4,16 @@ A project's own are single files, such as `custom/tasks/NAME.py` and `custom/mod
 """
 
 import importlib
-import inspect
 import sys
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from stagework.config.helpers import with_helpers
+from stagework.config.helpers import find_helpers
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest, stable_hash
@@ -31,36 +30,51 @@ _MODULE_OF = {
 _OPTIONAL = ("Reporter", "Predictor")
 _root = ContextVar("root", default=Path())
 _helpers = ContextVar("helpers", default=Path())
+_source: ContextVar[Callable[[Path], bytes]] = ContextVar("source", default=Path.read_bytes)
 
 
 @contextmanager
-def custom_code_in(root: Path, helpers: Path | None = None) -> Iterator[None]:
+def custom_code_in(
+    root: Path, helpers: Path | None = None, source: Callable[[Path], bytes] = Path.read_bytes
+) -> Iterator[None]:
     """Look for `custom/` in this folder instead of the working directory.
 
-    What its files import is looked for in `helpers`, if that is another folder.
+    What its files import is looked for in `helpers`, if that is another folder. `source` reads one.
     """
-    tokens = _root.set(root), _helpers.set(helpers or root)
+    tokens = _root.set(root), _helpers.set(helpers or root), _source.set(source)
     try:
         yield
     finally:
         _root.reset(tokens[0])
         _helpers.reset(tokens[1])
+        _source.reset(tokens[2])
 
 
 @contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Modules from a model's folder are forgotten again: another's may have the same names."""
-    before, writes = set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, place := str(folder.absolute()))
+def _importing_for(path: Path) -> Iterator[None]:
+    """Let the file import its helpers.
+
+    A model's own copies hide any loaded modules of their names, and are forgotten again.
+    """
+    folder = _helpers.get()
+    helpers = find_helpers([folder / path.relative_to(_root.get())], folder)
+    copied = helpers.names if folder != Path() else set()
+
+    def take_copied() -> dict[str, types.ModuleType]:
+        names = [name for name in sys.modules if name.partition(".")[0] in copied]
+        return {name: sys.modules.pop(name) for name in names}
+
+    places = [str(place.absolute()) for place in (folder, *helpers.roots)]
+    hidden, writes = take_copied(), sys.dont_write_bytecode
+    sys.path[:0] = places
     sys.dont_write_bytecode = True  # a model's folder is an output, which must not change
     try:
         yield
     finally:
-        for name in set(sys.modules) - before if folder != Path() else ():
-            start = name.partition(".")[0]
-            if (folder / start).is_dir() or (folder / f"{start}.py").is_file():
-                del sys.modules[name]
-        sys.path.remove(place)
+        take_copied()
+        sys.modules.update(hidden)
+        for place in places:
+            sys.path.remove(place)
         sys.dont_write_bytecode = writes
 
 
@@ -97,11 +111,6 @@ def task_part(task: str, part: str) -> Any:
         return getattr(importlib.import_module(f"stagework.tasks.{task}.{_MODULE_OF[part]}"), part)
     if part in _OPTIONAL:
         return getattr(run_file(path), part, None)
-    if part == "Preprocessor":
-        # `Encoder` is its released name, but a file may also use that name for a network.
-        encoder = getattr(run_file(path), "Encoder", None)
-        if hasattr(encoder, "make_transform") and not inspect.isabstract(encoder):
-            return encoder
     return defined_in(path, "Settings" if part == "DataSections" else part)
 
 
@@ -112,14 +121,14 @@ def defined_in(path: Path, name: str) -> Any:
 
 
 def run_file(path: Path) -> types.ModuleType:
-    digests = map(file_digest, with_helpers([path], _root.get()))
+    digests = map(file_digest, find_helpers([path], _root.get()).files)
     name = f"stagework_custom_{stable_hash(*digests):x}"
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = str(path)
         try:
-            with _importing_from(_helpers.get()):
-                exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            with _importing_for(path):
+                exec(compile(_source.get()(path), path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
             lines = [

@@ -49,6 +49,11 @@ class Section(BaseModel):
         return value
 
 
+def stored_only(default: Item) -> Item:
+    """A retired key. Only a migrated model has another value, and only then is it written."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class Shorthand(Section):
     """A section that may be written as the value of its first key alone."""
 

@@ -2,9 +2,10 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import (
     NonNegativeInt,
@@ -14,8 +15,9 @@ from pydantic import (
 
 from stagework.config import registry
 from stagework.config.data import DataParams, DataSections
-from stagework.config.encoder import ENCODER_MODELS, EncoderParams
+from stagework.config.encoder import EncoderParams, is_built_on_encoder
 from stagework.config.params import BadSetting, mistakes_in, read_yaml, validate, without_blanks
+from stagework.config.retired import retired_keys
 from stagework.config.section import Section
 from stagework.config.split import SplitParams, SplitSettings
 from stagework.config.train import TrainSettings
@@ -45,8 +47,13 @@ class TaskSettings(DataSections):
     evaluate: Section
 
     @classmethod
-    def default_model(cls, data: str) -> str:
+    def default_model(cls, facts: Mapping[str, Any]) -> str:
+        """What an empty `model` means without an encoder. `facts` are the normaliser's, if any."""
         return next(iter(cls.recipes))
+
+    def model_defaults(self, model: str) -> dict[str, Any]:
+        """The values, by dotted keys, that this model needs where the user has set none."""
+        return {}
 
 
 class Params(SplitParams, DataParams, EncoderParams):
@@ -83,6 +90,13 @@ class Settings(Generic[_Sections]):
     def train(self) -> TrainSettings:
         return self.sections.train
 
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """A copy with these dotted keys of the task's sections changed. They are not validated."""
+        sections = self.sections
+        for key, value in values.items():
+            sections = _with_value(sections, key.split("."), value)
+        return replace(self, sections=sections)
+
     def of_training(self) -> dict[str, Any]:
         """The settings that shape a trained model, in the layout of `params.yaml`."""
         plain = ("task", "data", "model", "lr", "batch_size", "epochs", "seed", "fold")
@@ -100,6 +114,12 @@ class Settings(Generic[_Sections]):
         }
 
 
+def _with_value(section: Any, path: list[str], value: Any) -> Any:
+    name, *inner = path
+    changed = _with_value(getattr(section, name), inner, value) if inner else value
+    return section.model_copy(update={name: changed})
+
+
 def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """The same values under dotted keys, as `dvc exp run -S` takes them."""
     flat: dict[str, Any] = {}
@@ -114,11 +134,12 @@ def load_settings() -> Settings[Any]:
 
 
 def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
-    """Like `parse_settings`, but with an encoder the empty values follow from the prepared data."""
-    settings = parse_settings(written)
+    """Like `parse_settings`, but the empty values follow from the prepared data."""
+    path = paths.NORMALISER / "normaliser.json"  # `train` checks its version later
+    facts = read_json(path) if path.is_file() else {}
+    settings = parse_settings(written, facts=facts)
     if settings.encoder is None:
         return settings
-    facts = read_json(paths.NORMALISER / "normaliser.json")  # `train` checks its version later
     if "encoder" not in facts:
         raise StageworkError(f"{paths.NORMALISER} was made without the encoder. Run 'dvc repro'.")
     params, work = validate(Params, without_blanks(written)), Workload(**facts["workload"])
@@ -126,6 +147,11 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     model, reason = (
         (params.model, None) if params.model else tuning.choose(work, recipes["finetune"].epochs)
     )
+    if not is_built_on_encoder(model):
+        raise StageworkError(
+            f"model: {registry.custom('models')[model]} hides the model {model}, which suits this "
+            "data. Rename that file, or name a model."
+        )
     recipe = recipes[model]
     if model != "probe":
         lr, size = adapted(work, facts.get("label_kind") == "number", recipe.lr, recipe.batch_size)
@@ -144,11 +170,14 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     )
 
 
-def parse_settings(written: dict[str, Any], origin: object = paths.PARAMS) -> Settings[Any]:
-    """Validate the settings, and fill in those that are empty."""
+def parse_settings(
+    written: dict[str, Any], origin: object = paths.PARAMS, facts: Mapping[str, Any] = {}
+) -> Settings[Any]:
+    """Validate the settings, and fill in those that are empty. `facts` are the normaliser's."""
     with mistakes_in(origin):
-        params, sections, data, model = _validated(written)
-    recipe = _recipe(sections, model)
+        params, sections, data, model = _validated(written, facts)
+    encoder = params.used_encoder(sections, data)
+    recipe = sections.recipes[model] if encoder else _recipe(sections, model, facts)
     return Settings(
         task=params.task,
         data=data,
@@ -160,14 +189,14 @@ def parse_settings(written: dict[str, Any], origin: object = paths.PARAMS) -> Se
         fold=params.fold,
         split=params.split,
         sections=sections,
-        encoder=params.used_encoder,
-    )
+        encoder=encoder,
+    ).with_values(sections.model_defaults(model))
 
 
 def check_params(written: dict[str, Any], every_task: bool = False) -> tuple[str, str]:
     """Raise for a mistake, without running a model's code. Return the task and the model."""
     with mistakes_in(paths.PARAMS):
-        params, _, _, model = _validated(written)
+        params, _, _, model = _validated(written, {})
         for task in params.tasks if every_task else ():
             _task_settings(params, task)
     return params.task, model
@@ -179,15 +208,24 @@ def check_model_name(task: str, sections: TaskSettings, model: str) -> None:
         raise BadSetting(f"model: the task {task} has no model '{model}'. {choices(model, models)}")
 
 
-def _validated(written: dict[str, Any]) -> tuple[Params, TaskSettings, str, str]:
+def _validated(
+    written: dict[str, Any], facts: Mapping[str, Any]
+) -> tuple[Params, TaskSettings, str, str]:
+    for path in retired_keys(written):
+        raise BadSetting(
+            f"{'.'.join(path)}: that setting is retired, as CHANGELOG.md explains. Delete it, or "
+            "run 'stagework upgrade'."
+        )
     params = validate(Params, without_blanks(written))
     params.check_task_names()
     params.check_fold()
     _check_keys(params.train, TrainSettings, "train")
     sections = _task_settings(params, params.task)
     data = params.data or sections.default_data
-    model = params.model or ("probe" if params.used_encoder else sections.default_model(data))
-    _check_encoder(params, sections)
+    encoder, model = params.used_encoder(sections, data), params.model
+    if model is None or (model == "auto" and model not in registry.custom("models")):
+        model = "probe" if encoder else sections.default_model(facts)
+    _check_encoder(params, sections, encoder)
     check_model_name(params.task, sections, model)
     _check_own_files(sections.train)
     return params, sections, data, model
@@ -211,27 +249,20 @@ def _check_own_files(train: TrainSettings) -> None:
         )
 
 
-def _check_encoder(params: Params, sections: TaskSettings) -> None:
+def _check_encoder(params: Params, sections: TaskSettings, encoder: str | None) -> None:
     if params.named_encoder and not sections.input_kind:
         raise BadSetting(
             f"encoder: the task {params.task} cannot use one; only text and images can. "
             "Leave encoder empty."
         )
-    is_built_in = sections.input_kind and params.model not in registry.custom("models")
-    if is_built_in and params.model in ENCODER_MODELS and not params.named_encoder:
+    if sections.input_kind and is_built_on_encoder(params.model or "") and not encoder:
         raise BadSetting(
-            f"model: {params.model} needs a pretrained encoder. Set encoder to a Hugging Face name "
-            f"or to a folder under {paths.PRETRAINED}/."
+            f"model: {params.model} needs a pretrained encoder, and encoder is none. Leave it "
+            f"empty, or give a Hugging Face name or a folder under {paths.PRETRAINED}/."
         )
-    for name, path in registry.custom("models").items():
-        if params.used_encoder and not params.model and name in ENCODER_MODELS:
-            raise BadSetting(
-                f"model: {path} hides the model {name}, which the task might choose. "
-                "Rename that file, or name a model."
-            )
-    if params.used_encoder and sections.train.weight_norm:
+    if encoder and sections.train.weight_norm:
         raise BadSetting(
-            "train.weight_norm would undo the fitted probe, so it cannot go with an encoder."
+            "train.weight_norm would undo the fitted probe, so it needs encoder: none."
         )
 
 
@@ -249,12 +280,11 @@ def _check_keys(written: dict[str, Any], schema: type[Section], prefix: str) -> 
             )
 
 
-def _recipe(sections: TaskSettings, model: str) -> Recipe:
-    """A project's own model takes its file's `recipe`, or else that of the task's first model."""
+def _recipe(sections: TaskSettings, model: str, facts: Mapping[str, Any]) -> Recipe:
+    """A custom model takes its file's `recipe`, or else that of the task's default model."""
     if path := registry.custom("models").get(model):
-        own = getattr(registry.run_file(path), "recipe", None)
-        if isinstance(own, Recipe):
-            return own
-        if sections.input_kind and model in ENCODER_MODELS:  # a name that it may have had first
-            return next(iter(sections.recipes.values()))
-    return sections.recipes.get(model) or next(iter(sections.recipes.values()))
+        recipe = getattr(registry.run_file(path), "recipe", None)
+        if isinstance(recipe, Recipe):
+            return recipe
+        model = sections.default_model(facts)
+    return sections.recipes[model]

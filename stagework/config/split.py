@@ -15,10 +15,9 @@ class SplitSettings(Section):
     valid: Annotated[float, Field(gt=0, lt=1)] = 0.1
     test: Annotated[float, Field(gt=0, lt=1)] = 0.15
     seed: NonNegativeInt = 0
-    stable: bool = False
     folds: Annotated[int, Field(ge=2)] = 5
     by_name: bool = True
-    leaks: Literal["report", "drop", "fail"] = "report"
+    leaks: Literal["drop", "fail"] = "drop"
     extra: dict[str, str] = {}
 
     @field_validator("extra")

@@ -4,7 +4,7 @@ They may come from another release, whose training keys differ. Only the keys th
 must be valid. Any other key is used if it is valid, and takes its default if it is not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,13 +13,22 @@ from stagework.config import registry
 from stagework.config.data import DataParams
 from stagework.config.params import mistakes_in, validate, without_blanks
 from stagework.config.section import Section
-from stagework.config.settings import TaskSettings
+from stagework.config.settings import TaskSettings, flattened
 
 _LENIENT_SECTIONS = ("ingest", "normalise", "train", "evaluate")
 
 
+def as_asked(holder: Mapping[str, Any]) -> dict[str, Any]:
+    """The `settings` of a card or of test results by dotted keys, as the user asked for them.
+
+    What validation chose is `auto`, since another seed of the same recipe may choose otherwise.
+    """
+    chosen = holder.get("chosen_on_validation", [])
+    return flattened(holder["settings"]) | dict.fromkeys(chosen, "auto")
+
+
 def stored_sections(stored: dict[str, Any], origin: object) -> TaskSettings:
-    """`stored` has the layout of `params.yaml`."""
+    """`stored` has the layout of `params.yaml`, and has been through `migrate_settings`."""
     with mistakes_in(origin):
         task = str(stored.get("task"))
         DataParams(task=task).check_task_names()

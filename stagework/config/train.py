@@ -17,6 +17,7 @@ Mode = Literal["min", "max"]
 Schedule = Literal["constant", "table", "exponential", "cosine", "linear"]
 Norm = Literal["batch", "group", "none"]
 Averaging = Literal["none", "ema", "mean"]
+MIRROR_KEYS = ("reflect", "swap_axes")  # of `AugmentSettings`
 
 
 class OptimiserSettings(Shorthand):
@@ -82,7 +83,6 @@ class TrainSettings(Section):
     validate_train_sample: NonNegativeInt = 0
     keep_best: OneOrMore[str] = []
     calibrate: bool = True
-    brief_metrics: bool = False
     snapshot_every_epochs: PositiveInt | None = None
 
     optimiser: OneOrMore[OptimiserSettings] = Field([OptimiserSettings(name="adamw")], min_length=1)
@@ -117,7 +117,7 @@ class TrainSettings(Section):
     plot_weights: bool = False
     debug: bool = False
 
-    precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
+    precision: Literal["fp32", "bf16", "fp16", "auto"] = "auto"
     compile: bool = False
     cuda_graphs: bool = False
     deterministic: bool = True
@@ -160,6 +160,10 @@ class AugmentSettings(Section):
     reflect: list[Annotated[int, Field(ge=0, le=2)]] | None = None  # axes
     swap_axes: bool | None = None
     brightness: Share | None = None
+
+    @property
+    def leaves_mirroring_open(self) -> bool:
+        return all(getattr(self, key) is None for key in MIRROR_KEYS)
 
     def over(self, defaults: Self) -> Self:
         return defaults.model_copy(update=self.model_dump(exclude_none=True))

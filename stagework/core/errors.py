@@ -72,7 +72,7 @@ def explained() -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _leave(
                 f"error: the disk is full ({error.strerror}). Free some space, then run the "
-                "same command: finished stages and the last checkpoint are kept.",
+                "same command. Any finished stages and checkpoints are kept.",
                 1,
             )
         if error.filename is None:

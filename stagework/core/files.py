@@ -4,7 +4,8 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -66,6 +67,30 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    """The file itself, or all files in the folder."""
+    if path.is_file():
+        yield path
+    for folder, _, names in os.walk(path):
+        yield from (Path(folder, name) for name in sorted(names))
+
+
+def copy_tree(
+    source: Path,
+    target: Path,
+    copy: Callable[[Path, Path], object] = shutil.copyfile,
+    ignored: Sequence[str] = (),
+) -> None:
+    """Unlike `shutil.copytree`, it stops at the first error, and raises that error itself."""
+    if not source.is_dir():
+        copy(source, target)
+        return
+    target.mkdir()
+    for path in source.iterdir():
+        if not any(map(path.match, ignored)):
+            copy_tree(path, target / path.name, copy, ignored)
 
 
 def check_version(path: Path, found: object, supported: int) -> None:

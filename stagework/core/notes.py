@@ -42,6 +42,6 @@ class Notes:
 
 
 def read_notes(kind: str, root: Path = Path()) -> list[str]:
-    """Those of `ingest` and `split`. A folder that an earlier release wrote has none."""
+    """Those of `ingest` and `split`. `score` has no split."""
     files = filter(Path.exists, (root / paths.INGEST_NOTES, root / paths.SPLIT_NOTES))
     return [text for path in files for own, text in read_csv(path) if own == kind]

@@ -6,7 +6,6 @@ from pathlib import Path
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
 LOCK = Path("dvc.lock")
-LIBRARY = Path("library.lock")
 STAGE_LOCKS = Path("stagework.locks")
 ENCODER_LOCK = Path("encoder.lock")
 CUSTOM = Path("custom")

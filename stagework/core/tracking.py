@@ -15,7 +15,8 @@ def tracked_path(given: str, key: str, within: Path = paths.RAW) -> Path:
     if not path.exists():
         hint = ""
         if Path(os.environ.get("DVC_ROOT", "."), path).exists():
-            hint = f" Git-ignored files reach --temp and --queue runs only after 'dvc add {path}'."
+            add = shlex.join(["dvc", "add", str(path)])
+            hint = f" Git-ignored files reach --temp and --queue runs only after: {add}"
         raise StageworkError(f"{key}: {given} does not exist.{hint or f' Put it under {within}/.'}")
     if not path.is_relative_to(within):
         target = within / path.resolve().name

@@ -56,7 +56,7 @@ def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
     if not settings.get("encoder"):
         return (
             "Try a pretrained encoder, with model left empty: "
-            f"-S ++encoder={DEFAULT_ENCODERS[input_kind]}"
+            f"-S encoder={DEFAULT_ENCODERS[input_kind]}"
         )
     if settings["model"] != "probe":
         return "Try more epochs, another lr, or an encoder that is larger or nearer to your data."

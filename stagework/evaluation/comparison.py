@@ -122,8 +122,12 @@ def _on_shared_examples(
     places = shared_examples(records)
     pairs = list(zip(records, places, strict=True))
     is_trained_on = np.any([record.trained_on[own] for record, own in pairs], 0)
-    # If that left nothing, the comparison goes ahead on all of them, and says so.
-    is_kept = ~is_trained_on | is_trained_on.all()
+    if not (is_kept := ~is_trained_on).any():
+        raise StageworkError(
+            f"each of the {len(is_kept):,} examples that {first.name} and {second.name} share was "
+            "also trained on, so they say nothing about new data. Use 'stagework score --against' "
+            "on other data."
+        )
     counts = {
         "a": len(first.record.examples),
         "b": len(second.record.examples),

@@ -12,6 +12,11 @@ from stagework.evaluation.record import shown_score
 _MOST_MINOR_ROWS = 10
 
 
+def examples_listed(style: str) -> int:
+    """How many, unless the user says. Markdown is for posting, so it quotes nobody's data."""
+    return 0 if style == "markdown" else 10
+
+
 def _interval(row: dict[str, Any]) -> str:
     """Empty where the examples give none, or all give the same difference."""
     has_width = row["smallest_visible"] and row["smallest_visible"] > SMALLEST_FIGURE
@@ -44,11 +49,6 @@ def explanation(found: dict[str, Any], headline: Difference) -> list[str]:
 def _examples_note(found: dict[str, Any]) -> str:
     counts = found["examples"]
     compared, trained_on = counts["compared"], counts["trained_on"]
-    if trained_on == counts["shared"]:
-        return (
-            f"Warning: each of the {compared:,} test examples is also in a training split, so "
-            "this says little about new data."
-        )
     if compared == counts["a"] == counts["b"]:
         return f"Both were tested on the same {compared:,} examples."
     more = f" {trained_on:,} shared ones are left out as also trained on." if trained_on else ""

@@ -4,26 +4,11 @@ from pathlib import Path
 
 from stagework.core import paths
 from stagework.core.files import read_csv
-from stagework.evaluation.record import Record
 
 
-def trained_on_warnings(record: Record) -> list[str]:
-    if not (seen := int(record.trained_on.sum())):
-        return []
-    return [
-        f"The model was trained on {seen:,} of these {len(record.examples):,} examples, or on "
-        "copies of them. That flatters the figures."
-    ]
-
-
-def leak_warnings(record: Record, were_dropped: bool) -> list[str]:
-    """Copies are the worse leak. They share their groups too, so only they are then named."""
-    if were_dropped or record.trained_on.any():
-        return trained_on_warnings(record)
-    rows = read_csv(paths.LEAKS)
-    shared = sum((row[0], row[2], row[4]) == ("group", "train", "test") for row in rows)
-    warning = f"{shared:,} training examples share a group with test examples (split.leaks)."
-    return [warning] if shared else []
+def trained_on_notes(count: int | None) -> list[str]:
+    why = "the model, or one that it started from, was trained on them or on copies"
+    return [f"{count:,} more examples are left out, since {why}."] if count else []
 
 
 def skip_warnings(root: Path) -> list[str]:

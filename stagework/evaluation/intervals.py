@@ -113,14 +113,12 @@ def intervals(
     return {
         name: measure.interval(results)
         if measure.interval
-        else _interval(
-            float(measure.compute(results)), draws[name], len(units.rows), measure.is_share
-        )
+        else _interval(float(measure.compute(results)), draws[name], len(units.rows), measure)
         for name, measure in measures.items()
     }
 
 
-def _interval(value: float, draws: np.ndarray, units: int, is_share: bool) -> Interval | None:
+def _interval(value: float, draws: np.ndarray, units: int, measure: Measure) -> Interval | None:
     """The spread is the bootstrap's, scaled by Student's t.
 
     Plain percentiles are too narrow when the units are few.
@@ -129,13 +127,14 @@ def _interval(value: float, draws: np.ndarray, units: int, is_share: bool) -> In
     if units < 2 or len(draws) < 2 or not math.isfinite(value):
         return None
     quantile, deviation = stdtrit(units - 1, 0.975), draws.std() * math.sqrt(units / (units - 1))
-    if is_share:
+    if measure.is_share:
         # As many independent trials would spread as much (Korn and Graubard 1998).
         is_spread = deviation > SMALLEST_FIGURE and 0 < value < 1
         trials = value * (1 - value) / deviation**2 if is_spread else units
         return wilson_interval(min(max(value, 0), 1), trials, quantile)
     half = float(quantile * deviation)
-    return (value - half, value + half) if half > SMALLEST_FIGURE else None
+    low = max(value - half, 0.0) if not measure.maximise and draws.min() >= 0 else value - half
+    return (low, value + half) if half > SMALLEST_FIGURE else None
 
 
 def written_interval(interval: Sequence[float] | None, sign: str = "") -> str:

@@ -10,8 +10,7 @@ from stagework.evaluation.record import Record
 
 def shared_examples(records: Sequence[Record]) -> np.ndarray:
     """Shaped (records, shared examples): their places in each, in the order of the first."""
-    # Results of the first release know only their whole test set. A later seed's may name its
-    # examples.
+    # Results without `content` know only their whole test set, whose examples another may name.
     of_set = {own.examples.meta["test_set"]: own for own in records if "content" in own.examples}
     if len({record.examples.meta["test_set"] for record in records}) == 1:
         return np.tile(np.arange(len(records[0].examples)), (len(records), 1))

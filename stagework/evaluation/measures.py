@@ -26,7 +26,7 @@ class Measure:
     has_direction: bool = True  # False where neither more nor less is simply better
     is_share: bool = False  # whether it runs from 0 to 1, as its interval then must
     is_of_class: bool = False  # whether it is one of those that each class has
-    is_minor: bool = False  # whether short lists, and `train.brief_metrics`, leave it out
+    is_minor: bool = False  # whether only `measures.csv` and the report have it
     columns: tuple[str, ...] = ()  # those it reads that an earlier release's results lack
     # Its 95% interval, if a formula gives one. None stands for an interval that is undefined.
     interval: Callable[[Table], tuple[float, float] | None] | None = None

@@ -17,12 +17,12 @@ from stagework.store.identity import NOT_CONTENT, example_hashes
 from stagework.store.labels import spelt_cell
 from stagework.task import Learner
 
-_SCORE_COLUMN = "merit"  # its name in format version 1
+_SCORE_COLUMN = "merit"  # as the stored results call an example's score
 
 
 @dataclass(frozen=True)
 class Record:
-    """The first release's examples lack the columns `content` and `trained_on`."""
+    """Stored examples may lack the column `content`, and may mark some as `trained_on`."""
 
     results: Table  # a row for each scored row
     examples: Table  # a row for each test example: `id`, `about`, `group` and its score
@@ -34,10 +34,8 @@ class Record:
         examples: Table,
         scores: np.ndarray,
         shown: Sequence[str],
-        trained_on: np.ndarray | None,
         meta: dict[str, Any],
     ) -> Self:
-        """`trained_on` has a value for each distinct example of the results."""
         tested, place, sizes = np.unique(
             results["example"], return_inverse=True, return_counts=True
         )
@@ -55,7 +53,6 @@ class Record:
             "group": [stable_hash(group) for group in examples["group"].take(tested)],
             _SCORE_COLUMN: np.bincount(place, scores) / sizes,
             "content": example_hashes(examples, tested),
-            **({} if trained_on is None else {"trained_on": trained_on}),
         }
         meta = {**meta, "test_set": _digest(examples, tested, sizes)}
         return cls(results, Table(described, meta))

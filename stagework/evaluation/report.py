@@ -79,6 +79,11 @@ def write_report(
     write_atomically(root / paths.REPORT, page.encode())
 
 
+def is_report(start: bytes) -> bool:
+    """Whether a file that begins so is one of these pages."""
+    return start.lstrip().startswith(b"<!doctype html>") and b"script-src 'sha256-" in start
+
+
 def _part(suffix: str) -> str:
     return Path(__file__).with_suffix(suffix).read_text("utf-8")
 

@@ -56,7 +56,7 @@ def listed_measures(learner: Learner[Any], measures: dict[str, Measure]) -> dict
     """Those of the measures that go into the files that DVC shows."""
     train = learner.settings.train
     watched = [train.monitor or "", *train.keep_best]
-    return main_measures(measures, watched) if train.brief_metrics else measures
+    return main_measures(measures, watched)
 
 
 class Processes(Protocol):

@@ -40,6 +40,7 @@ def extras_adder(
     labels = np.array(spelt_labels(network.facts), object)
     threshold = _threshold(network.calibration, extras.abstain) if extras.abstain else None
     columns = [f"p_{label}" for label in labels]
+    place_of = {label: place for place, label in enumerate(labels)}
 
     def add(given: Mapping[str, Any]) -> Mapping[str, Any]:
         block, added = dict(given), dict[str, Any]()
@@ -47,7 +48,8 @@ def extras_adder(
             raise StageworkError("the task's Predictor does not give the p_<label> columns.")
         probabilities = np.stack([block[name] for name in columns], 1)
         if extras.confidence or extras.abstain:
-            added["confidence"] = probabilities.max(1)
+            answers = [place_of[label] for label in block["label"]]
+            added["confidence"] = probabilities[np.arange(len(answers)), answers]
         if threshold is not None:
             added["abstained"] = added["confidence"].astype(np.float64) < threshold
             block["label"] = np.where(added["abstained"], "", np.array(block["label"], object))
@@ -70,8 +72,8 @@ def _threshold(calibration: dict[str, Any], wanted: float) -> float:
         )
     if "abstention" not in calibration:
         raise StageworkError(
-            "abstain: this model was saved without thresholds, by an earlier release or with "
-            "train.calibrate set to false. Train it again."
+            "abstain: this model was saved without thresholds. Train it again, with "
+            "train.calibrate on."
         )
     thresholds = {float(accuracy): own for accuracy, own in calibration["abstention"].items()}
     if wanted > (most := max(thresholds, default=0)):

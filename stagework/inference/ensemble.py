@@ -99,6 +99,9 @@ def averaged(members: Sequence[SavedModel], parts: Sequence[Table]) -> Table:
     columns = {name: own for name, own in parts[0].columns.items() if name not in _DECIDED}
     for name in columns.keys() & _AVERAGED:
         columns[name] = np.mean([part[name] for part in parts], 0)
+    if all("offsets" in saved.card.get("calibration", {}) for saved in members):
+        # Their answers favour the rare classes, as their probabilities no longer do.
+        columns["predicted"] = np.mean([part["ranking"] for part in parts], 0).argmax(1)
     learner: Any = members[0].learner
     return learner.decided(Table(columns), joint_calibration(members))
 

@@ -1,7 +1,7 @@
 """The files that a predictor reads and writes."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,8 @@ def input_source(inputs: Any, nested: bool = True) -> Source:
     return Source([SourceFile(os.path.relpath(path.absolute(), root), path) for path in given])
 
 
-def output_path(folder: Path, name: str, inputs: Iterable[SourceFile] = ()) -> Path:
-    path = folder / name
-    if path.exists() and any(path.samefile(file.path) for file in inputs):
-        raise StageworkError(f"writing {path} would replace an input. Choose another output.")
-    return path
+def input_paths(inputs: Any, options: Mapping[str, Any]) -> Iterator[Path]:
+    """The files and folders among what a predictor is given."""
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
+    paths = (os.path.expanduser(own) for own in (*given, *options.values()) if is_path(own))
+    yield from map(Path, filter(os.path.exists, paths))

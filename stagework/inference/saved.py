@@ -1,5 +1,6 @@
 """A model's folder: weights, normaliser and card. Nothing in it is pickled."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from stagework.config import registry
-from stagework.config.helpers import with_helpers
+from stagework.config.helpers import find_helpers
 from stagework.config.params import mistakes_in
 from stagework.config.settings import Settings, TaskSettings, check_model_name
 from stagework.config.stored import stored_sections
@@ -22,27 +23,49 @@ from stagework.inference.additions import load_additions
 from stagework.inference.weights import Weights, read_weights, write_weights
 from stagework.models.pretrained.model import OnEncoder
 from stagework.runtime.finite import check_weights
-from stagework.store.identity import join_trained_on
+from stagework.store.identity import TRAINED_ON
 from stagework.store.labels import spelt_labels
-from stagework.store.normaliser import Normaliser
+from stagework.store.migrations import MODEL_FORMAT, migrate_settings, migrate_task_source
+from stagework.store.normaliser import Normaliser, read_facts
 from stagework.task import Calibrated, Learner
 from stagework.version import __version__
 
-FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"
 CARD = "card.json"
 ENSEMBLE = "ensemble.json"
 
 
 def read_card(folder: Path) -> dict[str, Any]:
+    """Its settings are in today's format, and `stored_format` says which they were stored in."""
     if (folder / ENSEMBLE).is_file():
         raise StageworkError(f"{folder} is an ensemble. Here, give one of the models inside it.")
     if not (folder / CARD).is_file():
         raise StageworkError(f"{folder} is not a model's folder: it has no {CARD}.")
     card = read_json(folder / CARD)
     version = card.get("format_version") if isinstance(card, dict) else None
-    check_version(folder / CARD, version, FORMAT_VERSION)
-    return card
+    check_version(folder / CARD, version, MODEL_FORMAT)
+    settings = migrate_settings(card, read_facts(folder) if version != MODEL_FORMAT else {})
+    return card | {"format_version": MODEL_FORMAT, "stored_format": version, "settings": settings}
+
+
+def trained_on_file(folder: Path) -> Path | None:
+    """The hashes of the examples that this model trained on, if they are at hand.
+
+    They are beside the model, or for a copy of it in the project's models or in DVC's cache.
+    """
+    if (folder / TRAINED_ON).is_file():  # where format 1 has them
+        return folder / TRAINED_ON
+    if not ((folder / CARD).is_file() and (md5 := read_card(folder).get("trained_on_md5"))):
+        return None
+    beside = (*folder.absolute().parents[:2], paths.MODELS, paths.NORMALISER)
+    roots = (paths.scratch().parent, *folder.absolute().parents)
+    places = (
+        *(place / TRAINED_ON for place in beside),
+        *(root / ".dvc/cache/files/md5" / md5[:2] / md5[2:] for root in roots),
+    )
+    return next(
+        (path for path in places if path.is_file() and file_digest(path, "md5") == md5), None
+    )
 
 
 def check_files(folder: Path, card: dict[str, Any]) -> None:
@@ -61,17 +84,14 @@ def save_model(
     settings: Settings[Any],
     normaliser: Normaliser,
     facts: dict[str, Any],
-    continued: Path | None = None,
 ) -> None:
-    """`continued` is the folder of a model that this one went on from."""
     write_weights(folder / WEIGHTS, weights)
     normaliser.save(folder)
-    join_trained_on(folder, [paths.NORMALISER, *filter(None, [continued])])
     code = registry.custom_files(settings.task, settings.model)
-    for path in with_helpers([*code, *registry.addition_files(settings.train.additions)]):
+    for path in find_helpers([*code, *registry.addition_files(settings.train.additions)]).files:
         write_atomically(folder / path, path.read_bytes())
     card = {
-        "format_version": FORMAT_VERSION,
+        "format_version": MODEL_FORMAT,
         "stagework": __version__,
         "labels": spelt_labels(normaliser.facts),
         **facts,
@@ -113,15 +133,28 @@ def saved_code(folder: Path, trust_code: bool) -> AbstractContextManager[None]:
             f"this model runs its own code, {path}. If you trust it, "
             "pass --trust-code or trust_code=True."
         )
-    return registry.custom_code_in(folder, helpers=folder if trust_code else Path())
+    return registry.custom_code_in(folder, folder if trust_code else Path(), saved_source(folder))
+
+
+def saved_source(folder: Path) -> Callable[[Path], bytes]:
+    """What reads a file of the model's code."""
+    is_migrated = read_card(folder)["stored_format"] == 1
+
+    def read(path: Path) -> bytes:
+        is_task = path.parent == folder / paths.CUSTOM / "tasks"
+        source = path.read_bytes()
+        return migrate_task_source(source) if is_task and is_migrated else source
+
+    return read
 
 
 def _foreign_code(folder: Path, *kinds: str) -> Path | None:
     """The first file of these kinds, or a helper of one, of which the project has no equal."""
     files = sorted(path for kind in kinds for path in (folder / paths.CUSTOM / kind).glob("*.py"))
-    for path in with_helpers(files, folder):
+    read = saved_source(folder)
+    for path in find_helpers(files, folder).files:
         in_project = path.relative_to(folder)
-        if not (in_project.is_file() and in_project.read_bytes() == path.read_bytes()):
+        if not (in_project.is_file() and in_project.read_bytes() == read(path)):
             return path
     return None
 

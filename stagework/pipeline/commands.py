@@ -1,5 +1,8 @@
 """Running git or DVC, with its complaint as the message if it fails."""
 
+import errno
+import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -12,6 +15,11 @@ def run_in(folder: Path, *command: str | Path, given: str | None = None) -> str:
         command, cwd=folder, input=given, capture_output=True, errors="surrogateescape", check=False
     )
     if done.returncode:
-        words = " ".join(map(str, command))
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if (
+                os.strerror(code) in done.stderr or "disk is full" in done.stderr
+            ):  # or SQLite's words
+                raise OSError(code, os.strerror(code))
+        words = shlex.join(map(str, command))
         raise StageworkError(f"'{words}' failed in {folder}: {done.stderr.strip()}")
     return done.stdout

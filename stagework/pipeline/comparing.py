@@ -6,9 +6,9 @@ from contextlib import redirect_stdout
 from itertools import count, islice
 from typing import Any
 
-from stagework.core.errors import StageworkError, listing
+from stagework.core.errors import StageworkError
 from stagework.evaluation.comparison import check_comparable, compare
-from stagework.evaluation.comparison_text import show_comparison
+from stagework.evaluation.comparison_text import examples_listed, show_comparison
 from stagework.pipeline.seed_training import train_seeds
 from stagework.pipeline.tested_runs import Side
 
@@ -19,13 +19,13 @@ def compare_revisions(
     a: str,
     b: str,
     measure: list[str],
-    examples: int,
+    examples: int | None,
     seeds: int | None,
     format: str,
     fail_if_worse: bool,
 ) -> None:
     with redirect_stdout(sys.stderr):  # so that only the comparison is piped on
-        found = _compare(Side(a), Side(b), measure, examples, seeds or 1)
+        found = _compare(Side(a), Side(b), measure, examples or examples_listed(format), seeds or 1)
     if format == "json":
         print(json.dumps(found, indent=2))
     else:
@@ -46,14 +46,7 @@ def _compare(a: Side, b: Side, chosen: list[str], examples: int, seeds: int) -> 
         return found
     for side in (a, b):
         add_seeds(side, seeds)
-    found = compare(a.runs, b.runs, chosen, examples)
-    found["notes"] += [
-        f"Warning: seeds {listing(side.other_code)} of {side.name} were trained with another "
-        "version of stagework, of a library or of a pretrained file than its first run."
-        for side in (a, b)
-        if side.other_code
-    ]
-    return found
+    return compare(a.runs, b.runs, chosen, examples)
 
 
 def add_seeds(side: Side, wanted: int) -> None:
@@ -65,6 +58,6 @@ def add_seeds(side: Side, wanted: int) -> None:
         side.find_seeds()
         if len(side.seeds) < wanted:
             raise StageworkError(
-                f"with this version of stagework, {side.name} trains with other settings than it "
-                "did, so the new seeds do not count as its own. Run 'dvc repro' there first."
+                f"{side.name} now trains with other settings or files than it did, so the new "
+                "seeds do not count as its own. Run 'dvc repro' there first."
             )

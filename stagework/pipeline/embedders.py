@@ -184,22 +184,16 @@ class ImageEmbedder(Embedder):
         return {"embedding": vectors.numpy(), "units": np.ones(len(block), np.int64)}
 
     def first_notes(self, examples: Table) -> list[str]:
-        notes, preprocessing = [], self.description["preprocessing"]
-        own, (height, width) = self.description["own_size"], preprocessing["shape"]
-        if max(height, width) != own:
-            notes.append(
-                f"The encoder sees {width} x {height} pixels, where its own size is {own} "
-                "(tasks.images.normalise.size)."
-            )
-        shorter, longer = np.median(np.sort(examples["shape"][:, :2]), 0)
-        if longer == self.description["max_side"] and shorter < 0.9 * np.min(
-            preprocessing["resize"]
-        ):
-            notes.append(
-                f"Most images are {longer:.0f} pixels long, which is tasks.images.ingest.max_side "
-                "and less than the encoder takes. If your files are larger, raise it."
-            )
-        return notes
+        own, (height, width) = (
+            self.description["own_size"],
+            self.description["preprocessing"]["shape"],
+        )
+        if max(height, width) == own:
+            return []
+        return [
+            f"The encoder sees {width} x {height} pixels, where its own size is {own} "
+            "(tasks.images.normalise.size)."
+        ]
 
 
 EMBEDDERS: dict[str, type[Embedder]] = {"text": TextEmbedder, "image": ImageEmbedder}

@@ -135,7 +135,6 @@ def _describe_image(
     return {
         "preprocessing": preprocessing,
         "own_size": own,
-        "max_side": options["max_side"],
         "pairs": None,
     }
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
-from stagework.core.files import write_json
+from stagework.core.files import copy_tree, write_json
 from stagework.core.log import say
 from stagework.core.temporary import TemporaryFolder
 from stagework.evaluation.ranking import rank_experiments
@@ -26,8 +25,8 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
     names = list({os.path.realpath(name): name for name in members or _repeats()}.values())
     if len(names) < 2:
         raise StageworkError("an ensemble needs two models or more.")
-    output.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with closing(TemporaryFolder(output.absolute().parent)) as scratch:
+    output.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with closing(TemporaryFolder(output.resolve().parent)) as scratch:
         whole, loaded, folders = scratch.path / "ensemble", {}, []
         for number, name in enumerate(names, 1):
             folder = Path(name)
@@ -39,10 +38,11 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
                 raise StageworkError(f"{output} is inside {folder}. Choose a folder beside it.")
             loaded[name] = SavedModel.load(folder, torch.device("cpu"), trust_code)
             folders.append(f"{number}-" + re.sub(r"[^\w-]+", "-", name).strip("-")[-40:])
-            shutil.copytree(folder, whole / folders[-1])
+            whole.mkdir(exist_ok=True)
+            copy_tree(folder, whole / folders[-1])
         check_members(loaded)
         write_json(whole / ENSEMBLE, {"format_version": FORMAT_VERSION, "members": folders})
-        whole.replace(output)
+        whole.replace(output.resolve())
     say(f"{output} holds {listing(names, 10)}. Give it to 'stagework predict' or 'score'.")
 
 

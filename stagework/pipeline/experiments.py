@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from stagework.config.params import read_yaml
-from stagework.config.settings import flattened
+from stagework.config.stored import as_asked
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json
@@ -36,7 +36,7 @@ def _read(name: str, revision: str) -> Experiment:
     with tempfile.TemporaryDirectory() as folder:
         root = fetch(revision, [_CARD, paths.LOCK, paths.METRICS, paths.VALIDATION], Path(folder))
         card, stages = read_json(root / _CARD), read_yaml(root / paths.LOCK)["stages"]
-        recipe = flattened(card["settings"])
+        recipe = as_asked(card)
         values = [
             read_json(root / path).get(recipe["task"], {}).get(card["headline"]["name"])
             for path in (paths.VALIDATION, paths.METRICS)

@@ -33,7 +33,7 @@ _MEANINGS = {
     "pixels": "bytes, after resizing: images, height, width, channels",
     "voxels": "after resampling and normalising: scans, channels, x, y, z",
     "probabilities": "of each label, along the second axis",
-    "predicted": "whether each label reaches its threshold",
+    "predicted": "whether each label reaches its threshold; for classes, the answer's number",
     "value": "in the label's own units",
     "low": "the 90% interval's lower end",
     "high": "its upper end",

@@ -1,8 +1,8 @@
 """`stagework export`: write the graph and its files, check them, and then put them in place."""
 
-import os
+import math
 import pickle
-import shutil
+import shlex
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -17,8 +17,9 @@ from stagework.core.temporary import TemporaryFolder
 from stagework.inference.export.checking import checked_batches, largest_difference, open_graph
 from stagework.inference.export.files import try_alone, write_code, write_description
 from stagework.inference.export.graph import write_graph
+from stagework.inference.export.placing import check_output, put_in_place
 from stagework.inference.export.quantising import headline_measure, quantise, seconds_for
-from stagework.inference.export.runtime import DESCRIPTION, ExportedNetwork
+from stagework.inference.export.runtime import ExportedNetwork
 from stagework.inference.model_card import MODEL_CARD
 from stagework.inference.network import TargetPredictor
 from stagework.inference.saved import saved_code
@@ -38,7 +39,7 @@ _GRAPH = "model.onnx"
 def export_model(
     model: Path, output: Path, quantize: bool, data: Path | None, trust_code: bool
 ) -> None:
-    _check_output(output, model)
+    check_output(output, model)
     network, project = TorchNetwork(model, torch.device("cpu"), trust_code), find_project(model)
     if not isinstance(network.learner, SupervisedLearner):
         raise StageworkError(
@@ -46,9 +47,12 @@ def export_model(
             "numbers, masks and verification. Music is made step by step, by sampling, which one "
             "graph does not hold. Use 'stagework predict', or stagework.load in Python."
         )
-    output.absolute().parent.mkdir(parents=True, exist_ok=True)
+    # On the output's own disk, so that the files can be renamed into place.
+    (near := output if output.is_dir() else output.absolute().parent).mkdir(
+        parents=True, exist_ok=True
+    )
     real: tuple[Table, np.ndarray] | None
-    with closing(TemporaryFolder(output.absolute().parent)) as scratch:
+    with closing(TemporaryFolder(near)) as scratch:
         if data:
             with saved_code(model, trust_code):
                 examples = read_new_data(network.saved, data, {}, scratch.path)
@@ -56,34 +60,20 @@ def export_model(
             real = (examples, np.arange(len(examples)))
         else:
             real = validation_examples(project) if project else None
+        if quantize and real is None:
+            raise StageworkError(
+                "--quantize needs labelled examples, to check what int8 loses. Run this in the "
+                "model's project after 'dvc pull', or give them with --data."
+            )
         export = _Export(network, scratch.path, real, str(data or "the validation split"))
         notes, changes = [export.write_and_check()], export.quantise() if quantize else []
         card = export_card(model, project, export.folder / _GRAPH, notes, changes)
         (export.folder / MODEL_CARD).write_text(card, "utf-8")
-        _put_in_place(export.folder, output, scratch.path)
+        put_in_place(export.folder, output, scratch.path)
     say(notes[0])
     if changes:
         say_table(changes[0], changes[1:])
-        if real is None:
-            say("Its accuracy is not measured. Export it in its project, or give --data.")
-    say(f"Exported to {output}. Try: python {output / 'predict.py'} INPUT")
-
-
-def _check_output(output: Path, model: Path) -> None:
-    is_usable = output.is_dir() and ((output / DESCRIPTION).is_file() or not any(output.iterdir()))
-    if os.path.lexists(output) and not is_usable:
-        raise StageworkError(f"{output} exists, and is no earlier export. Choose a new folder.")
-    if output.resolve().is_relative_to(model.resolve()):
-        raise StageworkError(f"{output} is inside the model's folder. Choose one beside it.")
-
-
-def _put_in_place(folder: Path, output: Path, scratch: Path) -> None:
-    """An earlier export's files are replaced, and any others in its folder stay."""
-    output.mkdir(exist_ok=True)
-    for path in folder.iterdir():
-        if (output / path.name).is_dir():
-            shutil.move(output / path.name, scratch / f"earlier-{path.name}")
-        shutil.move(path, output / path.name)
+    say(f"Exported to {output}. Try: python {shlex.quote(str(output / 'predict.py'))} INPUT")
 
 
 class _Export:
@@ -164,7 +154,7 @@ class _Export:
         small = self.folder.with_name("int8.onnx")
         size = 1 if "mask_values" in network.facts else min(network.batch_size, 32)
         batches = [self._arrays(table, rows) for rows in checked_batches(table, size)]
-        quantise(path, small, batches if self._real else None)
+        quantise(path, small, batches)
         files = [list(self.folder.glob(f"{_GRAPH}*")), [small]]  # large weights lie beside it
         runs, one, many = (
             [open_graph(path), open_graph(small)],
@@ -181,11 +171,16 @@ class _Export:
         for batch in {_count(own): own for own in (many, one)}.values():
             times = (1000 * seconds_for(partial(run, batch)) for run in runs)
             changes.append([f"ms for {_count(batch)} input(s)", *(f"{own:.3g}" for own in times)])
-        if self._real:
-            name, value = headline_measure(network, self._real)
-            parts = (type(network.settings), type(network.preprocessor), self._predictor)
-            values = (value(ExportedNetwork(self.folder, run, *parts)) for run in runs)
-            changes.append([f"{name} on {self._source}", *map(figure, values)])
+        name, value, worst, sign = headline_measure(network, table)
+        parts = (type(network.settings), type(network.preprocessor), self._predictor)
+        before, after = (value(ExportedNetwork(self.folder, run, *parts)) for run in runs)
+        if math.isfinite(before) and not sign * after >= min(sign * worst, sign * before):
+            raise StageworkError(
+                f"int8 would take {name} on {self._source} from {figure(before)} to "
+                f"{figure(after)}, beyond the {figure(worst)} where its 95% interval ends. "
+                "Nothing was written. Export without --quantize."
+            )
+        changes.append([f"{name} on {self._source}", figure(before), figure(after)])
         for file in files[0]:
             file.unlink()
         small.replace(path)

@@ -20,7 +20,7 @@ def given_splits(
     splits = np.full(len(examples), TRAIN, np.int8)
     if settings.by_name and not is_fold:
         splits = _by_name(files, examples, notes)[file_of]
-        column = examples[GIVEN_SPLIT] if GIVEN_SPLIT in examples else splits[:0]
+        column = examples[GIVEN_SPLIT].clip(NOT_GIVEN) if GIVEN_SPLIT in examples else splits[:0]
         if len(np.unique(column)) > 1:
             splits = _by_column(splits, column, notes)
     for code, (name, pattern) in enumerate(settings.extra.items(), TEST + 1):

@@ -16,6 +16,8 @@ from stagework.core.errors import StageworkError, explained, listing
 from stagework.core.hashing import file_digest
 from stagework.core.orphans import stop_when_orphaned
 
+# In a project's dvc.yaml. Raise it when a release changes the pipeline, so that `upgrade` is run.
+PIPELINE_MARK = {"stagework_pipeline": 3}
 _ABSENT = object()
 _IGNORED = {"__pycache__", ".DS_Store"}  # as in .dvcignore
 
@@ -24,10 +26,17 @@ def run_stage(stage: str, package: str) -> None:
     if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
         stop_when_orphaned()
     with explained():
+        if is_outdated(read_yaml(paths.PIPELINE)["stages"]):
+            raise StageworkError("this project is of an earlier release. Run 'stagework upgrade'.")
         inputs = StageInputs(stage)
         check_settings(inputs)
         importlib.import_module(f"{package}.{stage}").run(inputs)
         inputs.check_unchanged()
+
+
+def is_outdated(stages: dict[str, Any]) -> bool:
+    """Only a project that `init` made has the stage `library`."""
+    return "library" in stages and stages["library"].get("meta") != PIPELINE_MARK
 
 
 def check_settings(inputs: "StageInputs") -> None:
@@ -36,16 +45,11 @@ def check_settings(inputs: "StageInputs") -> None:
     The check can stop a stage but cannot change its outputs. So the schemas that it imports are
     no dependencies of the stage, which parses its own settings for itself.
     """
-    from stagework.config.encoder import parse_encoder_params
     from stagework.config.registry import custom, custom_files
     from stagework.config.settings import check_params
 
     # These two stages track the other tasks' keys too, so they are the ones to check them.
     task, model = check_params(inputs.params, every_task=inputs.stage in ("ingest", "evaluate"))
-    if "embed" not in inputs.stages and parse_encoder_params(inputs.params).used_encoder:
-        raise StageworkError(
-            f"encoder: {paths.PIPELINE} has no embed stage. 'stagework upgrade' adds it."
-        )
     if inputs.stage not in ("library", "split", "pin", "embed"):
         uses_model = inputs.stage in ("train", "evaluate")
         inputs.check_declared(custom_files(task, model if uses_model else None))
@@ -57,8 +61,8 @@ def check_settings(inputs: "StageInputs") -> None:
 
 
 def outputs_of(definition: dict[str, Any]) -> list[Path]:
-    """The `outs` of a stage in `dvc.yaml`."""
-    outs = definition.get("outs", [])
+    """All that a stage in `dvc.yaml` writes, and so what DVC deletes before it runs."""
+    outs = (out for kind in ("outs", "metrics", "plots") for out in definition.get(kind, []))
     return [Path(out if isinstance(out, str) else next(iter(out))) for out in outs]
 
 
@@ -72,7 +76,6 @@ class StageInputs:
         self.stages = read_yaml(paths.PIPELINE)["stages"]
         definition = self.stages[stage]
         self.deps = [Path(self._fill(dep)) for dep in definition.get("deps", [])]
-        self.outs = outputs_of(definition)
         self.keys = self._keys(definition)
         self._at_start = self._snapshot(self.params)
 

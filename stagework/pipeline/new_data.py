@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stagework.config import registry
+from stagework.config.data import LabelSettings
 from stagework.config.params import mistakes_in, validate
 from stagework.core import paths
 from stagework.core.errors import StageworkError
@@ -22,7 +23,7 @@ from stagework.inference.ensemble import (
     share_grid,
 )
 from stagework.inference.reporting import make_reporter
-from stagework.inference.saved import SavedModel, saved_code
+from stagework.inference.saved import SavedModel, saved_code, trained_on_file
 from stagework.io.labels.column import NoLabels
 from stagework.io.sources.files import open_source
 from stagework.pipeline.ingesting import ingest
@@ -31,7 +32,7 @@ from stagework.runtime.devices import choose_device
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 from stagework.store.identity import was_trained_on
-from stagework.store.labels import spelt_cell
+from stagework.store.labels import label_kind, spelt_cell
 from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Evaluation, Preprocessor, Reporter
 
@@ -48,6 +49,7 @@ class Scored:
     record: Record
     reporter: Reporter[Any] | None
     unknown_labels: Counter[str]
+    trained_on: int | None  # how many examples were left out for that, if the model can tell
 
 
 def score_new_data(
@@ -63,12 +65,21 @@ def score_new_data(
     with saved_code(folders[0], trust_code):
         examples = read_new_data(saved, data, overrides, root)
         reporter = make_reporter(task, learner.settings, learner)
-    each, everything = [], np.arange(len(examples))
+    everything = np.arange(len(examples))
+    found = (was_trained_on(trained_on_file(own), examples, everything) for own in folders)
+    known = [marks for marks in found if marks is not None]
+    fresh = everything[~np.any(known, 0)] if known else everything
+    if not len(fresh):
+        raise StageworkError(
+            f"{folder} was trained on all {len(examples):,} examples of {data}, so they cannot "
+            "show how good it is. Give examples that it has not seen."
+        )
+    each = []
     for number, (own, member) in enumerate(zip(folders, members, strict=True)):
         with saved_code(own, trust_code):
             preprocessor = registry.task_part(task, "Preprocessor")(member.learner.settings)
         preprocessor.check_new(examples, member.learner.normaliser)
-        table = transformed(preprocessor, member, examples, everything, root / str(number))
+        table = transformed(preprocessor, member, examples, fresh, root / str(number))
         each.append(Chunks(table, device))
     chunks = each[0]
     if not len(learner.rows(chunks.table)):
@@ -84,10 +95,9 @@ def score_new_data(
     calibration = joint_calibration(members)
     evaluation = Evaluation(saved.model, chunks, results, examples, no_training, {}, calibration)
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
-    found = (was_trained_on(own, examples, tested) for own in folders)
-    known = [marks for marks in found if marks is not None]
-    record = Record.of(results, examples, scores, shown, np.any(known, 0) if known else None, {})
-    return Scored(saved, evaluation, record, reporter, unknown)
+    record = Record.of(results, examples, scores, shown, {})
+    trained_on = len(examples) - len(fresh) if len(known) == len(folders) else None
+    return Scored(saved, evaluation, record, reporter, unknown, trained_on)
 
 
 def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) -> Table:
@@ -96,10 +106,13 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
     is_built_in = reader_type.__module__.startswith("stagework.")
     # A key that was left at its default must not count as written.
     stored = sections.ingest.model_dump(exclude_defaults=True)
+    facts = saved.learner.normaliser.facts
     if is_built_in:
         stored = {key: own for key, own in stored.items() if key not in _OF_THE_FILE}
-        forced = {"label_kind": getattr(sections.ingest, "label_kind", None), "split": "none"}
-        stored |= {key: own for key, own in forced.items() if key in schema.model_fields}
+        stored |= {"split": "none"} if "split" in schema.model_fields else {}
+    if isinstance(sections.ingest, LabelSettings):  # what training inferred must hold here too
+        stored["label_kind"] = label_kind(facts)
+        stored |= {"label": facts["label_columns"]} if "label_columns" in facts else {}
     if not data.exists():
         raise StageworkError(f"the input {data} does not exist.")
 
@@ -112,10 +125,7 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
         with mistakes_in("-S"):
             settings = validate(schema, values | overrides)
         reader = reader_type(sections.model_copy(update={"ingest": settings}))
-        reader.output_folder, reader.model_facts = (
-            root / paths.INGESTED,
-            saved.learner.normaliser.facts,
-        )
+        reader.output_folder, reader.model_facts = root / paths.INGESTED, facts
         try:
             with closing(
                 open_source(data, encoding=settings.encoding, nested=is_built_in)

@@ -1,29 +1,39 @@
 """Making a git and DVC project for the user's own data, tasks and models."""
 
 import os
+import re
+import shlex
 import shutil
-import stat
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stagework.config import registry
+from stagework.config.settings import parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
+from stagework.core.files import copy_tree, write_atomically
 from stagework.core.log import say
+from stagework.io.encoders.description import check_input
+from stagework.io.encoders.hub import Unreachable, check_weights, pin_on_hub
 from stagework.pipeline.commands import run_in
-from stagework.pipeline.first_encoder import encoder_settings
-from stagework.pipeline.first_labels import label_settings
-from stagework.pipeline.overrides import parse_overrides, with_overrides
+from stagework.pipeline.guards import outputs_of
+from stagework.pipeline.overrides import overridden, parse_overrides, with_overrides
 from stagework.pipeline.team_files import team_files
-from stagework.pipeline.templates import dump_yaml, project_params, project_pipeline
+from stagework.pipeline.templates import (
+    dump_yaml,
+    project_params,
+    project_pipeline,
+    with_ignore_rules,
+)
 
 _KEPT_FOLDERS = (
     *(paths.RAW, paths.PRETRAINED),
     *(paths.CUSTOM / kind for kind in ("tasks", "models", "additions", "datasets")),
 )
 
+_FOLDERS_OF_OWN_FILES = (paths.RAW.parts, paths.PRETRAINED.parts)
 _OF_OTHER_PROJECTS = (".git", ".dvc", ".dvcignore", "*.dvc", "dvc.yaml", "dvc.lock")
 
 
@@ -36,8 +46,6 @@ def make_project(
     link: bool = False,
 ) -> None:
     overrides = parse_overrides(settings)
-    if "encoder" in overrides:
-        overrides["encoder"] = overrides["encoder"] or "none"
     task, data, encoder = (
         str(overrides.pop(key, None) or given or "") or None
         for key, given in (("task", task), ("data", data), ("encoder", encoder))
@@ -55,27 +63,32 @@ def make_project(
     if link and not source:
         raise StageworkError("--link needs --data with a file or a folder.")
     linked = set(copies) if link else set()
-    # DVC would delete what stood in the place of a lock.
-    written = (paths.PIPELINE, paths.PARAMS, paths.LIBRARY, paths.STAGE_LOCKS, paths.ENCODER_LOCK)
-    _refuse_taken(folder / path for path in written)
+    pipeline = project_pipeline()
+    _refuse_taken(folder / path for path in (paths.PIPELINE, paths.PARAMS, paths.LOCK))
+    outputs = (folder / path for stage in pipeline["stages"].values() for path in outputs_of(stage))
+    if taken := list(filter(_holds_anything, outputs)):
+        raise StageworkError(
+            f"the pipeline writes {listing(taken)}, and DVC would delete what is there now. Move "
+            "that away, or choose another folder."
+        )
 
     params = project_params(task, data)
     with registry.custom_code_in(folder):
-        if source:
-            overrides = label_settings(params, overrides, source) | overrides
-        overrides = encoder_settings(params, overrides, encoder, source) | overrides
-    if isinstance(own := overrides.get("encoder"), Path):
-        overrides["encoder"] = _place("--encoder", own, folder, paths.PRETRAINED, copies)
+        checked = parse_settings(overridden(params, {**overrides, "encoder": encoder}), "init")
+    if encoder:
+        is_none = encoder.lower() == "none"
+        given = "none" if is_none else _checked_encoder(encoder, checked.sections.input_kind)
+        if isinstance(given, Path):
+            given = _place("--encoder", given, folder, paths.PRETRAINED, copies)
+        overrides["encoder"] = given
     _refuse_taken(copies)
+
     files = {
-        folder / paths.PIPELINE: dump_yaml(project_pipeline()),
+        folder / paths.PIPELINE: dump_yaml(pipeline),
         folder / paths.PARAMS: with_overrides(params, overrides),
+        folder / ".gitignore": with_ignore_rules(folder / ".gitignore", _originals(copies, folder)),
+        folder / ".dvcignore": with_ignore_rules(folder / ".dvcignore"),
     }
-    for name in (".gitignore", ".dvcignore"):
-        if (folder / name).exists():
-            say(f"Kept your {name}. Compare it with {paths.shipped(name)}.")
-        else:
-            files[folder / name] = paths.shipped(name).read_text("utf-8")
     for name, text in team_files(folder.resolve().name).items():
         if os.path.lexists(folder / name):
             say(f"Kept your {name}.")
@@ -84,27 +97,68 @@ def make_project(
     files |= {
         path: "" for kept in _KEPT_FOLDERS if not (path := folder / kept / ".gitkeep").exists()
     }
-    for path, content in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, "utf-8")
-    for copy, original in copies.items():
-        _bring(original, copy, copy in linked)
-    own_files = [source and data, isinstance(own, Path) and overrides["encoder"]]
-    added = {folder.joinpath(*Path(name).parts[:3]) for name in own_files if name} - linked
-    _start_version_control(folder, [*files, *linked], sorted(added))
-    say(f"Made the project {folder}. Next: cd {folder} && dvc repro")
+    own_files = (Path(name) for name in (data, overrides.get("encoder")) if name)
+    inside = (path for path in own_files if path.parent.parts[:2] in _FOLDERS_OF_OWN_FILES)
+    added = sorted({folder.joinpath(*path.parts[:3]) for path in inside} - linked)
+    notes = (path.with_name(name) for path in added for name in (f"{path.name}.dvc", ".gitignore"))
+    with _undone_on_failure([*files, *copies, *notes, folder / ".git", folder / ".dvc"]):
+        for path, content in files.items():
+            write_atomically(path, os.fsencode(content))
+        for copy, original in copies.items():
+            # A link is made for each file, since DVC does not look inside a linked folder.
+            bring = os.symlink if copy in linked else shutil.copyfile
+            copy_tree(original, copy, bring, _OF_OTHER_PROJECTS)
+        _start_version_control(folder, [*files, *linked], added)
+    if checked.encoder and not encoder:
+        say("The model will be built on a pretrained encoder. --encoder chooses another, or none.")
+    say(f"Made the project {folder}. Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 
-def _bring(original: Path, place: Path, as_links: bool) -> None:
-    """A link is made for each file, since DVC does not look inside a linked folder."""
-    bring = os.symlink if as_links else shutil.copyfile
-    if original.is_dir():
-        ignored = shutil.ignore_patterns(*_OF_OTHER_PROJECTS)
-        shutil.copytree(original, place, ignore=ignored, copy_function=bring)
-        for inner, _, _ in os.walk(place):  # DVC must be able to replace what was read-only
-            os.chmod(inner, os.stat(inner).st_mode | stat.S_IWUSR)
-    else:
-        bring(original, place)
+def _checked_encoder(given: str, kind: str) -> str | Path:
+    """The pinned name of the encoder that the user asked for, or its folder."""
+    if (folder := Path(given).expanduser()).is_dir():
+        check_input(given, folder, kind)
+        check_weights(given, folder)
+        return folder.resolve()
+    try:
+        pin = pin_on_hub(given)
+        check_input(pin.name, pin.files(weights=False), kind)
+    except Unreachable:
+        say("The Hugging Face hub cannot be reached, so 'dvc repro' will look the encoder up.")
+        return given
+    return str(pin)
+
+
+def _originals(copies: dict[Path, Path], folder: Path) -> list[str]:
+    """Git's patterns for the data that is copied from elsewhere in the project's own folder."""
+    root = folder.resolve()
+    names = (
+        own.relative_to(root).as_posix() for own in copies.values() if own.is_relative_to(root)
+    )
+    return ["/" + re.sub(r"([*?\[\\ ])", r"\\\1", name) for name in names]
+
+
+@contextmanager
+def _undone_on_failure(places: list[Path]) -> Iterator[None]:
+    """Leave these as they were if the block fails, so that the same command can be run again."""
+    every = dict.fromkeys(own for place in places for own in (*reversed(place.parents), place))
+    new = [place for place in every if not os.path.lexists(place)]
+    contents = {place: place.read_bytes() for place in places if place.is_file()}
+    try:
+        yield
+    except BaseException:
+        for place in new:
+            if place.is_dir() and not place.is_symlink():
+                shutil.rmtree(place, ignore_errors=True)
+            with suppress(OSError):
+                place.unlink()
+        for place, content in contents.items():
+            write_atomically(place, content)
+        raise
+
+
+def _holds_anything(path: Path) -> bool:
+    return os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
 
 
 def _exists(path: str) -> bool:
@@ -138,7 +192,9 @@ def _start_version_control(folder: Path, for_git: list[Path], for_dvc: list[Path
         shutil.copyfile(paths.shipped(".dvc/config"), folder / ".dvc/config")
     for path in for_dvc:
         try:
-            run_in(folder, sys.executable, "-m", "dvc", "add", "--", path.relative_to(folder))
+            # Relinking would replace the user's files by the cache's.
+            add = (sys.executable, "-m", "dvc", "add", "--no-relink", "--")
+            run_in(folder, *add, path.relative_to(folder))
         except StageworkError as error:  # such as for files that git tracks already
             say(f"DVC does not track {path}, so queued runs and clones may lack it. {error}")
         notes = (path.with_name(f"{path.name}.dvc"), path.with_name(".gitignore"))

@@ -1,5 +1,6 @@
 """Writing `-S key=value` into the text of a params file."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -41,8 +42,29 @@ def _value(text: str) -> Any:
     return round_trip_yaml().load(text) if _NUMBER.fullmatch(text) else text
 
 
+def as_override(key: str, value: Any) -> str:
+    """What follows `-S` for `dvc exp run` to set this value, in Hydra's grammar."""
+    return f"++{key}={_in_hydra(value)}"
+
+
+def _in_hydra(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_in_hydra(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_in_hydra, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_word = re.fullmatch(r"[A-Za-z]\w*", value, re.ASCII) and isinstance(_value(value), str)
+    return value if is_word else '"' + re.sub(r'(\\*)("|$)', _escaped_quote, value) + '"'
+
+
+def _escaped_quote(found: re.Match[str]) -> str:
+    """In Hydra's strings, backslashes are escapes only before a quote."""
+    return 2 * found[1] + ('\\"' if found[2] else "")
+
+
 def with_overrides(params: str, overrides: Mapping[str, Any]) -> str:
-    """The comments stay."""
+    """Return the params text with the overrides applied, keeping its comments."""
     if not overrides:
         return params
     content = round_trip_yaml().load(params)

@@ -8,6 +8,7 @@ from stagework.config.settings import load_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.log import say, say_table
+from stagework.core.outputs import replacing
 from stagework.runtime.devices import choose_device, set_up
 from stagework.runtime.memory import memory_advice
 from stagework.store.hdf5 import read_table
@@ -45,9 +46,9 @@ def profile(steps: int, output: Path) -> None:
     with profiler.profile(record_shapes=True) as trace:
         for step in range(steps):
             take_step(_WARM_UP_STEPS + step)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.touch()  # torch only logs a path that it cannot write
-    trace.export_chrome_trace(str(output))
+    with replacing(output, lambda start: b'"traceEvents"' in start) as path:
+        path.touch()  # torch only logs a path that it cannot write
+        trace.export_chrome_trace(str(path))
 
     slowest = sorted(
         trace.key_averages(),

@@ -7,23 +7,21 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from stagework.config.settings import flattened
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
-from stagework.core.files import write_atomically
-from stagework.core.log import figure, say
+from stagework.core.log import say
 from stagework.core.notes import read_notes
+from stagework.core.outputs import refuse_input, replacing
 from stagework.core.temporary import TemporaryFolder
 from stagework.evaluation.comparison import TestedRun, compare, tested_run
-from stagework.evaluation.comparison_text import show_comparison
-from stagework.evaluation.data_warnings import skip_warnings, trained_on_warnings
+from stagework.evaluation.comparison_text import examples_listed, show_comparison
+from stagework.evaluation.data_warnings import skip_warnings, trained_on_notes
 from stagework.evaluation.display import show
 from stagework.evaluation.measured import Measured
 from stagework.evaluation.measures import as_metrics
 from stagework.evaluation.record import score_name
-from stagework.evaluation.report import Opening, write_report
+from stagework.evaluation.report import Opening, is_report, write_report
 from stagework.evaluation.scoring import tested_measures
 from stagework.inference.ensemble import member_folders
 from stagework.inference.reporting import target_findings, write_details
@@ -45,6 +43,8 @@ def score_model(
     format: str,
 ) -> None:
     _check_paths(model, against, report)
+    if report:
+        refuse_input(report, [input])
     given = parse_overrides(settings).items()
     overrides = {key.rpartition("ingest.")[2]: own for key, own in given if own is not None}
     with closing(TemporaryFolder()) as folder, redirect_stdout(sys.stderr):
@@ -53,14 +53,16 @@ def score_model(
         if against:
             with redirect_stdout(StringIO()):  # how the data was read has been said
                 rival = score_new_data(against, input, overrides, trust_code, folder.path / "rival")
-            comparison = compare([_run(against, rival)], [_run(model, scored)], about="files")
+            sides = [_run(against, rival)], [_run(model, scored)]
+            comparison = compare(*sides, examples=examples_listed(format), about="files")
         record, measures = scored.record, tested_measures(scored.saved.learner)
         measured = Measured.of(record.results, record.units(), measures, {})
-        warnings = _warnings(scored, measured)
+        warnings = _warnings(scored)
         if report:
             answer = [measured.answer("examples"), *([comparison["summary"]] if comparison else [])]
             _write_report(root, f"{model} on {input}", answer, warnings, scored, measured)
-            write_atomically(report, (root / paths.REPORT).read_bytes())
+            with replacing(report, is_report) as path:
+                path.write_bytes((root / paths.REPORT).read_bytes())
             say(f"The report is {report}")
 
     if format == "json":
@@ -90,18 +92,13 @@ def _run(folder: Path, scored: Scored) -> TestedRun:
     return tested_run(str(folder), scored.record, scored.saved.learner, settings)
 
 
-def _warnings(scored: Scored, measured: Measured) -> list[str]:
-    record, learner = scored.record, scored.saved.learner
-    warnings = trained_on_warnings(record)
-    if "trained_on" not in record.examples:
+def _warnings(scored: Scored) -> list[str]:
+    learner, warnings = scored.saved.learner, trained_on_notes(scored.trained_on)
+    if scored.trained_on is None:
         warnings.append(
-            "This model's folder does not say what it was trained on, so these examples cannot be "
-            "checked against that."
+            "Away from its project, this model cannot tell whether it was trained on any of these "
+            "examples."
         )
-    elif warnings and len(fresh := np.flatnonzero(~record.trained_on)):
-        name, measure = next(iter(measured.measures.items()))
-        value = figure(measure.compute(record.take(fresh).results))
-        warnings[0] += f" On the other {len(fresh):,}, {name} is {value}."
     if (unknown := scored.unknown_labels) and isinstance(learner, SupervisedLearner):
         names = listing((f"'{label}' ({count:,})" for label, count in unknown.items()), 20)
         effect = learner.target.unknown_labels_effect
@@ -128,7 +125,7 @@ def _write_report(
 def _as_json(
     scored: Scored, measured: Measured, warnings: list[str], comparison: dict[str, Any] | None
 ) -> dict[str, Any]:
-    record, intervals = scored.record, measured.intervals
+    intervals = measured.intervals
     return {
         "task": scored.saved.card["settings"]["task"],
         "examples": measured.examples,
@@ -137,7 +134,7 @@ def _as_json(
         "intervals": {name: list(own) for name, own in intervals.items() if own},
         "covers": measured.covers,
         "unseen_labels": scored.unknown_labels,
-        "trained_on": int(record.trained_on.sum()) if "trained_on" in record.examples else None,
+        "trained_on": scored.trained_on,
         "warnings": warnings,
         "against": comparison,
     }

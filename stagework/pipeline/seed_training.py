@@ -12,6 +12,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.pipeline.clone import Clone, clone_of
+from stagework.pipeline.guards import is_outdated
 
 _STAGES = ("library", "train", "evaluate")
 
@@ -36,6 +37,14 @@ def train_seeds(revision: str, names: Mapping[int, str]) -> None:
 
 def _check_current(clone: Clone, revision: str) -> None:
     """New seeds must follow the recipe that made the revision's own results."""
+    stages = read_yaml(clone.project / paths.PIPELINE)["stages"]
+    if is_outdated(stages):
+        raise StageworkError(
+            f"{revision} is of an earlier release, so no seeds can be added to it. Compare without "
+            "--seeds, or run 'stagework upgrade' and 'dvc repro' there."
+        )
+    if "library" in stages:  # so that the locks show the installed code
+        clone.run(["repro", "--quiet", "--single-item", "library"], say)
     status = json.loads(clone.dvc("status", "--json", "train")).get("train", [])
     changed = {
         name: how

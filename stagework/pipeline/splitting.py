@@ -11,10 +11,8 @@ from stagework.core.hashing import stable_hash
 from stagework.core.notes import Notes
 from stagework.pipeline.given_splits import given_splits
 from stagework.pipeline.stable_split import stable_splits
-from stagework.pipeline.strata import keep_labels_in_training, quantiles, rarest_labels
 from stagework.store.columns import Table
-from stagework.store.labels import label_kind
-from stagework.store.splits import TEST, TRAIN, VALID, linked_groups
+from stagework.store.splits import GIVEN_SPLIT, NEVER_TESTED, TEST, TRAIN, VALID, linked_groups
 
 
 def assign(
@@ -25,7 +23,11 @@ def assign(
     splits = given_splits(examples, settings, fold is not None, notes)
     pool = np.flatnonzero(splits == TRAIN)
     place = _groups(examples, pool, settings.seed)
-    count = int(place.max()) + 1
+    if GIVEN_SPLIT in examples:  # such rows, and their copies, stay in training
+        unknown = place[examples[GIVEN_SPLIT][pool] == NEVER_TESTED]
+        pool = pool[~np.isin(place, unknown)]
+        place = _groups(examples, pool, settings.seed) if len(unknown) and len(pool) else place
+    count = int(place.max()) + 1 if len(pool) else 0
     missing = [split for split in (TEST, VALID) if not (splits == split).any()]
     needed = max(len(missing) + 1, 0 if fold is None else settings.folds)
     if count < needed:
@@ -38,43 +40,9 @@ def assign(
         if fold is not None:
             cut = f"valid (split.valid) and test (fold {fold})"
         grouped = f" {_why_grouped(examples, pool)}" if count < len(pool) else ""
-        how = "by a hash of each (split.stable)" if settings.stable else "at random"
-        notes.inferred(f"Drawn {how} from {count:,} groups: {cut}.{grouped}")
-    if settings.stable:
+        notes.inferred(f"Drawn at random from {count:,} groups: {cut}.{grouped}")
         splits[pool] = stable_splits(examples, pool, place, settings, missing, fold)[place]
-    else:
-        place = _in_strata(examples, pool, place, settings.seed)
-        splits[pool] = _even_splits(examples, pool, place, settings, missing, fold)[place]
     return splits
-
-
-def _even_splits(
-    examples: Table,
-    pool: np.ndarray,
-    place: np.ndarray,
-    settings: SplitSettings,
-    missing: list[int],
-    fold: int | None,
-) -> np.ndarray:
-    """The split of each group. The shares are exact, but any new group moves many others."""
-    count = int(place.max()) + 1
-    of_group = np.full(count, TRAIN, np.int8)
-    for split in missing:
-        free = np.flatnonzero(of_group == TRAIN)
-        if split == TEST and fold is not None:
-            of_group[fold :: settings.folds] = TEST
-            continue
-        share = settings.test if split == TEST else settings.valid
-        spare = len(free) - len(missing[missing.index(split) :])
-        if spare < 1:
-            raise StageworkError(f"{count} groups are too few for {settings.folds} folds.")
-        wanted = min(max(round(share * count), 1), spare)
-        # Even spacing along groups that are sorted by stratum keeps each stratum's share.
-        of_group[free[((np.arange(wanted) + 0.5) * len(free) / wanted).astype(int)]] = split
-    # A reader that does not say its labels' kind may not mean classes by its column `label`.
-    if examples.meta.get("label_kind") in ("class", "multilabel") and "label" in examples:
-        keep_labels_in_training(examples, pool, place, of_group, fold is not None)
-    return of_group
 
 
 def _why_grouped(examples: Table, pool: np.ndarray) -> str:
@@ -105,26 +73,12 @@ def _groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1]
 
 
-def _in_strata(examples: Table, pool: np.ndarray, group_of: np.ndarray, seed: int) -> np.ndarray:
-    """The same places, once the groups are sorted by stratum."""
-    first = np.unique(group_of, return_index=True)[1]
-    if (kind := label_kind(examples.meta)) == "number":
-        strata = quantiles(examples, pool, group_of)
-    elif kind == "multilabel":
-        strata = rarest_labels(examples, pool, group_of, seed)
-    elif "stratum" in examples:
-        strata = _hashes(examples["stratum"])[pool][first]
-    else:
-        return group_of
-    return np.argsort(np.argsort(strata, kind="stable"))[group_of]
-
-
 def find_leaks(examples: Table, splits: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Find rows whose example or group recurs in a more held-out split, and those twins."""
     keys = {"group": np.fromiter(map(hash, examples["group"]), np.int64)}  # only equality counts
     if "fingerprint" in examples:
         keys = {"example": examples["fingerprint"], **keys}
-    rank = np.where(splits == TEST, splits.max() + 1, splits)
+    rank = np.where(splits > TEST, VALID, splits)  # an extra set is one more for validation
     leaks = {}
     for kind, key in keys.items():
         key_of = np.unique(key, return_inverse=True)[1]

@@ -5,16 +5,17 @@ positions are tested. Every rule that sends a group to the test split can only c
 data is added, so that no training example follows it there. `_WAITING` covers the one exception.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from functools import lru_cache
 
 import numpy as np
 
 from stagework.config.split import SplitSettings
 from stagework.core.hashing import stable_hash
-from stagework.pipeline.strata import has_classes, labels_of_groups
 from stagework.store.columns import Table, each
 from stagework.store.identity import SPLIT_ANCHOR, input_hashes
+from stagework.store.labels import label_kind, separate_labels
 from stagework.store.splits import TEST, TRAIN, VALID
 
 # A class's last group is trained on wherever it lies. It is tested only once this many groups of
@@ -22,6 +23,32 @@ from stagework.store.splits import TEST, TRAIN, VALID
 _WAITING = 3
 _FEWEST_FOR_VALIDATION = 5  # groups of a class, from which one of them surely validates
 _FEWEST_IN_A_FOLD = 20  # groups; fewer are dealt out, since a hash would fill the folds unevenly
+
+
+def has_classes(examples: Table) -> bool:
+    """Whether each example has one stratum: its class, or what a project's own reader gives."""
+    return label_kind(examples.meta) == "class" and "stratum" in examples
+
+
+def labels_of_groups(
+    examples: Table, pool: np.ndarray, group_of: np.ndarray
+) -> list[frozenset[str]]:
+    """Each group's strata, or its several labels. Numbers and masks give none."""
+    labels = [frozenset[str]()] * (group_of.max() + 1)
+    if is_class := has_classes(examples):
+        cells = map(str, each(examples, pool, "stratum"))
+    elif label_kind(examples.meta) == "multilabel":
+        cells = map(str, each(examples, pool, "label"))
+    else:
+        return labels
+
+    @lru_cache(1 << 14)  # so that groups with the same labels share one set
+    def joined(earlier: frozenset[str], cell: str) -> frozenset[str]:
+        return earlier.union([cell] if is_class else separate_labels(cell))
+
+    for group, cell in zip(group_of.tolist(), cells, strict=True):
+        labels[group] = joined(labels[group], cell)
+    return labels
 
 
 def group_positions(
@@ -118,11 +145,8 @@ def _leave_none_empty(
             continue
         training = order[splits[order] == TRAIN].tolist()
         held_out = order[splits[order] != TRAIN].tolist()
-        spare = [
-            group
-            for group in training[:-1]
-            if labels[group] <= set().union(*(labels[own] for own in training if own != group))
-        ]
+        counts = Counter(label for group in training for label in labels[group])
+        spare = [own for own in training[:-1] if all(counts[label] > 1 for label in labels[own])]
         if split == TEST:  # which comes first, so that validation can still be refilled
             splits[[*held_out, *spare, order[0]][0]] = TEST
         else:

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from stagework.config import registry
 from stagework.config.params import read_yaml
 from stagework.config.settings import TaskSettings
 from stagework.core import paths
+from stagework.pipeline.guards import PIPELINE_MARK
 
-# An older file lacks these keys, and so keeps its split, its metrics and its labels' case.
-_ON_IN_NEW_PROJECTS = ("stable", "brief_metrics", "keep_spelling")
+PROJECT_COMMAND = "-m stagework.stages"
 
 
 def is_code(dep: str) -> bool:
@@ -43,9 +44,8 @@ def dump_yaml(content: object, yaml: YAML | None = None) -> str:
 def project_pipeline() -> dict[str, Any]:
     """The repository's pipeline, with each stage's code replaced by the hash that stands for it."""
     pipeline = read_yaml(paths.shipped("dvc.yaml"))
-    pin = pipeline["stages"].pop("pin")  # `library` runs every time, so it does that work too
     for name, stage in pipeline["stages"].items():
-        stage["cmd"] = stage["cmd"].replace("-m stages", "-m stagework.stages")
+        stage["cmd"] = stage["cmd"].replace("-m stages", PROJECT_COMMAND)
         own = [] if name in ("split", "embed") else ["tasks"]
         own += ["models"] if name in ("train", "evaluate") else []
         stage["deps"] = [
@@ -61,12 +61,10 @@ def project_pipeline() -> dict[str, Any]:
     ]
     library = {
         "desc": "Note which stagework is installed, so that an upgrade reruns the other stages.",
-        "cmd": "python3 -m stagework.stages library",
+        "cmd": f"python3 {PROJECT_COMMAND} library",
         "always_changed": True,
-        "outs": [
-            *({str(path): {"cache": False}} for path in (paths.LIBRARY, paths.STAGE_LOCKS)),
-            *pin["outs"],
-        ],
+        "meta": PIPELINE_MARK,
+        "outs": [{str(paths.STAGE_LOCKS): {"cache": False}}],
     }
     pipeline["stages"] = {"library": library, **pipeline["stages"]}
     return pipeline
@@ -101,5 +99,18 @@ def project_params(task: str | None, data: str | None) -> str:
             written = value if value.isidentifier() else json.dumps(value, ensure_ascii=False)
             line = f"{key}: {written}  "
             text = re.sub(rf"^{key}:[^#\n]*", line.replace("\\", r"\\"), text, flags=re.MULTILINE)
-    text += task_section(task) if task else "".join(sections.values())
-    return re.sub(rf"^( +(?:{'|'.join(_ON_IN_NEW_PROJECTS)}): )false", r"\1true ", text, flags=re.M)
+    return text + (task_section(task) if task else "".join(sections.values()))
+
+
+def with_ignore_rules(path: Path, more: Sequence[str] = ()) -> str:
+    """The text of a `.gitignore` or `.dvcignore`, with those of our rules added that it lacks."""
+    ours = paths.shipped(path.name).read_text("utf-8")
+    text = path.read_bytes().decode("utf-8", "surrogateescape") if path.exists() else ours
+    present = set(text.splitlines())
+    rules = (line for line in (*ours.splitlines(), *more) if line and not line.startswith("#"))
+    missing = [rule for rule in rules if rule not in present]
+    return (
+        "\n".join([text.rstrip("\n"), "", "# Added by stagework.", *missing, ""])
+        if missing
+        else text
+    )

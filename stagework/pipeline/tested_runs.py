@@ -11,8 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from stagework.config.settings import flattened
-from stagework.config.split import SplitSettings
-from stagework.config.stored import stored_sections
+from stagework.config.stored import as_asked, stored_sections
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import stable_hash
@@ -20,6 +19,7 @@ from stagework.evaluation.comparison import TestedRun, tested_run
 from stagework.evaluation.record import Record
 from stagework.inference.saved import make_learner
 from stagework.pipeline.revisions import WORKSPACE, commit_of, fetch, open_repository
+from stagework.store.migrations import migrate_settings
 from stagework.store.normaliser import Normaliser
 
 _FILES = [
@@ -33,13 +33,12 @@ def open_run(name: str, revision: str | None = None) -> TestedRun:
         root = fetch(revision or name, _FILES, Path(folder))
         record = Record.load(root / paths.DETAILS)
         normaliser = Normaliser.load(root / paths.BEST_MODEL)
-    stored = record.examples.meta["settings"]
+    stored = migrate_settings(record.examples.meta, normaliser.facts)
     task, sections = stored["task"], stored_sections(stored, f"the settings of {name}")
     # A key that an earlier release lacked had its default, so it is no difference.
     own = {part: getattr(sections, part).model_dump(mode="json") for part in stored["tasks"][task]}
-    defaults = {"encoder": None, "split": SplitSettings().model_dump(), "tasks": {task: own}}
-    settings = flattened(stored)
-    for key, value in flattened(defaults).items():
+    settings = as_asked(record.examples.meta | {"settings": stored})
+    for key, value in flattened({"tasks": {task: own}}).items():
         settings.setdefault(key, value)
     return tested_run(name, record, make_learner(task, sections, normaliser), settings)
 
@@ -52,8 +51,9 @@ class Side:
         with open_repository() as repository:
             self._training = _training(repository, name)
         self._settings = _without_seed(self.runs[0].settings)
-        self.recipe = stable_hash(repr(sorted(self._settings.items())), *_inputs(self._training))
-        self.other_code: list[int] = []  # the seeds that other code or files trained
+        self.recipe = stable_hash(
+            repr(sorted(self._settings.items())), *self._inputs(self._training)
+        )
 
     @property
     def seeds(self) -> list[int]:
@@ -70,14 +70,12 @@ class Side:
             ]
         for name, revision, training in found:
             seed = _written(training).get("seed") or 0
-            is_alike = self._is_alike(training)
-            if seed in self.seeds or not (is_alike or name == self.experiment_name(seed)):
+            if seed in self.seeds or not self._is_alike(training):
                 continue
             with suppress(StageworkError):  # such as one whose results are no longer in the cache
                 run = open_run(name, revision)
                 if _without_seed(run.settings) == self._settings and run.settings["seed"] == seed:
                     self.runs.append(run)
-                    self.other_code += [] if is_alike else [seed]
 
     def _is_alike(self, training: dict[str, Any]) -> bool:
         """By the lock alone, which is quick. An empty key may stand for the other's value."""
@@ -85,16 +83,19 @@ class Side:
         differs = any(
             None not in (own, theirs.get(key)) and own != theirs[key] for key, own in ours.items()
         )
-        return bool(training) and _inputs(training) == _inputs(self._training) and not differs
+        is_same_input = self._inputs(training) == self._inputs(self._training)
+        return bool(training) and is_same_input and not differs
+
+    def _inputs(self, training: dict[str, Any]) -> list[str]:
+        """The hashes of the chunks, the code and the other files that a model was trained with."""
+        starts = (key for key in self._settings if key.endswith((".init_from", ".continue_from")))
+        unused = None if any(map(self._settings.get, starts)) else paths.PRETRAINED.as_posix()
+        deps = (dep for dep in training.get("deps", []) if dep["path"] != unused)
+        return sorted(f"{dep['path']} {dep.get('md5')}" for dep in deps)
 
 
 def _without_seed(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key != "seed"}
-
-
-def _inputs(training: dict[str, Any]) -> list[str]:
-    """The hashes of the chunks, the code and the other files that a model was trained with."""
-    return sorted(f"{dep['path']} {dep.get('md5')}" for dep in training.get("deps", []))
 
 
 def _written(training: dict[str, Any]) -> dict[str, Any]:

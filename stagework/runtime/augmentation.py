@@ -12,6 +12,15 @@ from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 
 
+class Augmenting:
+    """A learner whose training batches go through random affine maps."""
+
+    augment: AugmentSettings  # the user's values over the task's
+    possible_mirrors: AugmentSettings  # those that `training/mirroring.py` may try
+    spatial_axes: int
+    embeddings_suffice: bool
+
+
 def _signed(rng: BatchRng, purpose: str, most: float | None, *shape: int) -> np.ndarray:
     return (most or 0.0) * (2 * rng.uniform(purpose, *shape) - 1)
 

@@ -1,6 +1,5 @@
 """A checksum after a table's last byte, where HDF5 readers do not look. Older tables have none."""
 
-import hashlib
 import os
 import zlib
 from collections.abc import Iterator
@@ -48,9 +47,6 @@ def _is_intact(path: Path, *version: int) -> bool:
     return not trailer or trailer == _trailer(path, nbytes)
 
 
-def digest_without_checksum(path: Path) -> str:
-    """The SHA-256 that the table had in a release that wrote no checksums."""
-    digest = hashlib.sha256()
-    for piece in _pieces(path, _parts(path)[0]):
-        digest.update(piece)
-    return digest.hexdigest()
+def table_bytes(path: Path) -> Iterator[bytes]:
+    """The table itself, in pieces."""
+    return _pieces(path, _parts(path)[0])

@@ -1,10 +1,11 @@
 """Telling examples apart by what they hold, whatever their file is called and wherever they lie."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from stagework.core.hashing import stable_hash
+from stagework.core.hashing import file_digest, stable_hash
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table, write_table
 from stagework.store.splits import GIVEN_SPLIT
@@ -13,10 +14,16 @@ from stagework.store.splits import GIVEN_SPLIT
 # whose `fingerprint` depends on its settings. The second is what a stable split follows from, for
 # a reader whose `group` depends on files' names or on the other examples.
 SAVED_HASH, SPLIT_ANCHOR = "saved_hash", "split_anchor"
-# The first release did not read a score's dynamics, and its test sets must still be recognised.
+# No part of the content, so that test sets that were stored without dynamics are recognised.
 DYNAMICS = "score_dynamics"
-NOT_CONTENT = ("file", "id", "group", "stratum", GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR, DYNAMICS)
-TRAINED_ON = "trained_on.h5"  # in the normaliser's folder, and in each model's
+OUTLINED = "outlined"  # the structures that a scan has a mask of, where each has its own file
+NOT_CONTENT = (
+    *("file", "id", "group", "stratum"),
+    *(GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR, DYNAMICS, OUTLINED),
+)
+# In the normaliser's folder, and beside the models. It shows whether an example was in the data,
+# so it stays out of the folders that people ship.
+TRAINED_ON = "trained_on.h5"
 _TRUTH = ("label", "mask")
 
 
@@ -56,17 +63,16 @@ def save_trained_on(folder: Path, examples: Table, train: np.ndarray) -> None:
     write_table(folder / TRAINED_ON, Table({"hash": np.unique(_marks(examples, train))}))
 
 
-def join_trained_on(folder: Path, sources: list[Path]) -> None:
-    """Write the hashes that these folders have. Those of the first release have none."""
-    found = [read_table(path)["hash"] for own in sources if (path := own / TRAINED_ON).is_file()]
-    if found:
-        write_table(folder / TRAINED_ON, Table({"hash": np.unique(np.concatenate(found))}))
-
-
-def was_trained_on(folder: Path, examples: Table, rows: np.ndarray) -> np.ndarray | None:
-    """Whether each row's input is in the training split, or None if the folder does not say."""
-    if not (folder / TRAINED_ON).is_file():
+def join_trained_on(folder: Path, sources: Iterable[Path | None]) -> str | None:
+    """Write the hashes of all these files that exist. Return the new file's MD5, if any."""
+    if not (found := [read_table(path)["hash"] for path in sources if path and path.is_file()]):
         return None
-    return np.asarray(
-        np.isin(_marks(examples, rows), read_table(folder / TRAINED_ON)["hash"]).any(0)
-    )
+    write_table(folder / TRAINED_ON, Table({"hash": np.unique(np.concatenate(found))}))
+    return file_digest(folder / TRAINED_ON, "md5")
+
+
+def was_trained_on(hashes: Path | None, examples: Table, rows: np.ndarray) -> np.ndarray | None:
+    """Whether each row's input is among a model's `hashes`, or None if it has none."""
+    if hashes is None:
+        return None
+    return np.asarray(np.isin(_marks(examples, rows), read_table(hashes)["hash"]).any(0))

@@ -1,9 +1,10 @@
-"""Labels as the examples hold them: a text, whatever their kind. Case and spacing do not count."""
+"""Labels as the examples hold them: a text, whatever their kind."""
 
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -14,18 +15,33 @@ from stagework.core.errors import StageworkError, choices, listing
 MOST_LABELS = 25_000  # ImageNet-21k has fewer
 
 
-def check_count(labels: Collection[str]) -> None:
-    if len(labels) > MOST_LABELS:
+_FEWEST_TO_JUDGE = 50  # labels, before it matters that they hardly repeat
+
+
+def check_labels(counts: Counter[str], key: str, may_be_unique: bool) -> None:
+    """Refuse what are more likely ids or texts than labels. `key` is the task's `ingest`."""
+    problem = None
+    if len(counts) > MOST_LABELS:
+        problem = f"the limit is {MOST_LABELS:,}"
+    elif not may_be_unique and _FEWEST_TO_JUDGE < len(counts) > 0.9 * counts.total():
+        problem = "hardly any occurs twice"
+    if problem:
         raise StageworkError(
-            f"the training split has {len(labels):,} different labels, such as "
-            f"{listing(islice(labels, 3))}, and the limit is {MOST_LABELS:,}. Check that the label "
-            "column does not hold ids, texts or numbers (the task's ingest.label and .label_kind)."
+            f"the data has {len(counts):,} different labels, such as "
+            f"{listing(label[:40] for label in islice(counts, 3))}, and {problem}. Check that "
+            f"the label column does not hold ids, texts or numbers ({key}.label and .label_kind)."
         )
 
 
+def plain_label(text: str) -> str:
+    """The label as it is spelt, without differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def canonical_label(text: str) -> str:
+    """What the spellings of one label have in common."""
     label = " ".join(unicodedata.normalize("NFKC", text).replace("\u2212", "-").lower().split())
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)  # a spreadsheet's 1.0 is the label 1
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", label)  # a spreadsheet's 1.0 is the label 1
 
 
 def spelt_labels(facts: Mapping[str, Any]) -> list[str]:
@@ -71,6 +87,7 @@ def value_counts(mask: np.ndarray) -> np.ndarray:
 
 
 def label_index(label: str, labels: list[str], key: str) -> int:
-    if canonical_label(label) not in labels:
-        raise StageworkError(f"{key}: there is no label '{label}'. {choices(label, labels)}")
-    return labels.index(canonical_label(label))
+    for spelling in (plain_label(label), canonical_label(label)):
+        if spelling in labels:
+            return labels.index(spelling)
+    raise StageworkError(f"{key}: there is no label '{label}'. {choices(label, labels)}")

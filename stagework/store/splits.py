@@ -5,6 +5,7 @@ import numpy as np
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1  # extra sets follow TEST
 # The examples' optional column with the split that their table names, and its value for none.
 GIVEN_SPLIT, NOT_GIVEN = "given_split", -1
+NEVER_TESTED = -2  # in that column: a row without the patient that other rows have
 
 
 def linked_groups(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:

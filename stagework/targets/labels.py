@@ -19,6 +19,7 @@ def fit_labels(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict
     facts = _FITS[label_kind(examples.meta)](examples, train, held_out)
     known = examples.meta.get("spellings", {})
     spellings = {label: known[label] for label in facts.get("labels", []) if label in known}
+    facts |= {key: examples.meta[key] for key in examples.meta.keys() & {"label_columns"}}
     return facts | ({"spellings": spellings} if spellings else {})
 
 

@@ -36,7 +36,7 @@ class SupervisedReader(Reader[Data]):
             for file, own in zip(block["file"], block["label"], strict=True):
                 yield file, list(map(as_text, own if isinstance(settings.label, list) else [own]))
 
-        column = LabelColumn(settings, path.stem, skips)
+        column = LabelColumn(settings, path.stem, skips, self.model_facts)
         column.survey(row for block in self.examples(source, Skips()) for row in cells(block))
         for block in self.examples(source, skips):
             labels = [

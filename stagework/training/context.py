@@ -1,6 +1,6 @@
 """What a run starts from: its settings, task, data, device and processes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -38,11 +38,14 @@ class RunContext:
 
     @classmethod
     def open(cls, settings: Settings[Any], device: torch.device, group: ProcessGroup) -> Self:
-        learner = make_learner(settings.task, settings.sections, Normaliser.load(paths.NORMALISER))
+        normaliser = Normaliser.load(paths.NORMALISER)
+        if earlier := open_earlier(settings, normaliser.facts.get("labels", [])):
+            settings = settings.with_values(earlier.inherited_values(settings))
+        learner = make_learner(settings.task, settings.sections, normaliser)
         names = ["train", "valid", *settings.split.extra]
         chunks = {name: open_chunks(name, learner, device) for name in names}
         continuation = None
-        if earlier := open_earlier(settings, learner.normaliser.facts.get("labels", [])):
+        if earlier:
             digests = {name: file_digest(paths.CHUNKS / f"{name}.h5") for name in names}
             continuation = Continuation(
                 earlier, learner, earlier.why_counted_anew(settings, digests)
@@ -64,9 +67,8 @@ class RunContext:
         model = build_model(self.learner, self.settings.model)
         self.learner.prepare(model, self.chunks["train"].table)
         self.pretrained = self._start_from_probe(model) if isinstance(model, OnEncoder) else set()
-        self.pretrained |= load_pretrained(
-            model, train.init_from, self.learner.normaliser, self.say
-        )
+        labels, of_labels = self.learner.normaliser.facts.get("labels", []), self._label_tensors
+        self.pretrained |= load_pretrained(model, train.init_from, labels, of_labels, self.say)
         continued = self.continuation.load_plain_weights(model) if self.continuation else set()
         # The next run to go on from this one will not have those files.
         self.pretrained -= continued
@@ -79,6 +81,17 @@ class RunContext:
         if train.weight_norm:
             add_weight_norm(model, self.pretrained | continued, self.loader().whole(0))
         return model
+
+    def _label_tensors(self, model: nn.Module) -> set[str]:
+        """The tensors that have a row for each label: those that grow with one more label."""
+        normaliser, settings = self.learner.normaliser, self.settings
+        grown = {"labels": "", "label_counts": 1}
+        facts = normaliser.facts | {
+            key: [*normaliser.facts[key], grown[key]] for key in grown.keys() & normaliser.facts
+        }
+        learner = make_learner(settings.task, settings.sections, replace(normaliser, facts=facts))
+        larger, tensors = build_model(learner, settings.model).state_dict(), model.state_dict()
+        return {name for name in larger if larger[name].shape[:1] != tensors[name].shape[:1]}
 
     def _start_from_probe(self, model: OnEncoder) -> set[str]:
         """Return the names of the encoder's tensors."""

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from stagework.config.settings import Settings, flattened
+from stagework.config.train import MIRROR_KEYS, AugmentSettings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
 from stagework.core.tracking import tracked_path
 from stagework.inference.saved import CARD, check_files, read_card
+from stagework.store.migrations import migrate_settings
 from stagework.store.normaliser import Normaliser
 from stagework.training.checkpoint.files import Damaged, list_checkpoints, read_checkpoint
 from stagework.training.checkpoint.run_folder import RUN_FILE, are_the_chunks
@@ -40,9 +42,20 @@ class EarlierRun:
             return "the data has changed"
         for key, value in flattened(settings.of_training()).items():
             name = key.removeprefix(f"tasks.{settings.task}.train.")
-            if name in _OF_AN_EPOCH and self.settings.get(key, value) != value:
+            earlier = self.settings.get(key)
+            if (name in _OF_AN_EPOCH or ".normalise." in key) and earlier not in (None, value):
                 return f"{name} has changed"
         return None
+
+    def inherited_values(self, settings: Settings[Any]) -> dict[str, Any]:
+        """What the earlier weights were trained with, and the user cannot set or has left open."""
+        fields = type(settings.sections.model).model_fields
+        keys = [f"model.{name}" for name in fields if fields[name].exclude_if]
+        augment = getattr(settings.train, "augment", None)
+        if isinstance(augment, AugmentSettings) and augment.leaves_mirroring_open:
+            keys += [f"train.augment.{name}" for name in MIRROR_KEYS]
+        values = {key: self.settings.get(f"tasks.{settings.task}.{key}") for key in keys}
+        return {key: value for key, value in values.items() if value is not None}
 
 
 def open_earlier(settings: Settings[Any], labels: list[str]) -> EarlierRun | None:
@@ -86,7 +99,7 @@ def _paused(path: Path) -> EarlierRun:
         )
     state, about = _read(found[-1]), found[-1].with_name(RUN_FILE)
     noted = read_json(about) if about.is_file() else {}
-    settings = flattened(noted.get("settings", {}))
+    settings = flattened(migrate_settings(noted)) if noted else {}
     return EarlierRun(
         path, state["step"], state, settings, noted.get("chunks", {}), noted.get("labels")
     )

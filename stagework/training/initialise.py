@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,9 +13,9 @@ from stagework.config.train import PretrainedSettings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.tracking import tracked_path
-from stagework.inference.saved import WEIGHTS, check_files, read_card
+from stagework.inference.saved import CARD, WEIGHTS, check_files, read_card
 from stagework.inference.weights import Weights, read_weights
-from stagework.store.normaliser import SAVED_ENCODER, Normaliser
+from stagework.store.normaliser import SAVED_ENCODER, read_facts
 from stagework.task import Batch
 
 _NORMED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -32,14 +33,24 @@ def matching(names: Iterable[str], patterns: Sequence[str], key: str) -> list[st
 def load_pretrained(
     model: nn.Module,
     sources: Sequence[PretrainedSettings],
-    normaliser: Normaliser,
+    labels: list[str],
+    label_tensors: Callable[[nn.Module], set[str]],
     tell: Callable[[str], None],
 ) -> set[str]:
-    """Copy the chosen tensors in, later sources over earlier ones, and return their names."""
+    """Copy the chosen tensors in, later sources over earlier ones, and return their names.
+
+    `label_tensors` names those with a row for each label. These rows are matched by label.
+    """
     own = model.state_dict()
     loaded: set[str] = set()
     for source in sources:
-        weights = _read_source(source, normaliser, tell)
+        weights, earlier = _read_source(source, tell)
+        if labels and earlier not in (None, labels):
+            head = label_tensors(model) & weights.keys()
+            for name in head:
+                weights[name] = _by_label(weights[name], earlier or [], own[name], labels)
+            if head and (new := [label for label in labels if label not in (earlier or [])]):
+                tell(f"{source.path} lacks these labels, which start afresh: {listing(new, 10)}")
         for name, tensor in weights.items():
             if name not in own or own[name].shape != tensor.shape:
                 here = f"has shape {list(own[name].shape)}" if name in own else "does not exist"
@@ -56,17 +67,30 @@ def load_pretrained(
     return loaded
 
 
-def _read_source(
-    source: PretrainedSettings, normaliser: Normaliser, tell: Callable[[str], None]
-) -> Weights:
+def _by_label(saved: Tensor, earlier: list[str], fresh: Tensor, labels: list[str]) -> Tensor:
+    """Each label's saved row, or its fresh one if the earlier model did not have it."""
+    if saved.shape[1:] != fresh.shape[1:]:
+        return saved  # which the caller refuses
+    rows = dict(zip(earlier, saved, strict=False))
+    return torch.stack([rows.get(label, row) for label, row in zip(labels, fresh, strict=True)])
+
+
+def source_path(source: PretrainedSettings) -> Path:
     inside = paths.PRETRAINED / source.path
     given = str(inside) if inside.exists() else source.path
-    path = tracked_path(given, "train.init_from", paths.PRETRAINED)
+    return tracked_path(given, "train.init_from", paths.PRETRAINED)
+
+
+def _read_source(
+    source: PretrainedSettings, tell: Callable[[str], None]
+) -> tuple[Weights, list[str] | None]:
+    """The chosen tensors, and the labels that they were trained for, if that is known."""
+    path, labels = source_path(source), None
+    if path.name == WEIGHTS and (path.parent / CARD).is_file():
+        path = path.parent
     if path.is_dir():
-        check_files(path, card := read_card(path))
-        labels = card["labels"]
-        if labels != normaliser.facts.get("labels", []):
-            tell(f"Note: {source.path} was trained with other labels: {listing(labels, 10)}")
+        check_files(path, read_card(path))
+        labels = read_facts(path).get("labels", [])
         if (path / SAVED_ENCODER).is_dir():
             tell(
                 f"Note: init_from takes only the head of {source.path}. To go on from its encoder "
@@ -84,7 +108,7 @@ def _read_source(
             new + name.removeprefix(old) if name.startswith(old) else name: tensor
             for name, tensor in chosen.items()
         }
-    return chosen
+    return chosen, labels
 
 
 def freeze_others(model: nn.Module, patterns: Sequence[str]) -> None:

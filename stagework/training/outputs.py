@@ -1,6 +1,7 @@
 """Writing the `train` stage's outputs: the models, the curves and the validation measures."""
 
 import re
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,15 @@ from stagework.evaluation.measured import Measured
 from stagework.evaluation.measures import as_metrics
 from stagework.inference.baselines import baseline_results
 from stagework.inference.model_card import MODEL_CARD, model_card, validation_section
-from stagework.inference.saved import save_model
+from stagework.inference.saved import save_model, trained_on_file
 from stagework.inference.weights import Weights, plain_weights, read_weights
 from stagework.models.pretrained.model import OnEncoder
+from stagework.store.identity import TRAINED_ON, join_trained_on
 from stagework.store.normaliser import SAVED_ENCODER
 from stagework.task import Calibration
 from stagework.training.checkpoint.run_folder import SNAPSHOTS
 from stagework.training.context import RunContext
+from stagework.training.initialise import source_path
 from stagework.training.trainer import Trainer
 from stagework.training.validation import ValidationResult, Validator
 
@@ -47,6 +50,16 @@ class OutputWriter:
         self._model = model
         self.context, self.validator, self._run_folder = context, validator, run_folder
         self._data = {name: chunks[name] for name in context.chunks}
+        self.chosen_on_validation: list[str] = []  # dotted keys of the settings
+
+    @cached_property
+    def _trained_on(self) -> str | None:
+        """The MD5 of the hashes of all that this model, and those it started from, trained on."""
+        context = self.context
+        earlier = [source_path(source) for source in context.settings.train.init_from]
+        earlier += [context.continuation.earlier.path] if context.continuation else []
+        sources = (trained_on_file(path if path.is_dir() else path.parent) for path in earlier)
+        return join_trained_on(paths.MODELS, [paths.NORMALISER / TRAINED_ON, *sources])
 
     def save(
         self, folder: Path, weights: Weights, step: int, final: Calibration | None = None
@@ -67,8 +80,11 @@ class OutputWriter:
         if isinstance(self._model, OnEncoder):
             weights = self._model.save_encoder(weights, folder / SAVED_ENCODER)
         context = self.context
-        continued = context.continuation.earlier.path if context.continuation else None
-        save_model(folder, weights, context.settings, context.learner.normaliser, facts, continued)
+        facts |= {
+            "trained_on_md5": self._trained_on,
+            "chosen_on_validation": self.chosen_on_validation,
+        }
+        save_model(folder, weights, context.settings, context.learner.normaliser, facts)
         _write_card(folder)
 
     def save_best(self, folder: Path, measure: str, final: Calibration | None = None) -> None:

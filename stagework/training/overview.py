@@ -28,7 +28,9 @@ def say_settings(settings: Settings[Any], device: torch.device, processes: int) 
 
 def _pairs(values: dict[str, Any]) -> str:
     return " ".join(
-        f"{key}={_brief(value)}" for key, value in values.items() if value not in (None, [], {})
+        f"{key}={_brief(value)}"
+        for key, value in values.items()
+        if value not in (None, [], {}) and key != "augment"  # which has a line of its own
     )
 
 

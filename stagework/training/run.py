@@ -1,8 +1,10 @@
 """A whole run of `train`: claim its folder, resume or start, train, and write the outputs."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,16 +12,19 @@ from typing import Any
 from torch import nn
 
 from stagework.config.settings import Settings
+from stagework.config.train import MIRROR_KEYS
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts
+from stagework.core.log import figure
 from stagework.inference.saved import build_model
 from stagework.models.pretrained.model import OnEncoder
 from stagework.runtime.devices import choose_device, keep_few_kernels, set_up
 from stagework.runtime.memory import memory_advice
 from stagework.store.normaliser import read_facts
 from stagework.task import Calibrated
+from stagework.training import mirroring
 from stagework.training.checkpoint.files import save_checkpoint
 from stagework.training.checkpoint.frozen import FrozenWeights
 from stagework.training.checkpoint.run_folder import claim, events_folder, run_key
@@ -51,11 +56,19 @@ class Run:
     """A trainer with the standard hooks. `folder` holds its state until it has finished."""
 
     def __init__(
-        self, context: RunContext, folder: Path, interrupts: Interrupts, chunks: dict[str, str]
+        self,
+        context: RunContext,
+        folder: Path,
+        interrupts: Interrupts,
+        chunks: dict[str, str],
+        is_first: bool = True,
     ) -> None:
         """`chunks` has the hash of each split's file."""
         settings, model = context.settings, context.new_model()
-        self.context = context
+        self.context, self._folder, self._chunks = context, folder, chunks
+        if augment := mirroring.augmentation_in_force(context):
+            context.settings = settings.with_values({"train.augment": augment})  # for the card
+            context.say(f"Augmentation: {mirroring.describe(augment)}.")
         self.validator = Validator(settings, context.learner, context.chunks, context.group)
         self.outputs = OutputWriter(context, model, self.validator, folder, chunks)
         losses, timing = LossTracker(context), Timing()
@@ -79,11 +92,12 @@ class Run:
         hooks += [losses, timing, Logging(losses, timing), NanDumps(folder, self.outputs, losses)]
         if context.group.is_main:
             name = os.environ.get("DVC_EXP_NAME") or f"{settings.task}-{settings.model}"
-            events = events_folder() / f"{name}-{folder.name}"
+            key = folder.name if is_first else f"{folder.name}-{folder.parent.name}"
+            events = events_folder() / f"{name}-{key}"
             hooks += [TensorBoard(events), Console(self.validator, timing), Snapshots(folder)]
         if callbacks := context.learner.custom_additions.callbacks:
             hooks.append(Callbacks(callbacks, goes_on_at))
-        if TRIAL in os.environ:
+        if TRIAL in os.environ and is_first:
             hooks.append(Pruning(os.environ[TRIAL], self.validator))
         hooks += [
             EarlyStopping(settings.train, self.validator, goes_on_at),
@@ -93,9 +107,45 @@ class Run:
         self.trainer = Trainer(context, model, hooks)
 
     def complete(self) -> None:
+        self._fit()
+        run = self
+        if self.trainer.state.step and mirroring.is_left_open(self.context):
+            run = self._better_with_mirrors() or self
+            prefix = f"tasks.{self.context.settings.task}.train.augment"
+            run.outputs.chosen_on_validation = [f"{prefix}.{key}" for key in MIRROR_KEYS]
+        run._write_outputs()
+
+    def _fit(self) -> None:
         if not self.checkpointing.resume(self.trainer) and self.context.continuation:
             self._go_on(self.context.continuation)
         self.trainer.fit()
+
+    def _better_with_mirrors(self) -> "Run | None":
+        """Train again with the mirrors that do no harm, and return that run if it is better."""
+        context, validator, monitor = self.context, self.validator, self.validator.monitor
+        plain = validator.best(monitor)
+        is_perfect = plain.sets["valid"][monitor] == validator.maximises  # 1, or 0 for an error
+        if validator.measures[monitor].is_share and is_perfect:
+            context.say(f"No mirroring: it cannot improve on this validation {monitor}.")
+            return None
+        if (settings := mirroring.with_harmless_mirrors(context, self._best_model())) is None:
+            context.say("No mirroring: the labels of the validation split depend on the side.")
+            return None
+        context.say("Training again with mirroring. To skip this, set augment.reflect.")
+        mirrored = RunContext.open(settings, context.device, context.group)
+        interrupts = self.checkpointing.interrupts
+        second = Run(mirrored, self._folder / "mirrored", interrupts, self._chunks, is_first=False)
+        second._fit()
+        best = second.validator.best(monitor)
+        gains = validator.cost(best, monitor) < validator.cost(plain, monitor)
+        values = [figure(result.sets["valid"][monitor]) for result in (best, plain)]
+        context.say(
+            f"Validation {monitor} is {values[0]} with mirroring and {values[1]} without, so the "
+            f"model {'with' if gains else 'without'} it is kept."
+        )
+        return second if gains else None
+
+    def _write_outputs(self) -> None:
         best_sets = self._measure_best()
         learner, final = self.context.learner, {}
         if isinstance(learner, Calibrated) and (name := learner.final_pass):
@@ -125,6 +175,23 @@ class Run:
             continuation.trainer_state(trainer.model, optimisers, self._frozen, self.validator.kept)
         )
         self.context.say(continuation.account())
+        if self.validator.history:
+            self._check_history()
+
+    def _check_history(self) -> None:
+        """Measure the earlier best model again, since settings or code can change its score."""
+        validator, model = self.validator, self._best_model()
+        noted = validator.best(validator.monitor)
+        sets, calibration = self.validation.measure(self.trainer, model)
+        before, now = noted.sets["valid"], sets["valid"]
+        names = (*validator.kept, "loss")
+        if not all(math.isclose(before[name], now[name], rel_tol=1e-3) for name in names):
+            self.context.say(
+                f"The earlier best model now scores differently: {validator.monitor} is "
+                f"{figure(now[validator.monitor])}. The earlier validations are dropped."
+            )
+            validator.history = []
+            validator.record(replace(noted, sets=sets, calibration=calibration), model)
 
     def _measure_best(self) -> dict[str, dict[str, float]]:
         """Give all measures of the best model. Routine validation skips the costly ones."""
@@ -135,6 +202,8 @@ class Run:
 
     def _best_model(self) -> nn.Module:
         model = build_model(self.context.learner, self.context.settings.model)
+        if isinstance(model, OnEncoder):
+            model.start_tuning()
         model.load_state_dict(self.validator.best_weights[self.validator.monitor])
         return model.to(self.context.device).eval()
 

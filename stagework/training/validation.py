@@ -143,5 +143,4 @@ class Validator:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history = [ValidationResult(**result) for result in state["history"]]
         self.best_weights = state["best"]
-        results = state.get("results", {})  # which an earlier release did not keep
-        self.best_results = Table({name: own.numpy() for name, own in results.items()})
+        self.best_results = Table({name: own.numpy() for name, own in state["results"].items()})

@@ -4,18 +4,14 @@ from stagework.config.params import read_yaml
 from stagework.config.settings import check_params, load_settings, parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from tests.projects import SHIPPED, TASKS
+from tests.projects import TASKS
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_the_shipped_file_means_the_defaults_and_survives_a_card(project, task):
+def test_the_shipped_file_is_valid_and_survives_a_card(project, task):
     project.set({"task": task})
     settings = load_settings()
     assert check_params(read_yaml(paths.PARAMS), every_task=True) == (task, settings.model)
-    assert settings == parse_settings(
-        {"task": task, "train": {"precision": "auto"}, "tasks": SHIPPED}
-    )
-    assert parse_settings({"task": task}).train.precision == "fp32"  # as an older file means
     assert parse_settings(settings.of_training()) == settings
 
 

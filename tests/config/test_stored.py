@@ -8,7 +8,7 @@ import pytest
 
 import stagework
 from stagework.core.errors import StageworkError
-from tests.released.fixtures import FIXTURES
+from tests.released.fixtures import FIRST
 
 # What a later or an earlier release might have written.
 STRANGE = {
@@ -29,7 +29,7 @@ STRANGE = {
 
 
 def with_card(case, changes, folder):
-    shutil.copytree(FIXTURES / case / "model", folder, dirs_exist_ok=True)
+    shutil.copytree(FIRST / case / "model", folder, dirs_exist_ok=True)
     card = json.loads((folder / "card.json").read_text())
     for key, value in changes.items():
         *sections, last = key.split(".")
@@ -46,13 +46,13 @@ def with_card(case, changes, folder):
     [("text", "pairs.jsonl"), ("verification", "pictures"), ("volumes", "cubes.npz")],
 )
 def test_no_training_key_stops_a_model_or_changes_its_answers(tmp_path, case, given):
-    inputs = FIXTURES / "inputs" / given
+    inputs = FIRST / "inputs" / given
     expected = with_card(case, {}, tmp_path).predict(inputs)
     assert with_card(case, STRANGE, tmp_path).predict(inputs).equals(expected)
 
 
 def test_valid_training_keys_still_reach_a_users_own_task(tmp_path):
-    inputs = FIXTURES / "inputs/readings.csv"
+    inputs = FIRST / "inputs/readings.csv"
     expected = with_card("own_task", {}, tmp_path).predict(inputs)
     assert with_card("own_task", {"train.patience": 0}, tmp_path).predict(inputs).equals(expected)
     assert not with_card("own_task", {"train.gain": 1}, tmp_path).predict(inputs).equals(expected)

@@ -44,7 +44,7 @@ def write_report(project, classes):
     own = {"tasks.text.normalise.vectors": "none", "tasks.text.model.hidden": 96, "lr": 0.01}
     own |= {"tasks.text.model.dropout": 0.0}
     project.set({"task": "text", "data": "data/raw/own.csv", "model": "bag", "epochs": 4, **own})
-    project.set({"split.stable": True, "train.brief_metrics": True}).run(*STAGES)
+    project.run(*STAGES)
     return project.root / paths.REPORT
 
 

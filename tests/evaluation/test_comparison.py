@@ -21,7 +21,8 @@ def run(name, errors, texts=None, trained_on=(), labels=None, seed=0):
     )
     results = Table({"example": np.arange(len(ids)), "error": np.array(errors, float)})
     seen = np.isin(texts, list(map(str, trained_on)))
-    record = Record.of(results, examples, -results["error"], ["text"], seen, {})
+    record = Record.of(results, examples, -results["error"], ["text"], {})
+    record.examples.columns["trained_on"] = seen  # as stored results can have it
     settings = {"task": "text", "data": name, "seed": seed}
     measures = {"mae": mean("error", maximise=False)}
     return comparison.TestedRun(name, record, measures, ["mae"], settings, "absolute error")
@@ -43,11 +44,11 @@ def test_copies_are_paired_one_to_one():
     assert found["examples"]["compared"] == 3
 
 
-def test_runs_that_share_nothing_are_refused_and_ones_that_saw_everything_are_warned_of():
+def test_runs_that_share_nothing_or_trained_on_all_that_they_share_are_refused():
     with pytest.raises(StageworkError, match="They share none"):
         comparison.compare([run("a", [1, 2])], [run("b", [1, 2], "xy")])
-    found = comparison.compare([run("a", [1, 2], trained_on=[0, 1])], [run("b", [1, 2])])
-    assert found["notes"][0].startswith("Warning: each of the 2")
+    with pytest.raises(StageworkError, match=r"each of the 2 examples .* also trained on"):
+        comparison.compare([run("a", [1, 2], trained_on=[0, 1])], [run("b", [1, 2])])
 
 
 def test_a_seed_alone_is_never_better_or_worse():

@@ -45,7 +45,7 @@ def test_the_report_stands_alone_and_shows_markup_as_text(project):
         "<img src=x onerror=alert(",
         "{{7*7}}",
         "accuracy is 0.5000 (95% interval 0.2",
-        "Warning: The model was trained on",
+        "Warning: 1 of the data's files and rows were skipped",
         "majority (baseline)",
         "the label is empty train.csv:62",
         "example train test",

@@ -8,7 +8,7 @@ import pytest
 
 from stagework.core import paths
 from tests.projects import Project
-from tests.released.fixtures import unpack_project
+from tests.released.fixtures import SECOND, unpack_project
 
 pytestmark = pytest.mark.slow
 SETTINGS = (
@@ -107,7 +107,7 @@ def test_a_stale_workspace_and_a_failing_seed_are_explained(copy):
     assert "seed-1" not in copy.shell("dvc exp list")
 
 
-def test_a_released_project_gets_seeds_and_is_told_that_newer_code_trained_them(tmp_path):
-    found, _ = compare(unpack_project(tmp_path), "HEAD~1 HEAD --seeds 2")
-    assert found["seeds"] == {"a": [0, 1], "b": [0, 1]}
-    assert "another version of stagework" in found["notes"][-1]
+def test_a_revision_of_an_earlier_release_gets_no_seeds_from_newer_code(tmp_path):
+    project = unpack_project(SECOND, tmp_path)
+    output = project.shell("stagework compare HEAD~1 HEAD --seeds 2", fails=True)
+    assert "HEAD~1 is of an earlier release, so no seeds can be added" in output

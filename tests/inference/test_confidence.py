@@ -13,10 +13,10 @@ from stagework.core.errors import StageworkError
 from stagework.evaluation.record import Record
 from tests.labelled import use_labels
 from tests.projects import PREPARATION, STAGES
-from tests.released.fixtures import FIXTURES
+from tests.released.fixtures import FIRST
 from tests.sources import pictures, table
 
-PAIRS = FIXTURES / "inputs/pairs.jsonl"
+PAIRS = FIRST / "inputs/pairs.jsonl"
 
 
 def test_confidence_and_the_likeliest_labels(text):
@@ -66,12 +66,12 @@ def test_calibration_changes_the_probabilities_alone(text):
 
 
 def test_a_released_model_gives_its_confidence_but_cannot_abstain():
-    model = stagework.load(FIXTURES / "text/model")
+    model = stagework.load(FIRST / "text/model")
     assert model.predict(PAIRS, confidence=True)["confidence"].between(1 / 3, 1).all()
     with pytest.raises(StageworkError, match="saved without thresholds"):
         model.predict(PAIRS, abstain=0.9)
     with pytest.raises(StageworkError, match="for a model of classes"):
-        stagework.load(FIXTURES / "melody/model").predict(top_k=2)
+        stagework.load(FIRST / "melody/model").predict(top_k=2)
 
 
 def own_texts(project, content, **ingest):
@@ -82,12 +82,11 @@ def own_texts(project, content, **ingest):
     )
 
 
-@pytest.mark.parametrize("keep", [False, True])
-def test_labels_come_back_in_their_commonest_spelling_where_that_is_asked(project, keep):
+def test_labels_come_back_in_their_commonest_spelling(project):
     rows = "x,NOT  SPAM\n" + table(60).split("\n", 1)[1].replace(",a", ",Not Spam")
     content = "text,label\n" + rows.replace(",b", ",iPhone") + "y,1.0\n"
-    own_texts(project, content, keep_spelling=keep).set({"train.monitor": "f1.iphone"}).run(*STAGES)
-    expected = ["1", "iPhone", "Not Spam"] if keep else ["1", "iphone", "not spam"]
+    own_texts(project, content).set({"train.monitor": "f1.iphone"}).run(*STAGES)
+    expected = ["1", "iPhone", "Not Spam"] 
     model = stagework.load(paths.BEST_MODEL)
     found = model.predict(["new"])
     assert model.labels == project.card()["labels"] == expected
@@ -102,7 +101,7 @@ def test_several_labels_keep_their_spelling_and_give_the_likeliest(project):
     path = paths.RAW / "mine/table.csv"
     rows = pd.read_csv(path)
     rows.assign(tags=rows["tags"].str.title()).to_csv(path, index=False)
-    project.set({"tasks.text.ingest.keep_spelling": True}).run(*STAGES)
+    project.run(*STAGES)
     model = stagework.load(paths.BEST_MODEL)
     assert model.predict(path, top_k=1)["label_1"].isin(["Cold", "Lovely", "Odd"]).all()
     assert "Cold|Lovely" in set(project.table("reports/details/mistakes.csv")["label"])
@@ -111,29 +110,19 @@ def test_several_labels_keep_their_spelling_and_give_the_likeliest(project):
 
 
 def test_folders_keep_their_spelling(ingest, project):
-    ingest("images", pictures("Big Cat", "DOG"), keep_spelling=True)
+    ingest("images", pictures("Big Cat", "DOG"), )
     project.set({"model": "mlp", "epochs": 1}).run(*PREPARATION[1:], "train")
     assert project.card()["labels"] == ["Big Cat", "DOG"]
 
 
-@pytest.mark.parametrize("brief", [False, True])
-def test_many_classes_go_to_a_table_where_metrics_are_brief(project, brief, capsys):
+def test_many_classes_go_to_a_table_and_not_to_the_metrics(project, capsys):
     rows = "".join(f"word{n % 12} text {n},c{n % 12}\n" for n in range(240))
     own_texts(project, f"text,label\n{rows}")
-    project.set({"train.brief_metrics": brief, "train.keep_best": ["f1.c3"]}).run(*STAGES)
+    project.set({"train.keep_best": ["f1.c3"]}).run(*STAGES)
     metrics, main = project.metrics(), ["accuracy", "macro_f1"]
-    if brief:
-        assert list(metrics) == [*main, "calibration_error", "f1.c3", "baseline"]
-        assert list(metrics["baseline"]["linear"]) == [*main, "calibration_error"]
-        assert list(project.metrics("validation")) == [
-            *main,
-            "f1.c3",
-            "loss",
-            "best_epoch",
-            "epochs",
-        ]
-    else:
-        assert "recall.c11" in metrics.keys() & project.metrics("validation").keys()
+    assert list(metrics) == [*main, "calibration_error", "f1.c3", "baseline"]
+    assert list(metrics["baseline"]["linear"]) == [*main, "calibration_error"]
+    assert list(project.metrics("validation")) == [*main, "f1.c3", "loss", "best_epoch", "epochs"]
     assert len(project.table("reports/details/measures.csv")) == 3 + 36
     assert project.table("reports/details/labels.csv")["recall_high"].count() == 12
     assert "recall.c11" not in capsys.readouterr().out

@@ -13,6 +13,7 @@ from stagework.core import paths
 from stagework.inference.torch_network import TorchNetwork
 from stagework.io.imaging.scans import read_scan
 from stagework.runtime.windows import cut, volume
+from stagework.tasks.volumes.learner import Learner as VolumesLearner
 from stagework.tasks.volumes.reader import scan_columns
 from tests.labelled import use_labels
 from tests.projects import STAGES
@@ -44,7 +45,9 @@ def refusal(capsys, *arguments):
 @pytest.mark.parametrize("kind", ["class", "multilabel", "number"])
 def test_an_ensemble_answers_with_its_members_mean(project, capsys, kind):
     use_labels(project, "texts", "number" if kind == "number" else "multilabel", epochs=2)
+    project.set({"tasks.text.ingest.max_bad_share": 0.5})  # as classes, rows without tags are lost
     models = folds(project.set({"tasks.text.ingest.label_kind": kind}))
+    shutil.rmtree(paths.MODELS), shutil.rmtree(paths.NORMALISER)  # so that all rows are scored
     first, second, both = (model.predict(TABLE) for model in models)
     means = (first.select_dtypes("floating") + second.select_dtypes("floating")) / 2
     assert not np.allclose(first[means.columns], means)
@@ -64,14 +67,14 @@ def test_an_ensemble_answers_with_its_members_mean(project, capsys, kind):
         cards = (json.loads(Path(f"fold{n}/card.json").read_text()) for n in (0, 1))
         threshold = np.mean([card["calibration"]["thresholds"]["cold"] for card in cards])
         assert list(marks)[1].tolist() == (means["p_cold"] >= threshold).tolist()
-    assert (
-        found["trained_on"] > json.loads(Path("fold0/card.json").read_text())["examples"]["train"]
-    )
+    assert found["trained_on"] is None
 
 
-def test_masks_are_the_likeliest_class_of_the_mean(prepared, capsys):
-    project = prepared("volumes").set({"tasks.volumes.train.postprocess": False, "lr": 0.02})
+def test_masks_are_the_likeliest_class_of_the_mean(prepared, capsys, monkeypatch):
+    project = prepared("volumes").set({"tasks.volumes.train.augment.reflect": [], "lr": 0.02})
+    monkeypatch.setattr(VolumesLearner, "final_calibration", lambda *_: {})  # the plain mean
     model, name = folds(project)[2], "scan_01.nii.gz"
+    shutil.rmtree(paths.MODELS), shutil.rmtree(paths.NORMALISER)
     model.predict(paths.TOY / "imagesTr" / name, "made")
     made, scan = (read_scan(Path(own, name)) for own in ("made", paths.TOY / "imagesTr"))
 

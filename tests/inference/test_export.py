@@ -23,7 +23,7 @@ from tests.encoders import use_encoder
 from tests.labelled import use_labels
 from tests.pipeline.test_new_project import write_prices
 from tests.projects import REPOSITORY, SMALL, STAGES
-from tests.released.fixtures import FIXTURES
+from tests.released.fixtures import FIRST
 
 slow = pytest.mark.slow
 BRISK = {"epochs": 1, "batch_size": 16, "lr": 0.003}
@@ -152,8 +152,8 @@ def test_encoders(project, kind, pairs, settings):
     ],
 )
 def test_released_models_export_without_their_project(project, case, inputs):
-    export(model := FIXTURES / case / "model", "--trust-code")
-    assert_alike(FIXTURES / "inputs" / inputs, model=model)
+    export(model := FIRST / case / "model", "--trust-code")
+    assert_alike(FIRST / "inputs" / inputs, model=model)
     assert "| Commit | not known outside its project |" in Path("exported/README.md").read_text()
 
 
@@ -252,9 +252,9 @@ def test_a_graph_that_differs_from_the_model_is_not_written(text, monkeypatch):
 
 def test_music_and_a_folder_of_other_files_are_refused(project):
     with pytest.raises(StageworkError, match="melody cannot be exported"):
-        export_model(FIXTURES / "melody/model", Path("out"), False, None, False)
+        export_model(FIRST / "melody/model", Path("out"), False, None, False)
     with pytest.raises(StageworkError, match="is no earlier export"):
-        export_model(FIXTURES / "text/model", Path("data"), False, None, False)
+        export_model(FIRST / "text/model", Path("data"), False, None, False)
 
 
 def test_only_the_needed_definitions_and_their_helpers_are_copied(tmp_path):

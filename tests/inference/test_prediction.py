@@ -70,7 +70,7 @@ def test_single_texts_come_from_lines_and_in_blocks(project, away, monkeypatch):
     main(["predict", "model", "lines.txt", "-o", "out/labels.csv"])
     with pytest.raises(SystemExit):
         main(["predict", "model", "out", "-o", "out/labels.csv"])
-    assert pd.read_csv("out/labels.csv")["label"][[0, 2]].tolist() == ["not liked", "'=liked"]
+    assert pd.read_csv("out/labels.csv")["label"][[0, 2]].tolist() == ["NOT liked", "'=Liked"]
 
 
 @pytest.mark.parametrize(

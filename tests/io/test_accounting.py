@@ -113,12 +113,11 @@ def test_losing_most_rows_stops_the_run_but_an_unlabelled_table_is_no_loss(inges
     assert len(found.ids) == 20
 
 
-@pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_an_archives_lost_members_are_named(ingest):
-    members = [("a.csv", table()), ("a.csv", table(start=20)), ("../b.csv", table(start=40))]
-    found = ingest("text", {"all.zip": zipped(members)})
-    assert sorted(found.skipped) == ["all.zip/../b.csv", "all.zip/a.csv"]
-    assert "a later member" in found.warnings
+    files = {"all.zip": zipped({"a.csv": table(), "../b.csv": table(start=40)})}
+    with pytest.raises(StageworkError, match=r"all.zip/../b.csv: its name leads out"):
+        ingest("text", files)
+    assert list(ingest("text", files, max_bad_share=1).skipped) == ["all.zip/../b.csv"]
 
 
 def test_archives_are_opened_within_archives_up_to_a_limit(ingest):

@@ -50,11 +50,8 @@ def test_a_classs_name_gives_no_split(ingest, folders):
     files[f"{folders[0]}/photo of test tubes.png"] = files.pop(f"{folders[0]}/0.png")
     found = ingest("images", files)
     assert set(found.labels) == set(folders)
-    assert {name: len(own) for name, own in found.splits().items()} == {
-        "train": 15,
-        "valid": 2,
-        "test": 3,
-    }
+    for ids in found.splits().values():
+        assert {name.partition("/")[0] for name in ids} == set(folders)
 
 
 def test_unlabelled_test_images_and_stray_files_are_listed(ingest):
@@ -106,14 +103,11 @@ def test_repeated_rows_are_merged_or_named(ingest):
 def test_a_table_with_unknown_columns_is_weighed_against_the_folders(ingest):
     def files(name, *folders):
         rows = "".join(f"{own},{n % 3},{n % 2}\n" for n, own in enumerate(pictures(*folders)))
-        return pictures(*folders) | {name: f"file,age,sex\n{rows}"}
+        return pictures(*folders) | {name: f"file,site,sex\n{rows}"}
 
-    for name, folders in (("info.csv", ("batch1", "batch2")), ("labels.csv", ("cat", "dog"))):
-        with pytest.raises(StageworkError, match=r"Found: file, age, sex.*label_folder"):
-            ingest("images", files(name, *folders))
-    found = ingest("images", files("info.csv", "cat", "dog"), label_kind="class")
-    assert set(found.labels) == {"cat", "dog"}
-    assert "info.csv: it lists the images too" in found.warnings
+    for folders in (("batch1", "batch2"), ("cat", "dog")):
+        with pytest.raises(StageworkError, match=r"Found: file, site, sex.*label_folder"):
+            ingest("images", files("info.csv", *folders))
 
 
 @pytest.mark.parametrize(
@@ -158,7 +152,7 @@ def test_a_model_keeps_the_scale_for_new_images(ingest, project):
     rng = np.random.default_rng(0)
     stack = np.stack([rng.integers(100, 200 + 200 * (n % 2), (8, 8), np.uint16) for n in range(40)])
     found = ingest("images", {"a.npz": npz(x=stack, y=np.arange(40) % 2)})
-    project.set(SMALL["images"]).run(*STAGES[1:-1])
+    project.set({**SMALL["images"], "encoder": "none"}).run(*STAGES[1:-1])
     model, seen = stagework.load("models/current/best"), found.examples["pixels"][0]
     expected = model.predict(seen.reshape(1, 8, 8).copy())["p_0"][0]
     assert model.predict(stack[:1])["p_0"][0] == expected
@@ -206,12 +200,14 @@ def test_a_folder_named_test_among_classes_stops_with_both_readings(ingest):
     files = pictures("control", "test", "treated")
     with pytest.raises(StageworkError, match="could be a class, or hold test images"):
         ingest("images", files)
-    assert len(ingest("images", files, label_folder=1).splits()["test"]) == 3
+    tested = ingest("images", files, label_folder=1).splits()["test"]
+    assert {name.partition("/")[0] for name in tested} == {"control", "test", "treated"}
 
 
 def test_rows_for_a_missing_folder_label_no_other_files(ingest):
     rows = labels_csv("siteA/{n}.png,{label}", count=4) + "siteB/5.png,z\n"
-    found = ingest("images", {"a.zip": zipped(pictures("siteA")), "labels.csv": rows})
+    files = {"a.zip": zipped(pictures("siteA")), "labels.csv": rows}
+    found = ingest("images", files, max_bad_share=1)
     assert found.labels == {"a": 2, "b": 2}
 
 
@@ -225,19 +221,19 @@ def test_a_table_beside_class_folders_gives_their_patients_and_splits(ingest):
     files = pictures("cat", "dog")
     rows = (f"{name},P{name[4]},{'test' if '5' in name else 'train'}" for name in files)
     files["meta.csv"] = "\n".join(["file,patient,split", *rows])
-    found = ingest("images", files, label_kind="class")
+    found = ingest("images", files)
     assert (found.splits()["test"], found.skipped) == (["cat/5.png", "dog/5.png"], {})
     assert list(found.examples["group"]) == [f"p{n}" for n in range(6)] * 2
-    assert "patients or splits are not used" in ingest("images", files).warnings
     with pytest.raises(StageworkError, match="no table beside the data has it"):
         ingest("images", files, group="site")
 
 
-def test_no_data_takes_no_contrast_and_an_outlier_gets_a_warning(ingest):
+def test_no_data_takes_no_contrast_and_nor_does_an_outlier(ingest):
     values = [(1023 * RAMP).astype(np.float32) for _ in range(4)]
     values[0][0] = -9999
     files = {f"a/{n}.tif": picture(0, "TIFF", own) for n, own in enumerate(values)}
     pixels = ingest("images", files).examples["pixels"][1]
     assert (pixels.min(), pixels.max()) == (0, 255)
     files["a/bright.tif"] = picture(0, "TIFF", 50 * values[1])
-    assert "keep little contrast" in ingest("images", files).warnings
+    found = ingest("images", files)
+    assert (list(found.skipped), np.ptp(found.examples["pixels"][1])) == (["a/bright.tif"], 255)

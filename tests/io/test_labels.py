@@ -144,7 +144,8 @@ def test_one_hot_columns_are_classes_unless_a_row_has_two(project):
     table = "text,a,b\nx,1,0\ny,0,1\n"
     assert ingest(project, None, {"a.csv": table}, label=["a", "b"]) == ["a", "b"]
     with pytest.raises(StageworkError, match="label_kind to multilabel"):
-        ingest(project, None, {"a.csv": table + "z,1,1\n"}, label=["a", "b"])
+        ingest(project, "class", {"a.csv": table + "z,1,1\n"}, label=["a", "b"])
+    assert ingest(project, None, {"a.csv": table + "z,1,1\n"}, label=["a", "b"])[2] == "a|b"
 
 
 def test_a_table_without_any_label_is_not_taken_for_negatives(project):
@@ -271,27 +272,25 @@ def test_a_cell_that_contradicts_the_given_mark_is_listed(project):
         (["[0, 1, 1]", "[1, 1, 1]"], "multilabel"),
         (["a, b", "b", "a"], "multilabel"),
         (["0.5", "1.25", "3"], "number"),
-        (["pos", "neg"], None),
-        (["1", "2", "3", "4", "5"] * 4, None),
+        (["pos", "neg"], "class"),
+        (["1", "2", "3", "4", "5"] * 4, "class"),
     ],
     ids=str,
 )
-def test_classes_that_look_like_something_else_are_warned_about(project, cells, kind, capsys):
-    assert ingest(project, None, {"a.csv": csv_of(cells)}) == cells
-    assert (f"set {KEY}.label_kind to {kind}." in capsys.readouterr().out) == bool(kind)
-    assert ("label_notes" in read_table(paths.EXAMPLES).meta) == bool(kind)
+def test_an_empty_kind_is_the_one_that_the_labels_look_like(project, cells, kind):
+    files = {"a.csv": csv_of(cells)}
+    assert ingest(project, kind, files) == ingest(project, None, files)
+    assert read_table(paths.EXAMPLES).meta["label_kind"] == kind
 
 
 def test_json_lists_taken_as_classes_name_the_key(project):
     with pytest.raises(StageworkError, match=f"is a list; set {KEY}.label_kind to multilabel"):
-        ingest(project, None, {"a.jsonl": jsonl_of([["a"], ["a", "b"]])})
+        ingest(project, "class", {"a.jsonl": jsonl_of([["a"], ["a", "b"]])})
 
 
-def test_a_column_named_score_is_a_label_only_where_the_kind_is_written(project):
-    files = {"a.csv": "text,score\na,1\n"}
-    with pytest.raises(StageworkError, match="the label column cannot be told"):
-        ingest(project, None, files)
-    assert ingest(project, "class", files) == ["1"]
+def test_a_column_named_score_is_a_label_where_no_other_is(project):
+    assert ingest(project, None, {"a.csv": "text,score\na,1\n"}) == ["1"]
+    assert ingest(project, None, {"a.csv": "text,score,label\na,1,b\n"}) == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -342,7 +341,9 @@ def test_arrays_hold_numbers_and_several_labels(project, task, shape):
     assert project.table(paths.SKIPPED)[["file", "line"]].values.tolist() == [["set.npz/x", 1]]
     assert read("multilabel", [[0, 1, 1], [0, 0, 0], [1, 0, 0]]) == ["1|2", "", "0"]
     with pytest.raises(StageworkError, match=f"tasks.{task}.ingest.label_kind to multilabel"):
-        read(None, [[0, 1, 1], [0, 0, 0], [1, 0, 0]])
+        read("class", [[0, 1, 1], [0, 0, 0], [1, 0, 0]])
+    assert read(None, [[0, 1, 1], [0, 0, 0], [1, 0, 0]]) == ["1|2", "", "0"]
+    assert read(None, [[0, 1, 0], [0, 0, 1], [1, 0, 0]]) == ["1", "2", "0"]
 
 
 def test_a_label_table_gives_images_their_columns(project):

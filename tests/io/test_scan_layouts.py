@@ -60,7 +60,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_case_gets_its_channels_in_order_and_its_masks(ingest, layout):
     scans, masks = LAYOUTS[layout]
-    found = ingest("volumes", cases(*scans, masks=masks), keep_spelling=True)
+    found = ingest("volumes", cases(*scans, masks=masks))
     assert not found.skipped
     assert channel_values(found.examples) == [
         [10 * number + n for n in range(len(scans))] for number in range(3)
@@ -76,7 +76,7 @@ def test_a_case_that_lacks_a_channel_or_a_mask_is_named_and_joins_no_other(inges
     files = cases("b_{}_t1", "b_{}_t2", masks=["b_{}_seg"])
     files |= {"b_c4_t1.nii.gz": flat(0), "b_c4_seg.nii.gz": nifti(voxels=SPOT)}
     files |= {"b_c5_t1.nii.gz": flat(0), "b_c5_t2.nii.gz": flat(0), "b_c6_seg.nii.gz": flat(0)}
-    found = ingest("volumes", files)
+    found = ingest("volumes", files, max_bad_share=0.5)
     assert found.ids == ["b_c1", "b_c2", "b_c3"]
     assert "no file for the channel t2" in found.skipped["b_c4"]
     assert "it has no mask" in found.skipped["b_c5"]
@@ -99,7 +99,7 @@ def test_a_mask_is_never_taken_for_a_channel(ingest, other):
     files = cases("{}/ct", f"{{}}/{other}", masks=["{}/mask"])
     for more in ({}, {"labels.csv": "id,label\nc1,a\nc2,b\nc3,a\n"}):
         try:
-            examples = ingest("volumes", files | more).examples
+            examples = ingest("volumes", files | more, max_bad_share=0.5).examples
         except StageworkError as error:
             assert re.search("no mask|several", str(error))
         else:
@@ -135,7 +135,7 @@ def test_what_follows_the_channel_tells_cases_apart():
 def test_each_channel_has_its_own_modality(ingest):
     files = cases("imagesTr/{}_0000", "imagesTr/{}_0001", masks=["labelsTr/{}"])
     described = {"channel_names": {"0": "CT", "1": "SUV"}, "labels": {"background": 0, "GTV": 1}}
-    found = ingest("volumes", files | {"dataset.json": json.dumps(described)}, keep_spelling=True)
+    found = ingest("volumes", files | {"dataset.json": json.dumps(described)})
     assert set(found.examples["modality"]) == {"ct mri"}
     assert found.examples.meta["spellings"] == {"gtv": "GTV"}
     stacked = np.stack([SPOT * 7.0, SPOT - 1000.0], 3).astype(np.float32)

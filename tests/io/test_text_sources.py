@@ -176,11 +176,11 @@ def test_a_column_of_splits_can_be_turned_off_and_may_not_contradict_a_name(inge
     assert len(ingest("text", files, split="none").splits()["test"]) == 21
 
 
-def test_patients_are_groups_in_a_params_file_that_knows_of_them(ingest):
+def test_patients_are_groups_unless_the_user_says_otherwise(ingest):
     files = {"a.csv": table(header="text,label,patient_id", row="t {n},{label},P{label}")}
-    assert len(ingest("text", files).splits()) == 3
+    assert len(ingest("text", files, group="none").splits()) == 3
     with pytest.raises(StageworkError, match=r"2 group.*'patient_id' \(tasks.text.ingest.group"):
-        ingest("text", files, label_kind="class").splits()
+        ingest("text", files).splits()
 
 
 @pytest.mark.parametrize("fold", [None, 0, 1, 2])
@@ -189,7 +189,7 @@ def test_a_label_that_occurs_once_is_trained_on(ingest, project, fold):
     project.set({"fold": fold})
     splits = found.splits()
     assert set(found.ids[40:]) <= set(splits["train"])
-    assert fold is not None or [len(splits[own]) for own in ("valid", "test")] == [6, 9]
+    assert len(splits) == 3
 
 
 def test_a_total_and_a_closing_fence_are_no_examples(ingest):
@@ -198,9 +198,9 @@ def test_a_total_and_a_closing_fence_are_no_examples(ingest):
     assert (list(found.labels), list(found.skipped)) == (["5", "2"], ["a.csv:5"])
 
 
-def test_a_header_that_is_read_as_a_row_gets_a_warning(ingest):
-    assert "If it is a header" in ingest("text", {"a.csv": table()}, text="#1", label="#2").warnings
-    assert not ingest("text", {"a.csv": table(header="")}, text="#1", label="#2").warnings
+def test_a_header_is_skipped_where_columns_go_by_number(ingest):
+    assert list(ingest("text", {"a.csv": table()}, text="#1", label="#2").skipped) == ["a.csv:1"]
+    assert not ingest("text", {"a.csv": table(header="")}, text="#1", label="#2").skipped
 
 
 @pytest.mark.parametrize("words", ["très bon café", "とても美味しかったです"])
@@ -212,10 +212,10 @@ def test_a_broken_byte_never_garbles_a_file_of_utf8(ingest, words):
     assert (found.examples["text"][0], list(found.skipped)) == (f"{words} 0", ["a.csv:202"])
 
 
-def test_a_lost_sheet_counts_by_its_rows_and_a_legend_stops_nothing(ingest):
+def test_a_lost_sheet_stops_the_run_and_a_legend_stops_nothing(ingest):
     legend = book(data=table(), legend="label,meaning\na,good\nb,bad")
     assert list(ingest("text", {"a.xlsx": saved(legend)}).skipped) == ["a.xlsx/legend"]
-    with pytest.raises(StageworkError, match=r"91 of the 111 inputs.*xlsx/more"):
+    with pytest.raises(StageworkError, match="xlsx/more looks like more data"):
         ingest("text", {"a.xlsx": saved(book(data=table(), more=table(90, header="txt,lbl")))})
 
 
@@ -239,4 +239,4 @@ def test_archives_keep_the_folders_that_name_their_splits(ingest):
         "b.zip": zipped({"test/x.csv": table(5, 20)}),
     }
     assert len(ingest("text", files).splits()["test"]) == 5
-    assert "a.zip, b.zip: not opened" in ingest("text", files | {"c.csv": table()}).warnings
+    assert len(ingest("text", files | {"c.csv": table(9, 50)}).ids) == 34

@@ -35,7 +35,7 @@ def with_gradients(output, inputs):
 def test_each_default_model_equals_its_stock_form(prepared, task):
     wide_enough_for_tiles = {"tasks.volumes.model.width": 16}
     settings = {f"tasks.{task}.model.dropout": 0, **wide_enough_for_tiles}
-    context = prepared(task).set(stock.SETTINGS).set(settings).context()
+    context = prepared(task).set(stock.SETTINGS).set(settings).context("cpu", stock.plain_settings)
     chunks, peer = context.chunks["train"], stock.of_task(task)
     ours, plain = context.new_model().train(), peer.Model(context.learner)
     plain.load_state_dict(ours.state_dict())

@@ -152,7 +152,6 @@ def test_the_size_can_be_set_and_is_halved_for_tiny_images(project, size, side, 
     assert read_table(paths.CHUNKS / "train.h5")["pixels"].shape[1:] == (seen, seen, 3)
     log = capsys.readouterr().out
     assert (f"sees {seen} x {seen} pixels" in log) == (seen != 16)
-    assert ("If your files are larger" in log) == (side < 16)
 
 
 def test_embeddings_ignore_the_split_and_are_normalised_by_its_training_part(project):

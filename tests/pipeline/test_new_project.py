@@ -22,7 +22,7 @@ from stagework.inference.saved import SavedModel
 from stagework.pipeline.guards import StageInputs
 from stagework.pipeline.templates import project_params
 from tests.pipeline.test_dvc import ran
-from tests.projects import REPOSITORY, SHIPPED, SMALL, STAGES, TASKS, Project
+from tests.projects import REPOSITORY, SMALL, STAGES, TASKS, Project
 
 
 @pytest.fixture
@@ -95,6 +95,7 @@ def test_a_project_of_ones_own_from_start_to_upgrade(installed, tmp_path):
     shutil.copy(REPOSITORY / "docs/examples/linear.py", project.root / "custom/models")
     assert ran(project.shell("dvc exp run -S model=linear", **path)) == [
         "library",
+        "pin",
         "train",
         "evaluate",
     ]
@@ -138,16 +139,11 @@ def test_a_broken_own_file_is_named_by_line(text):
 
 
 @pytest.mark.parametrize("task", [*TASKS, None])
-def test_init_writes_the_chosen_tasks_section_alone_with_the_keys_of_new_projects(task):
+def test_init_writes_the_chosen_tasks_section_alone(task):
     written = YAML(typ="safe").load(project_params(task, None))
     assert list(written["tasks"]) == (
         [task] if task else list(read_yaml(REPOSITORY / "params.yaml")["tasks"])
     )
-    spelling = {"keep_spelling": True} if task in ("text", "images", "volumes") else {}
-    name = task or "orchestration"
-    new = {"split": {"stable": True}, "train": {"brief_metrics": True, "precision": "auto"}}
-    expected = {"task": task, **new, "tasks": {name: {"ingest": spelling, **SHIPPED.get(name, {})}}}
-    assert parse_settings(written) == parse_settings(expected)
 
 
 @pytest.mark.slow

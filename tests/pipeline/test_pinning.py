@@ -16,7 +16,8 @@ from stagework.core.errors import StageworkError
 from stagework.pipeline.overrides import parse_overrides
 from tests.encoders import reviews, use_encoder, write_encoder, write_photos
 from tests.pipeline.test_dvc import ran
-from tests.projects import PROJECT_STAGES, Project
+from tests.projects import PREPARATION, PROJECT_STAGES, STAGES, Project
+from stagework.io.sources.downloads import Download
 
 EMBED = ("ingest", "pin", "embed")
 CARD = {"README.md": "---\nlanguage: [multilingual, en, de]\n---\n"}
@@ -87,10 +88,9 @@ def test_no_network_is_explained(project, hub, encoder):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"task": "text", "model": "lora"}, "lora needs a pretrained encoder"),
         ({"task": "images", "model": "probe", "encoder": "None"}, "probe needs a pretrained"),
         ({"task": "melody", "encoder": "a/b"}, "the task melody cannot use one"),
-        ({"task": "text", "encoder": "a/b", "train": {"weight_norm": True}}, "cannot go with"),
+        ({"task": "text", "encoder": "a/b", "train": {"weight_norm": True}}, "would undo the"),
     ],
 )
 def test_settings_that_do_not_go_together_are_refused(params, message):
@@ -109,15 +109,31 @@ def test_an_own_model_keeps_its_name_and_recipe(project):
     project.write("custom/models/finetune.py", "")
     own, usual = (parse_settings({"task": "text", "model": model}) for model in ("finetune", None))
     assert (own.lr, own.batch_size, own.epochs) == (usual.lr, usual.batch_size, usual.epochs)
-    with pytest.raises(StageworkError, match=r"custom/models/finetune\.py hides"):
-        parse_settings({"task": "text", "encoder": "a/b"})
+    project.write("custom/models/probe.py", "")
+    with pytest.raises(StageworkError, match=r"custom/models/probe\.py hides"):
+        use_encoder(project, "bert").run(*PREPARATION, "train")
 
 
-def test_a_pipeline_without_embed_ignores_a_leftover_encoder(project):
-    use_encoder(project, "bert").run(*EMBED, "split")
-    project.write("dvc.yaml", Path("dvc.yaml").read_text().replace("  embed:", "  other:"))
-    project.set({"encoder": None, "tasks.text.normalise.vectors": "none"}).run("normalise")
-    assert "words" in json.loads(Path("data/normaliser/normaliser.json").read_text())
+def test_vectors_from_the_hub_stay_at_their_revision(text, hub):
+    first = hub.publish("us/tiny", "bert")
+    text.set({"tasks.text.normalise.vectors": "hf:us/tiny"})
+    before = text.run("pin", "normalise").outputs(["data/normaliser"])
+    assert json.loads(paths.ENCODER_LOCK.read_text())["vectors"] == {"hf:us/tiny": f"hf:us/tiny@{first}"}
+    hub.publish("us/tiny", "bert", seed=1)
+    text.set({"model": "majority"}).run("pin").set({"model": None})
+    assert text.run("pin", "normalise").outputs(["data/normaliser"]) == before
+    paths.ENCODER_LOCK.unlink()
+    assert text.run("pin", "normalise").outputs(["data/normaliser"]) != before
+
+
+@pytest.mark.parametrize("vectors", [None, "glove.840B", "hf:us/tiny"])
+def test_the_majority_model_downloads_nothing(project, hub, monkeypatch, vectors):
+    monkeypatch.delattr(Download, "fetch")
+    project.write("data/raw/a.csv", reviews())
+    project.set({"task": "text", "data": "data/raw/a.csv", "model": "majority"})
+    project.set({"tasks.text.normalise.vectors": vectors}).run(*STAGES)
+    assert project.metrics()["accuracy"] == project.metrics()["baseline"]["majority"]["accuracy"]
+    assert not hub.requested
 
 
 @pytest.fixture
@@ -137,47 +153,47 @@ def init(tmp_path, hub, monkeypatch):
 
 
 @pytest.mark.parametrize("task", ["text", "images"])
-def test_init_pins_a_default_encoder_for_the_users_own_data(init, hub, task):
+@pytest.mark.parametrize("origin", ["init", "clone"])
+def test_the_users_own_data_gets_the_default_encoder(init, hub, task, origin, tmp_path):
     write_photos(Path("photos"), 2, 2)
+    data = "reviews.csv" if task == "text" else "photos"
+    if origin == "init":
+        init(task=task, data=data)
+    else:
+        Project.create(tmp_path / "mine").set({"task": task, "data": f"data/raw/{data}"})
+        shutil.move(data, "mine/data/raw")
     name = DEFAULT_ENCODERS["text" if task == "text" else "image"]
-    params = init(task=task, data="reviews.csv" if task == "text" else "photos")
-    assert (params["encoder"], params["model"]) == (f"{name}@{hub.heads[name]}", None)
-    assert not [path for path in hub.requested if path.endswith(".safetensors")]
+    assert pinned(tmp_path) == {"name": name, "revision": hub.heads[name], "is_folder": False}
+
+
+def pinned(tmp_path):
+    Project(tmp_path / "mine").run("ingest", "pin")
+    return json.loads(Path("mine/encoder.lock").read_text()).get("encoder")
 
 
 @pytest.mark.parametrize(
-    "options",
-    [
-        ["--encoder", "none"],
-        ["-S", "encoder="],
-        ["--data", "toy"],
-        ["-S", "model=bag"],
-        ["--task", "melody"],
-    ],
+    "options", [["--encoder", "none"], ["--data", "toy"], ["-S", "model=bag"]], ids=str
 )
-def test_init_asks_no_hub_where_no_encoder_is_wanted(init, hub, options):
-    assert (init(*options)["encoder"], hub.requested) == (None, [])
+def test_no_hub_is_asked_where_no_encoder_is_wanted(init, hub, options, tmp_path):
+    init(*options)
+    assert (pinned(tmp_path), hub.requested) == (None, [])
 
 
-def test_init_without_a_hub_writes_no_encoder_and_says_so(init, hub, capsys):
-    hub.stop()
-    assert init()["encoder"] is None
-    assert "hub cannot be reached, so no encoder is written" in capsys.readouterr().out
+@pytest.mark.parametrize("options", [[], ["--encoder", DEFAULT_ENCODERS["text"]]], ids=len)
+def test_a_project_made_without_a_hub_gets_its_encoder_later(init, options, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        init(*options)
+    assert pinned(tmp_path)["name"] == DEFAULT_ENCODERS["text"]
 
 
-@pytest.mark.parametrize(
-    ("sentence", "said"),
-    [
-        ("Das Essen war kalt und viel zu teuer", "look like 'de'"),
-        ("Chakula kilikuwa kitamu sana", "Even so, 'sw'"),
-        ("很好吃", "not English"),
-    ],
-)
-def test_init_chooses_by_the_language_of_the_named_column(init, sentence, said, capsys):
+@pytest.mark.parametrize("sentence", ["Das Essen war kalt und viel zu teuer", "很好吃"])
+def test_the_default_follows_the_language_of_the_named_column(init, sentence, tmp_path, capsys):
     Path("other.csv").write_text("Bewertung;Note\n" + f"{sentence};1\n" * 20)
     columns = ["-S", "tasks.text.ingest.text=Bewertung", "-S", "++tasks.text.ingest.label=Note"]
-    assert init(*columns, data="other.csv")["encoder"].startswith(f"{MULTILINGUAL_ENCODER}@")
-    assert said in capsys.readouterr().out
+    init(*columns, data="other.csv")
+    assert pinned(tmp_path)["name"] == MULTILINGUAL_ENCODER
+    assert "not English, so the encoder is multilingual" in capsys.readouterr().out
 
 
 def test_init_copies_an_encoders_folder(init):

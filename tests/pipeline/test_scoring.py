@@ -13,9 +13,10 @@ import stagework
 from stagework.cli.main import main
 from stagework.core import paths
 from stagework.evaluation.record import Record
+from stagework.store.hdf5 import read_table
 from tests.labelled import use_labels
 from tests.projects import SMALL, STAGES, TASKS, Project
-from tests.released.fixtures import FIXTURES
+from tests.released.fixtures import FIRST
 from tests.sources import picture
 
 
@@ -39,7 +40,8 @@ def test_the_test_files_give_what_evaluate_reported(prepared, task, score, tmp_p
     project = prepared("images" if task == "verification" else task).set({"epochs": 1})
     if task == "verification":
         project.set({"tasks.images.ingest.goal": task}).run(*STAGES[:-2])
-    reported = project.run("train", "evaluate").metrics()
+    measures = project.run("train", "evaluate").table("reports/details/measures.csv")
+    reported = dict(zip(measures["measure"], measures["value"], strict=True))
     names = {name.split(":")[0].split(".")[0] for name in Record.load(paths.DETAILS).examples["id"]}
     shutil.copytree(paths.BEST_MODEL, tmp_path / "away/model")
     for path in filter(Path.is_file, paths.TOY.rglob("*")):
@@ -55,7 +57,7 @@ def test_the_test_files_give_what_evaluate_reported(prepared, task, score, tmp_p
     )
     low, high = found["intervals"][found["headline"]]
     assert low <= found["measures"][found["headline"]] <= high
-    assert (found["trained_on"], found["unseen_labels"]) == (0, {})
+    assert (found["trained_on"], found["unseen_labels"]) == (None, {})
     assert {own["verdict"] for own in found["against"]["measures"].values()} == {"cannot tell"}
     assert found["headline"] in Path("new.html").read_text()
     assert sorted(path.name for path in Path().iterdir()) == ["model", "new", "new.html"]
@@ -97,12 +99,12 @@ def test_unseen_labels_are_named_and_count_as_scikit_learn_counts_them(models, s
     new.loc[:4, "Mood"] = ["Sad", "Sad", "sad", "Wild", "Glad"]
     new.to_csv(path := tmp_path / "new.csv", index=False)
     found = score(models / "bag", path, "--format", "json", "--report", tmp_path / "new.html")
-    true, given = new["Mood"].str.lower(), stagework.load(models / "bag").predict(path)["label"]
-    assert found["unseen_labels"] == {"sad": 3, "wild": 1}
+    true, given = new["Mood"].str.title(), stagework.load(models / "bag").predict(path)["label"]
+    assert found["unseen_labels"] == {"Sad": 3, "Wild": 1}
     assert found["measures"]["accuracy"] == pytest.approx(metrics.accuracy_score(true, given))
     expected = metrics.f1_score(true, given, average="macro")
     assert found["measures"]["macro_f1"] == pytest.approx(expected, abs=1e-6)
-    assert "count as mistakes: 'sad' (3), 'wild' (1)." in score(models / "bag", path)
+    assert "count as mistakes: 'Sad' (3), 'Wild' (1)." in score(models / "bag", path)
 
 
 def test_training_examples_are_noticed_and_left_out_of_the_verdict(models, score, tmp_path):
@@ -110,7 +112,7 @@ def test_training_examples_are_noticed_and_left_out_of_the_verdict(models, score
     mixed.assign(text=mixed["text"].str.upper()).to_excel(path := tmp_path / "new.xlsx")
     found = score(models / "bag", path, "--against", models / "majority", "--format", "json")
     assert found["trained_on"] == 150
-    assert "On the other 80, accuracy is 1.0000" in found["warnings"][0]
+    assert (found["examples"], found["measures"]["accuracy"]) == (80, 1)
     against = found["against"]
     assert (against["examples"]["compared"], against["measures"]["accuracy"]["verdict"]) == (
         80,
@@ -134,9 +136,9 @@ def test_other_columns_are_named_with_s_and_mistakes_are_explained(models, score
         ((model, path, "-S", "label_kind=number"), "label_kind"),
         ((model, tmp_path / "absent.csv"), "does not exist"),
         ((tmp_path, path), "not a model's folder"),
-        ((model, path, "--against", FIXTURES / "melody/model"), "for melody"),
+        ((model, path, "--against", FIRST / "melody/model"), "for melody"),
         ((model, path, "--report", path), "ends in .html"),
-        ((FIXTURES / "text/model", path, "-S", "text=Eins", "-S", "label=Zwei"), "takes pairs"),
+        ((FIRST / "text/model", path, "-S", "text=Eins", "-S", "label=Zwei"), "takes pairs"),
     ]:
         assert said in score(*arguments, fails=True)
 
@@ -145,14 +147,15 @@ def test_other_columns_are_named_with_s_and_mistakes_are_explained(models, score
 def test_numbers_and_several_labels(project, inputs, kind, score):
     use_labels(project, inputs, kind, epochs=1).run(*STAGES[:-3], "train")
     rows = project.table("data/raw/mine/table.csv")
-    rows.loc[0, ["tags", "score"]] = "brand new", -1
+    held_out = np.flatnonzero(read_table(paths.ASSIGNMENT)["split"])
+    rows.loc[held_out[0], ["tags", "score"]] = "brand new", -1
     rows.to_csv("data/raw/mine/table.csv", index=False)
     found = score(paths.BEST_MODEL, "data/raw/mine", "--format", "json", "--report", "a.html")
-    assert found["examples"] == 160
+    assert found["examples"] == 160 - found["trained_on"] < 70
     assert found["unseen_labels"] == ({"brand new": 1} if kind == "multilabel" else {})
     if kind == "number":
         values = stagework.load(paths.BEST_MODEL).predict("data/raw/mine/table.csv")["value"]
-        expected = metrics.root_mean_squared_error(rows["score"], values)
+        expected = metrics.root_mean_squared_error(rows["score"][held_out], values[held_out])
         assert found["measures"]["rmse"] == pytest.approx(expected, rel=1e-4)
 
 
@@ -176,7 +179,7 @@ def test_deep_images_keep_the_range_of_training(ingest, project, score):
 def test_a_released_model_is_scored_though_it_lacks_its_training_examples(
     case, given, score, tmp_path
 ):
-    path = FIXTURES / "inputs" / given
-    found = score(FIXTURES / case / "model", path, "--format", "json")
+    path = FIRST / "inputs" / given
+    found = score(FIRST / case / "model", path, "--format", "json")
     assert found["trained_on"] is None
-    assert "does not say what it was trained on" in found["warnings"][0]
+    assert "cannot tell whether it was trained on" in found["warnings"][0]

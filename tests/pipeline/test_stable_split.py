@@ -1,4 +1,4 @@
-"""`split.stable`: what stays put when the data changes."""
+"""What stays put in the split when the data changes."""
 
 import shutil
 from collections import Counter
@@ -27,7 +27,7 @@ def split(labels, contents=None, groups=None, kind="class", fold=None, files=Non
         "label": list(map(str, labels)),
         "stratum": list(map(str, labels)),
     }
-    return assign(Table(columns, {"label_kind": kind}), SplitSettings(stable=True, seed=seed), fold)
+    return assign(Table(columns, {"label_kind": kind}), SplitSettings(seed=seed), fold)
 
 
 def several(rng, count):
@@ -132,7 +132,7 @@ def splits_by_content(project, column):
 def test_renamed_files_keep_their_splits(prepared, task, column):
     project, mine = prepared(task), paths.RAW / "mine"
     shutil.copytree(paths.TOY, mine)
-    project.set({"data": str(mine), "split.stable": True, "split.by_name": False})
+    project.set({"data": str(mine), "split.by_name": False})
     before = splits_by_content(project, column)
     for path in filter(lambda path: path.is_file() and path.suffix != ".json", [*mine.rglob("*")]):
         stem, ending = path.name.split(".", 1)
@@ -141,7 +141,6 @@ def test_renamed_files_keep_their_splits(prepared, task, column):
 
 
 def test_photos_keep_their_splits_at_another_size_and_arrays_in_another_order(ingest, project):
-    project.set({"split.stable": True})
     files = {f"{'ab'[n % 2]}/{n}.png": picture(n) for n in range(60)}
     assert ingest("images", files).splits() == ingest("images", files, max_side=4).splits()
 
@@ -157,7 +156,7 @@ def test_without_fingerprints_a_projects_own_rows_are_known_by_their_content():
     def splits(values):
         ids = [f"row {row}" for row in range(len(values))]
         table = Table({"file": ["a"] * len(ids), "id": ids, "group": ids, "values": values})
-        return assign(table, SplitSettings(stable=True), None)
+        return assign(table, SplitSettings(), None)
 
     values = np.random.default_rng(0).random((200, 3))
     assert np.array_equal(splits(values), splits(values[::-1])[::-1])

@@ -25,10 +25,10 @@ def build(own):
 
 
 def locks(task):
-    write_locks(task, "toy", REPOSITORY / "stages", for_each_stage=True)
+    write_locks(task, "toy", REPOSITORY / "stages")
     return {
         path.stem: path.read_text()
-        for path in [*Path().glob("stagework.locks/*"), Path("library.lock")]
+        for path in Path().glob("stagework.locks/*")
     }
 
 

@@ -2,7 +2,8 @@
 
     python -m tests.released.make_fixtures COMMIT FOLDER
 
-The result is committed once for each release, and never made again.
+The result is committed once for each release, and never made again. The cases below use the
+settings of the latest release, so git has the version of this file that made each folder.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from pathlib import Path
 import numpy as np
 from ruamel.yaml import YAML
 
+from tests.encoders import reviews, write_encoder, write_photos
+from tests.labelled import write_set
 from tests.projects import REPOSITORY, Project
 
 CUSTOM = Path(__file__).with_name("custom")
@@ -45,28 +48,76 @@ IMAGES = {
 }
 VOLUMES = {
     "task": "volumes",
-    "tasks.volumes.model": {"width": 2, "levels": 2},
+    "tasks.volumes.model.width": 2,
     "tasks.volumes.train.min_epoch_examples": 0,
 }
+GRADES = {**TEXT, "data": "data/raw/grades.csv", "tasks.text.normalise.vectors": "none"}
+
+
+def labelled(settings, inputs, kind):
+    task = settings["task"]
+    return {
+        **settings,
+        "data": f"data/raw/{inputs}",
+        f"tasks.{task}.ingest.label": "tags" if kind == "multilabel" else "score",
+        f"tasks.{task}.ingest.label_kind": kind,
+        **(
+            {"tasks.text.normalise": {"vectors": "none", "dimensions": 4}} if task == "text" else {}
+        ),
+    }
+
+
 # The settings, and the input that is predicted.
 CASES = {
-    "text": (TEXT, "pairs.jsonl"),
+    "text": ({**TEXT, "model": "decomposable_intra"}, "pairs.jsonl"),
+    "text_unscaled": (
+        {**TEXT, "model": "decomposable_intra", "tasks.text.model.scaled_intra": False},
+        "pairs.jsonl",
+    ),
+    "text_spelt": (GRADES, "grades.csv"),
+    "text_multilabel": (labelled(TEXT, "texts", "multilabel"), "grades.csv"),
+    "text_number": (labelled(TEXT, "texts", "number"), "grades.csv"),
+    "text_encoder": (
+        {"task": "text", "data": "data/raw/grades.csv", "encoder": "bert", "model": "finetune"},
+        "grades.csv",
+    ),
     "orchestration": (ORCHESTRATION, "piano.mid"),
+    "orchestration_plain": (
+        {
+            **ORCHESTRATION,
+            "tasks.orchestration.model": {"hidden": 4, "trust_own_past": 0.4},
+            "tasks.orchestration.train": {},
+        },
+        "piano.mid",
+    ),
     "melody": (MELODY, None),
     "images": (IMAGES, "pictures"),
+    "images_multilabel": (labelled(IMAGES, "images", "multilabel"), "pictures"),
+    "images_number": (labelled(IMAGES, "images", "number"), "pictures"),
+    "images_encoder": (
+        {"task": "images", "data": "data/raw/photos", "encoder": "dinov2"},
+        "pictures",
+    ),
     "verification": (
         {**IMAGES, "tasks.images.ingest.goal": "verification", "train.objectives": {"triplet": 1}},
         "pictures",
     ),
     "masks": (VOLUMES, "scan.nii.gz"),
+    "masks_plain": (
+        {
+            **VOLUMES,
+            "tasks.volumes.model": {"width": 2},
+            "tasks.volumes.normalise": {"spacing": [1.5, 1.5, 1.5], "modality": "ct"},
+            "tasks.volumes.train.postprocess": False,
+        },
+        "scan.nii.gz",
+    ),
     "volumes": ({**VOLUMES, "data": "data/raw/cubes.npz"}, "cubes.npz"),
+    "volumes_resnet": ({**VOLUMES, "data": "data/raw/cubes.npz", "model": "resnet"}, "cubes.npz"),
+    "volumes_multilabel": (labelled(VOLUMES, "scans", "multilabel"), "cubes.npz"),
+    "volumes_number": (labelled(VOLUMES, "scans", "number"), "cubes.npz"),
     "own_task": (SIGNALS, "readings.csv"),
-    "own_task_and_model": ({**SIGNALS, "model": "plain"}, "readings.csv"),
-    "own_text_model": ({**TEXT, "model": "plain"}, "pairs.jsonl"),
-    "own_orchestration_model": ({**ORCHESTRATION, "model": "plain"}, "piano.mid"),
     "own_images_model": ({**IMAGES, "model": "plain"}, "pictures"),
-    "own_masks_model": ({**VOLUMES, "model": "plain"}, "scan.nii.gz"),
-    "own_melody_model": ({**MELODY, "model": "plain"}, False),  # such a model cannot generate
 }
 # Every kind of state, with the second optimiser under way when the run is paused.
 PAUSED = {
@@ -98,6 +149,17 @@ def write_cubes(path):
     np.savez_compressed(path, images=cubes, labels=labels % 2)
 
 
+def write_sets(root, inputs):
+    """The data and the encoders that the cases choose from."""
+    for name in ("cubes.npz", "grades.csv"):
+        copy(inputs / name, root / "data/raw" / name)
+    for name in ("texts", "images", "scans"):
+        write_set(root / "data/raw" / name, name, 48)
+    write_photos(root / "data/raw/photos", each=12)
+    for name in ("bert", "dinov2"):
+        write_encoder(name, root / "models/pretrained" / name)
+
+
 def keep_input(name, toy, inputs):
     if (inputs / name).exists():
         return
@@ -127,21 +189,40 @@ def run_stages(project, last):
 
 
 def record_case(project, given, inputs, folder):
-    copy(inputs / "cubes.npz", project.root / "data/raw/cubes.npz")
+    write_sets(project.root, inputs)
     run_stages(project, "evaluate")
     for name in ("params.yaml", "reports/metrics.json", "reports/curves.csv"):
         copy(project.root / name, folder / Path(name).name)
     for name in ("results.h5", "examples.h5"):
         copy(project.root / "reports/details" / name, folder / name)
     copy(project.root / "models/current/best", folder / "model")
-    if given is not False:
-        if given:
-            keep_input(given, project.root / "data/ingested/toy", inputs)
-        argument = f"../inputs/{given}" if given else "-S length=32 -S count=2"
-        Project(folder).shell(
-            f"python -m stagework.cli predict model {argument} --trust-code "
-            "-o predictions/table.csv"
-        )
+    if given:
+        keep_input(given, project.root / "data/ingested/toy", inputs)
+    record_answers(folder, f"../inputs/{given}" if given else "-S length=32 -S count=2")
+
+
+def record_answers(folder, arguments):
+    (folder / "arguments.txt").write_text(f"{arguments}\n")
+    Project(folder).shell(
+        f"python -m stagework.cli predict model {arguments} --trust-code -o predictions/table.csv"
+    )
+
+
+def record_ensemble_and_export(folder):
+    (folder / "ensemble").mkdir()
+    Project(folder).shell(
+        "python -m stagework.cli ensemble text/model text_unscaled/model -o ensemble/model && "
+        "python -m stagework.cli export images/model -o export && "
+        "tar cJf export.tar.xz --owner=0 --group=0 -C export . && rm -r export"
+    )
+    record_answers(folder / "ensemble", "../inputs/pairs.jsonl")
+
+
+def record_scores(folder):
+    """The labels of `grades.csv` are spelt in several ways, which the release read as one."""
+    Project(folder / "text_spelt").shell(
+        "python -m stagework.cli score model ../inputs/grades.csv --format json > score.json"
+    )
 
 
 def record_pause(project, folder):
@@ -179,6 +260,8 @@ def main():
     options = parser.parse_args()
     (inputs := options.folder / "inputs").mkdir(parents=True)
     write_cubes(inputs / "cubes.npz")
+    grades = reviews(60).replace(",good", ",Good").replace(",mixed", ",1.0").replace(",bad", ",BAD")
+    (inputs / "grades.csv").write_text(grades.replace(",Good", ",good", 1))
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         archive = subprocess.check_output(["git", "archive", options.commit], cwd=REPOSITORY)
@@ -188,6 +271,8 @@ def main():
         for case, (settings, given) in CASES.items():
             print(case, file=sys.stderr)
             record_case(new_project(scratch / case, settings), given, inputs, options.folder / case)
+        record_ensemble_and_export(options.folder)
+        record_scores(options.folder)
         record_pause(new_project(scratch / "paused", PAUSED), options.folder / "paused")
         record_project(scratch / "project", options.folder)
 

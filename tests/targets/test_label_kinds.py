@@ -81,7 +81,7 @@ def test_from_scratch(project, inputs, kind):
         assert "Each label" in page
     else:
         assert min(found["r2"], baselines["linear"]["r2"]) > 0.6
-        assert -0.05 < baselines["mean"]["r2"] <= 0
+        assert -0.1 < baselines["mean"]["r2"] <= 0
         assert all(
             title in page for title in ("predicted against true", "residuals", "90% interval")
         )

@@ -15,7 +15,7 @@ from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
 from stagework.targets.classes.target import ClassTarget
 from stagework.targets.supervised import SupervisedLearner
-from tests.released.fixtures import FIXTURES
+from tests.released.fixtures import FIRST
 from tests.released.make_fixtures import CASES
 
 TRUTH = {"label", "identity", "enrols", "weight", "mask", "truth", "foreground"}
@@ -23,7 +23,7 @@ TRUTH = {"label", "identity", "enrols", "weight", "mask", "truth", "foreground"}
 
 @pytest.mark.parametrize("case", ["text", "images", "verification", "volumes", "masks"])
 def test_prediction_makes_up_no_truth(case, tmp_path, monkeypatch):
-    model, seen, open_chunks = stagework.load(FIXTURES / case / "model"), [], Chunks.__init__
+    model, seen, open_chunks = stagework.load(FIRST / case / "model"), [], Chunks.__init__
 
     def note_columns(chunks, table, *more):
         seen.append(set(table.columns))
@@ -33,7 +33,7 @@ def test_prediction_makes_up_no_truth(case, tmp_path, monkeypatch):
     model._network.saved.model.register_forward_pre_hook(
         lambda _, given: seen.append(set(given[0]))
     )
-    model.predict(FIXTURES / "inputs" / CASES[case][1], tmp_path)
+    model.predict(FIRST / "inputs" / CASES[case][1], tmp_path)
     assert len(seen) >= 2
     assert not TRUTH & set().union(*seen)
 
@@ -46,9 +46,9 @@ def test_the_majority_model_predicts_without_labels(text):
 
 def test_the_mask_prior_segments_without_a_mask(prepared):
     prepared("volumes").set({"model": "majority"}).run("train")
-    table = stagework.load("models/current/best").predict(FIXTURES / "inputs/scan.nii.gz")
+    table = stagework.load("models/current/best").predict(FIRST / "inputs/scan.nii.gz")
     voxels = read_scan(Path(table["output"][0])).voxels
-    assert voxels.shape == read_scan(FIXTURES / "inputs/scan.nii.gz").voxels.shape
+    assert voxels.shape == read_scan(FIRST / "inputs/scan.nii.gz").voxels.shape
     assert not voxels.any()
 
 

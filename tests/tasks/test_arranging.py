@@ -116,8 +116,9 @@ def test_a_note_is_struck_again_only_where_the_piano_lets_go(music):  # noqa: F8
     assert cello.notes[:, :2].tolist() == [[0, 4], [4, 5]]
 
 
-def test_an_own_past_is_what_running_free_plays(music):  # noqa: F811
-    settings = {f"{KEY}.train.own_past": 1, f"{KEY}.model.instruments": False}
+def test_an_own_past_is_what_running_free_plays(music, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("stagework.tasks.orchestration.learner._TOLD_SHARE", 0)
+    settings = {f"{KEY}.train.own_past": 1}
     context = music.set(settings | {f"{KEY}.model.dropout": 0}).context()
     learner, chunks, model, seen = context.learner, context.chunks["train"], context.new_model(), []
     model.register_forward_hook(lambda _, given, outputs: seen.append(given[0]["past"]))

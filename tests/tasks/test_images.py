@@ -140,7 +140,7 @@ def test_mixed_sizes_are_fitted_and_a_cut_off_file_is_named(pictures):
     folder = Path(shutil.copytree("data/ingested/toy", "data/raw/d")) / "pattern_01"
     save(folder / "wide.jpg", np.full((300, 600, 3), 255, np.uint8))
     (folder / "01.png").write_bytes((folder / "01.png").read_bytes()[:200])
-    pictures.set({"data": "data/raw/d"}).run(*PREPARATION)
+    pictures.set({"data": "data/raw/d", "encoder": "none"}).run(*PREPARATION)
     assert pictures.table("data/ingested/skipped.csv")["file"].tolist() == ["pattern_01/01.png"]
     wide = list(ingested()["id"]).index("pattern_01/wide.jpg")
     (pixels,) = (
@@ -179,6 +179,7 @@ def test_balanced_sampling_draws_classes_equally(pictures):
     pictures.set(
         {
             "data": "data/raw/d",
+            "encoder": "none",
             f"{KEY}.train": {"balanced_sampling": True, "min_epoch_examples": 2000},
         }
     )

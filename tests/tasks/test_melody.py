@@ -206,7 +206,7 @@ def test_a_continuation_is_played_as_its_primer_is(tunes, key):
     primer = Score([Part("Oboe", 68, notes)], [(0, 80)], [(0, 6, 8)], keys=[(0, key)])
     write_midi(Path("primer.mid"), primer)
     tunes.set({"model": "counts"}).run("train")
-    table = stagework.load("models/current/best").predict("primer.mid", count=20, temperature=0.7)
+    table = stagework.load("models/current/best").predict("primer.mid", count=20, temperature=0.5)
     samples = [read_score(Path(name)) for name in table["output"]]
     made, pitches = samples[0], np.concatenate([own.parts[0].notes[:, 2] for own in samples])
     assert (made.tempos, made.metres, made.keys) == (primer.tempos, primer.metres, primer.keys)

@@ -112,7 +112,7 @@ def test_no_window_crosses_pieces_and_silence_is_no_target(mine):
         same_piece = row >= lag and table["example"][row - lag] == table["example"][row]
         assert torch.equal(batch["past"][row, -lag], batch["target"][row - lag] * bool(same_piece))
     assert context.learner.rows(table).tolist() == batch["target"].any(1).nonzero()[:, 0].tolist()
-    assert len(context.learner.rows(table)) == len(table) - 9
+    assert len(context.learner.rows(table)) == len(table) - len(set(table["example"]))
 
 
 def test_frame_level_keeps_what_event_level_counts(music):

@@ -63,7 +63,7 @@ def test_each_model_learns_single_texts_with_vectors_from_scratch(project, model
         project, model=model, lr=0.01, batch_size=8, epochs=10, **{"train.monitor": "loss"}
     ).set({"tasks.text.model.hidden": 16}).run(*STAGES)
     assert project.metrics()["accuracy"] == 1
-    assert project.card()["labels"] == ["=liked", "not liked"]
+    assert project.card()["labels"] == ["=Liked", "NOT liked"]
     assert any(value.any() for name, value in project.weights().items() if "offsets" in name)
 
 
@@ -130,7 +130,7 @@ def test_class_weights_tilt_the_predictions(text):
 
 
 def test_balanced_weights_give_each_class_the_same_total(project):
-    own_table(project, REVIEWS + "".join(f"more {n};not liked\n" for n in range(200)))
+    own_table(project, REVIEWS + "".join(f"more {n};NOT liked\n" for n in range(200)))
     context = (
         project.set({"tasks.text.train.class_weights": "balanced"}).run(*PREPARATION).context()
     )
@@ -185,13 +185,14 @@ def test_the_vocabulary_keeps_common_words_and_reports_missing_ones(project, cap
     assert np.allclose(normaliser().arrays["vectors"][[common, film]], [[0.6, 0.8], [0, 1]])
     assert rare == again >= 3
     output = capsys.readouterr().out
-    assert "cover 21.05% of the training tokens" in output  # 4 of each 19
-    assert "bad (30)" in output
-    assert "train: 60 rows; 30 texts cut to 5 tokens" in output
+    good, bad = normaliser().facts["label_counts"]  # of 13 and 6 tokens, two of them known
+    assert f"cover {2 * (good + bad) / (13 * good + 6 * bad):.2%} of the training" in output
+    assert f"train: {good + bad} rows; {good} texts cut to 5 tokens" in output
 
 
 def test_every_dropped_row_is_counted_with_its_reason_and_line(project):
-    own_table(project, REVIEWS + "a;-\nb;-1.0\nc;\n;bad\n\nd;e;f\n").run("ingest")
+    own_table(project, REVIEWS + "a;-\nb;-1.0\nc;\n;bad\n\nd;e;f\n")
+    project.set({"tasks.text.ingest.unlabelled": ["-", -1]}).run("ingest")
     skipped = project.table("data/ingested/skipped.csv")
     assert skipped["line"].tolist() == [82, 83, 84, 85, 87]
     assert skipped["reason"].nunique() == 5
@@ -259,7 +260,9 @@ def test_named_sets_come_from_a_mirror(text, tmp_path, monkeypatch):
     assert normaliser().arrays["vectors"].shape[1] == 16
 
 
-def test_a_hugging_face_model_gives_its_table_and_tokenizer(text):
+def test_a_hugging_face_model_gives_its_table_and_tokenizer(text, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     try:
         text.set({"tasks.text.normalise.vectors": "hf:sentence-transformers/all-MiniLM-L6-v2"}).run(
             "normalise"

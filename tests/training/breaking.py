@@ -55,7 +55,11 @@ def resume(project, step=None):
     (first,) = map(int, re.findall(r"Resuming from step (\d+)", log.getvalue()))
     assert first > 0
     assert step in (None, first)
-    assert taken == list(range(first, project.card("last")["step"]))
+    if "Training again with mirroring" in log.getvalue():  # which is a run of its own
+        taken = taken[: taken.index(0)]
+        assert taken == list(range(first, first + len(taken)))
+    else:
+        assert taken == list(range(first, project.card("last")["step"]))
     return project
 
 

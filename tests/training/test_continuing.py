@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -13,9 +14,12 @@ from stagework.core.errors import Paused, StageworkError
 from stagework.store.hdf5 import read_table
 from stagework.training.checkpoint.files import list_checkpoints, read_checkpoint
 from stagework.training.step import TrainStep
+from stagework.evaluation.scoring import score_rows
+from stagework.inference.saved import SavedModel
+from tests.training.test_mirroring import sided, use_arrays
 from tests.encoders import reviews, use_encoder
 from tests.projects import PREPARATION, TASKS, same_weights
-from tests.released.fixtures import FIXTURES
+from tests.released.fixtures import FIRST
 from tests.training.breaking import Killed, break_off, kill, resume, terminate
 
 STEADY = {"train.schedule": "constant", "train.early_stopping": "none"}
@@ -91,7 +95,7 @@ def test_a_paused_run_is_finished_from_its_folder_or_its_file(text, alone):
 
 def test_a_run_that_the_first_release_paused_goes_on(project):
 
-    paused = FIXTURES / "paused"
+    paused = FIRST / "paused"
     shutil.copyfile(paused / "params.yaml", "params.yaml")
     shutil.copytree(paused / "data", "data", dirs_exist_ok=True)
     shutil.copy(next(paused.glob("checkpoint-*")), paths.PRETRAINED / "earlier")
@@ -101,7 +105,7 @@ def test_a_run_that_the_first_release_paused_goes_on(project):
 
 def test_new_classes_and_words_leave_what_was_learnt_in_place(project, capsys):
     project.write("data/raw/own.csv", reviews(300))
-    own = {"tasks.text.normalise.vectors": "none", "split.stable": True, "batch_size": 16}
+    own = {"tasks.text.normalise.vectors": "none", "batch_size": 16}
     project.set({"task": "text", "data": "data/raw/own.csv", "model": "bag", "epochs": 3, **own})
     project.run(*PREPARATION, "train")
     keep()
@@ -127,15 +131,54 @@ def test_new_classes_and_words_leave_what_was_learnt_in_place(project, capsys):
     assert project.metrics("validation")["accuracy"] == 1
 
 
-def test_what_the_earlier_model_was_trained_on_is_still_known(text, capsys):
+@pytest.mark.parametrize("start", [GO_ON, {"train.init_from": "earlier/best"}], ids=str)
+def test_what_the_earlier_model_was_trained_on_is_not_tested(text, capsys, start):
     text.train({"epochs": 1})
     keep()
-    text.set({**GO_ON, "fold": 0}).run("split", "normalise", "chunk")
+    trained = read_table(paths.ASSIGNMENT)["split"] == 0
+    text.set({**start, "fold": 0}).run("split", "normalise", "chunk", "baseline", "train")
+    fold = np.flatnonzero(read_table(paths.ASSIGNMENT)["split"] == 2)
+    tested = read_table(text.run("evaluate").root / paths.DETAILS / "results.h5")["example"]
+    assert tested.tolist() == fold[~trained[fold]].tolist()
+    assert f"{trained[fold].sum()} more examples are left out" in capsys.readouterr().out
 
-    shutil.rmtree(paths.BASELINE)
-    text.run("train", "evaluate")
-    assert read_table(paths.DETAILS / "examples.h5")["trained_on"].mean() > 0.5
-    assert "Warning" in capsys.readouterr().out.rpartition("test examples, accuracy")[2]
+
+@pytest.mark.parametrize("change", [{"normalise.method": "standardise"}, {"model.pooling": "mean"}])
+def test_a_stale_best_score_is_not_carried_over(project, change):
+    ((key, value),) = change.items()
+    task = "text" if key.startswith("normalise") else "volumes"
+    if task == "volumes":
+        use_arrays(project, task, *sided(3), epochs=3)
+    else:
+        project.set({"task": task, "data": "toy", "model": "bag", "epochs": 3})
+    project.set({"train.monitor": "loss", "lr": 0.01}).run(*PREPARATION, "train")
+    keep()
+    project.set({**GO_ON, "epochs": 4, "lr": 1e-9, f"tasks.{task}.{key}": value})
+    project.run("normalise", "chunk", "train")
+
+    saved = SavedModel.load(paths.BEST_MODEL, torch.device("cpu"))
+    results = score_rows(saved.learner, saved.model, project.context().chunks["valid"])
+    assert project.metrics("validation")["loss"] == pytest.approx(results["loss"].mean(), abs=1e-5)
+
+
+@pytest.mark.parametrize("labels", [["Good", "awful", "Mixed"], ["Good", "a", "b", "Mixed"]], ids=len)
+def test_init_from_gives_each_label_its_own_row_of_the_head(project, labels):
+    small = {"tasks.text.normalise.vectors": "none", "tasks.text.model.hidden": 3, "epochs": 1}
+    project.write("data/raw/own.csv", reviews(90))
+    project.set({"task": "text", "data": "data/raw/own.csv", "model": "bag", **small})
+    earlier = project.run(*PREPARATION).train(model="best")
+    keep(paths.BEST_MODEL)
+    texts = (line.partition(",")[0] for line in reviews(90).splitlines()[1:])
+    rows = (f"{text},{labels[n % len(labels)]}" for n, text in enumerate(texts))
+    project.write("data/raw/own.csv", "\n".join(["text,label", *rows]))
+    project.set({"train.init_from": "earlier"}).run(*PREPARATION)
+
+    model = project.context().new_model().state_dict()
+    *body, weight, bias = model
+    assert all(torch.equal(model[name], earlier[name]) for name in body)
+    for name in (weight, bias):  # bad, good, mixed
+        assert torch.equal(model[name][-2:], earlier[name][1:])
+        assert not torch.equal(model[name][0], earlier[name][0])
 
 
 def test_another_optimiser_or_batch_size_starts_what_it_must_afresh(text, capsys):

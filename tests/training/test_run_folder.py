@@ -12,7 +12,7 @@ import pytest
 from stagework.core.errors import Paused, StageworkError
 from stagework.training.checkpoint import files, run_folder
 from stagework.training.step import TrainStep
-from tests.released.fixtures import FIXTURES
+from tests.released.fixtures import FIRST
 from tests.training.breaking import Killed, break_off, kill, resume, terminate
 
 
@@ -96,9 +96,9 @@ def test_a_run_on_other_chunks_is_not_offered(text, capsys):
 
 
 def test_a_run_of_the_first_release_is_offered(text, capsys):
-    settings = json.loads((FIXTURES / "text/model/card.json").read_text())["settings"]
+    settings = json.loads((FIRST / "text/model/card.json").read_text())["settings"]
     text.write(".stagework/runs/old/run.json", json.dumps({"root": ".", "settings": settings}))
     text.write(".stagework/runs/old/checkpoint-1-0.safetensors", "work")
-    text.write("params.yaml", (FIXTURES / "text/params.yaml").read_bytes())
+    text.write("params.yaml", (FIRST / "text/params.yaml").read_bytes())
     break_off(text, TrainStep, "update", 1, kill, Killed)
     assert "old has these settings" in capsys.readouterr().out

@@ -7,7 +7,7 @@ import ast
 import re
 import symtable
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib.util import decode_source, resolve_name
 from pathlib import Path
@@ -28,9 +28,11 @@ class _Module:
 
 
 class Bundle:
-    def __init__(self, own_code: Path, renamed: dict[str, Path]) -> None:
-        """`own_code` holds a project's modules. `renamed` gives files the names of modules."""
-        self._own_code, self._renamed = own_code, renamed
+    def __init__(
+        self, roots: list[Path], renamed: dict[str, Path], read: Callable[[Path], bytes]
+    ) -> None:
+        """`roots` hold a project's modules. `renamed` gives files the names of modules."""
+        self._roots, self._renamed, self._read = roots, renamed, read
         self._modules: dict[str, _Module] = {}
         self.libraries: set[str] = set()  # the others that are imported, by their top-level names
 
@@ -56,15 +58,15 @@ class Bundle:
         )
 
     def _file(self, module: str, *endings: str) -> Path | None:
-        root = _OURS if module.partition(".")[0] == "stagework" else self._own_code
-        found = (root / (module.replace(".", "/") + ending) for ending in endings)
+        roots = [_OURS] if module.partition(".")[0] == "stagework" else self._roots
+        found = (root / (module.replace(".", "/") + end) for root in roots for end in endings)
         return next(filter(Path.is_file, found), None)
 
     def _open(self, name: str) -> _Module | None:
         if name not in self._modules:
             if not (path := self._renamed.get(name) or self._file(name, ".py", "/__init__.py")):
                 return None
-            source = decode_source(path.read_bytes()) + "\n"
+            source = decode_source(self._read(path)) + "\n"
             package = name if path.name == "__init__.py" else name.rpartition(".")[0]
             module = _Module(source.splitlines(True), ast.parse(source).body, package)
             self._modules[name] = module
@@ -85,7 +87,8 @@ class Bundle:
             return
         if (module := self._open(module_name)) is None:
             top = module_name.partition(".")[0]
-            if top not in sys.stdlib_module_names and not (self._own_code / top).is_dir():
+            is_helper = any((root / top).is_dir() for root in self._roots)
+            if top not in sys.stdlib_module_names and not is_helper:
                 self.libraries.add(top)
             return
         for own in [name] if name else list(module.definitions):

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from stagework.config import registry
+from stagework.config.helpers import find_helpers
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import write_json
 from stagework.inference.export.bundle import PACKAGE, Bundle
 from stagework.inference.export.runtime import DESCRIPTION
+from stagework.inference.saved import saved_source
 from stagework.inference.torch_network import TorchNetwork
 from stagework.io.encoders.texts import TOKENIZER
 from stagework.store.normaliser import SAVED_ENCODER, Normaliser
@@ -69,16 +71,15 @@ def write_code(network: TorchNetwork, folder: Path) -> None:
         f"from {task}.preprocessor import Preprocessor",
     ]
     if own:
-        name = type(network.preprocessor).__name__  # which may be the released `Encoder`
-        preprocessor = name if name == "Preprocessor" else f"{name} as Preprocessor"
         imports = [
             f"from {PACKAGE}.inference.reader_predictor import ReaderPredictor as Predictor",
-            f"from {PACKAGE}.own_task import {preprocessor}, Reader, Settings",
+            f"from {PACKAGE}.own_task import Preprocessor, Reader, Settings",
         ]
     script = Path(__file__).with_name("predict.py.txt").read_text("utf-8")
     script = script.replace("$imports", "\n".join(imports))
     script = script.replace("$arguments", "self.network, Reader" if own else "self.network")
-    bundle = Bundle(network.folder, {"stagework.own_task": own} if own else {})
+    roots = [network.folder, *find_helpers([own] if own else [], network.folder).roots]
+    bundle = Bundle(roots, {"stagework.own_task": own} if own else {}, saved_source(network.folder))
     bundle.add_script(script)
     if heavy := sorted(bundle.libraries.intersection(_HEAVY)):
         raise StageworkError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from stagework.evaluation.intervals import choose_units, intervals
 from stagework.evaluation.scoring import score_rows, tested_measures
 from stagework.inference.export.quiet_runtime import quantization
 from stagework.inference.export.runtime import ExportedNetwork
@@ -28,18 +29,18 @@ class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._batches, None)
 
 
-def quantise(source: Path, target: Path, samples: Iterable[Arrays] | None) -> None:
+def quantise(source: Path, target: Path, samples: Iterable[Arrays]) -> None:
     """Matrices and tables become int8. Their inputs are scaled as the graph runs.
 
-    That way is slow for convolutions. With samples, theirs are scaled by the ranges seen there.
+    That way is slow for convolutions. Theirs are scaled by the ranges seen in the samples.
     """
     graph = onnx.load(source)
     del graph.graph.value_info[:]  # the quantiser transposes weights, and trips over old shapes
     kinds = [node.op_type for node in graph.graph.node]
-    dynamic = ["MatMul", "Gather", "LSTM", *(["Conv"] if samples is None else [])]
+    dynamic = ["MatMul", "Gather", "LSTM"]
     logging.disable(logging.WARNING)
     try:
-        if samples is not None and kinds.count("Conv") > 1:
+        if kinds.count("Conv") > 1:
             names = {own.name for own in graph.graph.input}
             quantization.quantize_static(
                 graph,
@@ -71,11 +72,17 @@ def seconds_for(work: Callable[[], object]) -> float:
 
 def headline_measure(
     network: TorchNetwork, table: Table
-) -> tuple[str, Callable[[ExportedNetwork], float]]:
-    """Its name, and what gives its value on these chunks for an exported graph."""
+) -> tuple[str, Callable[[ExportedNetwork], float], float, int]:
+    """Its name, and what gives its value on these chunks for an exported graph.
+
+    Then the worse end of the torch model's interval, and 1 if more is better or else -1.
+    """
     learner: Any = network.learner
     name, measure = next(iter(tested_measures(learner).items()))
-    truth = score_rows(learner, network.saved.model, Chunks(table, network.device), measures={})
+    chunks, wanted = Chunks(table, network.device), {name: measure}
+    truth = score_rows(learner, network.saved.model, chunks, measures=wanted)
+    units = choose_units(truth["example"], truth["example"])
+    low, high = intervals(truth, wanted, units)[name] or [measure.compute(truth)] * 2
 
     def value(exported: ExportedNetwork) -> float:
         rows = truth["row"]
@@ -86,4 +93,4 @@ def headline_measure(
         kept = {name: own for name, own in truth.columns.items() if name not in stale}
         return measure.compute(Table(kept | exported.predict_rows(table, rows).columns))
 
-    return name, value
+    return (name, value, low, 1) if measure.maximise else (name, value, high, -1)

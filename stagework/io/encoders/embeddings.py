@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from stagework.config.params import read_yaml
 from stagework.core import paths
 from stagework.io.encoders.description import DESCRIPTION, optional_json
 from stagework.store.hdf5 import read_table
@@ -14,9 +13,8 @@ _VARIANCE_FLOOR = 0.01  # of the mean variance: some dimensions of real encoders
 
 
 def prepared_encoder() -> dict[str, Any]:
-    """The description that `embed` wrote. It is empty without an encoder, or without that stage."""
-    has_stage = "embed" in read_yaml(paths.PIPELINE)["stages"]  # else the folder is a leftover
-    return optional_json(paths.ENCODER / DESCRIPTION) if has_stage else {}
+    """The description that `embed` wrote. It is empty without an encoder."""
+    return optional_json(paths.ENCODER / DESCRIPTION)
 
 
 def fit_embeddings(facts: dict[str, Any], encoder: dict[str, Any], train: np.ndarray) -> Normaliser:

@@ -63,8 +63,8 @@ def pin_encoder(written: str) -> Pin:
     return pin_on_hub(written)
 
 
-def pin_on_hub(written: str, use_cache: bool = True) -> Pin:
-    """With `use_cache`, the hub's cache stands in for a hub that cannot be reached."""
+def pin_on_hub(written: str) -> Pin:
+    """The hub's cache stands in for a hub that cannot be reached."""
     name, _, revision = written.partition("@")
     if _COMMIT.fullmatch(revision):
         return Pin(name, revision)
@@ -79,7 +79,7 @@ def pin_on_hub(written: str, use_cache: bool = True) -> Pin:
                 raise Unreachable(_no_answer(written, "the answer names no revision"))
         return Pin(name, commit)
     except Unreachable:
-        cached = use_cache and try_to_load_from_cache(name, CONFIG, revision=revision or None)
+        cached = try_to_load_from_cache(name, CONFIG, revision=revision or None)
         if not isinstance(cached, str):
             raise
         return Pin(name, Path(cached).parent.name)
@@ -126,7 +126,8 @@ def _no_answer(name: str, cause: str) -> str:
     return (
         f"encoder: the Hugging Face hub cannot be reached ({cause}), and its cache lacks {name}. "
         "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE. Or download the encoder elsewhere, "
-        f"put its folder under {paths.PRETRAINED}/, and name that."
+        f"put its folder under {paths.PRETRAINED}/, and name that. With encoder: none, the model "
+        "starts from scratch."
     )
 
 

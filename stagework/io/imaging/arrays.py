@@ -74,7 +74,13 @@ def read_arrays(
     for file in filterfalse(is_array_file, source.files):
         skips.left_out(file.name, "it is not an array, and arrays hold the examples here")
     names = source.hints.get("labels", {})
-    labels.survey(array_label_cells(source, labels))
+
+    def cells_by_name() -> Iterator[LabelCells]:
+        rows = array_label_cells(source, labels)
+        return ((name, [names.get(cell, cell)]) for name, (cell,) in rows)
+
+    labels.infer_kind(cells_by_name())
+    labels.survey(cells_by_name())
     for name, inputs, cells in labelled_arrays(source, True, labels.kind == "class", skips):
         if labels.kind == "class" and cells and isinstance(cells[0], Listed):
             raise StageworkError(

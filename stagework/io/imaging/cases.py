@@ -121,7 +121,7 @@ def _joined(
         is_kept = (sizes > 0) & (sizes <= len(own))
         joined[inside] = np.where(is_kept[earlier], earlier, value)
     if len(files) < len(structures):
-        _note(scan, "a structure has no file, so it is taken to be absent.")
+        _note(scan, "a structure has no file, so it counts in neither the loss nor the measures.")
     return joined
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from stagework.core.errors import Unreadable
 
 _USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
+_FAR, _MOST_IMAGES = 5, 0.8  # in spans of the median image, and as a share
 _NO_DATA = (-9999, -99999, -32768)
 
 
@@ -52,6 +53,20 @@ def loses_contrast(extremes: Sequence[Extremes], scale: PixelRange) -> bool:
     """Whether a typical image is left with a few grey levels, for the sake of some others."""
     spans = [own.usual_high - own.usual_low for own in extremes]
     return bool(0 < np.median(spans) < (scale.high - scale.low) / 12)
+
+
+def range_without_strays(extremes: Sequence[Extremes]) -> PixelRange | None:
+    """The range of the images near the median one, if the others are few. Else None."""
+    low, high = np.median([own[2:] for own in extremes], 0)
+    reach = _FAR * np.median([own.usual_high - own.usual_low for own in extremes])
+    near = [own for own in extremes if low - reach <= own.usual_low <= own.usual_high <= high + reach]
+    return choose_range(near) if len(near) >= _MOST_IMAGES * len(extremes) else None
+
+
+def have_one_scale(extremes: Sequence[Extremes]) -> bool:
+    """Whether most span alike. They may still differ in their level, as thermal images do."""
+    spans = np.array([own.usual_high - own.usual_low for own in extremes])
+    return bool(np.mean(spans <= _FAR * np.median(spans)) >= _MOST_IMAGES)
 
 
 def without_no_data(values: np.ndarray) -> np.ndarray:

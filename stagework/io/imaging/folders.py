@@ -8,7 +8,7 @@ from collections.abc import Collection
 from stagework.core.errors import StageworkError, listing
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import names_a_split, split_word
-from stagework.store.labels import canonical_label
+from stagework.store.labels import canonical_label, plain_label
 from stagework.store.splits import TEST, TRAIN
 
 KEY = "tasks.images.ingest.label_folder"
@@ -70,10 +70,8 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
     return found
 
 
-def folder_labels(
-    names: Collection[str], level: int | None, skips: Skips, of_people: bool = False
-) -> dict[str, str]:
-    """The class of each image that has one. The others are listed."""
+def folder_labels(names: Collection[str], level: int | None, skips: Skips) -> dict[str, str]:
+    """The name of each image's class folder. The images without one are listed."""
     places = _below_splits({posixpath.dirname(name) for name in names})
     has_training = any(split == TRAIN and parts for split, parts in places.values())
     trained = {part for split, parts in places.values() if split != TEST for part in parts}
@@ -84,12 +82,12 @@ def folder_labels(
         or (has_training and split is None and _UNLABELLED.search(folder))
     }
     paths = {
-        folder: list(map(canonical_label, parts))
+        folder: list(map(plain_label, parts))
         for folder, (_, parts) in places.items()
         if parts and folder not in unlabelled
     }
     _drop_wrappers(paths)
-    chosen = level or _level(list(paths.values()), skips, of_people)
+    chosen = level or _level(list(paths.values()), skips)
     labels = {}
     for name in names:
         parts = paths.get(folder := posixpath.dirname(name), [])
@@ -99,7 +97,7 @@ def folder_labels(
             labels[name] = parts[chosen - (chosen > 0)]
         else:
             skips.bad(name, "it is in no class's folder, and no table labels it")
-    if level is None and "test" in labels.values():
+    if level is None and "test" in map(canonical_label, set(labels.values())):
         raise StageworkError(
             "data: the folder test could be a class, or hold test images without labels. Set "
             f"{KEY} to {chosen} for the first, or move it away for the second."
@@ -120,7 +118,7 @@ def _drop_wrappers(paths: dict[str, list[str]]) -> None:
                 del parts[end]
 
 
-def _level(paths: list[list[str]], skips: Skips, of_people: bool) -> int:
+def _level(paths: list[list[str]], skips: Skips) -> int:
     """1 for the outermost folders and -1 for the innermost. Stop if both could be the classes."""
     outer, inner = ({parts[end] for parts in paths} for end in (0, -1))
     if all(len(parts) == 1 for parts in paths):
@@ -130,12 +128,13 @@ def _level(paths: list[list[str]], skips: Skips, of_people: bool) -> int:
     outer_are_occasions, inner_are_occasions = map(are_occasions, (outer - flat, inner - flat))
     if flat == outer or (inner_are_occasions and not outer_are_occasions):
         level = 1
-    elif (outer_are_occasions and not inner_are_occasions) or flat == inner or of_people:
+    elif (outer_are_occasions and not inner_are_occasions) or flat == inner:
         level = -1
     else:
         raise StageworkError(
             f"data: the images lie in folders within folders, so the classes could be {readings}. "
             "Set that key to say which."
         )
-    skips.notes.warn(f"The classes could be {readings}. They are taken as with {level}.")
+    passed_over = sorted((inner if level == 1 else outer) - flat)
+    skips.notes.inferred(f"Folders such as {listing(passed_over, 3)} are no classes ({KEY}).")
     return level

@@ -8,11 +8,12 @@ from stagework.config.data import LabelTableSettings
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.io.imaging.label_tables import PATIENTS, Labelled, path_column
 from stagework.io.imaging.matching import FileFinder
-from stagework.io.labels.tables import SPLIT_NAMES, SplitColumn, optional_column
+from stagework.io.labels.tables import SPLIT_NAMES, SplitColumn, never_tested, optional_column
 from stagework.io.sources.files import SourceFile
 from stagework.io.sources.skips import Skips
 from stagework.io.tables.read import read_rows
 from stagework.io.tables.rows import ABSENT, Columns, Layout, NoHeader
+from stagework.store.splits import NEVER_TESTED, NOT_GIVEN
 
 
 class GroupTables:
@@ -29,11 +30,8 @@ class GroupTables:
             rows, layout = [], Layout(self._settings.encoding, self._settings.separator)
             with suppress(Unreadable if not self._is_asked else NoHeader):
                 rows = [row for row in read_rows(table.path, self._choose, layout) if row.line]
-            if not rows or not (self._is_asked or self._settings.knows_more_names):
+            if not rows:
                 skips.left_out(table.name, why)
-                if rows:  # an older params file must keep its split
-                    advice = f"To use them, name the columns in {self._key}.group and .split."
-                    skips.notes.warn(f"its patients or splits are not used. {advice}", table.name)
                 continue
             any_used = True
             skips.used(table.name)
@@ -55,11 +53,17 @@ class GroupTables:
                 f"and a column of paths ({self._key}.path)."
             )
         self.group_column = self.group_column if any_used else ""
-        if self.group_column and (alone := [n for n in by_name if not by_name[n].group]):
-            skips.notes.warn(
-                f"{len(alone):,} examples have no {self.group_column}, such as {alone[0]}."
-            )
+        alone = [own for own in by_name.values() if not own.group and own.split == NOT_GIVEN]
+        if self.group_column and alone:
+            skips.notes.inferred(never_tested(len(alone), self.group_column))
+            by_name |= {own.name: replace(own, split=NEVER_TESTED) for own in alone}
         return list(by_name.values())
+
+    def has_columns(self, table: SourceFile) -> bool:
+        layout = Layout(self._settings.encoding, self._settings.separator)
+        with suppress(Unreadable):
+            return any(row.line for row in read_rows(table.path, self._choose, layout))
+        return False
 
     def _choose(self, header: Sequence[str]) -> Columns | None:
         path = path_column(header, self._settings)

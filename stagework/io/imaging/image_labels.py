@@ -9,17 +9,18 @@ from stagework.config.data import ImageLabelSettings
 from stagework.core.errors import StageworkError
 from stagework.io.imaging.folders import KEY, are_occasions, folder_labels
 from stagework.io.imaging.group_tables import GroupTables
-from stagework.io.imaging.label_tables import Labelled, LabelTables
+from stagework.io.imaging.label_tables import Labelled, LabelTables, rival_to_folders
 from stagework.io.imaging.masks import mask_files
 from stagework.io.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.io.labels.tables import groups_meta
 from stagework.io.sources.files import Source, SourceFile
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import split_word
-from stagework.store.labels import canonical_label
+from stagework.store.labels import canonical_label, check_labels, plain_label
 
 _LABELS_IN_ANOTHER_FORMAT = re.compile(r"(?i)(label|annot|truth)[^/]*\.(json|txt|xml|xls|mat)$")
-_NAMED_FOR_LABELS = re.compile(r"(?i)label|annot|class|truth|target|train")
+_FOLDERS_INSTEAD = f"If the folders are the classes instead, set {KEY} to 1."
+_SAMPLED_NAMES, _SAMPLED_BYTES = 200, 1 << 26
 
 
 class ImageLabels:
@@ -33,7 +34,7 @@ class ImageLabels:
         """`files` are the source's images."""
         self._settings, self._labels, self._masks = settings, labels, mask_files(files)
         self._all, self._names = list(files), [name for name in files if name not in self._masks]
-        self._others = [file.name for file in source.files if file.name not in files]
+        self._others = [file for file in source.files if file.name not in files]
         self._classes: dict[str, str] = {}
         with suppress(StageworkError):  # it is raised again if the folders do decide
             self._classes = self._by_folders(Skips())
@@ -44,10 +45,10 @@ class ImageLabels:
 
     def cells(self) -> Iterator[LabelCells]:
         """The labels as they are saved, unless folders give them."""
-        return self._tables.cells() if self._is_by_table(Skips()) else iter(())
+        return self._tables.cells() if self._is_by_table() else iter(())
 
     def read(self, skips: Skips) -> list[Labelled]:
-        if self._is_by_table(skips):
+        if self._is_by_table():
             entries = self._tables.read(self._all, skips, optional=self._masks)
             self.meta |= groups_meta(self._tables.group_column, self._labels.key)
             return entries
@@ -64,24 +65,44 @@ class ImageLabels:
         for name in sorted(self._masks):
             skips.left_out(name, "it is taken for the mask of another image")
             skips.notes.warn("left out, as the mask of another image.", name)
-        for name in filter(_LABELS_IN_ANOTHER_FORMAT.search, self._others):
-            skips.notes.warn("not used: a label table must be CSV, TSV, xlsx or JSON Lines.", name)
-        classes = self._by_folders(skips)
-        self._labels.written.update(posixpath.basename(own) for own in _class_folders(classes))
+        for file in filter(self._may_hold_labels, self._others):
+            raise StageworkError(
+                f"{file.name} may hold the images' labels, but a label table must be CSV, TSV, "
+                f"xlsx, JSON Lines or Parquet. Save it as one. {_FOLDERS_INSTEAD}"
+            )
+        classes, spellings = self._by_folders(skips), self._labels.spellings
+        for folder in _class_folders(classes):
+            spellings.count(posixpath.dirname(folder), [posixpath.basename(folder)])
+        for note in spellings.settle(are_folders=True):
+            skips.notes.inferred(note)
+        check_labels(spellings.totals(), self._labels.key, may_be_unique=True)
         self.meta["class_folders"] = _named_like_splits(classes)
         groups = GroupTables(self._settings, self._labels.key, skips)
-        entries = [Labelled(name, label) for name, label in classes.items()]
+        entries = [Labelled(name, spellings.label(text)) for name, text in classes.items()]
         entries = groups.apply(
             self._tables.files, entries, "folders give the classes, not this table"
         )
         self.meta |= groups_meta(groups.group_column, self._labels.key)
         return entries
 
-    def _by_folders(self, skips: Skips) -> dict[str, str]:
-        of_people = self._settings.goal == "verification"
-        return folder_labels(self._names, self._settings.label_folder, skips, of_people)
+    def _may_hold_labels(self, file: SourceFile) -> bool:
+        """A list of the classes' names does not, since it names no image."""
+        if self._settings.label_folder or not _LABELS_IN_ANOTHER_FORMAT.search(file.name):
+            return False
+        if file.ending in (".xls", ".mat"):
+            return True
+        with file.path.open("rb") as stream:
+            words = set(re.split(rb"[^\w.\x80-\xff-]+", stream.read(_SAMPLED_BYTES)))
+        sample = self._names[:: len(self._names) // _SAMPLED_NAMES + 1]
+        names = [posixpath.basename(name).split()[-1].encode() for name in sample]
+        stems = (name.rpartition(b".")[0] for name in names)
+        named = sum(stem in words and not stem.isdigit() for stem in stems)  # or a class's number
+        return 10 * (named + sum(name in words for name in names)) > len(names)
 
-    def _is_by_table(self, skips: Skips) -> bool:
+    def _by_folders(self, skips: Skips) -> dict[str, str]:
+        return folder_labels(self._names, self._settings.label_folder, skips)
+
+    def _is_by_table(self) -> bool:
         settings = self._settings
         if not self._tables.files:
             return False
@@ -92,23 +113,19 @@ class ImageLabels:
             except NoLabels as error:
                 if settings.label or self._labels.kind != "class":
                     raise
-                self._weigh_folders(error, skips)
+                self._weigh_folders(error)
         return False
 
-    def _weigh_folders(self, error: NoLabels, skips: Skips) -> None:
-        """Stop unless the folders are likelier to hold the labels than a table with odd columns."""
+    def _weigh_folders(self, error: NoLabels) -> None:
+        """Stop unless the folders are the only reading. A table of patients is no rival to them."""
         if not self._has_classes:
             raise error
-        if not (rival := self._tables.rival_to_folders(self._classes)):
-            return
-        if not self._are_sure or _NAMED_FOR_LABELS.search(posixpath.basename(rival)):
-            advice = f"If the folders are the classes instead, set {KEY} to 1."
-            raise NoLabels(f"{error} {advice}", error.found)
-        skips.notes.warn(
-            "it lists the images too, but folders give the classes. To use one of its columns, "
-            f"name them in {self._labels.key}.path and .label.",
-            rival,
-        )
+        groups = GroupTables(self._settings, self._labels.key, Skips())
+        tables = [
+            own for own in self._tables.files if not (self._are_sure and groups.has_columns(own))
+        ]
+        if rival_to_folders(tables, self._classes):
+            raise NoLabels(f"{error} {_FOLDERS_INSTEAD}", error.found)
 
 
 def _named_like_splits(classes: dict[str, str]) -> list[str]:
@@ -124,6 +141,6 @@ def _class_folders(classes: dict[str, str]) -> list[str]:
     found = set()
     for folder, label in {(posixpath.dirname(name), own) for name, own in classes.items()}:
         parts = folder.split("/")
-        depth = max(n for n, part in enumerate(parts) if canonical_label(part) == label)
+        depth = max(n for n, part in enumerate(parts) if plain_label(part) == label)
         found.add("/".join(parts[: depth + 1]))
     return sorted(found)

@@ -116,6 +116,8 @@ def read_image(
     path: Path, max_side: int, max_pixels: int, scale: PixelRange | None = None
 ) -> Decoded:
     """Read the first page, shrunk to `max_side` if it is larger."""
+    if (ending := path.suffix.lower()) in UNSUPPORTED:  # Pillow would read a raw file's preview
+        raise Unreadable(f"the format {ending} is not supported; convert it to PNG")
     with _opened(path, max_pixels) as image:
         # A phone's photo carries previews and depth maps as further frames.
         pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
-from stagework.config.data import LabelTableSettings
+from stagework.config.data import MORE_LABEL_NAMES, LabelTableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.io.imaging.arrays import is_array_file
 from stagework.io.imaging.matching import FileFinder
@@ -17,9 +17,9 @@ from stagework.io.labels.tables import Tables
 from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import is_under_test, split_word
-from stagework.io.tables.read import read_rows
+from stagework.io.tables.read import first_rows
 from stagework.io.tables.rows import Columns, column_key, numbered_columns
-from stagework.store.labels import joined_labels, separate_labels
+from stagework.store.labels import canonical_label, joined_labels, separate_labels
 from stagework.store.splits import NOT_GIVEN
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
@@ -49,8 +49,8 @@ class Labelled:
         """What the names of splits are looked for in."""
         return f"{self.table}/{self.name}".lstrip("/")
 
-    def failed(self, error: Unreadable, skips: Skips) -> None:
-        skips.failed(self.name, error)
+    def failed(self, error: Unreadable, skips: Skips, column: LabelColumn) -> None:
+        skips.failed(self.name, error, labels=column.parts(self.label))
         if self.table:
             skips.left_out(self.table, "the file that the row names cannot be used", self.line)
 
@@ -107,7 +107,7 @@ class LabelTables:
         self.files = list(filter(is_label_table, source.files))
         self._settings, self._labels = settings, labels
         is_loose = not has_other_labels or labels.kind != "class"
-        self._usual = (*_LABELS, *(settings.more_label_names if is_loose else ()))
+        self._usual = (*_LABELS, *(MORE_LABEL_NAMES if is_loose else ()))
         self.group_column = ""
 
     def _tables(self, skips: Skips) -> Tables:
@@ -155,6 +155,7 @@ class LabelTables:
         It is no loss if an `optional` file has no row.
         """
         self._labels.survey(self.cells())
+        is_class = self._labels.kind == "class" and self._labels.width == 1
         finder, tables = FileFinder(names, are_folders), self._tables(skips)
         rows: dict[tuple[str, int | None], list[Labelled]] = {}
         unmentioned = dict.fromkeys(names)
@@ -169,7 +170,7 @@ class LabelTables:
             try:
                 name = finder.find(cells[0], table)
             except Unreadable as error:
-                skips.failed(table, error, line)
+                skips.failed(table, error, line, cells[1:] if is_class else (), False)
                 continue
             if (label := self._labels.read(table, cells[1:], line)) is None:
                 if unmentioned.pop(name, "") is None:
@@ -191,13 +192,11 @@ class LabelTables:
         """One entry for a file that is listed several times, unless its rows disagree."""
         first, labels = rows[0], list(dict.fromkeys(row.label for row in rows))
         if len(labels) > 1 and self._labels.kind != "multilabel":
-            skips.bad(first.name, f"it is listed with different labels: {listing(labels, 5)}")
+            advice = f"if all are meant, set {self._labels.key}.label_kind to multilabel"
+            why = f"it is listed with different labels: {listing(labels, 5)} ({advice})"
+            skips.bad(first.name, why, None, labels if self._labels.kind == "class" else (), False)
             for row in rows:
                 skips.left_out(row.table, f"{first.name} has another label elsewhere", row.line)
-            advice = f"If all are meant, set {self._labels.key}.label_kind to multilabel."
-            skips.notes.warn(
-                f"left out, for being listed with different labels. {advice}", first.name
-            )
             return None
         for row in rows[1:]:
             skips.left_out(row.table, "it is merged with an earlier row for its file", row.line)
@@ -207,24 +206,18 @@ class LabelTables:
             first, label=joined_labels({n for own in labels for n in separate_labels(own)})
         )
 
-    def rival_to_folders(self, classes: dict[str, str]) -> str | None:
-        """A table that lists these files with what could be other labels than their classes."""
-        finder = FileFinder(classes)
-        for file in self.files:
-            rows: list[list[str]] = []
-            with suppress(Unreadable):
-                found = read_rows(file.path, _all_columns)
-                rows = [row.cells for row in islice(found, _SAMPLED_ROWS) if not row.fault]
-            columns = list(zip(*rows, strict=False))
-            for paths in columns:
-                own = [classes.get(_found(finder, cell, file.name)) for cell in paths]
-                if 2 * own.count(None) < len(own) and any(_is_rival(c, own) for c in columns):
-                    return None if any(_agrees(column, own) for column in columns) else file.name
-        return None
 
-
-def _all_columns(header: Sequence[str]) -> Columns | None:
-    return Columns(list(range(len(header)))) if len(header) > 1 else None
+def rival_to_folders(tables: Iterable[SourceFile], classes: dict[str, str]) -> bool:
+    """Whether a table lists these files with what could be other labels than their classes."""
+    finder = FileFinder(classes)
+    for file in tables:
+        columns = list(zip(*first_rows(file.path, _SAMPLED_ROWS), strict=False))
+        for paths in columns:
+            own = [classes.get(_found(finder, cell, file.name)) for cell in paths]
+            lists_them = 2 * own.count(None) < len(own)
+            if lists_them and any(_is_rival(column, own) for column in columns):
+                return not any(_agrees(column, own) for column in columns)
+    return False
 
 
 def _found(finder: FileFinder, cell: str, table: str) -> str:
@@ -239,5 +232,8 @@ def _is_rival(cells: Sequence[str], classes: Sequence[str | None]) -> bool:
 
 
 def _agrees(cells: Sequence[str], classes: Sequence[str | None]) -> bool:
+    """Whether the cells are the classes, by their names or by codes."""
     pairs = {(cell, own) for cell, own in zip(cells, classes, strict=True) if own is not None}
-    return all(cell.casefold() == own for cell, own in pairs)
+    is_coded = len(pairs) == len({cell for cell, _ in pairs}) == len({own for _, own in pairs})
+    is_coded &= all(cell.isdecimal() for cell, _ in pairs) and 1 < len(pairs) <= len(cells) / 2
+    return is_coded or all(canonical_label(cell) == canonical_label(own) for cell, own in pairs)

@@ -21,9 +21,8 @@ def image_files(files: Iterable[SourceFile], skips: Skips) -> dict[str, SourceFi
     """The images by name. The other files are listed."""
     found = {}
     for file in files:
-        if file.ending in images.UNSUPPORTED:
-            skips.bad(file.name, f"the format {file.ending} is not supported; convert it to PNG")
-        elif file.ending in images.ENDINGS or images.is_image(file.path):
+        # An unsupported one fails when it is decoded, by which time its label is known.
+        if file.ending in (*images.ENDINGS, *images.UNSUPPORTED) or images.is_image(file.path):
             found[file.name] = file
         else:
             skips.left_out(file.name, "not an image")

@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -76,8 +76,8 @@ class ListFormat:
         self._no_labels = _NO_LABELS
         self._items = lru_cache(4096)(self._parse)
 
-    def survey(self, table: str, cell: str) -> None:
-        self._cells[table, cell] += 1
+    def survey(self, table: str, cell: str, count: int = 1) -> None:
+        self._cells[table, cell] += count
 
     def settle(self) -> list[str]:
         """Choose the format once all cells are surveyed, and return what was inferred."""
@@ -113,13 +113,11 @@ class ListFormat:
                     tables.add(table)
         return tables
 
-    def written_labels(self) -> Counter[str]:
-        """The surveyed labels as they are spelt."""
-        written = Counter[str]()
-        for (_, cell), count in self._cells.items():
+    def written_labels(self) -> Iterator[tuple[str, dict[str, int]]]:
+        """For each surveyed cell: its table, and its labels as they are spelt with their count."""
+        for (table, cell), count in self._cells.items():
             with suppress(Unreadable):
-                written.update(dict.fromkeys(self._written(cell), count))
-        return written
+                yield table, dict.fromkeys(self.read(table, cell), count)
 
     def _parse(self, cell: str) -> tuple[str, ...]:
         return tuple(filter(None, map(canonical_label, self._written(cell))))
@@ -135,7 +133,7 @@ class ListFormat:
         if self._no_labels.issuperset(items := self._items(cell)):
             return []
         if not self._marks:
-            return list(items)
+            return list(filter(canonical_label, self._written(cell)))
         if len(items) != self._marks or not _STRICT_FLAGS.issuperset(items):
             raise Unreadable(
                 f"the labels are not {self._marks} zeros and ones, as in the other rows"

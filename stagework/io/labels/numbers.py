@@ -77,7 +77,7 @@ class NumberFormat:
         self._fraction = ""  # a cell without a unit that lies between 0 and 1
         self._chosen: dict[str, str] = {}
 
-    def survey(self, table: str, cell: str) -> None:
+    def survey(self, table: str, cell: str, count: int = 1) -> None:
         values, unit = parse_number(cell)
         if unit:
             self._units.setdefault(unit, cell)
@@ -93,7 +93,7 @@ class NumberFormat:
             sorts = [","] if "," in cell else [".", "padded"] if _PADDED.search(cell) else ["."]
         for sort in sorts:
             self._samples[table].setdefault(sort, cell)
-            self._counts[table][sort] += 1
+            self._counts[table][sort] += count
 
     def settle(self) -> list[str]:
         """Choose the marks once all cells are surveyed, and return what was inferred."""

@@ -1,13 +1,12 @@
 """Saying how a table was read, and doubting it where its first rows give reason to."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from stagework.core.errors import Unreadable
 from stagework.core.notes import Notes
 from stagework.io.tables.rows import Layout
 
-_ROWS_THAT_TELL, _SAMPLES = 1000, 20
+_SAMPLES = 20
 
 
 @dataclass
@@ -16,13 +15,10 @@ class Review:
     layout: Layout
     key: str  # of the task's `ingest` section
     is_encoding_given: bool
-    _labels: list[str] = field(default_factory=list)
     _samples: list[str] = field(default_factory=list)  # cells that are not ASCII
 
     def see(self, cells: list[str]) -> None:
         """A row's input and label, and any further cells."""
-        if len(self._labels) < _ROWS_THAT_TELL:
-            self._labels.append(cells[1])
         if len(self._samples) < _SAMPLES and not (cells[0].isascii() and cells[1].isascii()):
             self._samples.append(cells[cells[0].isascii()])
 
@@ -36,19 +32,9 @@ class Review:
         where = f" The header is line {layout.header_line}." if layout.header_line else ""
         if layout.separator and not layout.header_line:
             where = " There is no header."
-            self._doubt_first_row(notes)
         notes.inferred(f"{'; '.join(filter(None, parts))} (keys of {self.key}).{where}", self.name)
         if self._samples and layout.encoding and not layout.encoding.startswith("utf"):
             self._doubt_encoding(layout.encoding, notes)
-
-    def _doubt_first_row(self, notes: Notes) -> None:
-        single = [label for label, count in Counter(self._labels).items() if count == 1]
-        if len(self._labels) > 4 and single == self._labels[:1]:
-            notes.warn(
-                f"its first row is read as an example, with the label '{single[0][:40]}'. "
-                "If it is a header, give the columns by name and not by number.",
-                self.name,
-            )
 
     def _doubt_encoding(self, encoding: str, notes: Notes) -> None:
         sample = self._samples[0]

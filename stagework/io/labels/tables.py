@@ -4,9 +4,10 @@ All readers of tables go through here, so none can lose a row or keep an inferen
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from stagework.config.data import TableSettings
@@ -18,11 +19,14 @@ from stagework.io.sources.files import SourceFile
 from stagework.io.sources.parallel import read_ahead
 from stagework.io.sources.skips import Skips
 from stagework.io.sources.split_names import names_a_split, split_word
-from stagework.io.tables.read import SPLIT_ENDINGS, read_rows
+from stagework.io.tables.read import SPLIT_ENDINGS, first_rows, read_rows
 from stagework.io.tables.rows import ABSENT, Choose, Columns, Layout, NoHeader, column_key
-from stagework.store.splits import NOT_GIVEN, TEST
+from stagework.store.labels import MOST_LABELS, canonical_label
+from stagework.store.splits import NEVER_TESTED, NOT_GIVEN, TEST
 
 _LARGE_BYTES = 1 << 20  # worth a second process
+_ROWS_THAT_TELL = 1000  # whether a first row is a header
+_MOST_ROWS_OF_NOTES = 50  # beside one for each label, as a legend has
 _NO_TRUTH = "it has no labels, so it cannot be tested on"
 _SUBMISSION = re.compile(
     r"(?i)(sample|example)[\W_]*(sub(mission)?(?![a-z])|solution)|(^|/)submission\."
@@ -42,10 +46,14 @@ class TableRow(NamedTuple):
 class _Unclear(NamedTuple):
     """A table or a sheet without the wanted columns."""
 
-    name: str
+    file: SourceFile
+    sheet: str
     header: Sequence[str]
     may_be_notes: bool
-    size: int = 0  # in rows, if that is known
+
+    @property
+    def name(self) -> str:
+        return f"{self.file.name}/{self.sheet}" if self.sheet else self.file.name
 
     @property
     def split(self) -> int | None:
@@ -96,6 +104,8 @@ class Tables:
     group_column: str = ""  # once it has been found
     _headers: set[str] = field(default_factory=set)  # the keys of the usable tables' columns
     _chosen: str = ""
+    _label_cells: set[str] = field(default_factory=set)
+    _has_header: bool = True  # whether the table that is being read is known to have one
     has_unlabelled_test: bool = False
 
     def __post_init__(self) -> None:
@@ -104,49 +114,66 @@ class Tables:
     def rows(self, files: Sequence[SourceFile]) -> Iterator[TableRow]:
         """The caller makes an example of each row, or lists it with its line."""
         unclear: list[_Unclear] = []
-        seen: dict[str, str] = {}
-        for file in files:
-            stem = file.name if file.ending in SPLIT_ENDINGS else file.stem
+        stems = [file.name if file.ending in SPLIT_ENDINGS else file.stem for file in files]
+        # Sets such as SNLI ship the same rows in two formats.
+        twins = {stem: Counter[int]() for stem, count in Counter(stems).items() if count > 1}
+        for file, stem in zip(files, stems, strict=True):
             if _SUBMISSION.search(file.name) and len(files) > 1:
                 self.skips.left_out(file.name, "it is a sample submission, with made-up labels")
-            elif stem in seen:  # sets such as SNLI ship the same rows in two formats
-                self.skips.left_out(file.name, f"taken for another copy of {seen[stem]}")
-                self.skips.notes.warn(
-                    f"not read beside {seen[stem]}. If it differs, rename it.", file.name
-                )
-            else:
-                try:
-                    yield from self._file_rows(file, unclear)
-                    seen[stem] = file.name
-                except NoHeader as error:
-                    may_be_notes = file.ending in (".txt", ".json")
-                    unclear.append(_Unclear(file.name, error.found, may_be_notes))
-                except Unreadable as error:
-                    raise StageworkError(f"{file.name}: {error}.") from None
+                continue
+            try:
+                rows = self._file_rows(file, unclear)
+                yield from self._new_rows(file, rows, twins[stem]) if stem in twins else rows
+            except NoHeader as error:
+                unclear.append(_Unclear(file, "", error.found, file.ending in (".txt", ".json")))
+            except Unreadable as error:
+                raise StageworkError(f"{file.name}: {error}.") from None
         # A table that is plainly meant as data has the most telling message.
         for table in sorted(unclear, key=lambda own: (own.may_be_notes, own.split == TEST)):
             self._leave_out(table)
         self._splits.check(self.skips.notes)
 
+    def _new_rows(
+        self, file: SourceFile, rows: Iterator[TableRow], earlier: Counter[int]
+    ) -> Iterator[TableRow]:
+        """Those that the tables of the same stem did not have. `earlier` counts their hashes."""
+        seen, repeated = Counter[int](), 0
+        for row in rows:
+            seen[key := hash((*map(canonical_label, row.cells), row.group, row.split))] += 1
+            if seen[key] > earlier[key]:
+                yield row
+            else:
+                repeated += 1
+        earlier |= seen
+        if repeated:
+            self.skips.rows_found -= repeated
+            why = f"{repeated:,} of its {seen.total():,} rows are in a table of the same name"
+            self.skips.left_out(file.name, why)
+
     def _file_rows(self, file: SourceFile, unclear: list[_Unclear]) -> Iterator[TableRow]:
         settings, skips, count, ungrouped = self.settings, self.skips, 0, 0
         layout, end = Layout(settings.encoding, settings.separator), 1 + self.labels.width
         review = Review(file.name, layout, self.labels.key, bool(settings.encoding))
-        for sheet, line, cells, fault, size in _read(file, self._choose, layout):
+        rows = _without_header(_read(file, self._choose, layout), lambda: self._has_header)
+        for sheet, line, cells, fault in rows:
             name = f"{file.name}/{sheet}" if sheet else file.name
             if not line:  # a whole sheet
                 if cells:
-                    unclear.append(_Unclear(name, cells, True, size))
+                    unclear.append(_Unclear(file, sheet, cells, True))
                 else:
                     skips.left_out(name, fault)
                 continue
             count += 1
             if fault:
-                skips.bad(name, fault, line)
+                guesses = cells if self.labels.kind == "class" and end == 2 else ()
+                skips.bad(name, fault, line, guesses, is_label_sure=False)
                 continue
             review.see(cells)
             split, group = self._splits.read(cells.pop()), cells.pop()
-            ungrouped += not group
+            if self.group_column and not group and split == NOT_GIVEN:
+                split, ungrouped = NEVER_TESTED, ungrouped + 1
+            if len(self._label_cells) < MOST_LABELS:
+                self._label_cells.add(cells[1])
             if split == TEST and not any(cells[1:end]) and self.labels.kind != "multilabel":
                 skips.left_out(name, _NO_TRUTH, line)
                 self.has_unlabelled_test = True
@@ -156,9 +183,8 @@ class Tables:
         if not count:
             skips.left_out(file.name, "it has a header and no rows")
         review.finish(self._chosen, skips.notes)
-        if self.group_column and ungrouped:
-            problem = f"{ungrouped:,} rows have no '{self.group_column}'"
-            skips.notes.warn(f"{problem}, so they may leak across the splits.", file.name)
+        if ungrouped:
+            skips.notes.inferred(never_tested(ungrouped, self.group_column), file.name)
 
     def _choose(self, header: Sequence[str]) -> Columns | None:
         """Add the group's and the split's column to those of `choose`, and note them all."""
@@ -169,7 +195,7 @@ class Tables:
         split = optional_column(names, self.settings.split, SPLIT_NAMES, columns.places)
         if group is None or split is None:
             return None
-        places = [*columns.places, group, split]
+        places, self._has_header = [*columns.places, group, split], columns.in_header
         self.labels.name = names[places[1]]
         self.group_column = names[group] if group != ABSENT else self.group_column
         self._headers.update(map(column_key, names))
@@ -194,8 +220,9 @@ class Tables:
 
     def _leave_out(self, table: _Unclear) -> None:
         """List a table without the columns, or stop if losing it would change the data."""
-        (name, found, may_be_notes, size), split, cause = (
-            table,
+        name, found, split, cause = (
+            table.name,
+            table.header,
             table.split,
             self.explain(table.header),
         )
@@ -210,16 +237,52 @@ class Tables:
         if is_unlabelled and split == TEST:
             self.skips.left_out(name, _NO_TRUTH)
             self.has_unlabelled_test = True
-        elif self._headers and split is None and (may_be_notes or not self.needs_all):
+        elif self._headers and split is None and (table.may_be_notes or not self.needs_all):
+            if not is_unlabelled and self._looks_like_examples(table):
+                raise StageworkError(
+                    f"{name} looks like more data, but lacks the other tables' columns. Found: "
+                    f"{listing(found)}. Give it their names, or take it out of the data."
+                )
             self.skips.left_out(name, cause)
-            if len(found) > 1:
-                self.skips.notes.warn("not used, since it lacks the other tables' columns.", name)
-                if size and not is_unlabelled:
-                    self.skips.count_as_lost(name, cause.rstrip("."), size)
         else:
             if table.split == TEST and not self._headers:
                 cause += " If it is a test file without labels, give the training file instead."
             raise NoLabels(f"{name}: {cause}", found)
+
+    def _looks_like_examples(self, table: _Unclear) -> bool:
+        """Whether a column repeats the labels, or it is longer than notes or a legend."""
+        labels = set(map(canonical_label, self._label_cells)) - {""}
+        most = _MOST_ROWS_OF_NOTES + len(labels) * (self.labels.kind != "number")
+        rows = first_rows(table.file.path, most + 1, table.sheet)
+        for column in zip(*rows, strict=False):
+            known = [label for label in map(canonical_label, column) if label in labels]
+            if 2 * len(known) > len(column) and len(known) > len(set(known)) + 1:
+                return True
+        # Files that no table labels are counted as lost, so there the length tells nothing.
+        return self.needs_all and len(rows) > most
+
+
+def never_tested(count: int, column: str) -> str:
+    return f"{count:,} rows have no '{column}', so they are trained on and never tested."
+
+
+def _without_header(rows: Iterator[Any], is_known: Callable[[], bool]) -> Iterator[Any]:
+    """With columns given by number, skip a first row whose label is the only one not to recur."""
+    head = list(islice(rows, 1))
+    if head and not is_known():
+        head += islice(rows, _ROWS_THAT_TELL - 1)
+        counts = Counter(cells[1] for _, line, cells, fault in head if line and not fault)
+        sheet, line, cells, fault = head[0]
+        single = [label for label, count in counts.items() if count == 1]
+        if counts.total() > 4 and line and not fault and single == cells[1:2]:
+            recurs = False
+            for row in chain(head[1:], rows):
+                recurs |= row[2][1:2] == single
+                yield row
+            why = f"it is taken for a header, since no other row has the label '{single[0][:40]}'"
+            yield head[0] if recurs else (sheet, line, [], why)
+            return
+    yield from chain(head, rows)
 
 
 def groups_meta(column: str, key: str) -> dict[str, str]:

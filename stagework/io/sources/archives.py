@@ -9,13 +9,12 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.hashing import file_digest
 
 DAMAGED_ARCHIVE = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
@@ -74,20 +73,12 @@ def unpack(
     return lost
 
 
-def first_names(archive: Path) -> list[str]:
-    with suppress(Unreadable, *DAMAGED_ARCHIVE, OSError):  # `unpack` would name the fault
-        return [
-            name for name, _ in islice(_members(archive, Allowance(archive.stat().st_size)), 50)
-        ]
-    return []
-
-
 def _write(content: IO[bytes] | None, path: Path) -> str | None:
     if content is None:
         return "it is a link or a device, not a file"
     with content:
         try:
-            is_repeated = path.exists()
+            earlier = file_digest(path) if path.is_file() else None
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 shutil.copyfileobj(content, file)
@@ -95,7 +86,9 @@ def _write(content: IO[bytes] | None, path: Path) -> str | None:
             if error.errno not in _NAME_FAULTS:
                 raise
             return f"its name cannot be used ({error.strerror})"
-    return "a later member of the archive has its name, and is used" if is_repeated else None
+    if earlier and earlier != file_digest(path):
+        raise Unreadable(f"it holds two different files named {path.name}")
+    return None
 
 
 def _members(archive: Path, allowance: Allowance) -> Iterator[Member]:

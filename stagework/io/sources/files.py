@@ -1,6 +1,7 @@
 """The files of a folder, an archive or a single path."""
 
 import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable
@@ -9,10 +10,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from stagework.core.errors import StageworkError
+from stagework.core.hashing import file_digest
 from stagework.core.temporary import TemporaryFolder
-from stagework.io.sources.archives import ARCHIVE, Allowance, first_names, unpack
+from stagework.io.sources.archives import ARCHIVE, Allowance, unpack
 from stagework.io.sources.skips import Skips
-from stagework.io.sources.split_names import split_word
 from stagework.io.sources.streams import detect_encoding
 
 DEEPEST_ARCHIVE = 4
@@ -21,7 +22,6 @@ _CLUTTER = re.compile(
     r"|\.git(keep|ignore|attributes)|.+\.dvc|__pycache__"
 )
 _PAPERWORK = re.compile(r"(?i)(readme|licen[cs]e|notice|citation)(\.txt)?|.*\.(md|pdf|rst|cff)")
-_TABLE = re.compile(r"(?i)\.(csv|tsv|txt|xlsx|jsonl?|parquet)(\.\w+)?$")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -113,13 +113,7 @@ def _open_archives(
     source: Source, wanted: Callable[[str], bool], allowance: Allowance, path: Path, nested: bool
 ) -> None:
     for depth in range(DEEPEST_ARCHIVE + 1 if nested else 1):
-        if not (archives := _holding_data(source.files)):
-            for file in source.files:
-                if ARCHIVE.search(file.name):
-                    advice = "If it holds more data, unpack it."
-                    source.skips.notes.warn(
-                        f"not opened, beside unpacked data. {advice}", file.name
-                    )
+        if not (archives := [file for file in source.files if ARCHIVE.search(file.name)]):
             return
         if depth == DEEPEST_ARCHIVE:
             raise StageworkError(
@@ -127,13 +121,13 @@ def _open_archives(
                 "Unpack it yourself."
             )
         is_alone = len(source.files) == 1
+        source.files = [file for file in source.files if not ARCHIVE.search(file.name)]
+        loose = list(source.files)
         for archive in archives:
-            source.files.remove(archive)
             source.unpacked.append(folder := TemporaryFolder())
             shown = str(path) if is_alone else archive.name
             for name, reason in unpack(archive.path, shown, folder.path, wanted, allowance):
                 source.skips.bad(f"{archive.name}/{name}", reason)
-                source.skips.notes.warn(f"not used: {reason}.", name)
             root, place = folder.path, "" if is_alone else ARCHIVE.sub("/", archive.name)
             while len(inside := _entries(root)) == 1 and inside[0].is_dir():
                 if not is_alone and inside[0].name != PurePosixPath(place).name:
@@ -141,33 +135,37 @@ def _open_archives(
                 root = inside[0]
             if [own.name for own in inside] == [PurePosixPath(place).name]:  # such as a.csv.zip
                 place = place.removesuffix(f"{inside[0].name}/")
-            source.files += _walk(root, place, source)
+            members = _walk(root, place, source)
+            if _is_copy(archive, members, loose, place):
+                source.skips.left_out(archive.name, "its files are also here unpacked")
+            else:
+                source.files += members
 
 
 def _entries(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name)]
 
 
-def _holding_data(files: list[SourceFile]) -> list[SourceFile]:
-    """The archives to unpack. One that lies beside unpacked data may be just its original."""
-    archives = [file for file in files if ARCHIVE.search(file.name)]
-    others = [file.name for file in files if not ARCHIVE.search(file.name)]
-    if all(map(is_paperwork, others)):
-        return archives
-    only_tables = all(is_paperwork(name) or _TABLE.search(name) for name in others)
-
-    def is_data(archive: SourceFile) -> bool:
-        stem = ARCHIVE.sub("", archive.name)
-        last = PurePosixPath(stem).name
-        is_named = split_word(last) is not None or bool(re.search(r"(?i)\.[a-z]{3,7}$", last))
-        if only_tables and not is_named:  # such as the photos that a table labels
-            names = first_names(archive.path)
-            is_named = 2 * sum(not _TABLE.search(name) for name in names) > max(len(names), 3)
-        if last.lower().endswith((".bak", ".old")) or not is_named:
-            return False
-        return not any(name == stem or name.startswith(f"{stem}/") for name in others)
-
-    return list(filter(is_data, archives))
+def _is_copy(
+    archive: SourceFile, members: list[SourceFile], loose: list[SourceFile], place: str
+) -> bool:
+    """Whether the loose files hold all of the archive. Raise if it is another version of them."""
+    members = [file for file in members if not is_paperwork(file.name)]
+    sizes = {file.path.stat().st_size for file in members}
+    contents = {file_digest(file.path) for file in loose if file.path.stat().st_size in sizes}
+    new = [file for file in members if not contents or file_digest(file.path) not in contents]
+    names, beside = {file.name for file in loose}, posixpath.dirname(archive.name)
+    unpacked_as = (
+        name
+        for file in members
+        for name in (file.name, posixpath.join(beside, file.name.removeprefix(place)))
+    )
+    if new and (twin := next(filter(names.__contains__, unpacked_as), None)):
+        raise StageworkError(
+            f"{archive.name} has {twin} too, but is no copy of the unpacked files: they lack its "
+            f"{new[0].name.removeprefix(place)}, or have another. Move one version out of the data."
+        )
+    return not new
 
 
 def _refuse_pointers(files: list[SourceFile]) -> None:

@@ -1,9 +1,10 @@
 """The account that `ingest` keeps: every file and row that it finds is used, or listed with why."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from stagework.core.errors import StageworkError, Unreadable, Unsuitable, listing
 from stagework.core.files import write_csv
@@ -14,31 +15,61 @@ UNCLAIMED = "no example names it as its file"
 _END_OF_A_FILES_NAME = re.compile(r"/|:| tune |$")
 
 
+class Loss(NamedTuple):
+    """Input that was meant as an example, and cannot be used."""
+
+    place: str
+    reason: str
+    examples: int = 1
+    labels: Sequence[str] = ()
+    is_label_sure: bool = True  # False for a faulty row, which may be no example at all
+
+
 class Skips:
     def __init__(self) -> None:
         self.entries: list[tuple[str, int | None, str]] = []
         self.notes = Notes()
         self.unused_columns: dict[str, None] = {}
         self.rows_found = 0  # counted by the shared readers of tables and arrays
-        self._lost: Counter[str] = Counter()  # examples, by the reason
-        self._first_lost: dict[str, str] = {}
+        self.losses: list[Loss] = []
         self._used: set[str] = set()
 
     def left_out(self, file: str, reason: str, line: int | None = None) -> None:
         """Record input that was never meant as an example, such as a README."""
         self.entries.append((file, line, reason))
 
-    def bad(self, file: str, reason: str, line: int | None = None) -> None:
-        """Record an example that is lost. Too many of them end the stage."""
+    def bad(
+        self,
+        file: str,
+        reason: str,
+        line: int | None = None,
+        labels: Sequence[str] = (),
+        is_label_sure: bool = True,
+    ) -> None:
+        """Record an example that is lost. Too many of them, or of one label, end the stage."""
         self.left_out(file, reason, line)
-        self.count_as_lost(_place(file, line), reason)
+        self.losses.append(Loss(self.place(file, line), reason, 1, labels, is_label_sure))
 
-    def count_as_lost(self, place: str, reason: str, examples: int = 1) -> None:
-        self._lost[reason] += examples
-        self._first_lost.setdefault(reason, place)
+    def count_as_lost(self, table: str, reason: str, examples: int) -> None:
+        """For rows that are listed already."""
+        self.losses.append(Loss(f"{table} in {examples:,} row(s)", reason, examples))
 
-    def failed(self, file: str, error: Unreadable, line: int | None = None) -> None:
-        (self.left_out if isinstance(error, Unsuitable) else self.bad)(file, str(error), line)
+    def failed(
+        self,
+        file: str,
+        error: Unreadable,
+        line: int | None = None,
+        labels: Sequence[str] = (),
+        is_label_sure: bool = True,
+    ) -> None:
+        if isinstance(error, Unsuitable):
+            self.left_out(file, str(error), line)
+        else:
+            self.bad(file, str(error), line, labels, is_label_sure)
+
+    @staticmethod
+    def place(file: str, line: int | None) -> str:
+        return file if line is None else f"{file} line {line}"
 
     def used(self, *files: str) -> None:
         """Record files that went into an example without being its `file`, such as a mask."""
@@ -67,7 +98,7 @@ class Skips:
         write_csv(path, ["file", "line", "reason"], self.entries)
         places = defaultdict(list)
         for file, line, reason in self.entries:
-            places[reason].append(_place(file, line))
+            places[reason].append(self.place(file, line))
         for reason, where in sorted(places.items(), key=lambda item: -len(item[1]))[:20]:
             say(f"Skipped {len(where):,}, {reason}: {listing(where, 3)}")
         if len(self.entries) > 3 and are_kept:
@@ -76,21 +107,3 @@ class Skips:
             names = listing(f"'{name[:40]}'" for name in self.unused_columns)
             self.notes.inferred(f"Columns not used: {names}")
         self.notes.report(notes_path, are_kept)
-
-    def check(self, kept: int, data: str, max_bad_share: float, key: str) -> None:
-        if not kept and not self._lost:
-            for file, line, reason in self.entries:
-                self.count_as_lost(_place(file, line), reason)
-        lost = self._lost.total()
-        causes = [f"{self._first_lost[own]}: {own}." for own, _ in self._lost.most_common(3)]
-        if not kept:
-            raise StageworkError(f"data: {data} gave no examples. {' '.join(causes)}")
-        if lost > max_bad_share * (kept + lost):
-            raise StageworkError(
-                f"data: {lost:,} of the {kept + lost:,} inputs in {data} cannot be used, such "
-                f"as {causes[0]} Mend them, or raise {key} from {max_bad_share}."
-            )
-
-
-def _place(file: str, line: int | None) -> str:
-    return file if line is None else f"{file} line {line}"

@@ -9,14 +9,13 @@ from stagework.store.splits import TEST, TRAIN, VALID
 
 SPLIT_OF_WORD = {
     **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["valid", "validation", "val", "dev", "trial"], VALID),
-    **dict.fromkeys(["test", "testing"], TEST),
+    **dict.fromkeys(["valid", "validation", "val", "dev", "trial", "eval", "evaluation"], VALID),
+    **dict.fromkeys(["test", "testing", "holdout", "heldout"], TEST),
 }
 _FILLERS = {
     *("set", "data", "dataset", "split", "part", "of", "my", "final", "k", "x", "y"),
     *("image", "images", "label", "labels", "volumes", "ubyte", "idx"),
 }
-_UNCLEAR = {"eval", "evaluation", "holdout", "heldout", "hold", "held", "out"}  # valid, or test
 _ENDING = re.compile(r"(?i)(\.(?!(train|test|valid|val|dev)\b)[a-z][a-z\d]{0,7})+$")
 # Files that hold one example or a few. Their names are titles far more often than splits.
 _SINGLE = re.compile(
@@ -29,7 +28,7 @@ def _words(name: str) -> list[str]:
     spaced = re.sub(
         r"(?<=[a-z])(?=[A-Z])", " ", _ENDING.sub("", unicodedata.normalize("NFKC", name))
     )
-    words = re.findall(r"[^\W\d_]+", spaced.lower())
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(h[oe]ld)[\W_]out", r"\1out", spaced.lower()))
     return [re.sub(r"^(train|test|val|valid|dev)(set|data)$", r"\1", word) for word in words]
 
 
@@ -42,6 +41,12 @@ def split_word(name: str) -> int | None:
 def is_under_test(path: str) -> bool:
     """Whether any part of it has the test split's word. Files there may well lack labels."""
     return TEST in map(split_word, path.split("/"))
+
+
+def is_held_out(path: str) -> bool:
+    """Whether the last part of it that has a split's word has that of validation or test."""
+    splits = (split_word(part) for part in reversed(path.split("/")))
+    return next((split for split in splits if split is not None), TRAIN) != TRAIN
 
 
 def _other_words(name: str) -> set[str]:
@@ -99,14 +104,14 @@ def named_splits(
     for folder, names in children.items():
         for name in sorted(names):
             path = f"{folder}/{name}".lstrip("/")
-            if _other_words(name) and _other_words(name) <= _UNCLEAR:
-                doubtful.append(path)
             if (split := split_word(name)) is None or path in class_folders:
                 continue
             if split in singles if _SINGLE.search(name) else names_a_split(name, names):
                 named[path] = split
             elif split != TRAIN:
                 doubtful.append(path)
+    if TEST not in named.values():  # then a set for evaluation is the test set
+        named |= {path: TEST for path in named if re.search(r"(?i)eval[^/]*$", path)}
     splits = [_split_of(file, named, children) for file in files]
     passed_over = {path for path in doubtful if _split_of(path, named, children) is None}
     passed_over -= {path for path in doubtful if "/" not in path and len(children[""]) == 1}

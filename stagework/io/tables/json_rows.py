@@ -125,4 +125,4 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
             yield from waiting
             waiting.clear()
     if not found:
-        raise NoHeader(keys, sheet, len(waiting))
+        raise NoHeader(keys, sheet)

@@ -1,7 +1,8 @@
 """Rows of a table, from CSV, TSV, JSON, JSON Lines, xlsx or Parquet, however it was saved."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import dropwhile, islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from stagework.io.sources.streams import encoding_of, open_bytes, read_lines
 from stagework.io.tables.delimited import delimited_rows
 from stagework.io.tables.json_rows import is_json, json_rows
 from stagework.io.tables.parquet import parquet_rows
-from stagework.io.tables.rows import LINES_SEARCHED, Choose, Layout, Row
+from stagework.io.tables.rows import LINES_SEARCHED, Choose, Columns, Layout, Row
 from stagework.io.tables.workbook import workbook_rows
 
 SPLIT_ENDINGS = (".train", ".valid", ".val", ".dev", ".test")
@@ -34,6 +35,18 @@ _OTHER_FORMATS = {
     b"<!DOCTYPE html": "a web page",
     b"<html": "a web page",
 }
+
+
+def first_rows(path: Path, count: int, sheet: str = "") -> list[list[str]]:
+    """All cells of the first rows below the header. Empty unless it has several columns."""
+
+    def every_column(header: Sequence[str]) -> Columns | None:
+        return Columns(list(range(len(header)))) if sum(map(bool, header)) > 1 else None
+
+    with suppress(Unreadable):
+        rows = (row for row in read_rows(path, every_column) if sheet in ("", row.sheet))
+        return [row.cells for row in islice(rows, count) if row.line and not row.fault]
+    return []
 
 
 def read_rows(path: Path, choose: Choose, layout: Layout | None = None) -> Iterator[Row]:

@@ -52,15 +52,14 @@ Choose = Callable[[Sequence[str]], Columns | None]
 class Row(NamedTuple):
     sheet: str  # empty unless the file holds several tables
     line: int  # 0 for a whole sheet that is not read. Then the cells are its header
-    cells: list[str]  # of the wanted columns
+    cells: list[str]  # of the wanted columns. With a fault, what may have been the second of them
     fault: str | None = None
-    size: int = 0  # of such a sheet, in rows
 
 
 class NoHeader(Unreadable):
-    def __init__(self, found: Sequence[str], sheet: str = "", size: int = 0) -> None:
+    def __init__(self, found: Sequence[str], sheet: str = "") -> None:
         super().__init__("its columns cannot be told")
-        self.found, self.sheet, self.size = [name for name in found if name], sheet, size
+        self.found, self.sheet = [name for name in found if name], sheet
 
 
 def column_key(name: str) -> str:
@@ -109,7 +108,10 @@ def body_rows(
         count = len(cells)
         wanted = [as_text(cells[place]) if 0 <= place < count else "" for place in columns.places]
         if sheet is None and count > width and any(map(as_text, cells[width - ends_empty :])):
-            yield Row(name, line, [], "the row has more cells than the table has columns")
+            # The stray separator may be before the label, after it, or within it.
+            places = (own + shift for own in columns.places[1:2] for shift in (0, count - width))
+            guesses = [as_text(cells[place]) for place in places]
+            yield Row(name, line, guesses, "the row has more cells than the table has columns")
         elif sheet is not None and any(cell is UNCOMPUTED for cell in wanted):
             yield Row(name, line, [], "a formula has no stored value; open and save the workbook")
         elif wanted == names and columns.in_header:
@@ -132,9 +134,8 @@ def _row(sheet: str, line: int, cells: list[str]) -> Row:
     if max(map(len, cells), default=0) > LONGEST_CELL:
         return Row(sheet, line, [], f"a cell is above the limit of {LONGEST_CELL:,} characters")
     if not (whole := "".join(cells)).isascii() and _UNDECODED.search(whole):
-        return Row(
-            sheet, line, [], "its bytes do not fit the encoding (the task's ingest.encoding)"
-        )
+        fault = "its bytes do not fit the encoding (the task's ingest.encoding)"
+        return Row(sheet, line, cells[1:2], fault)
     return Row(sheet, line, cells)
 
 
@@ -157,7 +158,7 @@ def of_several(tables: Iterable[Iterator[Row]]) -> Iterator[Row]:
     for lost in failures:
         if lost.sheet:
             reason = "it holds no table with the others' columns"
-            yield Row(lost.sheet, 0, lost.found, reason, lost.size)
+            yield Row(lost.sheet, 0, lost.found, reason)
 
 
 def grid_rows(rows: Iterable[Sequence[Any]], choose: Choose, sheet: str) -> Iterator[Row]:
@@ -169,5 +170,4 @@ def grid_rows(rows: Iterable[Sequence[Any]], choose: Choose, sheet: str) -> Iter
             first = [] if columns.in_header else [(line, cells)]
             yield from body_rows(chain(first, numbered), header, columns, sheet=sheet)
             return
-    size = sum(map(any, seen)) + sum(any(cells) for _, cells in numbered)
-    raise NoHeader(likeliest(seen), sheet, size)
+    raise NoHeader(likeliest(seen), sheet)

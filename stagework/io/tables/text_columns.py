@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stagework.config.data import LabelSettings, TextTableSettings
+from stagework.config.data import MORE_LABEL_NAMES, TextTableSettings
 from stagework.core.errors import listing
 from stagework.io.tables.rows import Columns, column_key, numbered_columns
 
@@ -49,8 +49,8 @@ _LABELS = [
 _NO_PAIR = "none"
 
 
-def has_label_name(header: Sequence[str], settings: LabelSettings) -> bool:
-    return bool(set(map(column_key, header)) & set(settings.more_label_names).union(*_LABELS))
+def has_label_name(header: Sequence[str]) -> bool:
+    return bool(set(map(column_key, header)) & set(MORE_LABEL_NAMES).union(*_LABELS))
 
 
 def _usual(keys: Sequence[str], tiers: list[set[str]]) -> str | None:
@@ -74,7 +74,7 @@ def _roles(
         labels: dict[str, str | None] = {
             role: key for role, key in given.items() if role.startswith("label")
         }
-        tiers = [*_LABELS, set(settings.more_label_names)]
+        tiers = [*_LABELS, set(MORE_LABEL_NAMES)]
         wanted |= labels if labels else {"label": _usual(free, tiers)}
     if "text_pair" in given:
         wanted["text_pair"] = given["text_pair"]

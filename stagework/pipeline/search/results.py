@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from stagework.core.log import figure, say
 from stagework.evaluation.display import show
 from stagework.evaluation.pictures import picture, short
+from stagework.pipeline.overrides import as_override
 from stagework.pipeline.search.space import Choice, Range, Space
 from stagework.training.hooks.pruning import PARTS, PRUNED
 
@@ -70,15 +72,24 @@ def outcomes(study: Any) -> list[Outcome]:
 
 
 def show_results(
-    found: list[Outcome], monitor: dict[str, Any], space: Space, folder: Path, format: str
+    found: list[Outcome],
+    monitor: dict[str, Any],
+    space: Space,
+    fixed: dict[str, Any],
+    folder: Path,
+    format: str,
 ) -> None:
+    """`fixed` has the values that were given for all trials."""
     name, sign, order = monitor["name"], -1 if monitor["maximise"] else 1, list(_STATES.values())
     ranked = sorted(found, key=lambda own: (order.index(own.state), sign * (own.value or 0)))
     best, start, plot = ranked[0], found[0], os.path.relpath(folder / "trials.png")
     _draw(folder / "trials.png", found, best, name, space)
     commands = {}
     if best is not start:
-        commands["apply"] = f"dvc exp apply {best.experiment}"
+        # 'dvc exp apply' would also put the data and the code back to what the search saw.
+        values = (as_override(key, value) for key, value in (fixed | best.settings).items())
+        words = [word for value in values for word in ("-S", value)]
+        commands["apply"] = shlex.join(["dvc", "exp", "run", *words])
         if start.experiment:
             commands["confirm"] = (
                 f"stagework compare {start.experiment} {best.experiment} --seeds {_SEEDS}"

@@ -45,7 +45,8 @@ def tune(trials: int, settings: list[str], format: str) -> None:
             if not is_held:
                 raise StageworkError("the same search is running already. Wait for it, or stop it.")
             found = search.run(trials)
-    show_results(found, search.study.user_attrs["monitor"], search.space, search.folder, format)
+    monitor = search.study.user_attrs["monitor"]
+    show_results(found, monitor, search.space, fixed, search.folder, format)
 
 
 class Search:

@@ -35,9 +35,9 @@ jobs:
           dvc pull --allow-missing || true
           dvc repro
       - name: Compare
-        # --seeds 3 also counts the luck of training, and --fail-if-worse fails the check.
+        # The comment has counts, and none of your examples. --fail-if-worse would fail the check.
         run: |
-          stagework compare "$BASE" --format markdown > "$RUNNER_TEMP/comparison.md"
+          stagework compare "$BASE" --seeds 3 --format markdown > "$RUNNER_TEMP/comparison.md"
           cat "$RUNNER_TEMP/comparison.md" >> "$GITHUB_STEP_SUMMARY"
       - name: Post
         # A fork's pull request may not comment, and has the step summary.

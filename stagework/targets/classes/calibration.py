@@ -1,8 +1,10 @@
 """Making a classifier's confidence mean what it says, and knowing when to abstain."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import optimize, special
 
 from stagework.store.columns import Table
 
@@ -11,13 +13,20 @@ _MOST_VALUES = 2_000_000  # probabilities that a temperature is fitted to; it is
 _ACCURACIES = [*(np.arange(5, 100) / 100), 0.995, 0.999]  # that abstention can be asked for
 
 
-def fit_calibration(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    """From the validation split."""
+def fit_calibration(
+    probabilities: np.ndarray, labels: np.ndarray, emphasis: np.ndarray | None = None
+) -> dict[str, Any]:
+    """From the validation split. `emphasis` is each class's weight in training."""
     step = -(-probabilities.size // _MOST_VALUES)
-    temperature = fit_temperature(probabilities[::step], labels[::step])
-    confidence = tempered(probabilities, temperature).max(1)
-    thresholds = abstention_thresholds(confidence, probabilities.argmax(1) == labels)
-    return {"temperature": temperature, "abstention": thresholds}
+    sample = probabilities[::step], labels[::step]
+    fitted: dict[str, Any] = (
+        {"temperature": fit_temperature(*sample)}
+        if emphasis is None
+        else fit_prior_shift(*sample, emphasis)
+    )
+    columns = calibrated_columns(Table({"probabilities": probabilities}), fitted, False)
+    is_right = columns["predicted"] == labels
+    return fitted | {"abstention": abstention_thresholds(columns["confidence"], is_right)}
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:
@@ -31,10 +40,36 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return powers / powers.sum(1, keepdims=True)
 
 
-def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    if temperature == 1:
+def tempered(
+    probabilities: np.ndarray, temperature: float, offsets: Sequence[float] = ()
+) -> np.ndarray:
+    if temperature == 1 and not offsets:
         return probabilities
-    return _softmax(_logits(probabilities) / temperature).astype(np.float32)
+    logits = _logits(probabilities) / temperature + np.array(offsets or 0)
+    return _softmax(logits - logits.max(1, keepdims=True)).astype(np.float32)
+
+
+def fit_prior_shift(
+    probabilities: np.ndarray, labels: np.ndarray, emphasis: np.ndarray
+) -> dict[str, Any]:
+    """A temperature, and the offsets that give the classes their real shares back.
+
+    In theory an offset is minus the logarithm of the class's emphasis. A network that overfits
+    takes on less of that, so the offsets' strength is fitted too.
+    """
+    logits, shift = _logits(probabilities), np.log(emphasis).mean() - np.log(emphasis)
+    rows, share = np.arange(len(labels)), 1 / (len(labels) + 2)
+    others = np.where(np.eye(len(shift), dtype=bool)[labels], -np.inf, logits)
+
+    def cost(values: np.ndarray) -> float:
+        scores = special.log_softmax(values[0] * logits + values[1] * shift, 1)
+        likelihood = (1 - share) * scores[rows, labels] + share * scores[rows, others.argmax(1)]
+        return float((values[1] - 1) ** 2 - likelihood.sum())  # few rows stay near the theory
+
+    bounds = [(1 / _HOTTEST, 1 / _COLDEST), (0, 2)]
+    sharpness, strength = optimize.minimize(cost, [1, 1], method="L-BFGS-B", bounds=bounds).x
+    offsets = (strength * shift).round(3).tolist()
+    return {"temperature": float(f"{1 / sharpness:.3g}"), "offsets": offsets}
 
 
 def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
@@ -82,13 +117,15 @@ def calibrated_columns(
 ) -> dict[str, np.ndarray]:
     """The calibrated probabilities, the answer and its confidence.
 
-    `ranking` keeps the model's own probabilities, so that AUC does not depend on the temperature.
+    Calibrating changes neither the answer nor AUC: `ranking` keeps the model's own probabilities.
     """
-    own = predictions["probabilities"]
-    probabilities = tempered(own, calibration.get("temperature", 1))
-    once = {"predicted": own.argmax(1), **({"ranking": own} if keep_ranking else {})}
+    own, offsets = predictions["probabilities"], calibration.get("offsets", ())
+    probabilities = tempered(own, calibration.get("temperature", 1), offsets)
+    answers = np.asarray(predictions.columns.get("predicted", own.argmax(1)))
+    ranking = np.asarray(predictions.columns.get("ranking", own))
     return {
-        **{name: predictions.columns.get(name, column) for name, column in once.items()},
+        "predicted": answers,
+        **({"ranking": ranking} if keep_ranking or offsets else {}),
         "probabilities": probabilities,
-        "confidence": probabilities.max(1),
+        "confidence": probabilities[np.arange(len(answers)), answers],
     }

@@ -9,19 +9,18 @@ import numpy as np
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.store.columns import Table, each
-from stagework.store.labels import check_count, sorted_labels
+from stagework.store.labels import sorted_labels, spelt_cell
 
 
 def fit_classes(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
     """Return the normaliser's `labels` and `label_counts`."""
     counts = Counter(each(examples, train, "label"))
-    check_count(counts)
     labels = sorted_labels(counts)
     unseen: dict[str, str] = {}
     for label, row in zip(each(examples, held_out, "label"), held_out, strict=True):
         if label not in counts:
             unseen.setdefault(label, examples["id"][row])
-    found = listing(f"'{label}' ({counts[label]:,})" for label in labels)
+    found = listing(f"'{spelt_cell(label, examples.meta)}' ({counts[label]:,})" for label in labels)
     if unseen:
         where = listing(
             (f"'{label}' (first at {example})" for label, example in unseen.items()), 10
@@ -29,7 +28,6 @@ def fit_classes(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dic
         raise StageworkError(
             f"the validation or test split has labels that the training split lacks: {where}. "
             f"The training labels are {found}. Correct those examples, or add some for training."
-            + "".join(f" {note}" for note in examples.meta.get("label_notes", []))
         )
     if len(labels) < 2:
         raise StageworkError(

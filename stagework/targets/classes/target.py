@@ -107,7 +107,13 @@ class ClassTarget(ExampleTarget):
         return {"label": batch["label"], **self.predict(outputs)}
 
     def calibrate(self, valid: Table) -> Calibration:
-        return fit_calibration(valid["probabilities"], valid["label"])
+        emphasis = np.ones(len(self.labels)) if self._weights is None else self._weights
+        if self.settings.balanced_sampling:
+            emphasis = emphasis / self.facts["label_counts"]
+        is_even = np.allclose(emphasis, emphasis[0], atol=0)
+        return fit_calibration(
+            valid["probabilities"], valid["label"], None if is_even else emphasis
+        )
 
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
         has_auc = self.auc_first or len(self.labels) == 2
@@ -146,7 +152,11 @@ class ClassTarget(ExampleTarget):
         return [f"On average, its confidence is {error} away from its accuracy. {fitted}"]
 
     def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
-        return self.predict({"logits": outputs["logits"] / calibration.get("temperature", 1)})
+        logits = outputs["logits"] / calibration.get("temperature", 1)
+        if not (offsets := calibration.get("offsets")):
+            return self.predict({"logits": logits})
+        shifted = self.predict({"logits": logits + torch.tensor(offsets)})
+        return shifted | {"predicted": logits.argmax(1)}
 
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]

@@ -5,19 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from stagework.core.errors import StageworkError
 from stagework.core.hashing import stable_hash
-from stagework.store.columns import Table, each
+from stagework.store.columns import Table
 from stagework.targets.classes.labels import fit_classes
 
 
 def fit_identities(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
-    """The people of the training split become classes. The held-out people must be others."""
-    if both := sorted(set(each(examples, train, "label")) & set(each(examples, held_out, "label"))):
-        raise StageworkError(
-            f"verification tests on people unseen in training, but '{both[0]}' is on both sides. "
-            "Move that person's images, or set split.leaks to drop."
-        )
+    """The people of the training split become classes. `split` has kept the others apart."""
     return fit_classes(examples, train, held_out[:0])
 
 

@@ -8,6 +8,7 @@ from scipy import ndimage, spatial
 
 from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
 from stagework.store.columns import Table
+from stagework.store.identity import OUTLINED
 
 TOLERANCES = (1, 2, 3, 5)  # of surface Dice, in millimetres
 _USUAL_TOLERANCE = 2
@@ -22,6 +23,11 @@ def dice(predicted: np.ndarray, true: np.ndarray, classes: int) -> list[float]:
         both = np.count_nonzero(ours) + np.count_nonzero(theirs)
         scores.append(2 * np.count_nonzero(ours & theirs) / both if both else np.nan)
     return scores
+
+
+def where_outlined(scores: Sequence[float] | np.ndarray, chunks: Table, row: int) -> np.ndarray:
+    """The structures' scores, with NaN for each that the scan has no mask file of."""
+    return np.where(chunks[OUTLINED][row, 1:] if OUTLINED in chunks else True, scores, np.nan)
 
 
 def surface_scores(

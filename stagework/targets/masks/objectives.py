@@ -5,14 +5,22 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from stagework.store.identity import OUTLINED
 from stagework.task import Batch, Objective
 
 _SMOOTHING = 1.0
+_NEVER = -1e4  # a logit. An infinite one would give NaN where it is multiplied by 0
 
 
 def _one_hot(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Logits and truth, both shaped (examples, classes, voxels)."""
     logits = logits.float().reshape(*logits.shape[:2], -1)
+    if OUTLINED in batch:
+        # A structure that nobody outlined in this scan may be anywhere in its background.
+        is_merged = ~batch[OUTLINED][..., None]
+        others = logits.masked_fill(~is_merged, _NEVER).logsumexp(1, keepdim=True)
+        background = torch.logaddexp(logits[:, :1], others)
+        logits = torch.cat([background, logits.masked_fill(is_merged, _NEVER)[:, 1:]], 1)
     classes = torch.arange(logits.shape[1], device=logits.device).float()[:, None]
     # In floats throughout, which a CPU vectorises.
     return logits, (batch["label"].reshape(len(logits), 1, -1).float() - classes).eq_(0)
@@ -41,6 +49,10 @@ def voxel_xent(outputs: Tensor, batch: Batch, smoothing: float) -> Tensor:
     logits, truth = _one_hot(outputs, batch)
     surprise = -logits.log_softmax(1)
     if smoothing:
-        surprise = torch.lerp(surprise, surprise.mean(1, keepdim=True), smoothing)
+        counted = (
+            batch[OUTLINED][..., None] if OUTLINED in batch else torch.ones_like(truth[..., :1])
+        )
+        mean = (surprise * counted).sum(1, keepdim=True) / counted.sum(1, keepdim=True)
+        surprise = torch.lerp(surprise, mean, smoothing)
     weights = batch.get("class_weights", 1)
     return (weights * (truth * surprise).sum(2)).sum(1) / (weights * truth.sum(2)).sum(1)

@@ -18,7 +18,6 @@ _FEWEST_VOXELS = 1000  # that coarsening leaves of the smallest structure
 _THICK = 3  # times the finest spacing
 _NARROWEST, MOST_LEVELS = 4, 6
 _SAMPLED_VOXELS, _SURVEYED_SCANS = 5000, 200
-_OFF_CENTRE, _NEARLY_ALL = 0.05, 0.9
 
 Stride = tuple[int, int, int]
 
@@ -28,30 +27,21 @@ class Survey:
     """What the training masks mark."""
 
     smallest: float  # the median volume of the smallest structure, in cubic millimetres
-    has_sides: bool  # whether a structure keeps to the left or to the right
     intensities: np.ndarray  # a sample, shaped (channels, voxels)
 
     @classmethod
     def of(cls, examples: Table, train: np.ndarray) -> Self:
-        volumes, sides, intensities = defaultdict(list), defaultdict(list), []
+        volumes, intensities = defaultdict(list), []
         for row in train[:: -(-len(train) // _SURVEYED_SCANS)]:
-            mask, (channels, *shape) = examples["mask"][row], examples["shape"][row]
+            mask, channels = examples["mask"][row], examples["shape"][row, 0]
             counts, places = value_counts(mask), np.flatnonzero(mask)
             places = places[:: 1 + len(places) // _SAMPLED_VOXELS]
-            values, across = mask[places], (places // (shape[1] * shape[2]) + 0.5) / shape[0] - 0.5
             for value in np.flatnonzero(counts[1:]) + 1:
                 volumes[value].append(counts[value] * examples["spacing"][row].prod())
-            for value in np.unique(values):
-                sides[value].append(across[values == value].mean())
             intensities.append(examples["voxels"][row].reshape(channels, -1)[:, places])
             examples.release()
-        has_sides = any(
-            np.mean(sign * np.array(own) > _OFF_CENTRE) >= _NEARLY_ALL
-            for own in sides.values()
-            for sign in (-1, 1)
-        )
         smallest = min(float(np.median(own)) for own in volumes.values())
-        return cls(smallest, has_sides, np.concatenate(intensities, 1))
+        return cls(smallest, np.concatenate(intensities, 1))
 
     def window(self, channel: int) -> list[float] | None:
         """The structures' intensities, and half as much again on either side for their edges."""

@@ -13,6 +13,7 @@ from stagework.config.train import ClassifierTrainSettings
 from stagework.evaluation.measures import Measure
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table, each
+from stagework.store.identity import OUTLINED
 from stagework.store.labels import spelt_labels, value_counts
 from stagework.targets.classes.target import ClassPrior, class_weights
 from stagework.targets.masks.measures import (
@@ -20,6 +21,7 @@ from stagework.targets.masks.measures import (
     overlap_measures,
     surface_measures,
     surface_scores,
+    where_outlined,
 )
 from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
 from stagework.targets.masks.postprocessing import describe_postprocessing
@@ -54,7 +56,8 @@ class MaskTarget(Target):
     def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
         assert crop, "a mask needs an input that is cut from a grid"
         weights = {} if self._weights is None else {"class_weights": chunks.send(self._weights)}
-        return {"label": crop("mask"), **weights}
+        outlined = {OUTLINED: chunks.take(OUTLINED, rows)} if OUTLINED in chunks.table else {}
+        return {"label": crop("mask"), **weights, **outlined}
 
     def objectives(self) -> dict[str, Objective]:
         xent = partial(voxel_xent, smoothing=self.settings.label_smoothing)
@@ -74,19 +77,14 @@ class MaskTarget(Target):
         scans, classes = [], len(self.labels)
         for mask, row in zip(masks, rows, strict=True):
             truth = table["truth"][row].reshape(mask.shape)
-            scans.append(
-                surface_scores(mask, truth, classes, self._spacing(table, row))
+            scores = (
+                surface_scores(mask, truth, classes, table["own_spacing"][row])
                 if name == "surfaces"
                 else {"dice": dice(mask, truth, classes)}
             )
+            scans.append({name: where_outlined(own, table, row) for name, own in scores.items()})
             table.release()
         return {column: np.array([scan[column] for scan in scans]) for column in scans[0]}
-
-    def _spacing(self, table: Table, row: int) -> np.ndarray:
-        if "own_spacing" in table:
-            return table["own_spacing"][row]
-        # The first release's chunks tell it only to within the rounding of their shapes.
-        return self.facts["spacing"] * table["shape"][row] / table["own_shape"][row]
 
     def measures(self) -> dict[str, Measure]:
         return overlap_measures(self.labels[1:])

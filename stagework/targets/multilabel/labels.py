@@ -10,7 +10,7 @@ import numpy as np
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.store.columns import Table, each
-from stagework.store.labels import check_count, separate_labels, sorted_labels, spelt_cell
+from stagework.store.labels import separate_labels, sorted_labels, spelt_cell
 
 
 def fit_multilabel(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
@@ -20,7 +20,6 @@ def fit_multilabel(examples: Table, train: np.ndarray, held_out: np.ndarray) -> 
             "no example of the training split has a label. "
             "Check the label column and what ingest skipped."
         )
-    check_count(counts)
     labels = sorted_labels(counts)
     say("Training labels: " + listing(f"'{label}' ({counts[label]:,})" for label in labels))
     for note in unseen_labels(examples, held_out, labels):

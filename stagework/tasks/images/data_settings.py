@@ -13,15 +13,19 @@ class Ingest(ImageLabelSettings):
     needed_for_inference = ("max_side", "max_pixels")
 
     enrol: OneOrMore[str] = []
-    max_side: PositiveInt = 256
+    max_side: PositiveInt = 456  # a 16:9 photo keeps the 256 that encoders scale its height to
     max_pixels: PositiveInt = 100_000_000
     pixel_range: Range | None = None
 
     @model_validator(mode="after")
     def _people_are_classes(self) -> Self:
-        if self.goal == "verification" and self.label_kind != "class":
+        if self.goal == "verification" and self.label_kind not in (None, "class"):
             raise ValueError("goal: verification needs label_kind: class")
         return self
+
+    @property
+    def given_kind(self) -> str | None:
+        return "class" if self.goal == "verification" else self.label_kind
 
 
 class Normalise(Section):
@@ -36,4 +40,4 @@ class DataSections(data.DataSections):
     normalise: Normalise
 
     def encoder_options(self) -> dict[str, Any]:
-        return {"size": self.normalise.size, "max_side": self.ingest.max_side}
+        return {"size": self.normalise.size}

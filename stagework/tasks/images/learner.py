@@ -22,16 +22,21 @@ from stagework.tasks.images.models import MODELS
 from stagework.tasks.images.settings import Settings
 
 _PAIR_LOSSES = {"contrastive": metric_learning.contrastive, "triplet": metric_learning.triplet}
+# People start about 1.4 apart. With a smaller margin or an easier negative, `contrastive` pushes
+# nothing away, and the pull between positives collapses the embedding.
+_MARGINS = {"contrastive": 2.0, "triplet": 0.5}
+_MINING = {"contrastive": "hardest", "triplet": "online"}
 _AUGMENT = {
-    **dict.fromkeys(["class", "multilabel"], AugmentSettings(shift=0.05, reflect=[1])),
+    **dict.fromkeys(["class", "multilabel"], AugmentSettings(shift=0.05)),
     "number": AugmentSettings(),  # a place or an angle would not survive a shift or a mirror
     "verification": AugmentSettings(
-        shift=0.08, scale=0.12, rotation=12, shear=0.1, reflect=[1], brightness=0.25
+        shift=0.08, scale=0.12, rotation=12, shear=0.1, brightness=0.25
     ),
 }
 
 
-class Learner(SupervisedLearner[Settings]):
+class Learner(SupervisedLearner[Settings], augmentation.Augmenting):
+    spatial_axes = 2
     models = MODELS
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
@@ -40,6 +45,7 @@ class Learner(SupervisedLearner[Settings]):
         super().__init__(settings, normaliser, target)
         self._kind = "verification" if self.verifies else label_kind(normaliser.facts)
         self.augment = settings.train.augment.over(_AUGMENT[self._kind])
+        self.possible_mirrors = AugmentSettings(reflect=[] if self._kind == "number" else [1])
         if self.verifies:
             self.baselines = ("pixels",)
         if self.encoder:
@@ -61,8 +67,11 @@ class Learner(SupervisedLearner[Settings]):
         chosen &= self.objectives().keys()
         return max((3 - self._is_mined(name) for name in chosen & _PAIR_LOSSES.keys()), default=1)
 
+    def _mining(self, objective: str) -> str:
+        return self.settings.train.mining or _MINING[objective]
+
     def _is_mined(self, objective: str) -> bool:
-        mining = self.settings.train.mining
+        mining = self._mining(objective)
         return mining == "hardest" or (mining == "online" and objective == "triplet")
 
     def inputs(
@@ -110,8 +119,8 @@ class Learner(SupervisedLearner[Settings]):
 
     def _pair_loss(self, name: str, outputs: Outputs, batch: Batch) -> Tensor:
         train, embedding, anchors = self.settings.train, outputs["embedding"], self._anchors(batch)
-        loss = partial(_PAIR_LOSSES[name], margin=train.margin)
+        loss = partial(_PAIR_LOSSES[name], margin=train.margin or _MARGINS[name])
         if not self._is_mined(name):
             return metric_learning.drawn(loss, embedding, anchors)
-        hardest = train.mining == "hardest"
+        hardest = self._mining(name) == "hardest"
         return metric_learning.mined(loss, embedding, batch["image_identity"], anchors, hardest)

@@ -9,11 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagework import task
-from stagework.core.errors import Unreadable
+from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import files_hash, stable_hash
 from stagework.io.imaging import images
 from stagework.io.imaging.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
-from stagework.io.imaging.depth import Extremes, PixelRange, choose_range, loses_contrast
+from stagework.io.imaging.depth import (
+    Extremes,
+    PixelRange,
+    choose_range,
+    loses_contrast,
+    have_one_scale,
+    range_without_strays,
+)
 from stagework.io.imaging.image_labels import ImageLabels
 from stagework.io.imaging.items import write_image_item
 from stagework.io.imaging.label_tables import is_label_table, with_neighbours
@@ -92,7 +99,7 @@ class Reader(task.Reader[DataSections]):
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         source, settings = with_neighbours(source), self.settings.ingest
-        column = LabelColumn(settings, "images", skips)
+        column = LabelColumn(settings, "images", skips, self.model_facts)
         read = self._from_arrays if has_arrays(source, _is_image) else self._from_files
         pictures = read(source, column, skips)
         while block := list(islice(pictures, _BLOCK_IMAGES)):
@@ -115,9 +122,7 @@ class Reader(task.Reader[DataSections]):
                 ]
                 yield {**columns, "group": labels, **({"enrols": named} if settings.enrol else {})}
         of_people = {"groups_from": "showing the same person (tasks.images.ingest.goal)"}
-        self.meta |= (
-            column.finish() if settings.goal == "classes" else column.spellings() | of_people
-        )
+        self.meta |= column.finish() | ({} if settings.goal == "classes" else of_people)
         self.meta["goal"] = settings.goal
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
@@ -140,7 +145,7 @@ class Reader(task.Reader[DataSections]):
         decoded = decode_all(paths, settings.max_side, settings.max_pixels, scale)
         for entry, path, image in zip(entries, paths, decoded, strict=True):
             if isinstance(image, Unreadable):
-                entry.failed(image, skips)
+                entry.failed(image, skips, column)
                 continue
             for oddity in oddities(image):
                 skips.notes.warn(oddity, entry.name)
@@ -149,7 +154,7 @@ class Reader(task.Reader[DataSections]):
             yield Picture(*names, entry.split, files_hash(path), image.pixels)
 
     def _from_arrays(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
-        stacks = (stack for _, stack, _ in labelled_arrays(source, one_hot=column.kind == "class"))
+        stacks = (stack for _, stack, _ in labelled_arrays(source))
         scale = self._scale(extremes_of_arrays(stacks), skips)
         for file, stack, labels in read_arrays(source, column, skips):
             found = array_images(file, stack, self.settings.ingest.max_side, scale)
@@ -167,17 +172,20 @@ class Reader(task.Reader[DataSections]):
         if (found := choose_range(extremes)) is None:
             return None
         given = self.settings.ingest.pixel_range
+        if not given and loses_contrast(extremes, found):
+            if not have_one_scale(extremes):
+                low, high = np.median([own[2:] for own in extremes], 0)
+                raise StageworkError(
+                    f"data: the images are on different scales. A typical one runs from {low:.6g} "
+                    f"to {high:.6g}, and together they run from {found.low:.6g} to "
+                    f"{found.high:.6g}. Set tasks.images.ingest.pixel_range to [black, white]."
+                )
+            found = range_without_strays(extremes) or found
         scale = self.meta["pixel_range"] = PixelRange(*given, is_given=True) if given else found
         skips.notes.inferred(
             f"In all images of more than eight bits, {scale.low:.6g} is black and {scale.high:.6g} "
             "is white (tasks.images.ingest.pixel_range)."
         )
-        if not given and loses_contrast(extremes, scale):
-            usual = np.median([own[2:] for own in extremes], 0)
-            skips.notes.warn(
-                f"Most images lie between {usual[0]:.6g} and {usual[1]:.6g}, and keep little "
-                "contrast beside a few others. Set tasks.images.ingest.pixel_range."
-            )
         return scale
 
 

@@ -34,8 +34,8 @@ class Train(EncoderTrainSettings):
     min_epoch_examples: NonNegativeInt = 1000
     label_smoothing: Share = 0.1
     augment: AugmentSettings = AugmentSettings()
-    mining: Literal["online", "hardest", "random"] = "online"
-    margin: Annotated[float, Field(gt=0, lt=4)] = 0.5
+    mining: Literal["online", "hardest", "random"] | None = None
+    margin: Annotated[float, Field(gt=0, lt=4)] | None = None
 
 
 class Evaluate(Section):

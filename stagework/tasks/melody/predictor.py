@@ -11,7 +11,7 @@ import torch
 from stagework import task
 from stagework.config.params import validate
 from stagework.core.errors import StageworkError, Unreadable
-from stagework.inference.files import input_source, is_path, output_path
+from stagework.inference.files import input_source, is_path
 from stagework.io.scores.melodies import (
     STEPS_PER_QUARTER,
     VELOCITY_OF_SAMPLES,
@@ -40,14 +40,15 @@ class Predictor(task.Predictor[Settings]):
         )
         settings = validate(Evaluate, options | primer)
         given = settings.primer
-        files = input_source(given).files if isinstance(given, str) else []
+        if isinstance(given, str):
+            input_source(given)  # which refuses a path that does not exist
         start, manner = read_primer(
             Path(given) if isinstance(given, str) else given, settings.length
         )
         for number, melody in enumerate(
             generate(self.model, start, settings, self.device) if settings.count else [], 1
         ):
-            path = output_path(output, f"sample_{number}.mid", files)
+            path = output / f"sample_{number}.mid"
             write_midi(path, as_score(melody, manner))
             yield {"id": [number], "output": [str(path)]}
 

@@ -15,7 +15,7 @@ from stagework.config.params import mistakes_in, validate
 from stagework.config.section import OneOrMore, Section
 from stagework.core.errors import Unreadable
 from stagework.core.log import say_skipped
-from stagework.inference.files import input_source, output_path
+from stagework.inference.files import input_source
 from stagework.io.scores.context import piano_context
 from stagework.io.scores.instruments import chosen_voices
 from stagework.io.scores.read import ENDINGS, read_score
@@ -68,7 +68,7 @@ class Predictor(task.Predictor[Settings]):
             piano = with_dynamics(piano, score.dynamics)
             parts = arrange(self.learner, self.model, piano, self.device, voices)
             stem = file.name.removesuffix(".mid")
-            midi, xml = (output_path(output, stem + end, source.files) for end in _ENDINGS)
+            midi, xml = (output / (stem + end) for end in _ENDINGS)
             write_midi(midi, replace(score, parts=parts))
             write_musicxml(xml, replace(score, parts=parts))
             yield {

@@ -10,7 +10,7 @@ from stagework.config.section import OneOrMore, Section, Units
 
 
 class Ingest(TextTableSettings):
-    unlabelled: OneOrMore[str] = ["-", "-1"]
+    unlabelled: OneOrMore[str] = []
 
 
 class Normalise(Section):
@@ -38,3 +38,7 @@ class DataSections(data.DataSections):
 
     def encoder_options(self) -> dict[str, Any]:
         return {"max_tokens": self.chunk.max_tokens, "pairs": self.chunk.pairs}
+
+    @property
+    def word_vectors(self) -> str | None:
+        return self.normalise.vectors

@@ -154,7 +154,7 @@ class Aligner(nn.Module):
 class IntraAttention(nn.Module):
     """Self-attention within each text, with a learnt bias for distance.
 
-    With `scaled_intra` it starts by looking at a word's neighbours, and by adding nothing.
+    It starts by looking at a word's neighbours, and by adding nothing.
     """
 
     def __init__(self, settings: Model) -> None:
@@ -162,13 +162,11 @@ class IntraAttention(nn.Module):
         self.keys = feed_forward(settings.hidden, settings)
         self.distance = nn.Embedding(2 * _FARTHEST + 1, 1)
         self.merge = nn.Linear(settings.hidden, settings.hidden, bias=False)
-        nn.init.zeros_(self.distance.weight)
         self.scale = settings.hidden**-0.5 if settings.scaled_intra else 1
-        if settings.scaled_intra:
-            nn.init.zeros_(self.merge.weight)
-            with torch.no_grad():
-                self.distance.weight[:, 0] = -torch.arange(-_FARTHEST, _FARTHEST + 1).abs()
-                self.distance.weight[_FARTHEST] = -4  # a word learns nothing from itself
+        nn.init.zeros_(self.merge.weight)
+        with torch.no_grad():
+            self.distance.weight[:, 0] = -torch.arange(-_FARTHEST, _FARTHEST + 1).abs()
+            self.distance.weight[_FARTHEST] = -4  # a word learns nothing from itself
 
     def forward(self, tokens: Tensor, sides: Sides) -> Tensor:
         blends = []

@@ -109,7 +109,7 @@ def _read(file: SourceFile, tried: list[Ingest], sides: int, layout: Layout) -> 
             return
     for settings in tried:
         try:
-            for sheet, line, cells, fault, _ in read_rows(
+            for sheet, line, cells, fault in read_rows(
                 file.path, partial(choose_columns, settings=settings, labelled=False), layout
             ):
                 name = f"{file.name}/{sheet}:{line}" if sheet else f"{file.name}:{line}"

@@ -13,6 +13,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
 from stagework.core.log import say
 from stagework.core.tracking import tracked_path
+from stagework.io.encoders.description import optional_json
 from stagework.io.encoders.embeddings import fit_embeddings, prepared_encoder
 from stagework.io.encoders.texts import TextInputs
 from stagework.io.sources.downloads import Download
@@ -48,7 +49,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
     _cut = 0  # texts since the last note
 
     def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
-        settings = self.settings.normalise
+        settings = _as_locked(self.settings.normalise)
         facts = fit_labels(examples, train, held_out) | {"pairs": examples.meta["pairs"]}
         if encoder := prepared_encoder():
             if settings.vectors:
@@ -56,17 +57,17 @@ class Preprocessor(task.Preprocessor[DataSections]):
             return fit_embeddings(facts, encoder, train)
         facts["learnt"] = settings.vectors == "none"
         if settings.vectors and settings.vectors.startswith("hf:"):
+            facts["vectors"] = settings.vectors
             facts["tokenizer"], vectors = read_hub_model(settings.vectors.removeprefix("hf:"))
             trained = _trained_tokens(Vocabulary(facts), examples, train)
             vectors = normalise_vectors(vectors, trained, settings)
         else:
-            facts["words"], vectors, trained = self._word_vectors(examples, train)
+            facts["words"], vectors, trained = self._word_vectors(examples, train, settings)
         return Normaliser(facts, {"vectors": vectors, "trained": trained})
 
     def _word_vectors(
-        self, examples: Table, train: np.ndarray
+        self, examples: Table, train: np.ndarray, settings: Normalise
     ) -> tuple[list[str], np.ndarray, np.ndarray]:
-        settings = self.settings.normalise
         counts = _count_words(examples, train)
         if settings.vectors == "none":
             lower: Counter[str] = Counter()
@@ -168,6 +169,15 @@ def _fit_adjustment(
         )
     top = np.linalg.eigh(covariance).eigenvectors[:, width - settings.components :]
     return lambda values: values - mean - (values - mean) @ top @ top.T
+
+
+def _as_locked(settings: Normalise) -> Normalise:
+    """With the revision that `pin` gave `hf:` vectors, or with none if the model reads no words."""
+    lock = optional_json(paths.ENCODER_LOCK)
+    if not lock.get("needs_vectors", True):
+        return settings.model_copy(update={"vectors": "none", "min_count": 1, "dimensions": 1})
+    pinned = lock.get("vectors", {}).get(settings.vectors, settings.vectors)
+    return settings.model_copy(update={"vectors": pinned})
 
 
 def _locate(settings: Normalise) -> tuple[Path, str | None]:

@@ -1,6 +1,7 @@
 """Labelled texts from tables."""
 
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import islice
@@ -20,7 +21,7 @@ from stagework.io.sources.skips import Skips
 from stagework.io.tables.read import ENDINGS, OTHER_ENDINGS
 from stagework.io.tables.text_columns import choose_columns, explain_columns
 from stagework.store.labels import canonical_label
-from stagework.store.splits import GIVEN_SPLIT, TEST
+from stagework.store.splits import GIVEN_SPLIT
 from stagework.tasks.text.data_settings import DataSections
 from stagework.tasks.text.toy import write_toy
 
@@ -33,13 +34,14 @@ _COLUMNS = (
     *("text", "text_pair", "label"),
 )
 _GROUPS = ("patient", "patientid", "subjectid", "participant", "participantid")
-_SUMMARIES = ("total", "totals", "grand total", "subtotal", "sum", "average")
-_MOST_UNLABELLED_SHARE = 0.1  # SNLI has 0.02
+_TOTALS = ("total", "totals", "grand total", "sum")
 _BLOCK_ROWS = 2000
 
 
 def _snli() -> Source:
-    return open_source(SNLI.fetch(), lambda name: name.endswith(".jsonl"))
+    source = open_source(SNLI.fetch(), lambda name: name.endswith(".jsonl"))
+    source.hints["unlabelled"] = ["-"]  # where the annotators did not agree
+    return source
 
 
 class Reader(task.Reader[DataSections]):
@@ -56,8 +58,9 @@ class Reader(task.Reader[DataSections]):
         return {key: own.tolist() if hasattr(own, "tolist") else own for key, own in row.items()}
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
-        labels = LabelColumn(self.settings.ingest, "text", skips)
+        labels = LabelColumn(self.settings.ingest, "text", skips, self.model_facts)
         labels.survey(self.label_cells(source, labels))
+        self.meta["label_kind"] = labels.kind
         tables = self._tables(labels, skips)
         examples = self._examples(source, tables)
         while block := list(islice(examples, _BLOCK_ROWS)):
@@ -76,39 +79,24 @@ class Reader(task.Reader[DataSections]):
         settings = self.settings.ingest
         choose = partial(choose_columns, settings=settings)
         explain = partial(explain_columns, settings=settings)
-        groups = _GROUPS if settings.knows_more_names else ()
-        return Tables(settings, labels, skips, choose, explain, "text", groups, needs_all=True)
+        return Tables(settings, labels, skips, choose, explain, "text", _GROUPS, needs_all=True)
 
     def _rows(self, source: Source, tables: Tables) -> Iterator[TableRow]:
         """The rows whose label does not mean that they have none."""
-        settings, skips = self.settings.ingest, tables.skips
-        unlabelled = set(map(canonical_label, settings.unlabelled))
-        is_asked = "unlabelled" in settings.model_fields_set
-        if tables.labels.kind == "number" and not is_asked:
-            unlabelled.clear()  # -1 is a number like any other
-        if isinstance(settings.label, list):
-            unlabelled.discard("-")  # in a 0/1 column it means no
+        marks = self.settings.ingest.unlabelled or source.hints.get("unlabelled", [])
+        unlabelled, skips = set(map(canonical_label, marks)), tables.skips
         canonical, end = lru_cache(1024)(canonical_label), 1 + tables.labels.width
-        kept, minus_ones = Counter[str](), Counter[str]()
         for row in tables.rows(list(_table_files(source, skips))):
-            if none := unlabelled.intersection(map(canonical, row.cells[1:end])):
+            if unlabelled and (none := unlabelled.intersection(map(canonical, row.cells[1:end]))):
                 reason = f"the label {min(none)} means none (tasks.text.ingest.unlabelled)"
                 skips.left_out(row.table, reason, row.line)
-                minus_ones[row.table] += "-1" in none and row.split != TEST
             else:
-                kept[row.table] += 1
                 yield row
-        dropped = sum(minus_ones[table] for table in kept)
-        if not is_asked and dropped > max(5, _MOST_UNLABELLED_SHARE * (dropped + kept.total())):
-            raise StageworkError(
-                f"data: {dropped:,} rows have the label -1. That could be a class, or mean that "
-                "they have no label. Set tasks.text.ingest.unlabelled to [] for the first, or to "
-                "[-1] for the second."
-            )
 
     def _examples(self, source: Source, tables: Tables) -> Iterator[tuple[Any, ...]]:
         group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
         labels, end = tables.labels, 1 + tables.labels.width
+        sums = defaultdict[str, tuple[int, float]](lambda: (0, 0.0))  # of each table's numbers
         for name, line, cells, group, split in self._rows(source, tables):
             text, pair, is_pair = cells[0], "".join(cells[end:]), len(cells) > end
             if self.meta.setdefault("pairs", is_pair) != is_pair:
@@ -118,12 +106,19 @@ class Reader(task.Reader[DataSections]):
             if (label := labels.read(name, cells[1:end], line)) is None:
                 continue
             if not text or (is_pair and not pair):
-                tables.skips.bad(name, "a text is empty", line)
+                tables.skips.bad(name, "a text is empty", line, labels.parts(label), False)
                 continue
             folded = text.casefold()
-            if labels.kind == "number" and not is_pair and folded.rstrip(":") in _SUMMARIES:
-                tables.skips.left_out(name, "it is taken for a summary of the other rows", line)
-                continue
+            if labels.kind == "number":
+                (count, total), value = sums[name], float(label)
+                if (
+                    count > 1
+                    and folded.rstrip(":") in _TOTALS
+                    and math.isclose(value, total, rel_tol=1e-4)
+                ):
+                    tables.skips.left_out(name, "it is the total of the rows above", line)
+                    continue
+                sums[name] = count + 1, total + value
             fingerprint, group = stable_hash(folded, pair.casefold()), group or group_of(folded)
             yield name, f"{name}:{line}", group, fingerprint, label, split, text, pair, label
 
@@ -135,7 +130,9 @@ def _table_files(source: Source, skips: Skips) -> Iterator[SourceFile]:
         elif file.ending in ENDINGS or len(source.files) == 1:
             yield file
         elif file.ending in OTHER_ENDINGS:
-            skips.bad(file.name, "its format is not supported; save it as CSV, xlsx or Parquet")
-            skips.notes.warn("not used, since its format is not supported.", file.name)
+            raise StageworkError(
+                f"{file.name}: its format is not supported. Save it as CSV, xlsx or Parquet, or "
+                "take it out of the data."
+            )
         else:
             skips.left_out(file.name, "not a table (CSV, TSV, JSON, JSON Lines, xlsx or Parquet)")

@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from stagework.config.section import OneOrMore, Section, Share, Units
+from stagework.config.section import OneOrMore, Section, Share, Units, stored_only
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import EncoderModelSettings, EncoderTrainSettings, Schedule
 from stagework.config.tuning import Tuning
@@ -13,7 +13,7 @@ class Model(EncoderModelSettings):
     hidden: Units = 200
     dropout: Share = 0.15
     enhanced: bool = True
-    scaled_intra: bool = False
+    scaled_intra: bool = stored_only(True)
     tune_vectors: bool = False
 
 

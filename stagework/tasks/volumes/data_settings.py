@@ -24,8 +24,8 @@ class Normalise(Section):
     needed_for_inference = ("window",)
 
     modality: Modality | list[Modality] | None = None
-    window: Range | Auto = USUAL_WINDOW
-    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | Auto | None = None
+    window: Range | Auto = "auto"
+    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | Auto = "auto"
 
 
 class DataSections(data.DataSections):

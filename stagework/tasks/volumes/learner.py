@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from stagework.config.train import AugmentSettings
+from stagework.runtime.augmentation import Augmenting
 from stagework.runtime.batching import BatchRng
 from stagework.runtime.chunks import Chunks
 from stagework.runtime.patches import Patches
@@ -20,6 +21,7 @@ from stagework.store.columns import Table
 from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
 from stagework.targets.classes.target import ClassPrior, ClassTarget
+from stagework.targets.masks.measures import where_outlined
 from stagework.targets.masks.objectives import OVERLAPS
 from stagework.targets.masks.plan import Stride, planned_patch, planned_strides
 from stagework.targets.masks.postprocessing import choose_postprocessing, dice_of_choices
@@ -28,16 +30,19 @@ from stagework.targets.masks.target import MaskTarget
 from stagework.targets.supervised import SupervisedLearner
 from stagework.targets.target import Target
 from stagework.task import Batch, Calibration, Objective
-from stagework.tasks.volumes.data_settings import USUAL_MOST_PATCH
 from stagework.tasks.volumes.models import MODELS
 from stagework.tasks.volumes.settings import USUAL_LEVELS, Settings
 
-_CLASS_AUGMENT = AugmentSettings(reflect=[0, 1, 2], swap_axes=True)
-_NUMBER_AUGMENT = AugmentSettings()  # a place or a width would not survive a mirror or a turn
+_MIRRORS = {
+    **dict.fromkeys(["class", "multilabel"], AugmentSettings(reflect=[0, 1, 2], swap_axes=True)),
+    "number": AugmentSettings(),  # a place or a width would not survive a mirror or a turn
+    "mask": AugmentSettings(reflect=[0]),  # left and right
+}
 _MASK_AUGMENT = AugmentSettings(scale=0.1, rotation=10, shear=0.05, shift=0.05, brightness=0.15)
 
 
-class Learner(SupervisedLearner[Settings]):
+class Learner(SupervisedLearner[Settings], Augmenting):
+    spatial_axes = 3
     models = MODELS
     score_batch_size = 8
     independent_rows = True
@@ -47,21 +52,23 @@ class Learner(SupervisedLearner[Settings]):
         self.segments = "mask_values" in facts
         self._kind = label_kind(facts)
         target: Target | None = None
-        augment = _NUMBER_AUGMENT if self._kind == "number" else _CLASS_AUGMENT
+        augment = AugmentSettings()
         if self.segments:
             target, augment, self.free_axes = MaskTarget(facts, train), _MASK_AUGMENT, (0, 2, 3, 4)
-            augment = augment.model_copy(update={"reflect": facts.get("mirror_axes") or None})
         elif self._kind == "class":
             target = ClassTarget(facts, train, auc_first=True)
         super().__init__(settings, normaliser, target)
         self.augment = train.augment.over(augment)
         self._mirror_axes = list(self.augment.reflect or [0])
-        if self.segments and train.postprocess:
+        self.possible_mirrors = _MIRRORS["mask" if self.segments else self._kind]
+        if self.segments:
             self.final_pass = "choices"
         patch = self._wanted_patch()
         self.strides = self._strides(patch)
         self._step = np.prod([(1, 1, 1), *self.strides], 0)
         self.patch = -(-patch // self._step) * self._step  # which every level halves evenly
+        if len(set(self.patch)) > 1:  # only a cube's axes can be swapped
+            self.possible_mirrors = self.possible_mirrors.model_copy(update={"swap_axes": False})
         # Packed, by model and row, so that a report need not segment the scans again.
         self._scored = WeakKeyDictionary[nn.Module, dict[int, tuple[bytes, tuple[int, ...]]]]()
 
@@ -70,11 +77,7 @@ class Learner(SupervisedLearner[Settings]):
         usual = np.array(facts["usual_shape"])
         if isinstance(patch, tuple):
             return np.array(patch)
-        if not self.segments:
-            return usual
-        if patch == "auto":
-            return planned_patch(usual, np.array(facts["spacing"]))
-        return (usual // 8 * 8).clip(8, USUAL_MOST_PATCH)
+        return planned_patch(usual, np.array(facts["spacing"])) if self.segments else usual
 
     def _strides(self, patch: np.ndarray) -> list[Stride]:
         levels = self.settings.model.levels
@@ -138,7 +141,8 @@ class Learner(SupervisedLearner[Settings]):
 
     def _choices(self, model: nn.Module, chunks: Chunks, row: int) -> np.ndarray:
         segment_row, truth = partial(self.segment, model, chunks, row), chunks.table["truth"][row]
-        return dice_of_choices(segment_row, truth, len(self.labels), self._mirror_axes)
+        scores = dice_of_choices(segment_row, truth, len(self.labels), self._mirror_axes)
+        return where_outlined(scores, chunks.table, row)
 
     def export_plan(self, chunks: Chunks) -> dict[str, Any]:
         return {"patch": self.patch.tolist(), "step": self._step.tolist()}

@@ -125,24 +125,22 @@ class Poolnet(PooledClassifier):
         return self.regions(voxels)
 
 
-# The first of each is what `auto` means.
 _SEGMENTERS: dict[str, Callable[..., nn.Module]] = {"unet": UNet}
 _CLASSIFIERS: dict[str, Callable[..., nn.Module]] = {"poolnet": Poolnet, "resnet": Resnet}
 
 
 def _network(name: str, learner: Any) -> nn.Module:
     suited = _SEGMENTERS if learner.segments else _CLASSIFIERS
-    if name not in ("auto", *suited):
+    if name not in suited:
         raise StageworkError(
             f"model: {name} does not suit this data's labels. Use {' or '.join(suited)}."
         )
-    kind = suited.get(name) or next(iter(suited.values()))
     channels = learner.normaliser.facts["channels"]
-    network = kind(channels, learner.settings.model, learner.strides, learner.target.head)
+    network = suited[name](channels, learner.settings.model, learner.strides, learner.target.head)
     return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 
 MODELS: dict[str, Callable[[Any], nn.Module]] = {
-    **{name: partial(_network, name) for name in ("auto", *_SEGMENTERS, *_CLASSIFIERS)},
+    **{name: partial(_network, name) for name in (*_SEGMENTERS, *_CLASSIFIERS)},
     "majority": lambda learner: learner.target.prior("voxels"),
 }

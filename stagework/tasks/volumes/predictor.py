@@ -12,7 +12,7 @@ from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import Unreadable, listing
 from stagework.core.files import write_csv
 from stagework.core.log import say, say_skipped
-from stagework.inference.files import input_source, output_path
+from stagework.inference.files import input_source
 from stagework.inference.network import Arrays, Examples, TargetPredictor
 from stagework.io.imaging.arrays import is_array_file
 from stagework.io.imaging.cases import Case, read_case
@@ -44,11 +44,11 @@ class Predictor(TargetPredictor):
         if "mask_values" in self.facts:
             legend = list(zip(self.facts["mask_values"], spelt_labels(self.facts), strict=True))
             for scan in scans:
-                path = output_path(output, mask_name(scan["id"][0]), source.files)
+                path = output / mask_name(scan["id"][0])
                 write_nifti(path, self.network.mask(scan), scan["affine"][0])
                 if legend:  # with the first mask
                     header = ["value", "structure"]
-                    write_csv(output_path(output, _LEGEND, source.files), header, legend)
+                    write_csv(output / _LEGEND, header, legend)
                     legend.clear()
                 yield {"id": scan.pop("id"), "output": [str(path)]}
                 scan.clear()  # before the next is read

@@ -11,6 +11,7 @@ from stagework import task
 from stagework.core.errors import StageworkError
 from stagework.core.log import say
 from stagework.store.columns import Table, each
+from stagework.store.identity import OUTLINED
 from stagework.store.normaliser import Normaliser
 from stagework.targets.labels import fit_labels, label_columns
 from stagework.targets.masks.labels import fit_masks, mask_columns
@@ -31,14 +32,13 @@ class Preprocessor(task.Preprocessor[DataSections]):
         spacing = np.median(examples["spacing"][train], 0)
         modalities = self._modalities(examples, train, channels)
         if "mask" in examples:
-            facts = fit_masks(examples, train, held_out)
+            facts = fit_masks(examples, train, held_out) | {"smooth_masks": True}
             if "auto" in (settings.spacing, settings.window):
                 survey = Survey.of(examples, train)
             if settings.window == "auto":
                 facts["windows"] = [survey.window(own) for own in range(channels)]
             if settings.spacing == "auto":
                 spacing = planned_spacing(examples["spacing"][train], extent, survey.smallest)
-                facts |= {"smooth_masks": True, "mirror_axes": [] if survey.has_sides else [0]}
         else:
             facts = fit_labels(examples, train, held_out)
             # A model of a label sees a whole scan at once.
@@ -85,6 +85,8 @@ class Preprocessor(task.Preprocessor[DataSections]):
             if "mask" in block:
                 mask = block["mask"][row].reshape(own)
                 columns |= mask_columns(mask, shape, facts["mask_values"])
+            if OUTLINED in block:
+                columns[OUTLINED] = np.isin(facts["mask_values"], [0, *block[OUTLINED][row]])
             return columns
 
         def transform(block: Table) -> dict[str, Any]:
@@ -95,6 +97,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
                 "shape": np.array(columns["shape"]),
                 "own_shape": np.array(columns["own_shape"]),
                 "own_spacing": np.array(block["spacing"]),
+                **({OUTLINED: np.array(columns[OUTLINED])} if OUTLINED in columns else {}),
                 **label_columns(block, facts),
             }
 
@@ -140,8 +143,6 @@ def _say_grid(
     say(
         f"At {' x '.join(f'{own:.3g}' for own in spacing)} mm, the median scan has "
         f"{' x '.join(map(str, shape))} voxels. Intensities: {', '.join(kinds)}."
-        + " Left and right may be mirrored."
-        * bool(facts.get("mirror_axes"))
     )
 
 

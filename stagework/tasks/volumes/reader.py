@@ -28,7 +28,8 @@ from stagework.io.sources.files import Source, SourceFile, open_source
 from stagework.io.sources.parallel import parse_all, parse_here
 from stagework.io.sources.skips import Skips
 from stagework.io.tables.rows import column_key
-from stagework.store.splits import GIVEN_SPLIT
+from stagework.store.identity import OUTLINED
+from stagework.store.splits import GIVEN_SPLIT, NEVER_TESTED, NOT_GIVEN
 from stagework.tasks.volumes.data_settings import DataSections
 from stagework.tasks.volumes.toy import write_toy
 
@@ -98,7 +99,7 @@ class Reader(task.Reader[DataSections]):
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         source, labels = (
             with_neighbours(source),
-            LabelColumn(self.settings.ingest, "volumes", skips),
+            LabelColumn(self.settings.ingest, "volumes", skips, self.model_facts),
         )
         if has_arrays(source, _is_scan):
             yield from from_arrays(source, skips, labels)
@@ -136,23 +137,27 @@ class Reader(task.Reader[DataSections]):
             _account_for(case, scan, skips)
             origin, group = self._group(entry, scan, labels.tables.group_column)
             origins.add(origin)
+            # The header or the name may give the patient that the table lacks.
+            split = NOT_GIVEN if origin and entry.split == NEVER_TESTED else entry.split
             structures.see(mask)
+            outlined = [structures.values.get(name.lower(), 0) for name in case.masks]
             return {
                 **scan_columns(entry.name, replace(scan, is_ct=said_ct | scan.is_ct)),
                 "file": [entry.file],
                 "group": [group],
-                GIVEN_SPLIT: np.array([entry.split], np.int8),
+                GIVEN_SPLIT: np.array([split], np.int8),
                 **(
                     {"label": [entry.label], "stratum": [entry.label]}
                     if mask is None
                     else {"mask": [mask.ravel()]}
                 ),
+                **({OUTLINED: [np.array(outlined, np.uint8)]} if structures.values else {}),
             }
 
         with closing(scans):
             for entry, case in entries:
                 if isinstance(parsed := next(scans), Unreadable):
-                    entry.failed(parsed, skips)
+                    entry.failed(parsed, skips, column)
                     skips.used(*(file.name for file in case.files))
                     for mask in case.masks.values():
                         skips.left_out(mask.name, "it is the mask of a scan that is not used")
@@ -167,7 +172,7 @@ class Reader(task.Reader[DataSections]):
             skips.notes.inferred(f"The channels are {', '.join(shown)} (ingest.channels).")
         if names := structures.names():
             self.meta["names"] = names
-            column.written.update(names.values())
+            column.spellings.count("", names.values())
         if structures.values:
             skips.notes.inferred(f"Each structure has a file: {listing(structures.values, 20)}.")
 

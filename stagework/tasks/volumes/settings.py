@@ -1,6 +1,7 @@
 """The schema of all of `tasks.volumes`, and the recipes of its models."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     Field,
@@ -20,11 +21,11 @@ USUAL_LEVELS = 3
 
 class Model(Section):
     width: Channels = 16
-    levels: Annotated[int, Field(ge=1, le=6)] | Auto = USUAL_LEVELS
-    patch: tuple[Side, Side, Side] | Auto | None = None
+    levels: Annotated[int, Field(ge=1, le=6)] | Auto = "auto"
+    patch: tuple[Side, Side, Side] | Auto = "auto"
     dropout: Share = 0.2
     norm: Norm = "batch"
-    pooling: Literal["mean", "max", "log_mean_exp"] = "log_mean_exp"
+    pooling: Literal["mean", "max", "log_mean_exp"] | None = None
     sharpness: PositiveFloat = 2.0
 
 
@@ -37,7 +38,6 @@ class Train(ClassifierTrainSettings):
     balanced_sampling: bool = True
     augment: AugmentSettings = AugmentSettings()
     foreground_share: Annotated[float, Field(ge=0, le=1)] = 0.5
-    postprocess: bool = False
 
 
 class Evaluate(Section):
@@ -46,13 +46,20 @@ class Evaluate(Section):
 
 class Settings(DataSections, TaskSettings):
     recipes = {
-        **dict.fromkeys(["auto", "unet", "majority"], Recipe(lr=6e-3, batch_size=4, epochs=14)),
-        **dict.fromkeys(["poolnet", "resnet"], Recipe(lr=3e-3, batch_size=32, epochs=36)),
+        "unet": Recipe(lr=6e-3, batch_size=4, epochs=14),
+        "poolnet": Recipe(lr=3e-3, batch_size=32, epochs=36),
+        "resnet": Recipe(lr=3e-3, batch_size=32, epochs=60),
+        "majority": Recipe(),
     }
 
     @classmethod
-    def default_model(cls, data: str) -> str:
-        return "poolnet" if data == "vessel" or data.lower().endswith(".npz") else "auto"
+    def default_model(cls, facts: Mapping[str, Any]) -> str:
+        return "poolnet" if facts and "mask_values" not in facts else "unet"
+
+    def model_defaults(self, model: str) -> dict[str, Any]:
+        """With a softer pooling, `resnet` takes too long to find a small region."""
+        pooling = "max" if model == "resnet" else "log_mean_exp"
+        return {"model.pooling": self.model.pooling or pooling}
 
     model: Model
     train: Train

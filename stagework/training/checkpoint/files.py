@@ -12,6 +12,7 @@ from torch import Tensor
 from stagework.core.files import check_version, write_atomically
 from stagework.core.log import say
 from stagework.inference.weights import on_host
+from stagework.store.migrations import migrate_checkpoint
 
 FORMAT_VERSION = 2
 _KEPT = 2
@@ -49,26 +50,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError):
         raise Damaged(path) from None
     check_version(path, layout.get("format_version"), FORMAT_VERSION)
-    state: dict[str, Any] = _unpack(layout["state"], tensors)
-    return _from_version_1(state) if layout["format_version"] == 1 else state
-
-
-def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 kept at its top level what now belongs to the hooks."""
-    optimisers = state["stepper"]
-    optimisers["index"] = optimisers.pop("link")
-    hooks = {
-        "losses": state["ledger"],
-        "validation": state["validator"],
-        "tensorboard": {"logged": state["logged"]},
-        **({"averaging": state["average"]} if state["average"] else {}),
-    }
-    return {
-        "step": state["step"],
-        "model": state["model"],
-        "optimisers": optimisers,
-        "hooks": hooks,
-    }
+    return migrate_checkpoint(_unpack(layout["state"], tensors), layout["format_version"])
 
 
 def load_newest(folder: Path) -> dict[str, Any] | None:

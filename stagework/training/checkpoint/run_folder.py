@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import time
@@ -15,12 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from stagework.config.settings import Settings, parse_settings
+from stagework.config.settings import Settings, flattened
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json, write_json
 from stagework.core.log import say
-from stagework.store.checksums import digest_without_checksum
+from stagework.store.migrations import MODEL_FORMAT, digest_without_checksum, migrate_settings
 
 RUN_FILE = "run.json"  # tells `stagework watch` what is training, and where
 SNAPSHOTS = "snapshots"
@@ -63,7 +64,8 @@ def claim(key: str, description: dict[str, Any]) -> Iterator[Path]:
         with try_lock(folder) as held:
             if held:
                 paths.make_scratch()
-                write_json(folder / RUN_FILE, {"root": str(Path.cwd()), **description})
+                about = {"format_version": MODEL_FORMAT, "root": str(Path.cwd())}
+                write_json(folder / RUN_FILE, about | description)
                 _review_other_runs(folder, description)
                 _delete_old_events()
                 try:
@@ -141,8 +143,10 @@ def _was_run_with(folder: Path, description: dict[str, Any]) -> bool:
     """An earlier release may have lacked some settings, and may not have noted its chunks."""
     with suppress(StageworkError, OSError):
         other = {**description, **read_json(folder / RUN_FILE)}
-        settings = parse_settings(other["settings"]).of_training()
-        is_same = settings == description["settings"]
+        theirs, ours = flattened(migrate_settings(other)), flattened(description["settings"])
+        # The chunks show whether the data was prepared alike.
+        compared = (key for key in ours if not re.search(r"^split\.|\.ingest\.", key))
+        is_same = all(theirs.get(key) in (None, ours[key]) for key in compared)
         return is_same and are_the_chunks(other["chunks"], description["chunks"])
     return False
 

@@ -1,7 +1,6 @@
-"""A task written against format version 1. It uses all that the toolkit offered then.
+"""A user's task, which uses most of the toolkit.
 
-Never edit it: it stands for a user's program. Each line of its input is a level and then noisy
-readings of that level.
+Each line of its input is a level and then noisy readings of that level.
 """
 
 import numpy as np
@@ -9,13 +8,13 @@ import torch
 from torch import nn
 
 from stagework.toolkit import (
-    Encoder,
     IngestSettings,
     Learner,
     Measure,
     Normaliser,
     Objective,
     Predictor,
+    Preprocessor,
     Reader,
     Recipe,
     Reporter,
@@ -89,7 +88,7 @@ class Reader(Reader):
         self.meta["unit"] = "volt"
 
 
-class Encoder(Encoder):
+class Preprocessor(Preprocessor):
     shortened = 0
 
     def fit(self, examples, train, held_out):
@@ -99,7 +98,7 @@ class Encoder(Encoder):
         facts = {"unit": examples.meta["unit"], "separator": self.settings.ingest.separator}
         return Normaliser(facts, {"scale": readings.std(keepdims=True)})
 
-    def encoding(self, normaliser):
+    def make_transform(self, normaliser):
         most, scale = self.settings.chunk.most_readings, normaliser.arrays["scale"]
 
         def encode(block):
@@ -148,7 +147,7 @@ class Learner(Learner):
     def lengths(self, table):
         return table["readings"].lengths
 
-    def chances(self, table):
+    def sampling_weights(self, table):
         return 1 + table["level"].astype(np.float64)
 
     def batch(self, chunks, rows, draws):
@@ -182,15 +181,17 @@ class Learner(Learner):
             "drift": mean("drift", needs="drift"),
         }
 
-    def merit(self, results):
-        return super().merit(results) - 10 * results["error"]
+    def example_scores(self, results):
+        return super().example_scores(results) - 10 * results["error"]
 
 
 class Reporter(Reporter):
     shown = ("text",)
 
     def write(self, evaluation, plots, details):
-        worst = evaluation.results["example"][self.learner.merit(evaluation.results).argmin()]
+        worst = evaluation.results["example"][
+            self.learner.example_scores(evaluation.results).argmin()
+        ]
         details.mkdir(exist_ok=True)
         (details / "worst.txt").write_text(evaluation.examples["id"][worst])
         batch = self.learner.batch(evaluation.chunks, evaluation.results["row"], None)
