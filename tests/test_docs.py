@@ -86,4 +86,4 @@ def test_the_own_data_page_works_as_typed(project):
     commands = re.search(
         r"```sh\n(.*?)```", (REPOSITORY / "docs/own-data.md").read_text(), re.DOTALL
     )[1]
-    assert "new.txt:1,The soup was lovely,high," in project.under_dvc().shell(f"set -e\n{commands}")
+    assert "new.txt:1,The soup was lovely,High," in project.under_dvc().shell(f"set -e\n{commands}")

@@ -126,3 +126,18 @@ def test_many_classes_go_to_a_table_and_not_to_the_metrics(project, capsys):
     assert len(project.table("reports/details/measures.csv")) == 3 + 36
     assert project.table("reports/details/labels.csv")["recall_high"].count() == 12
     assert "recall.c11" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("emphasis", [{"balanced_sampling": True}, {"class_weights": "balanced"}])
+def test_probabilities_match_the_real_shares_after_a_rare_class_was_favoured(project, emphasis):
+    """The label is 1 for 30% of the texts with 'risky', and for 3% of the others."""
+    rng = np.random.default_rng(0)
+    is_risky = rng.random(2000) < 0.25
+    labels = rng.random(2000) < np.where(is_risky, 0.3, 0.03)
+    rows = [f"{n} {['plain', 'risky'][int(is_risky[n])]},{int(labels[n])}" for n in range(2000)]
+    own_texts(project, "\n".join(["text,label", *rows]))
+    project.set({"model": "bag", "epochs": 2, "split.valid": 0.3, "tasks.text.train": emphasis})
+    project.set({"train.monitor": "loss"}).run(*PREPARATION, "train")
+    answers = stagework.load(paths.BEST_MODEL).predict(["x plain", "x risky"])
+    assert list(answers["p_1"]) == pytest.approx([0.03, 0.3], abs=0.07)
+    assert list(answers["label"]) == ["0", "1"]  # which is what the emphasis was asked for

@@ -47,7 +47,8 @@ def test_an_ensemble_answers_with_its_members_mean(project, capsys, kind):
     use_labels(project, "texts", "number" if kind == "number" else "multilabel", epochs=2)
     project.set({"tasks.text.ingest.max_bad_share": 0.5})  # as classes, rows without tags are lost
     models = folds(project.set({"tasks.text.ingest.label_kind": kind}))
-    shutil.rmtree(paths.MODELS), shutil.rmtree(paths.NORMALISER)  # so that all rows are scored
+    shutil.rmtree(paths.MODELS)  # so that all rows are scored
+    shutil.rmtree(paths.NORMALISER)
     first, second, both = (model.predict(TABLE) for model in models)
     means = (first.select_dtypes("floating") + second.select_dtypes("floating")) / 2
     assert not np.allclose(first[means.columns], means)
@@ -74,7 +75,8 @@ def test_masks_are_the_likeliest_class_of_the_mean(prepared, capsys, monkeypatch
     project = prepared("volumes").set({"tasks.volumes.train.augment.reflect": [], "lr": 0.02})
     monkeypatch.setattr(VolumesLearner, "final_calibration", lambda *_: {})  # the plain mean
     model, name = folds(project)[2], "scan_01.nii.gz"
-    shutil.rmtree(paths.MODELS), shutil.rmtree(paths.NORMALISER)
+    shutil.rmtree(paths.MODELS)
+    shutil.rmtree(paths.NORMALISER)
     model.predict(paths.TOY / "imagesTr" / name, "made")
     made, scan = (read_scan(Path(own, name)) for own in ("made", paths.TOY / "imagesTr"))
 

@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 import nibabel
+import onnx
 import pandas as pd
 import pytest
 
@@ -267,7 +268,7 @@ def test_only_the_needed_definitions_and_their_helpers_are_copied(tmp_path):
         "def total():\n    scale = 10  # not the one above\n    return scale * "
         "numpy.sum([*sums.STEPS.values()])\n"
     )
-    bundle = Bundle(tmp_path, {"stagework.own_task": tmp_path / "own.py"})
+    bundle = Bundle([tmp_path], {"stagework.own_task": tmp_path / "own.py"}, Path.read_bytes)
     bundle.add_script(script := "from model_io.own_task import total\nprint(total())")
     bundle.write(tmp_path / "out")
     assert bundle.libraries == {"numpy"}
@@ -285,3 +286,27 @@ def test_a_models_folder_has_a_card_with_intervals_and_a_baseline(prepared, task
     assert value == pytest.approx(project.metrics("validation")[name], abs=1e-4)
     assert "(baseline)" in card
     assert f"| Made by | stagework {metadata.version('stagework')} |" in card
+
+
+@slow
+def test_int8_that_loses_too_much_or_cannot_be_checked_is_refused(text, monkeypatch, tmp_path):
+    def ruin(source, target, samples):
+        graph = onnx.load(source)
+        for weights in graph.graph.initializer:
+            if weights.data_type == onnx.TensorProto.FLOAT and len(weights.dims) == 2:
+                weights.raw_data = bytes(len(weights.raw_data))
+        onnx.save(graph, target)
+
+    text.train({"model": "bag", "lr": 0.02, "epochs": 6, "tasks.text.train.class_weights": {"neutral": 3}})
+    export()
+    assert_alike(FIRST / "inputs/pairs.jsonl")
+    before = text.outputs(["exported"])
+    monkeypatch.setattr("stagework.pipeline.exporting.quantise", ruin)
+    with pytest.raises(StageworkError, match="int8 would take accuracy"):
+        export_model(paths.BEST_MODEL, Path("exported"), True, None, False)
+    assert text.outputs(["exported"]) == before
+
+    away = shutil.copytree(paths.BEST_MODEL, tmp_path / "away/model")
+    monkeypatch.chdir(away.parent)
+    with pytest.raises(StageworkError, match="needs labelled examples"):
+        export_model(away, Path("exported"), True, None, False)

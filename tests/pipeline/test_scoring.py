@@ -84,6 +84,7 @@ def models(tmp_path_factory):
     for name in ("bag", "majority"):
         project.set({"model": name}).run("train")
         shutil.copytree(project.root / paths.BEST_MODEL, project.root / name)
+    shutil.copy(project.root / paths.MODELS / "trained_on.h5", project.root)
     return project.root
 
 

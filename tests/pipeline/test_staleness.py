@@ -12,7 +12,7 @@ from stagework.cli.main import main
 from stagework.core.errors import StageworkError
 from stagework.core.tracking import tracked_path
 from stagework.pipeline.library import write_locks
-from tests.projects import REPOSITORY
+from tests.projects import REPOSITORY, STAGES
 from tests.sources import table
 
 MODEL = """
@@ -57,10 +57,7 @@ def test_init_copies_data_without_its_own_dvc_project(project, tmp_path):
     [
         ("torch", {"embed", "train", "evaluate"}),
         ("chardet", {"ingest"}),
-        (
-            "numpy",
-            {"ingest", "split", "embed", "normalise", "chunk", "baseline", "train", "evaluate"},
-        ),
+        ("numpy", set(STAGES)),
     ],
 )
 def test_a_new_version_of_a_library_changes_the_locks_of_its_stages(
@@ -72,7 +69,7 @@ def test_a_new_version_of_a_library_changes_the_locks_of_its_stages(
     monkeypatch.setattr(
         metadata, "version", lambda name: "99" if name == library else version(name)
     )
-    assert changed(before, "text") == {"library", *stages}
+    assert changed(before, "text") == stages
 
 
 @pytest.mark.parametrize("edited", ["custom/helper.py", "custom/words.txt", "tools/deep.py"])
@@ -95,7 +92,7 @@ def test_a_models_helper_reruns_training_alone_and_travels_with_the_model(
     text.write("custom/helper.py", "WIDTH = 2")
     before = locks("text")
     text.write("custom/helper.py", "WIDTH = 3")
-    assert changed(before, "text") == {"library", "train", "evaluate"}
+    assert changed(before, "text") == {"train", "evaluate"}
 
     text.train({"model": "mine", "epochs": 1})
     del sys.modules["custom"], sys.modules["custom.helper"]  # as in another process

@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy import ndimage
 
-from stagework.targets.masks.measures import TOLERANCES, surface_scores
+from stagework.store.columns import Table
+from stagework.targets.masks.measures import TOLERANCES, surface_scores, where_outlined
 from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
 from stagework.targets.masks.plan import planned_patch, planned_spacing, planned_strides
 from stagework.targets.masks.postprocessing import choose_postprocessing, dice_of_choices
@@ -122,3 +123,15 @@ def test_thick_slices_are_halved_late_and_large_scans_are_coarsened():
     organ, nodule = (planned_spacing(spacings, extent, size) for size in (1e5, 500))
     assert organ == pytest.approx([2.05, 2.05, 2.5], abs=0.03)
     assert nodule.tolist() == [0.8, 0.8, 2.5]
+
+
+def test_a_structure_that_nobody_outlined_costs_nothing_where_it_is_found():
+    """The first voxel is unlabelled in the scan, and one model finds structure 2 there."""
+    calls_it_background = torch.tensor([[[0.9, 0.1], [0.05, 0.8], [0.05, 0.1]]]).log()
+    finds_it = torch.tensor([[[0.05, 0.1], [0.05, 0.8], [0.9, 0.1]]]).log()
+    batch = {"label": torch.tensor([[0, 1]]), "outlined": torch.tensor([[True, True, False]])}
+    for logits in (calls_it_background, finds_it):
+        assert voxel_xent(logits, batch, 0).item() == pytest.approx(-np.log([0.95, 0.8]).mean())
+    assert voxel_xent(finds_it, {"label": batch["label"]}, 0) > 1
+    chunks = Table({"outlined": batch["outlined"].numpy()})
+    np.testing.assert_equal(where_outlined([0.7, 0.0], chunks, 0), [0.7, np.nan])

@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from stagework.config.train import ClassifierTrainSettings
 from stagework.core.log import figure
+from stagework.evaluation.intervals import choose_units, intervals
 from stagework.evaluation.measures import as_metrics, measure_all
 from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
@@ -69,3 +70,9 @@ def test_losses_are_standardised_and_results_are_in_units():
 def test_small_units_do_not_round_to_zero():
     assert as_metrics({"a": 1.23456e-8, "b": 0.1234567}) == {"a": 1.235e-8, "b": 0.123457}
     assert [figure(value) for value in (1.23456e-8, 0.5, 1e-17)] == ["1.23e-08", "0.5000", "0.0000"]
+
+
+def test_an_errors_interval_does_not_go_below_zero():
+    results, rows = results_of(np.zeros(12), np.append(np.zeros(11), 100.0), 1), np.arange(12)
+    low, high = intervals(results, MEASURES, choose_units(rows, rows))["rmse"]
+    assert low == 0 < MEASURES["rmse"].compute(results) < high

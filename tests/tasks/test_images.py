@@ -52,7 +52,7 @@ def test_each_model_learns_classes(pictures, model):
     [
         {},
         *({"objectives": {"triplet": 1}, "mining": how} for how in ("online", "random")),
-        {"objectives": {"contrastive": 1}, "margin": 1},
+        {"objectives": {"contrastive": 1}},
     ],
     ids=str,
 )

@@ -213,7 +213,7 @@ def test_every_dropped_row_is_counted_with_its_reason_and_line(project):
         ),
         (
             {"train.csv": REVIEWS, "test.csv": "text,label\nx,meh\n"},
-            r"'meh' \(first at test.csv:2\).*'not liked' \(36\)",
+            r"'meh' \(first at test.csv:2\).*'NOT liked' \(36\)",
         ),
     ],
 )
