@@ -2,11 +2,8 @@
 
 import pytest
 
-from stagework import toolkit
 from stagework.config import registry
 from tests.projects import TASKS, same_weights
-
-
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -76,6 +76,8 @@ def test_a_retired_setting_is_refused_with_the_step_to_take(params):
 @pytest.mark.parametrize("model", [None, "auto"])
 def test_the_target_chooses_the_model_of_scans_and_its_recipe(data, model):
     params = {"task": "volumes", "data": data, "model": model}
-    masks, classes = (parse_settings(params, facts={key: [0, 1]}) for key in ("mask_values", "labels"))
+    masks, classes = (
+        parse_settings(params, facts={key: [0, 1]}) for key in ("mask_values", "labels")
+    )
     assert (masks.model, masks.batch_size, masks.epochs) == ("unet", 4, 14)
     assert (classes.model, classes.batch_size, classes.epochs) == ("poolnet", 32, 36)

@@ -13,7 +13,9 @@ from stagework.pipeline.library import write_locks
 from tests.projects import REPOSITORY
 
 NETS = "from .parts import SCALE\ndef build(learner):\n    model = learner.build('bag')\n"
-NETS += "    model.register_forward_hook(lambda _, given, logits: SCALE * logits)\n    return model\n"
+NETS += (
+    "    model.register_forward_hook(lambda _, given, logits: SCALE * logits)\n    return model\n"
+)
 
 
 @pytest.fixture(autouse=True)

@@ -86,7 +86,7 @@ def test_labels_come_back_in_their_commonest_spelling(project):
     rows = "x,NOT  SPAM\n" + table(60).split("\n", 1)[1].replace(",a", ",Not Spam")
     content = "text,label\n" + rows.replace(",b", ",iPhone") + "y,1.0\n"
     own_texts(project, content).set({"train.monitor": "f1.iphone"}).run(*STAGES)
-    expected = ["1", "iPhone", "Not Spam"] 
+    expected = ["1", "iPhone", "Not Spam"]
     model = stagework.load(paths.BEST_MODEL)
     found = model.predict(["new"])
     assert model.labels == project.card()["labels"] == expected
@@ -110,7 +110,10 @@ def test_several_labels_keep_their_spelling_and_give_the_likeliest(project):
 
 
 def test_folders_keep_their_spelling(ingest, project):
-    ingest("images", pictures("Big Cat", "DOG"), )
+    ingest(
+        "images",
+        pictures("Big Cat", "DOG"),
+    )
     project.set({"model": "mlp", "epochs": 1}).run(*PREPARATION[1:], "train")
     assert project.card()["labels"] == ["Big Cat", "DOG"]
 

@@ -297,7 +297,9 @@ def test_int8_that_loses_too_much_or_cannot_be_checked_is_refused(text, monkeypa
                 weights.raw_data = bytes(len(weights.raw_data))
         onnx.save(graph, target)
 
-    text.train({"model": "bag", "lr": 0.02, "epochs": 6, "tasks.text.train.class_weights": {"neutral": 3}})
+    text.train(
+        {"model": "bag", "lr": 0.02, "epochs": 6, "tasks.text.train.class_weights": {"neutral": 3}}
+    )
     export()
     assert_alike(FIRST / "inputs/pairs.jsonl")
     before = text.outputs(["exported"])

@@ -49,9 +49,9 @@ def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(repos
 
 def test_a_new_rate_or_model_prepares_no_data_and_an_old_one_comes_from_the_cache(repository):
     before = repository.outputs()
-    assert ran(repository.shell("dvc exp run -S lr=1e-5")) == ["pin", "train", "evaluate"]
+    assert ran(repository.shell("dvc exp run -S lr=1e-5")) == ["train", "evaluate"]
     assert repository.card()["settings"]["lr"] == 1e-5
-    assert ran(repository.shell("dvc exp run -S lr=null")) == ["pin"]
+    assert ran(repository.shell("dvc exp run -S lr=null")) == []
     assert repository.outputs() == before
 
     models = repository.root / "stagework/tasks/text/models.py"

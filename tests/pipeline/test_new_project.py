@@ -16,7 +16,6 @@ from ruamel.yaml import YAML
 
 from stagework.cli.main import main
 from stagework.config.params import read_yaml
-from stagework.config.settings import parse_settings
 from stagework.core.errors import StageworkError
 from stagework.inference.saved import SavedModel
 from stagework.pipeline.guards import StageInputs

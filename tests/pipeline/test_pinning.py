@@ -13,11 +13,11 @@ from stagework.config.params import read_yaml
 from stagework.config.settings import parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
+from stagework.io.sources.downloads import Download
 from stagework.pipeline.overrides import parse_overrides
 from tests.encoders import reviews, use_encoder, write_encoder, write_photos
 from tests.pipeline.test_dvc import ran
 from tests.projects import PREPARATION, PROJECT_STAGES, STAGES, Project
-from stagework.io.sources.downloads import Download
 
 EMBED = ("ingest", "pin", "embed")
 CARD = {"README.md": "---\nlanguage: [multilingual, en, de]\n---\n"}
@@ -118,7 +118,9 @@ def test_vectors_from_the_hub_stay_at_their_revision(text, hub):
     first = hub.publish("us/tiny", "bert")
     text.set({"tasks.text.normalise.vectors": "hf:us/tiny"})
     before = text.run("pin", "normalise").outputs(["data/normaliser"])
-    assert json.loads(paths.ENCODER_LOCK.read_text())["vectors"] == {"hf:us/tiny": f"hf:us/tiny@{first}"}
+    assert json.loads(paths.ENCODER_LOCK.read_text())["vectors"] == {
+        "hf:us/tiny": f"hf:us/tiny@{first}"
+    }
     hub.publish("us/tiny", "bert", seed=1)
     text.set({"model": "majority"}).run("pin").set({"model": None})
     assert text.run("pin", "normalise").outputs(["data/normaliser"]) == before

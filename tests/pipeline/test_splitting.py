@@ -111,7 +111,12 @@ def test_leaks_are_listed_and_dropped_or_fatal(project):
 
 def labelled(labels, kind):
     names = [f"e{number}" for number in range(len(labels))]
-    columns = {"file": ["all.csv"] * len(labels), "id": names, "group": [f"of {name}" for name in names], "label": labels}
+    columns = {
+        "file": ["all.csv"] * len(labels),
+        "id": names,
+        "group": [f"of {name}" for name in names],
+        "label": labels,
+    }
     return Table(columns, {"label_kind": kind})
 
 

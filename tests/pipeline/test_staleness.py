@@ -26,10 +26,7 @@ def build(own):
 
 def locks(task):
     write_locks(task, "toy", REPOSITORY / "stages")
-    return {
-        path.stem: path.read_text()
-        for path in Path().glob("stagework.locks/*")
-    }
+    return {path.stem: path.read_text() for path in Path().glob("stagework.locks/*")}
 
 
 def changed(before, task):

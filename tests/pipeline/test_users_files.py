@@ -76,7 +76,9 @@ def test_ensemble_explains_a_full_disk_and_leaves_nothing(refusal, monkeypatch):
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
-@pytest.mark.parametrize(("given", "output"), [("a.csv", "in/a.csv"), ("in", "a.csv"), ("in", "in/a.csv")])
+@pytest.mark.parametrize(
+    ("given", "output"), [("a.csv", "in/a.csv"), ("in", "a.csv"), ("in", "in/a.csv")]
+)
 def test_predict_never_writes_onto_an_input_by_any_link(here, refusal, link, given, output):
     Path("in").mkdir()
     link(here.write("a.csv", reviews(5)), "in/a.csv")
@@ -177,7 +179,9 @@ def test_the_users_data_is_not_committed_posted_or_shipped(here, task):
     here.shell(f"stagework init . --task {task} --data mine --encoder none -S epochs=1 {small}")
     here.shell("dvc repro && stagework predict models/current/best mine -o answers.csv")
     here.commit()
-    here.shell("dvc exp run -S lr=0.03 && stagework predict models/current/best mine -o predictions")
+    here.shell(
+        "dvc exp run -S lr=0.03 && stagework predict models/current/best mine -o predictions"
+    )
     here.commit()
 
     committed = [Path(name) for name in here.shell("git ls-files").splitlines()]

@@ -129,7 +129,11 @@ def test_each_broken_case_is_named(mine):
     (root / "imagesTr/scan_04.nii.gz").write_bytes(
         (root / "imagesTr/scan_04.nii.gz").read_bytes()[:900]
     )
-    skipped = mine.set({f"{KEY}.ingest.max_bad_share": 0.2}).run("ingest").table("data/ingested/skipped.csv")
+    skipped = (
+        mine.set({f"{KEY}.ingest.max_bad_share": 0.2})
+        .run("ingest")
+        .table("data/ingested/skipped.csv")
+    )
     masks, skipped = (skipped[skipped["file"].str.startswith(own)] for own in ("labels", "images"))
     assert masks["file"].tolist() == [f"labelsTr/scan_0{number}.nii.gz" for number in range(2, 5)]
     assert skipped["file"].tolist() == [f"imagesTr/scan_0{number}.nii.gz" for number in range(1, 5)]
@@ -260,6 +264,7 @@ def test_a_cts_window_follows_from_its_structures(mine):
         0.3, abs=0.1
     )
     table = read_table(
-        mine.set({f"{KEY}.normalise.window": [-1000, 400]}).run(*PREPARATION).root / "data/chunks/train.h5"
+        mine.set({f"{KEY}.normalise.window": [-1000, 400]}).run(*PREPARATION).root
+        / "data/chunks/train.h5"
     )
     assert np.median(table["voxels"].values[mask == 1]) == pytest.approx(1160 / 1400, abs=0.01)

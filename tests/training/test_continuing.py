@@ -11,16 +11,16 @@ import torch
 import stagework
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
+from stagework.evaluation.scoring import score_rows
+from stagework.inference.saved import SavedModel
 from stagework.store.hdf5 import read_table
 from stagework.training.checkpoint.files import list_checkpoints, read_checkpoint
 from stagework.training.step import TrainStep
-from stagework.evaluation.scoring import score_rows
-from stagework.inference.saved import SavedModel
-from tests.training.test_mirroring import sided, use_arrays
 from tests.encoders import reviews, use_encoder
 from tests.projects import PREPARATION, TASKS, same_weights
 from tests.released.fixtures import FIRST
 from tests.training.breaking import Killed, break_off, kill, resume, terminate
+from tests.training.test_mirroring import sided, use_arrays
 
 STEADY = {"train.schedule": "constant", "train.early_stopping": "none"}
 GO_ON = {"train.continue_from": "earlier"}
@@ -161,7 +161,9 @@ def test_a_stale_best_score_is_not_carried_over(project, change):
     assert project.metrics("validation")["loss"] == pytest.approx(results["loss"].mean(), abs=1e-5)
 
 
-@pytest.mark.parametrize("labels", [["Good", "awful", "Mixed"], ["Good", "a", "b", "Mixed"]], ids=len)
+@pytest.mark.parametrize(
+    "labels", [["Good", "awful", "Mixed"], ["Good", "a", "b", "Mixed"]], ids=len
+)
 def test_init_from_gives_each_label_its_own_row_of_the_head(project, labels):
     small = {"tasks.text.normalise.vectors": "none", "tasks.text.model.hidden": 3, "epochs": 1}
     project.write("data/raw/own.csv", reviews(90))

@@ -208,7 +208,9 @@ def test_a_resumed_run_gives_the_same_bytes(project, case, settings):
 
 @pytest.mark.parametrize("model", ["finetune", "lora"])
 def test_mixed_precision_is_used_and_stays_close(project, model):
-    full = prepare(project, "single texts", model=model, **BRISK | {"lr": 1e-4}).run("train").curves()
+    full = (
+        prepare(project, "single texts", model=model, **BRISK | {"lr": 1e-4}).run("train").curves()
+    )
     half = project.set({"train.precision": "bf16"}).run("train").curves()
     assert full["train_loss"][1] != half["train_loss"][1]
     assert half["train_loss"][1] == pytest.approx(full["train_loss"][1], abs=0.05)

@@ -31,7 +31,9 @@ def sided(axes):
 def either_way(project, **settings):
     """A mirror changes no label, but the training split shows most patterns from one side."""
     rng, labels = np.random.default_rng(0), np.arange(360) % 40
-    inputs = (rng.integers(0, 200, (40, 8, 8))[labels] + rng.integers(0, 40, (360, 8, 8))).astype(int)
+    inputs = (rng.integers(0, 200, (40, 8, 8))[labels] + rng.integers(0, 40, (360, 8, 8))).astype(
+        int
+    )
     is_mirrored = rng.random(360) < 0.5
     inputs[is_mirrored] = inputs[is_mirrored, :, ::-1]
     settings = {"model": "mlp", "tasks.images.train.augment.shift": 0, **settings}
@@ -55,7 +57,9 @@ def test_the_log_and_the_card_state_the_augmentation_in_force(prepared, capsys):
     assert "Augmentation: shift 0.05.\n" in capsys.readouterr().out
     assert augmentation(project, "images") == {
         **dict.fromkeys(["scale", "rotation", "shear", "brightness"], 0),
-        **{"shift": 0.05, "reflect": [], "swap_axes": False},
+        "shift": 0.05,
+        "reflect": [],
+        "swap_axes": False,
     }
 
 
@@ -65,7 +69,9 @@ def test_mirroring_is_kept_where_validation_gains_and_resumes_exactly(project, c
     assert augmentation(project, "images")["reflect"] == [1]
     assert as_asked(project.card())["tasks.images.train.augment.reflect"] == "auto"
     image = np.random.default_rng(1).integers(0, 256, (1, 8, 8), np.uint8)
-    answers = stagework.load("models/current/best").predict(np.concatenate([image, image[..., ::-1]]))
+    answers = stagework.load("models/current/best").predict(
+        np.concatenate([image, image[..., ::-1]])
+    )
     assert answers["p_0"][0] == pytest.approx(answers["p_0"][1], abs=1e-5)
 
     chosen, outputs = project.weights(), project.outputs(["models"])

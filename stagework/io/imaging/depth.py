@@ -59,7 +59,9 @@ def range_without_strays(extremes: Sequence[Extremes]) -> PixelRange | None:
     """The range of the images near the median one, if the others are few. Else None."""
     low, high = np.median([own[2:] for own in extremes], 0)
     reach = _FAR * np.median([own.usual_high - own.usual_low for own in extremes])
-    near = [own for own in extremes if low - reach <= own.usual_low <= own.usual_high <= high + reach]
+    near = [
+        own for own in extremes if low - reach <= own.usual_low <= own.usual_high <= high + reach
+    ]
     return choose_range(near) if len(near) >= _MOST_IMAGES * len(extremes) else None
 
 

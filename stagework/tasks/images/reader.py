@@ -17,8 +17,8 @@ from stagework.io.imaging.depth import (
     Extremes,
     PixelRange,
     choose_range,
-    loses_contrast,
     have_one_scale,
+    loses_contrast,
     range_without_strays,
 )
 from stagework.io.imaging.image_labels import ImageLabels
