@@ -34,6 +34,8 @@ def defaults():
     }
     for task in TASKS:
         sections = parse_settings({"task": task}).sections.model_dump(mode="json")
+        if task == "volumes":
+            sections["model"]["pooling"] = None  # the model's recipe fills it
         found[f"tasks.{task}"] = {
             f"{section}.{key}": None if key == "augment" else value
             for section, values in sections.items()

@@ -122,7 +122,8 @@ def defined_in(path: Path, name: str) -> Any:
 
 def run_file(path: Path) -> types.ModuleType:
     digests = map(file_digest, find_helpers([path], _root.get()).files)
-    name = f"stagework_custom_{stable_hash(*digests):x}"
+    # A saved model's module is apart from the project's, whose imports may be older than the files.
+    name = f"stagework_custom_{stable_hash(_helpers.get() == Path(), *digests):x}"
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = str(path)

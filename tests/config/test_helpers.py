@@ -21,7 +21,7 @@ NETS += (
 @pytest.fixture(autouse=True)
 def forget_the_package():
     yield
-    for name in [name for name in sys.modules if name.startswith("mylab")]:
+    for name in [name for name in sys.modules if name.startswith(("mylab", "stagework_custom"))]:
         del sys.modules[name]
 
 

@@ -211,7 +211,7 @@ def test_a_task_of_ones_own_predicts_scores_and_exports_without_a_predictor(pric
     assert list(table) == ["id", "value", "low", "high"]
     assert table["id"].tolist() == [f"new.csv:{line}" for line in range(2, 11)]
     main(["score", str(paths.BEST_MODEL), "data/raw/houses.csv"])
-    assert "On 399 examples, rmse is" in capsys.readouterr().out
+    assert "On 102 examples, rmse is" in capsys.readouterr().out  # 297 were trained on
 
     shutil.move(paths.BEST_MODEL, "moved")
     shutil.rmtree(paths.MODELS)

@@ -64,7 +64,7 @@ def test_single_texts_come_from_lines_and_in_blocks(project, away, monkeypatch):
         own_table(project, model="bag", lr=0.01, batch_size=8).run(*STAGES[:-2]), "data/raw"
     )
     Path("lines.txt").write_text(
-        "film was bad, so bad\n\n=never seen, review\nfilm was <b>good</b> $x^$\n"
+        "film 3, was bad\n\n=never seen, review\nfilm was <b>good</b> $x^$\n"
     )
     assert [len(block) for block in model.predict_blocks("lines.txt")] == [2, 1]
     main(["predict", "model", "lines.txt", "-o", "out/labels.csv"])

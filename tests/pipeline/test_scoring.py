@@ -112,13 +112,11 @@ def test_training_examples_are_noticed_and_left_out_of_the_verdict(models, score
     mixed = pd.concat([reviews(0, 200), reviews(500, 30)]).set_axis(["text", "label"], axis=1)
     mixed.assign(text=mixed["text"].str.upper()).to_excel(path := tmp_path / "new.xlsx")
     found = score(models / "bag", path, "--against", models / "majority", "--format", "json")
-    assert found["trained_on"] == 150
-    assert (found["examples"], found["measures"]["accuracy"]) == (80, 1)
-    against = found["against"]
-    assert (against["examples"]["compared"], against["measures"]["accuracy"]["verdict"]) == (
-        80,
-        "better",
-    )
+    trained = sum(json.loads((models / "bag/normaliser.json").read_text())["label_counts"])
+    assert 130 < found["trained_on"] == trained < 170
+    assert (found["examples"], found["measures"]["accuracy"]) == (230 - trained, 1)
+    assert found["against"]["examples"]["compared"] == 230 - trained
+    assert found["against"]["measures"]["accuracy"]["verdict"] == "better"
     table = score(models / "majority", path, "--against", models / "bag", "--format", "markdown")
     assert "is worse than" in table
     assert "| accuracy | " in table

@@ -185,8 +185,8 @@ def test_the_vocabulary_keeps_common_words_and_reports_missing_ones(project, cap
     assert np.allclose(normaliser().arrays["vectors"][[common, film]], [[0.6, 0.8], [0, 1]])
     assert rare == again >= 3
     output = capsys.readouterr().out
-    good, bad = normaliser().facts["label_counts"]  # of 13 and 6 tokens, two of them known
-    assert f"cover {2 * (good + bad) / (13 * good + 6 * bad):.2%} of the training" in output
+    good, bad = normaliser().facts["label_counts"]  # of 15 and 4 tokens, two of them known
+    assert f"cover {2 * (good + bad) / (15 * good + 4 * bad):.2%} of the training" in output
     assert f"train: {good + bad} rows; {good} texts cut to 5 tokens" in output
 
 
@@ -221,7 +221,8 @@ def test_a_table_that_cannot_serve_gets_a_message(project, files, expected):
     for name, content in files.items():
         project.write(f"data/raw/d/{name}", content)
     with pytest.raises(StageworkError, match=expected):
-        project.set({"task": "text", "data": "data/raw/d"}).run(*PREPARATION)
+        project.set({"task": "text", "data": "data/raw/d", "encoder": "none"})
+        project.set({"tasks.text.normalise.vectors": "none"}).run(*PREPARATION)
 
 
 def test_named_sets_come_from_a_mirror(text, tmp_path, monkeypatch):

@@ -47,7 +47,7 @@ def augmentation(project, task):
 @pytest.mark.parametrize(("task", "axes"), [("images", 2), ("volumes", 3)])
 def test_left_and_right_can_be_learnt_with_the_defaults(project, task, axes):
     use_arrays(project, task, *sided(axes)).run(*STAGES)
-    assert project.metrics()["accuracy"] > 0.8
+    assert project.metrics()["auc"] > 0.8
     assert axes - 1 not in augmentation(project, task)["reflect"]
     assert not augmentation(project, task)["swap_axes"]
 

@@ -19,7 +19,7 @@ from stagework.store.splits import NEVER_TESTED, NOT_GIVEN
 class GroupTables:
     def __init__(self, settings: LabelTableSettings, key: str, skips: Skips) -> None:
         self._settings, self._key, self._skips = settings, key, skips
-        self._is_asked = bool({settings.group, settings.split} - {None, "none"})
+        self.is_asked = bool({settings.group, settings.split} - {None, "none"})
         self.group_column = self._chosen = ""
 
     def apply(self, tables: list[SourceFile], entries: list[Labelled], why: str) -> list[Labelled]:
@@ -28,7 +28,7 @@ class GroupTables:
         finder, skips, any_used = FileFinder(by_name, are_folders=True), self._skips, False
         for table in tables:
             rows, layout = [], Layout(self._settings.encoding, self._settings.separator)
-            with suppress(Unreadable if not self._is_asked else NoHeader):
+            with suppress(Unreadable if not self.is_asked else NoHeader):
                 rows = [row for row in read_rows(table.path, self._choose, layout) if row.line]
             if not rows:
                 skips.left_out(table.name, why)
@@ -47,7 +47,7 @@ class GroupTables:
                 except Unreadable as error:
                     skips.left_out(table.name, str(error), row.line)
         splits.check(skips.notes)
-        if self._is_asked and not any_used:
+        if self.is_asked and not any_used:
             raise StageworkError(
                 f"{self._key}.group or .split names a column, but no table beside the data has it "
                 f"and a column of paths ({self._key}.path)."

@@ -121,6 +121,8 @@ class ImageLabels:
         if not self._has_classes:
             raise error
         groups = GroupTables(self._settings, self._labels.key, Skips())
+        if self._are_sure and groups.is_asked:
+            return
         tables = [
             own for own in self._tables.files if not (self._are_sure and groups.has_columns(own))
         ]
