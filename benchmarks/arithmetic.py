@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.contenders import WARM_UP, Trial, own_loss
-from stagework.runtime.devices import choose_device
+from stagework.devices.setup import choose_device
 
 
 def matrix_rate(precision: str) -> float:

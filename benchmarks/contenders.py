@@ -15,17 +15,15 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import stock
 from stagework.core import paths
+from stagework.devices.setup import choose_device, set_up
+from stagework.evaluation.loss import Loss
 from stagework.evaluation.scoring import score_rows
-from stagework.inference.saved import WEIGHTS
-from stagework.inference.weights import Weights, read_weights
-from stagework.models.loss import Loss
-from stagework.pipeline.guards import StageInputs
-from stagework.runtime.devices import choose_device, set_up
+from stagework.project.stage_inputs import StageInputs
+from stagework.serving.saved import WEIGHTS
+from stagework.serving.weights import Weights, read_weights
 from stagework.training.context import RunContext
 from stagework.training.distributed.process_group import ProcessGroup
-from stagework.training.optim.groups import ParameterGroup
-from stagework.training.optim.optimisers import build_optimisers
-from stagework.training.optim.schedules import rate_factor
+from stagework.training.optimisers import ParameterGroup, build_optimisers, rate_factor
 from stagework.training.run import train
 
 WARM_UP = 4  # steps that are not timed

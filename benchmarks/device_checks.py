@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from stagework.core.errors import StageworkError
+from stagework.devices.precision import without_tf32
+from stagework.devices.setup import choose_device
 from stagework.evaluation.scoring import score_rows
-from stagework.models.layers import Dropout
-from stagework.runtime.devices import choose_device
-from stagework.runtime.precision import without_tf32
+from stagework.layers.common import Dropout
 from stagework.training.step import TrainStep
 from tests.encoders import use_encoder
 from tests.projects import PREPARATION, SMALL, Project

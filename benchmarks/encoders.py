@@ -28,10 +28,10 @@ from benchmarks.speed import apart, spread
 from stagework.core import paths
 from stagework.core.errors import explained
 from stagework.core.log import say, say_table
-from stagework.io.sources.files import open_source
-from stagework.pipeline import embedding
-from stagework.runtime.devices import choose_device
-from stagework.runtime.precision import has_bf16
+from stagework.devices.precision import has_bf16
+from stagework.devices.setup import choose_device
+from stagework.pretrained import embed as embedding
+from stagework.sources.files import open_source
 from stagework.store.hdf5 import read_table
 from tests.projects import PREPARATION, REPOSITORY, Project, environment
 

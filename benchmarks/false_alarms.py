@@ -12,8 +12,8 @@ import numpy as np
 
 from stagework.evaluation.differences import difference
 from stagework.evaluation.intervals import bootstrap
-from stagework.pipeline.comparing import add_seeds
-from stagework.pipeline.tested_runs import Side
+from stagework.experiments.compare import add_seeds
+from stagework.experiments.revision_results import RevisionRuns
 from tests.evaluation.simulations import RECIPES, SIMULATIONS, alarms
 
 TRIALS, GAIN = 10_000, 0.05
@@ -31,7 +31,7 @@ def simulate() -> None:
 def divide_real_seeds(project: str, count: str = "24") -> None:
     """Take both sides from the seeds of one recipe, so that any verdict is a false alarm."""
     with contextlib.chdir(project):
-        add_seeds(side := Side("HEAD"), int(count))
+        add_seeds(side := RevisionRuns("HEAD"), int(count))
     name, measure = next(iter(side.runs[0].measures.items()))
     runs = [(run.record.results, {name: measure}) for run in side.runs]
     units, rng = side.runs[0].record.units(), np.random.default_rng(0)

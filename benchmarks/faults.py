@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from stagework.pipeline.dvc_repair import clear_emptied_locks, drop_half_recorded_stage
+from stagework.project.job import clear_emptied_locks, drop_half_recorded_stage
 from tests.encoders import reviews, use_encoder
 from tests.projects import Project
 

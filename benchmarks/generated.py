@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from stagework.io.imaging.scans import write_nifti
-from stagework.io.scores.score import Part, Score, note_array
-from stagework.io.scores.write import write_midi
+from stagework.inputs.volume.scans import write_nifti
+from stagework.music.scores.score import Part, Score, note_array
+from stagework.music.scores.write_midi import write_midi
 
 CORPUS_WORDS = 40_000
 _SCALE = np.array([0, 2, 4, 5, 7, 9, 11])

@@ -21,8 +21,8 @@ from benchmarks.device_checks import CASES, FAILED, check_case
 from stagework.core.errors import StageworkError, explained
 from stagework.core.files import write_atomically
 from stagework.core.log import say
-from stagework.evaluation.markdown import markdown_table
-from stagework.runtime.devices import choose_device
+from stagework.core.markdown import markdown_table
+from stagework.devices.setup import choose_device
 
 _MOST_AT_ONCE = 5  # processes, each of which takes about half a gigabyte of the GPU's memory
 _LAST_START = 480  # seconds, after which no more tasks are timed

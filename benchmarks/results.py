@@ -26,9 +26,9 @@ from stagework.core import paths
 from stagework.core.files import read_json, write_json
 from stagework.core.hashing import stable_hash
 from stagework.core.log import say
-from stagework.evaluation.display import show
-from stagework.io.imaging.scans import write_nifti
-from stagework.runtime.devices import choose_device
+from stagework.core.markdown import show
+from stagework.devices.setup import choose_device
+from stagework.inputs.volume.scans import write_nifti
 from stagework.store.hdf5 import read_table
 from tests.projects import PREPARATION, REPOSITORY, Project
 
@@ -142,8 +142,8 @@ def _one_model(project: Project) -> dict[str, Any]:
 
 def _five_folds(whole: Project) -> dict[str, Any]:
     """Train the folds without the one model's test scans, and score their ensemble on those."""
-    from stagework.pipeline.ensembling import make_ensemble
-    from stagework.pipeline.scoring import score_model
+    from stagework.experiments.make_ensemble import make_ensemble
+    from stagework.serving.score import score_model
 
     root = whole.root / f"folds-{stable_hash((whole.root / 'params.yaml').read_bytes()):x}"
     if not (unseen := root / "unseen").exists():

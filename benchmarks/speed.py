@@ -24,7 +24,7 @@ from benchmarks.contenders import Outcome
 from benchmarks.generated import write_set
 from stagework.core.errors import StageworkError, explained
 from stagework.core.log import say, say_table
-from stagework.runtime.devices import choose_device
+from stagework.devices.setup import choose_device
 from tests.projects import PREPARATION, Project
 
 STEPS = {"text": 140, "orchestration": 240, "melody": 64, "images": 64, "volumes": 24}

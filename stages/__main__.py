@@ -29,7 +29,7 @@ def main(stage: str) -> None:
     from stagework.core.cores import keep_to_quota
 
     keep_to_quota()
-    from stagework.pipeline.guards import run_stage
+    from stagework.project.guards import run_stage
 
     run_stage(stage, str(__package__))
 

@@ -6,7 +6,7 @@ from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.log import say
-from stagework.pipeline.guards import StageInputs
+from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 from stagework.store.normaliser import Normaliser

@@ -2,15 +2,15 @@
 
 from stagework.core import paths
 from stagework.core.files import read_json, write_json
-from stagework.io.encoders.description import DESCRIPTION
-from stagework.pipeline.guards import StageInputs
+from stagework.pretrained.description import DESCRIPTION
+from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import write_table
 
 
 def run(inputs: StageInputs) -> None:
     if "input" in (lock := read_json(paths.ENCODER_LOCK)):  # an unused encoder has none
-        from stagework.pipeline.embedding import embed_examples  # which imports torch
+        from stagework.pretrained.embed import embed_examples  # which imports torch
 
         embed_examples(lock, inputs.files(), inputs.check_unchanged)
     else:

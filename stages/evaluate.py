@@ -11,26 +11,25 @@ from stagework.core.errors import StageworkError
 from stagework.core.files import write_atomically, write_json
 from stagework.core.log import say, say_table
 from stagework.core.notes import read_notes
-from stagework.evaluation.against_baseline import against_baselines
-from stagework.evaluation.curves import draw_curves
-from stagework.evaluation.data_warnings import skip_warnings, trained_on_notes
-from stagework.evaluation.measured import Measured
+from stagework.devices.memory import memory_advice
+from stagework.devices.setup import choose_device, set_up
 from stagework.evaluation.measures import as_metrics
-from stagework.evaluation.record import Record, score_name
-from stagework.evaluation.report import Opening, write_report
+from stagework.evaluation.metric_summary import MetricSummary
 from stagework.evaluation.scoring import (
     listed_measures,
     open_chunks,
     score_rows,
     tested_measures,
 )
-from stagework.inference.baselines import baseline_results
-from stagework.inference.model_card import measures_section, model_card
-from stagework.inference.reporting import make_reporter, target_findings, write_details
-from stagework.inference.saved import SavedModel, trained_on_file
-from stagework.pipeline.guards import StageInputs
-from stagework.runtime.devices import choose_device, set_up
-from stagework.runtime.memory import memory_advice
+from stagework.evaluation.stored_results import StoredResults, score_name
+from stagework.project.stage_inputs import StageInputs
+from stagework.report.against_baseline import against_baselines
+from stagework.report.curves import draw_curves
+from stagework.report.page import ReportHeader, skip_warnings, trained_on_notes, write_report
+from stagework.serving.baselines import baseline_results
+from stagework.serving.model_card import measures_section, model_card
+from stagework.serving.reporting import make_reporter, target_findings, write_details
+from stagework.serving.saved import SavedModel, trained_on_file
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.store.identity import was_trained_on
@@ -57,9 +56,9 @@ def run(inputs: StageInputs) -> None:
     more = write_details(reporter, evaluation, Path())
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
     meta = {key: saved.card[key] for key in ("format_version", "settings", "chosen_on_validation")}
-    record = Record.of(results, examples, scores, shown, meta)
+    record = StoredResults.of(results, examples, scores, shown, meta)
     record.save(paths.DETAILS)
-    measured = Measured.of(results, record.units(), tested_measures(learner), baselines, more)
+    measured = MetricSummary.of(results, record.units(), tested_measures(learner), baselines, more)
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
     _report(settings, saved, evaluation, record, measured, trained_on_notes(len(trained_on)))
@@ -81,7 +80,7 @@ def _without(results: Table, examples: np.ndarray) -> Table:
     return Table(kept.columns, results.meta)
 
 
-def _metrics(measured: Measured, learner: Learner[Any]) -> dict[str, Any]:
+def _metrics(measured: MetricSummary, learner: Learner[Any]) -> dict[str, Any]:
     def listed(values: dict[str, float], left_out: set[str]) -> dict[str, float]:
         return as_metrics({name: own for name, own in values.items() if name not in left_out})
 
@@ -98,8 +97,8 @@ def _report(
     settings: Settings[Any],
     saved: SavedModel,
     evaluation: Evaluation,
-    record: Record,
-    measured: Measured,
+    record: StoredResults,
+    measured: MetricSummary,
     leaks: list[str],
 ) -> None:
     learner, used, baselines = saved.learner, saved.card["settings"], evaluation.baselines
@@ -117,11 +116,11 @@ def _report(
     warnings = [*leaks, *read_notes("warning", Path()), *skip_warnings(Path())]
     title = f"{used['task']}: {used['model']} on {used['data']}"
     used["tasks"][settings.task]["evaluate"] = settings.sections.evaluate.model_dump(mode="json")
-    opening = Opening(title, answer, warnings, findings)
+    opening = ReportHeader(title, answer, warnings, findings)
     write_report(Path(), opening, measured, record, score_name(learner), used)
     paragraphs = [*answer, *leaks, *findings]
     table = measured.table(used["model"], measured.main_names())
-    section = measures_section([*paragraphs, measured.covers], table)
+    section = measures_section([*paragraphs, measured.interval_note], table)
     write_atomically(paths.TESTED_CARD, model_card(paths.BEST_MODEL, section).encode())
     for paragraph in paragraphs:
         say(paragraph)

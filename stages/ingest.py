@@ -10,10 +10,10 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, choices
 from stagework.core.log import say
 from stagework.core.tracking import tracked_path
-from stagework.io.sources.datasets import dataset_source
-from stagework.io.sources.files import Source, open_source
-from stagework.pipeline.guards import StageInputs
-from stagework.pipeline.ingesting import ingest
+from stagework.project.stage_inputs import StageInputs
+from stagework.sources.datasets import dataset_source
+from stagework.sources.files import Source, open_source
+from stagework.sources.ingest import ingest
 from stagework.task import Reader
 
 

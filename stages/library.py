@@ -1,13 +1,11 @@
-"""In a project made by `init`: note the installed code."""
-
-from pathlib import Path
+"""Hash each stage's code, so that DVC reruns the stage when that changes."""
 
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.pipeline.guards import StageInputs
-from stagework.pipeline.library import write_locks
-from stagework.pipeline.templates import missing_sections
+from stagework.project.locks import write_locks
+from stagework.project.stage_inputs import StageInputs
+from stagework.project.templates import missing_sections
 
 
 def run(inputs: StageInputs) -> None:
@@ -23,4 +21,4 @@ def run(inputs: StageInputs) -> None:
             f"{paths.PARAMS} lacks settings of the task {task}. 'stagework upgrade' writes them, "
             f"or {fix}"
         )
-    write_locks(task, settings.data, Path(__file__).parent)
+    write_locks(task, settings.data)

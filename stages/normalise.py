@@ -5,7 +5,7 @@ import numpy as np
 from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
-from stagework.pipeline.guards import StageInputs
+from stagework.project.stage_inputs import StageInputs
 from stagework.store.hdf5 import read_table
 from stagework.store.identity import save_trained_on
 from stagework.store.splits import TRAIN

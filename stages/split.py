@@ -8,8 +8,8 @@ from stagework.core.errors import StageworkError
 from stagework.core.files import write_csv
 from stagework.core.log import say
 from stagework.core.notes import Notes
-from stagework.pipeline.guards import StageInputs
-from stagework.pipeline.splitting import assign, find_leaks
+from stagework.project.stage_inputs import StageInputs
+from stagework.splitting.assign import assign, find_leaks
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table, write_table
 from stagework.store.splits import DROPPED

@@ -1,7 +1,7 @@
 """Train with early stopping, in this process or in several."""
 
 from stagework.config.settings import settings_for_training
-from stagework.pipeline.guards import StageInputs
+from stagework.project.stage_inputs import StageInputs
 from stagework.training.distributed.launch import launch, processes_to_launch
 from stagework.training.run import train
 

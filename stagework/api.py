@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stagework.inference.model import Model
+    from stagework.serving.model import Model
 
 
 def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> Model:
@@ -15,6 +15,6 @@ def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> Model:
     A model of a project's own task or architecture carries that code. Outside its project, the
     code is run only with `trust_code`.
     """
-    from stagework.inference.model import Model
+    from stagework.serving.model import Model
 
     return Model(path, trust_code)

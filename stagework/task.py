@@ -33,11 +33,11 @@ if TYPE_CHECKING:
 
     from stagework.config.settings import TaskSettings
     from stagework.config.train import ObjectiveSettings
+    from stagework.devices.chunks import Chunks
     from stagework.evaluation.measures import Measure
-    from stagework.io.sources.files import Source
-    from stagework.io.sources.skips import Skips
-    from stagework.runtime.batching import BatchRng
-    from stagework.runtime.chunks import Chunks
+    from stagework.sources.files import Source
+    from stagework.sources.skips import Skips
+    from stagework.store.batching import BatchRng
     from stagework.store.columns import Table
     from stagework.store.normaliser import Normaliser
 

@@ -7,9 +7,9 @@ from stagework.config.train import TrainSettings
 from stagework.core.errors import StageworkError
 from stagework.evaluation.measures import Measure, mean
 from stagework.store.normaliser import Normaliser
+from stagework.supervised.learner import SupervisedLearner
+from stagework.supervised.reader import SupervisedReader
 from stagework.targets.labels import fit_labels, label_columns
-from stagework.targets.reader import SupervisedReader
-from stagework.targets.supervised import SupervisedLearner
 from stagework.task import Learner, Objective, Predictor, Preprocessor, Reader, Reporter
 
 __all__ = [

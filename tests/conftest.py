@@ -85,6 +85,6 @@ def hub(tmp_path, monkeypatch):
 @pytest.fixture
 def ingest(project):
     """Runs `ingest` for a task on a folder of the given files, with the given settings."""
-    from tests.sources import Ingested
+    from tests.source_files import Ingested
 
     return lambda task, files, **settings: Ingested(project, task, files, **settings)

@@ -16,7 +16,7 @@ import torch
 from ruamel.yaml import YAML
 
 from stagework.config.settings import load_settings
-from stagework.pipeline.guards import StageInputs
+from stagework.project.stage_inputs import StageInputs
 from stagework.training.context import RunContext
 from stagework.training.distributed.process_group import ProcessGroup
 
@@ -79,7 +79,7 @@ class Project:
 
     @classmethod
     def create(cls, root):
-        for folder in ("data/raw", "models/pretrained"):
+        for folder in ("data/raw", "models/pretrained", "custom/tasks", "custom/models"):
             (root / folder).mkdir(parents=True)
             (root / folder / ".gitkeep").touch()
         for name in ("params.yaml", "dvc.yaml", ".gitignore", ".dvcignore"):

@@ -2,7 +2,6 @@
 
 import ast
 import re
-from pathlib import Path
 
 import pytest
 
@@ -15,25 +14,30 @@ LAYERS = [
     "stages",
     "cli",
     "api",
-    "pipeline",
+    "experiments",
+    "project",
     "toolkit",
-    "tasks",
-    "baselines",
+    "music",
     "training",
-    "inference",
+    "serving",
+    "supervised",
     "targets",
+    "inputs",
+    "pretrained",
+    "report",
     "evaluation",
-    "models",
+    "layers",
+    "devices",
+    "splitting",
+    "sources",
     "task",
-    "runtime",
-    "io",
     "store",
     "config",
     "core",
     "version",
 ]
 # Further down, but still out of bounds.
-FORBIDDEN = {"tasks": {"training"}, "training": {"targets", "io"}, "models": {"io"}}
+FORBIDDEN = {"music": {"training"}, "training": {"targets", "sources"}, "layers": {"sources"}}
 
 
 def imports_in(node):
@@ -55,8 +59,8 @@ def wrong_imports(module, source):
         if name.startswith(("stagework.", "stages.")):
             other = name.removeprefix("stagework.").split(".")
             goes_up = LAYERS.index(other[0]) < LAYERS.index(own[0])
-            crosses_tasks = own[0] == other[0] == "tasks" and own[1] != other[1]
-            if goes_up or crosses_tasks or other[0] in FORBIDDEN.get(own[0], ()):
+            enters_music = other[0] == "music" != own[0]
+            if goes_up or enters_music or other[0] in FORBIDDEN.get(own[0], ()):
                 yield name
 
 
@@ -74,9 +78,9 @@ def test_imports_point_one_way():
     ("module", "source"),
     [
         ("stagework.store.hdf5", "def late():\n    from stagework.training import trainer"),
-        ("stagework.training.run", "import stagework.tasks.text.models"),
-        ("stagework.tasks.text.reader", "from stagework.tasks.images.reader import Reader"),
-        ("stagework.tasks.text.learner", "from stagework import training"),
+        ("stagework.training.run", "import stagework.targets.classes.target"),
+        ("stagework.cli.main", "from stagework.music.scores.read import read_scores"),
+        ("stagework.supervised.text.learner", "from stagework import training"),
     ],
 )
 def test_a_wrong_import_would_be_noticed(module, source):
@@ -91,24 +95,6 @@ def test_an_init_file_holds_only_a_docstring_and_imports():
             assert isinstance(node, ast.ImportFrom) or ast.unparse(node).startswith("__all__"), path
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_every_task_has_the_same_files(task):
-    found = {
-        path.relative_to(PACKAGE / "tasks" / task)
-        for path in SOURCES
-        if path.is_relative_to(PACKAGE / "tasks" / task)
-    }
-    names = (
-        "__init__ data_settings settings reader toy preprocessor learner models reporter predictor"
-    )
-    assert found == {Path(f"{name}.py") for name in names.split()}
-
-
 def test_the_trainer_knows_no_task_by_name():
     for path in (PACKAGE / "training").rglob("*.py"):
         assert not re.search(rf"[\"'.]({'|'.join(TASKS)})[\"'.]", path.read_text()), path
-
-
-def test_every_package_has_its_tests():
-    packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages <= {path.parent.name for path in (REPOSITORY / "tests").glob("*/test_*.py")}

@@ -5,7 +5,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
-from stagework.store.melody_events import CLASSES, CUES
+from stagework.music.melody.events import CLASSES, CUES
 
 _USED = [name for name in CUES if name != "second_previous"]
 _PADDING = -100  # what cross_entropy ignores

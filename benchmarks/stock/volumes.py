@@ -8,9 +8,9 @@ from torch.nn import functional
 from torch.utils.data import Dataset, default_collate
 
 from benchmarks.stock.images import Residual
-from stagework.runtime.augmentation import random_maps
-from stagework.runtime.batching import BatchRng
-from stagework.runtime.windows import cut, volume
+from stagework.inputs.augmentation import random_maps
+from stagework.inputs.volume.boxes import cut, volume
+from stagework.store.batching import BatchRng
 
 collate = default_collate
 

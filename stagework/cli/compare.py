@@ -36,6 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.comparing import compare_revisions
+    from stagework.experiments.compare import compare_revisions
 
     compare_revisions(**options)

@@ -24,6 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.ensembling import make_ensemble
+    from stagework.experiments.make_ensemble import make_ensemble
 
     make_ensemble(**options)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stagework.cli.arguments import add_model
-from stagework.core.extras import require_extra
+from stagework.core.errors import require_extra
 
 SUMMARY = "Write a model as ONNX, with a predict.py that needs neither torch nor stagework."
 
@@ -30,6 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(**options: Any) -> None:
     require_extra("export")
-    from stagework.pipeline.exporting import export_model
+    from stagework.serving.export.export import export_model
 
     export_model(**options)

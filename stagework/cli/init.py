@@ -33,6 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.new_project import make_project
+    from stagework.project.init import make_project
 
     make_project(**options)

@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.job import run_job
+    from stagework.project.job import run_job
 
     run_job(**options)

@@ -45,7 +45,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(model: Path, trust_code: bool, **options: Any) -> None:
-    from stagework.inference.answering import write_predictions
-    from stagework.inference.model import Model
+    from stagework.serving.answering import write_predictions
+    from stagework.serving.model import Model
 
     write_predictions(Model(model, trust_code).predict_blocks, **options)

@@ -22,6 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.profiling import profile
+    from stagework.training.profiling import profile
 
     profile(**options)

@@ -23,6 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.scoring import score_model
+    from stagework.serving.score import score_model
 
     score_model(**options)

@@ -16,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.experiments import summarise_experiments
+    from stagework.experiments.summary import summarise_experiments
 
     summarise_experiments(**options)

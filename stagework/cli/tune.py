@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from stagework.cli.arguments import add_format, add_settings, positive
-from stagework.core.extras import require_extra
+from stagework.core.errors import require_extra
 
 SUMMARY = "Search for better settings on the validation split. The trials are DVC experiments."
 
@@ -27,6 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(**options: Any) -> None:
     require_extra("tune")
-    from stagework.pipeline.search.trials import tune
+    from stagework.experiments.tune.trials import tune
 
     tune(**options)

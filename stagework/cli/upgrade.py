@@ -11,6 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.upgrade import upgrade
+    from stagework.project.upgrade import upgrade
 
     upgrade(**options)

@@ -16,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(**options: Any) -> None:
-    from stagework.pipeline.watch import watch
+    from stagework.training.watch import watch
 
     watch(**options)

@@ -1,6 +1,6 @@
-"""Finding tasks and models by name, importing only the part that is asked for.
+"""Look up tasks, inputs, targets and models by name, importing only the part that is asked for.
 
-A project's own are single files, such as `custom/tasks/NAME.py` and `custom/models/NAME.py`.
+Custom ones are single files, such as `custom/tasks/NAME.py` and `custom/models/NAME.py`.
 """
 
 import importlib
@@ -13,12 +13,34 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from stagework.config.helpers import find_helpers
+from stagework.config.imports import find_helpers
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest, stable_hash
 
-_MODULE_OF = {
+# Each name's folder in this package.
+BUILT_IN = {
+    "tasks": {
+        "text": "supervised.text",
+        "images": "supervised.images",
+        "volumes": "supervised.volumes",
+        "orchestration": "music.orchestration",
+        "melody": "music.melody",
+    },
+    "inputs": {
+        "text": "inputs.text",
+        "image": "inputs.image",
+        "volume": "inputs.volume",
+    },
+    "targets": {
+        "class": "targets.classes",
+        "multilabel": "targets.multilabel",
+        "number": "targets.numbers",
+        "mask": "targets.masks",
+        "identity": "targets.identities",
+    },
+}
+MODULE_OF_PART = {
     "DataSections": "data_settings",
     "Settings": "settings",
     "Reader": "reader",
@@ -100,15 +122,22 @@ def addition_files(names: Iterable[str]) -> list[Path]:
 
 
 def task_names() -> list[str]:
-    built_in = (Path(__file__).parents[1] / "tasks").glob("*/settings.py")
-    return sorted({*(path.parent.name for path in built_in), *custom("tasks")})
+    return sorted({*BUILT_IN["tasks"], *custom("tasks")})
+
+
+def plugin(family: str, name: str, module: str) -> Any:
+    """Import one module of a built-in task, input or target.
+
+    Write `family` and `module` as literals, so that `dependencies.py` can follow the call.
+    """
+    return importlib.import_module(f"stagework.{BUILT_IN[family][name]}.{module}")
 
 
 def task_part(task: str, part: str) -> Any:
     """One of the task's classes, or None for an optional one that a custom task leaves out."""
     path = custom("tasks").get(task)
     if path is None:
-        return getattr(importlib.import_module(f"stagework.tasks.{task}.{_MODULE_OF[part]}"), part)
+        return getattr(plugin("tasks", task, MODULE_OF_PART[part]), part)
     if part in _OPTIONAL:
         return getattr(run_file(path), part, None)
     return defined_in(path, "Settings" if part == "DataSections" else part)

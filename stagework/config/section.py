@@ -85,7 +85,7 @@ Range = Annotated[tuple[float, float], AfterValidator(_rises)]
 # Far above what anyone trains, so that a slip of the keys is refused before it fills the memory.
 Units = Annotated[int, Field(gt=0, le=16_384)]
 Channels = Annotated[int, Field(ge=2, le=1024)]
-Side = Annotated[int, Field(gt=0, le=16_384)]  # in pixels or voxels
+SideLength = Annotated[int, Field(gt=0, le=16_384)]  # in pixels or voxels
 
 Auto = Literal["auto"]  # chosen from the data
 Share = Annotated[float, Field(ge=0, lt=1)]

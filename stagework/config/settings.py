@@ -16,8 +16,14 @@ from pydantic import (
 from stagework.config import registry
 from stagework.config.data import DataParams, DataSections
 from stagework.config.encoder import EncoderParams, is_built_on_encoder
-from stagework.config.params import BadSetting, mistakes_in, read_yaml, validate, without_blanks
-from stagework.config.retired import retired_keys
+from stagework.config.params import (
+    BadSetting,
+    mistakes_in,
+    read_yaml,
+    retired_keys,
+    validate,
+    without_blanks,
+)
 from stagework.config.section import Section
 from stagework.config.split import SplitParams, SplitSettings
 from stagework.config.train import TrainSettings

@@ -1,7 +1,8 @@
-"""Failures that reach the user as one message, without a traceback."""
+"""Errors that reach the user as one message, without a traceback."""
 
 import difflib
 import errno
+import importlib.util
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 from stagework.core.log import printable, shortened
 
 PAUSE_FILE = "_STAGEWORK_PAUSE_FILE"  # names the file by which `stagework job` learns of a pause
+_EXTRAS = {"tune": ["optuna"], "export": ["onnx", "onnxruntime", "onnxscript"]}
 
 
 class StageworkError(Exception):
@@ -83,3 +85,10 @@ def explained() -> Iterator[None]:
 def _leave(message: str, code: int) -> None:
     print(f"\nstagework {printable(message)}\n", file=sys.stderr, flush=True)
     raise SystemExit(code)
+
+
+def require_extra(command: str) -> None:
+    if missing := [name for name in _EXTRAS[command] if importlib.util.find_spec(name) is None]:
+        raise StageworkError(
+            f"{command} needs {listing(missing)}. Run: pip install {' '.join(missing)}"
+        )

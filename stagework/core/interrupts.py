@@ -1,9 +1,11 @@
-"""Reasons to save and stop: a signal, or the wall time."""
+"""Notice when a job should save and stop: a signal, the wall time, or a dead parent."""
 
 import os
 import re
 import signal
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any, Self
@@ -14,6 +16,7 @@ from stagework.core.errors import StageworkError
 
 JOB_START = "_STAGEWORK_JOB_START"  # hands the launcher's clock to the processes it starts
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SHELLS = ("sh", "dash", "ash", "bash", "zsh", "fish")
 
 
 def parse_duration(text: str) -> float:
@@ -77,3 +80,19 @@ class Interrupts:
         if mind_walltime and time.time() + 2 * sum(self.longest.values()) >= self._deadline:
             return "STAGEWORK_WALLTIME is near"
         return None
+
+
+def stop_when_orphaned() -> None:
+    line = [psutil.Process()]
+    parent = line[0].parent()
+    if parent and parent.name() in _SHELLS and "-c" in parent.cmdline():  # dash stays in between
+        line.append(parent)
+    parents = [process.ppid() for process in line]
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            while [process.ppid() for process in line] == parents:
+                time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -11,15 +11,20 @@ from scipy.special import stdtrit
 
 from stagework.core.log import SMALLEST_FIGURE, figure, progress
 from stagework.evaluation.measures import Measure, measure_all
-from stagework.evaluation.shares import wilson_interval
 from stagework.store.columns import Ragged, Table, ranges
 
 _ENOUGH_UNITS = 10
 _PASSAGES = 30
 _SHORTEST_PASSAGE = 20  # rows
-
 Interval = tuple[float, float]
 Run = tuple[Table, Mapping[str, Measure]]  # results, and the measures to compute from them
+
+
+def wilson_interval(share: float, trials: float, quantile: float = 1.959964) -> tuple[float, float]:
+    prior = quantile**2 / trials
+    centre = (share + prior / 2) / (1 + prior)
+    half = math.sqrt(prior * (share * (1 - share) + prior / 4)) / (1 + prior)
+    return max(min(centre - half, share), 0.0), min(max(centre + half, share), 1.0)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
+from stagework.devices.chunks import Chunks
+from stagework.devices.finite import BROKEN, NotFinite, blame_input, is_broken
+from stagework.devices.precision import without_tf32
+from stagework.devices.setup import seed_torch
+from stagework.evaluation.loss import Loss
 from stagework.evaluation.measures import Measure, main_measures
-from stagework.models.loss import Loss
-from stagework.runtime.batching import SORTED_TOGETHER, batches_in_order
-from stagework.runtime.chunks import Chunks
-from stagework.runtime.devices import seed_torch
-from stagework.runtime.finite import BROKEN, NotFinite, blame_input, is_broken
-from stagework.runtime.precision import without_tf32
+from stagework.store.batching import SORTED_TOGETHER, batches_in_order
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.task import Calibrated, Calibration, Learner

@@ -12,8 +12,7 @@ import numpy as np
 from stagework.core.errors import StageworkError
 from stagework.core.files import check_version
 from stagework.store.checksums import append_checksum, is_intact
-from stagework.store.columns import Ragged, Strings, Table
-from stagework.store.mapping import map_file
+from stagework.store.columns import Ragged, Strings, Table, map_file
 
 FORMAT_VERSION = 1
 _COPY_BYTES = 1 << 22

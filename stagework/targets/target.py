@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.targets.answers import answer_columns
 from stagework.task import Batch, Calibration, Evaluation, Objective

@@ -10,16 +10,15 @@ from stagework.config.settings import Settings
 from stagework.core import paths
 from stagework.core.hashing import file_digest
 from stagework.core.log import say
+from stagework.devices.chunks import Chunks
+from stagework.devices.setup import seed_torch
 from stagework.evaluation.scoring import open_chunks
-from stagework.inference.saved import build_model, make_learner
-from stagework.models.pretrained.model import OnEncoder
-from stagework.runtime.chunks import Chunks
-from stagework.runtime.devices import seed_torch
+from stagework.pretrained.model import OnEncoder
+from stagework.serving.saved import build_model, make_learner
 from stagework.store.normaliser import Normaliser
 from stagework.task import Learner
-from stagework.training.continuing import Continuation
+from stagework.training.continuing import Continuation, open_earlier
 from stagework.training.distributed.process_group import ProcessGroup
-from stagework.training.earlier import open_earlier
 from stagework.training.footprint import check_step_fits
 from stagework.training.initialise import add_weight_norm, freeze_others, load_pretrained
 from stagework.training.loader import Loader

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from stagework.config.settings import Settings
-from stagework.runtime.chunks import Chunks
-from stagework.runtime.memory import require_memory
-from stagework.runtime.precision import mixed_precision, step_precision
+from stagework.devices.chunks import Chunks
+from stagework.devices.memory import require_memory
+from stagework.devices.precision import mixed_precision, step_precision
 from stagework.task import Batch, Learner
 
 _ADVICE = (

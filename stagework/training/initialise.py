@@ -13,8 +13,8 @@ from stagework.config.train import PretrainedSettings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.tracking import tracked_path
-from stagework.inference.saved import CARD, WEIGHTS, check_files, read_card
-from stagework.inference.weights import Weights, read_weights
+from stagework.serving.saved import CARD, WEIGHTS, check_files, read_card
+from stagework.serving.weights import Weights, read_weights
 from stagework.store.normaliser import SAVED_ENCODER, read_facts
 from stagework.task import Batch
 

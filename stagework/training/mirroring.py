@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from stagework.config.settings import Settings
 from stagework.config.train import AugmentSettings
+from stagework.evaluation.loss import Loss
 from stagework.evaluation.scoring import map_batches
-from stagework.models.loss import Loss
-from stagework.runtime.augmentation import Augmenting
+from stagework.inputs.augmentation import Augmenting
 from stagework.training.context import RunContext
 
 _STANDARD_ERRORS = 3  # by which a mirror must raise the loss to count as harmful

@@ -14,13 +14,13 @@ from stagework.core import paths
 from stagework.core.files import write_atomically, write_json
 from stagework.core.log import figure, printable, say
 from stagework.evaluation.intervals import choose_units
-from stagework.evaluation.measured import Measured
 from stagework.evaluation.measures import as_metrics
-from stagework.inference.baselines import baseline_results
-from stagework.inference.model_card import MODEL_CARD, model_card, validation_section
-from stagework.inference.saved import save_model, trained_on_file
-from stagework.inference.weights import Weights, plain_weights, read_weights
-from stagework.models.pretrained.model import OnEncoder
+from stagework.evaluation.metric_summary import MetricSummary
+from stagework.pretrained.model import OnEncoder
+from stagework.serving.baselines import baseline_results
+from stagework.serving.model_card import MODEL_CARD, model_card, validation_section
+from stagework.serving.saved import save_model, trained_on_file
+from stagework.serving.weights import Weights, plain_weights, read_weights
 from stagework.store.identity import TRAINED_ON, join_trained_on
 from stagework.store.normaliser import SAVED_ENCODER
 from stagework.task import Calibration
@@ -145,7 +145,7 @@ class OutputWriter:
             context.settings.task, context.learner, chunks["train"].table, chunks["valid"], measures
         )
         units = choose_units(results["example"], results["example"])
-        measured = Measured.of(results, units, measures, baselines)
+        measured = MetricSummary.of(results, units, measures, baselines)
         return measured.table(context.settings.model, measured.main_names())
 
     def _curve_row(self, result: ValidationResult) -> dict[str, object]:
@@ -164,7 +164,7 @@ class OutputWriter:
     def _draw_weights(self) -> None:
         if not self.context.settings.train.plot_weights:
             return
-        from stagework.evaluation.pictures import draw_weights
+        from stagework.report.pictures import draw_weights
 
         weights = self.validator.best_weights[self.validator.monitor]
         if matrices := {

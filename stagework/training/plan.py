@@ -9,7 +9,7 @@ import torch
 from stagework.config.settings import Settings
 from stagework.config.tuning import PASSES_IN_A_STEP
 from stagework.core.log import say
-from stagework.runtime.precision import mixed_precision, step_precision
+from stagework.devices.precision import mixed_precision, step_precision
 
 _OTHER_WORK = 2 / 3  # of the time of a step's matrix products in fp32. No precision shortens it
 _QUICKEST_STEP = 0.02  # seconds: on an accelerator, launching the operations is the limit

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stagework.models.pretrained.model import LinearHead
-from stagework.runtime.chunks import Chunks
+from stagework.devices.chunks import Chunks
+from stagework.pretrained.model import LinearHead
 from stagework.store.columns import Table
 from stagework.task import Batch, Objective
 

@@ -18,35 +18,31 @@ from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts
 from stagework.core.log import figure
-from stagework.inference.saved import build_model
-from stagework.models.pretrained.model import OnEncoder
-from stagework.runtime.devices import choose_device, keep_few_kernels, set_up
-from stagework.runtime.memory import memory_advice
+from stagework.devices.memory import memory_advice
+from stagework.devices.setup import choose_device, keep_few_kernels, set_up
+from stagework.pretrained.model import OnEncoder
+from stagework.serving.saved import build_model
 from stagework.store.normaliser import read_facts
 from stagework.task import Calibrated
 from stagework.training import mirroring
-from stagework.training.checkpoint.files import save_checkpoint
-from stagework.training.checkpoint.frozen import FrozenWeights
+from stagework.training.checkpoint.files import FrozenWeights, save_checkpoint
 from stagework.training.checkpoint.run_folder import claim, events_folder, run_key
 from stagework.training.context import RunContext
 from stagework.training.continuing import Continuation
 from stagework.training.distributed.process_group import join_group, report_errors_once
 from stagework.training.hooks.averaging import WeightAveraging
 from stagework.training.hooks.callbacks import Callbacks
-from stagework.training.hooks.checkpointing import Checkpointing
-from stagework.training.hooks.console import Console
+from stagework.training.hooks.checkpointing import Checkpointing, Snapshots
+from stagework.training.hooks.console import Console, say_settings
 from stagework.training.hooks.early_stopping import EarlyStopping
-from stagework.training.hooks.logging import Logging
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.hooks.nan_dumps import NanDumps
 from stagework.training.hooks.pruning import TRIAL, Pruning
-from stagework.training.hooks.snapshots import Snapshots
 from stagework.training.hooks.softening import Softening
 from stagework.training.hooks.tensorboard import TensorBoard
-from stagework.training.hooks.timing import Timing
+from stagework.training.hooks.timing import Logging, Timing
 from stagework.training.hooks.validation import Validation
 from stagework.training.outputs import OutputWriter
-from stagework.training.overview import say_settings
 from stagework.training.plan import say_plan
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import Validator

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from stagework.config.settings import Settings
-from stagework.models.loss import Loss
-from stagework.runtime.devices import avoid_wrong_gradients, seed_torch
-from stagework.runtime.precision import mixed_precision, spare_from_autocast, step_precision
+from stagework.devices.precision import mixed_precision, spare_from_autocast, step_precision
+from stagework.devices.setup import avoid_wrong_gradients, seed_torch
+from stagework.evaluation.loss import Loss
 from stagework.task import Batch, Learner
 from stagework.training.cuda_graphs import GraphedPass, wants_graphs
 from stagework.training.distributed.process_group import ProcessGroup, data_parallel
 from stagework.training.loader import MicroBatch
-from stagework.training.optim.optimisers import OptimiserChain
+from stagework.training.optimisers import OptimiserChain
 
 
 @dataclass(frozen=True)

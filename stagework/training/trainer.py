@@ -11,7 +11,7 @@ from torch import nn
 
 from stagework.training.context import RunContext
 from stagework.training.initialise import set_training
-from stagework.training.optim.schedules import rate_factor
+from stagework.training.optimisers import rate_factor
 from stagework.training.step import StepRecord, TrainStep
 from stagework.training.validation import ValidationResult
 

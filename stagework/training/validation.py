@@ -12,6 +12,8 @@ from torch import nn
 from stagework.config.settings import Settings
 from stagework.core.errors import StageworkError, choices
 from stagework.core.hashing import stable_hash
+from stagework.devices.chunks import Chunks
+from stagework.devices.finite import check_weights
 from stagework.evaluation.measures import measure_all
 from stagework.evaluation.scoring import (
     calibrate,
@@ -20,9 +22,7 @@ from stagework.evaluation.scoring import (
     score_rows,
     score_whole,
 )
-from stagework.inference.weights import Weights, plain_weights
-from stagework.runtime.chunks import Chunks
-from stagework.runtime.finite import check_weights
+from stagework.serving.weights import Weights, plain_weights
 from stagework.store.columns import Table
 from stagework.task import Calibration, Learner
 from stagework.training.distributed.process_group import ProcessGroup

@@ -5,7 +5,7 @@ from tests.projects import REPOSITORY, Project
 
 @pytest.mark.slow
 def test_a_change_in_the_last_bits_is_noticed(project):
-    source = project.with_code().root / "stagework/tasks/melody/learner.py"
+    source = project.with_code().root / "stagework/music/melody/learner.py"
     source.write_text(
         source.read_text().replace('/ batch["weight"]', '/ batch["weight"] * 1.000001')
     )

@@ -9,7 +9,7 @@ from stagework.config.encoder import DEFAULT_ENCODERS
 from stagework.config.params import read_yaml
 from stagework.config.settings import flattened, parse_settings
 from stagework.core.errors import StageworkError
-from stagework.pipeline.templates import project_params
+from stagework.project.templates import project_params
 from tests.projects import REPOSITORY, TASKS
 
 

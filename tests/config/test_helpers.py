@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 import stagework
-from stagework.config.helpers import find_helpers
+from stagework.config.imports import find_helpers
 from stagework.core.errors import StageworkError
-from stagework.pipeline.library import write_locks
-from tests.projects import REPOSITORY
+from stagework.project.locks import write_locks
 
 NETS = "from .parts import SCALE\ndef build(learner):\n    model = learner.build('bag')\n"
 NETS += (
@@ -32,7 +31,7 @@ def write_package(project, root):
 
 
 def train_lock():
-    write_locks("text", "toy", REPOSITORY / "stages")
+    write_locks("text", "toy")
     return Path("stagework.locks/train.lock").read_text()
 
 

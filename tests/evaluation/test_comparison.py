@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from stagework.core.errors import StageworkError
-from stagework.evaluation import comparison
-from stagework.evaluation.comparison_text import show_comparison
+from stagework.evaluation import verdicts as comparison
 from stagework.evaluation.measures import mean
-from stagework.evaluation.record import Record
+from stagework.evaluation.stored_results import StoredResults
+from stagework.evaluation.verdict_text import show_comparison
 from stagework.store.columns import Table
 
 
@@ -21,7 +21,7 @@ def run(name, errors, texts=None, trained_on=(), labels=None, seed=0):
     )
     results = Table({"example": np.arange(len(ids)), "error": np.array(errors, float)})
     seen = np.isin(texts, list(map(str, trained_on)))
-    record = Record.of(results, examples, -results["error"], ["text"], {})
+    record = StoredResults.of(results, examples, -results["error"], ["text"], {})
     record.examples.columns["trained_on"] = seen  # as stored results can have it
     settings = {"task": "text", "data": name, "seed": seed}
     measures = {"mae": mean("error", maximise=False)}

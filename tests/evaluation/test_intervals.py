@@ -109,5 +109,5 @@ def test_few_groups_fall_back_to_their_examples():
     example = np.arange(12).repeat(50)
     units = choose_units(example // 6, example)
     assert len(units.rows) == 12
-    assert "not new groups" in units.covers
-    assert "passages of its 4 examples" in choose_units(PIECE // 2, PIECE).covers
+    assert "not new groups" in units.interval_note
+    assert "passages of its 4 examples" in choose_units(PIECE // 2, PIECE).interval_note

@@ -13,15 +13,15 @@ from ruamel.yaml import YAML
 
 import stagework
 from stagework.cli.main import main
-from stagework.config.retired import retired_keys
+from stagework.config.params import retired_keys
 from stagework.config.settings import flattened
 from stagework.evaluation.measures import measure_all
-from stagework.evaluation.record import Record
-from stagework.inference.saved import SavedModel
-from stagework.io.imaging.scans import read_scan
+from stagework.evaluation.stored_results import StoredResults
+from stagework.inputs.volume.scans import read_scan
+from stagework.serving.saved import SavedModel
 from stagework.store.migrations import migrate_task_source
 from stagework.training.step import TrainStep
-from tests.pipeline.test_dvc import ran
+from tests.project.test_dvc import ran
 from tests.projects import PROJECT_STAGES, STAGES, same_weights
 from tests.released.fixtures import FIRST, RELEASES, SECOND, unpack_project
 from tests.released.make_fixtures import CUSTOM
@@ -84,7 +84,7 @@ def test_a_saved_model_serves_the_python_interface(release):
 @cases_with("results.h5")
 def test_a_results_table_gives_the_measures_that_were_reported(case):
     saved = SavedModel.load(case / "model", "cpu", trust_code=True)
-    found = measure_all(saved.learner.measures(), Record.load(case).results)
+    found = measure_all(saved.learner.measures(), StoredResults.load(case).results)
     (reported,) = json.loads((case / "metrics.json").read_text()).values()
     names = found.keys() & reported.keys()
     assert next(iter(found)) in names

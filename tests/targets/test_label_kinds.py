@@ -15,7 +15,7 @@ import stagework
 from stagework.cli.main import main
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
-from stagework.evaluation.record import Record
+from stagework.evaluation.stored_results import StoredResults
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table, write_table
 from stagework.training import probe
@@ -153,7 +153,7 @@ def test_each_saved_model_has_its_own_calibration_and_resumes_exactly(project, k
 def test_nothing_is_fitted_to_the_test_labels(project, kind):
     use_labels(project, "texts", kind).run(*STAGES)
     fitted = project.outputs(["models", "data/normaliser"])
-    before, linear = Record.load(paths.DETAILS).results, read_table(paths.LINEAR_RESULTS)
+    before, linear = StoredResults.load(paths.DETAILS).results, read_table(paths.LINEAR_RESULTS)
     test = read_table(paths.CHUNKS / "test.h5")
     turned = Table({**test.columns, "label": test["label"][::-1].copy()}, test.meta)
     (paths.CHUNKS / "test.h5").unlink()
@@ -161,7 +161,7 @@ def test_nothing_is_fitted_to_the_test_labels(project, kind):
     project.run("baseline", "train", "evaluate")
     assert project.outputs(["models", "data/normaliser"]) == fitted
     decided = "predicted" if kind == "multilabel" else "low"
-    after = Record.load(paths.DETAILS).results, read_table(paths.LINEAR_RESULTS)
+    after = StoredResults.load(paths.DETAILS).results, read_table(paths.LINEAR_RESULTS)
     for old, new in zip((before, linear), after, strict=True):
         assert np.array_equal(old[decided], new[decided])
         assert not np.array_equal(old["label"], new["label"])

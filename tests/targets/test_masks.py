@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy import ndimage
 
+from stagework.inputs.volume.plan import planned_patch, planned_spacing, planned_strides
 from stagework.store.columns import Table
 from stagework.targets.masks.measures import TOLERANCES, surface_scores, where_outlined
 from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
-from stagework.targets.masks.plan import planned_patch, planned_spacing, planned_strides
 from stagework.targets.masks.postprocessing import choose_postprocessing, dice_of_choices
 from stagework.targets.masks.segmenting import mirrored, smoothly
 

@@ -5,12 +5,11 @@ from scipy import special
 from sklearn import metrics
 
 from stagework.config.train import ClassifierTrainSettings
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import measure_all
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
-from stagework.targets.multilabel.measures import MEASURES, example_f1, macro_f1
+from stagework.targets.multilabel.measures import MEASURES, choose_thresholds, example_f1, macro_f1
 from stagework.targets.multilabel.target import MultilabelTarget
-from stagework.targets.multilabel.thresholds import choose_thresholds
 
 FACTS = {"labels": ["a", "b"], "label_counts": [49, 4], "examples": 98}
 

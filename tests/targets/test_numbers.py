@@ -6,12 +6,11 @@ from sklearn import metrics
 
 from stagework.config.train import ClassifierTrainSettings
 from stagework.core.log import figure
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.intervals import choose_units, intervals
 from stagework.evaluation.measures import as_metrics, measure_all
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
-from stagework.targets.numbers.conformal import bounds, half_width
-from stagework.targets.numbers.measures import MEASURES, coverage
+from stagework.targets.numbers.measures import MEASURES, bounds, coverage, half_width
 from stagework.targets.numbers.target import NumberTarget
 
 

@@ -8,13 +8,13 @@ import torch
 
 import stagework
 from stagework.config.settings import parse_settings
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.scoring import score_rows
-from stagework.io.imaging.scans import read_scan
-from stagework.runtime.chunks import Chunks
+from stagework.inputs.volume.scans import read_scan
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
+from stagework.supervised.learner import SupervisedLearner
 from stagework.targets.classes.target import ClassTarget
-from stagework.targets.supervised import SupervisedLearner
 from tests.released.fixtures import FIRST
 from tests.released.make_fixtures import CASES
 

@@ -14,7 +14,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.store.hdf5 import read_table
 from stagework.training.step import TrainStep
-from tests.pipeline.test_dvc import ran
+from tests.project.test_dvc import ran
 from tests.projects import REPOSITORY, TASKS, Project, same_weights
 from tests.training.breaking import Killed, break_off, kill, resume
 

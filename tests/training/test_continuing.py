@@ -12,7 +12,7 @@ import stagework
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
 from stagework.evaluation.scoring import score_rows
-from stagework.inference.saved import SavedModel
+from stagework.serving.saved import SavedModel
 from stagework.store.hdf5 import read_table
 from stagework.training.checkpoint.files import list_checkpoints, read_checkpoint
 from stagework.training.step import TrainStep

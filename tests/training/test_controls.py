@@ -10,12 +10,12 @@ import safetensors.torch
 import torch
 
 from stagework.core.errors import StageworkError
+from stagework.devices.finite import tensors_in
+from stagework.devices.setup import seed_torch
 from stagework.evaluation.scoring import open_chunks, score_rows
-from stagework.inference.saved import SavedModel
-from stagework.inference.weights import plain_weights
-from stagework.runtime.devices import seed_torch
+from stagework.serving.saved import SavedModel
+from stagework.serving.weights import plain_weights
 from stagework.training.hooks.early_stopping import up_criterion
-from stagework.training.overview import tensors_in
 from tests.projects import PREPARATION, TASKS, same_weights
 
 PLAIN = {

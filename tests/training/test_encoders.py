@@ -16,15 +16,15 @@ from stagework.config.settings import load_settings
 from stagework.config.tuning import Workload
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
-from stagework.evaluation.record import Record
+from stagework.devices import precision
 from stagework.evaluation.scoring import score_rows
-from stagework.runtime import precision
+from stagework.evaluation.stored_results import StoredResults
 from stagework.store.hdf5 import read_table
-from stagework.tasks.images.settings import Settings as ImageSettings
-from stagework.tasks.text.settings import Settings as TextSettings
+from stagework.supervised.images.settings import Settings as ImageSettings
+from stagework.supervised.text.settings import Settings as TextSettings
 from stagework.training import probe
 from stagework.training.checkpoint.files import read_checkpoint
-from stagework.training.optim.groups import parameter_groups
+from stagework.training.optimisers import parameter_groups
 from stagework.training.step import TrainStep
 from tests.encoders import use_encoder, write_photos
 from tests.projects import PREPARATION, STAGES, same_weights
@@ -107,7 +107,7 @@ def test_tuning_starts_as_the_probe_and_the_saved_model_is_the_trained_one(
     shutil.rmtree("models/current/best")
     shutil.copytree("models/current/last", "models/current/best")
     shutil.copyfile(paths.CHUNKS / "valid.h5", paths.CHUNKS / "test.h5")
-    results = project.run("baseline", "evaluate") and Record.load(paths.DETAILS).results
+    results = project.run("baseline", "evaluate") and StoredResults.load(paths.DETAILS).results
     assert results["loss"].mean() == pytest.approx(
         curves["valid_loss"].iloc[-1], rel=1e-3, abs=1e-4
     )
@@ -125,7 +125,7 @@ def raw_data():
 
 @pytest.mark.parametrize("case", ["single texts", "pairs apart", "resnet"])
 def test_a_probe_predicts_what_it_was_tested_on(project, case, tmp_path):
-    results = prepare(project, case).run(*STAGES[-3:]) and Record.load(paths.DETAILS).results
+    results = prepare(project, case).run(*STAGES[-3:]) and StoredResults.load(paths.DETAILS).results
     shipped = shutil.move("models/current/best", tmp_path / "shipped")
     shutil.rmtree("data/encoder")
     table = stagework.load(shipped).predict(raw_data()).iloc[results["example"]]
@@ -274,7 +274,7 @@ def test_verification_on_an_encoder(project, settings):
     assert metrics["eer"] < 0.3
     assert project.curves()["monitored"].nunique() == 1 + settings.get("epochs", 0)
     table = stagework.load(paths.BEST_MODEL).predict("data/raw/faces")
-    results = Record.load(paths.DETAILS).results
+    results = StoredResults.load(paths.DETAILS).results
     assert np.allclose(table.iloc[results["example"], 1:], results["embedding"], atol=1e-3)
 
 

@@ -5,7 +5,7 @@ import safetensors.torch
 import torch
 
 from stagework.core.errors import StageworkError
-from stagework.inference.saved import SavedModel
+from stagework.serving.saved import SavedModel
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.step import TrainStep
 from tests.projects import same_weights

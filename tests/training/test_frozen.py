@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 from stagework.core.errors import Paused, StageworkError
-from stagework.training.checkpoint.frozen import FrozenWeights
+from stagework.training.checkpoint.files import FrozenWeights
 from stagework.training.step import TrainStep
 from tests.training.breaking import break_off, resume, terminate
 

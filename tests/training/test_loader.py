@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stagework.runtime.chunks import Chunks
-from stagework.training.sampler import Sampler
+from stagework.devices.chunks import Chunks
+from stagework.training.loader import Sampler
 from tests.projects import TASKS, same_weights
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from stagework.core.errors import Paused, StageworkError, explained
 from stagework.core.interrupts import parse_duration
-from stagework.models.loss import Loss
-from stagework.tasks.volumes.learner import Learner as VolumesLearner
+from stagework.evaluation.loss import Loss
+from stagework.supervised.volumes.learner import Learner as VolumesLearner
 from stagework.training.checkpoint import files, run_folder
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.outputs import OutputWriter
@@ -127,11 +127,11 @@ def test_checkpoints_come_by_time_too(text):
 
 @pytest.mark.parametrize("change", ["settings", "code", "data"])
 def test_a_change_starts_afresh_and_keeps_the_old_state(text, capsys, change):
-    break_off(text.with_code(), TrainStep, "update", 5, terminate, Paused)
+    break_off(text.run("library"), TrainStep, "update", 5, terminate, Paused)
     if change == "settings":
         text.set({"seed": 1})
     elif change == "code":
-        text.write("stagework/tasks/text/models.py", "# edited")
+        text.write("stagework.locks/train.lock", "sha256 of other code")
     else:
         text.write("data/chunks/valid.h5", Path("data/chunks/test.h5").read_bytes())
     text.run("train")

@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from stagework.evaluation.intervals import wilson_interval
 from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
-from stagework.evaluation.shares import wilson_interval
 from stagework.store.columns import Table
 
 KINDS = ("precision", "recall", "f1")

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from stagework.core.files import write_csv
-from stagework.evaluation.pictures import picture, short
-from stagework.evaluation.shares import wilson_interval
+from stagework.evaluation.intervals import wilson_interval
+from stagework.report.pictures import picture, short
 from stagework.store.columns import Table
 from stagework.targets.classes.measures import (
     calibration_error,
@@ -18,8 +18,13 @@ from stagework.targets.classes.measures import (
     confident_mistakes,
     predicted,
 )
-from stagework.targets.label_table import write_label_table
-from stagework.targets.mistakes import MISTAKES, SURE, WRONG_LABELS, write_examples
+from stagework.targets.report_tables import (
+    MISTAKES,
+    SURE,
+    WRONG_LABELS,
+    write_examples,
+    write_label_table,
+)
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 

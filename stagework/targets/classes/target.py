@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.config.train import ClassifierTrainSettings
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table, each
 from stagework.store.labels import label_index, spelt_labels
 from stagework.targets.classes.calibration import calibrated_columns, fit_calibration

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from stagework.core.files import write_csv
-from stagework.evaluation.pictures import picture
+from stagework.report.pictures import picture
 from stagework.store.columns import Table
 from stagework.targets.identities.measures import probes, trials, verification_measures
 from stagework.targets.target import Mistakes

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from stagework.config.train import ClassifierTrainSettings
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.targets.classes.target import ClassTarget
 from stagework.targets.identities.linear import fit_whitening

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from stagework.core.files import write_csv
-from stagework.evaluation.pictures import picture, short
-from stagework.io.imaging.scan_names import mask_name
-from stagework.io.imaging.scans import write_nifti
+from stagework.inputs.volume.scan_names import mask_name
+from stagework.inputs.volume.scans import write_nifti
+from stagework.report.pictures import picture, short
 from stagework.targets.masks.measures import SURFACE_DICE
 from stagework.targets.masks.target import MaskTarget
 from stagework.task import Evaluation

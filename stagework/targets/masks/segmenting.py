@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from stagework.runtime.windows import slide
+from stagework.inputs.volume.boxes import slide
 from stagework.targets.masks.labels import nearest
 
 _WIDEST_WINDOW = 1.5  # patches; a scan that fits in one window is predicted in one pass

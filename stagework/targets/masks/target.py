@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from stagework.config.train import ClassifierTrainSettings
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table, each
 from stagework.store.identity import OUTLINED
 from stagework.store.labels import spelt_labels, value_counts

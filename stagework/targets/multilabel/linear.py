@@ -8,8 +8,7 @@ from scipy import sparse, special
 
 from stagework.store.columns import Table
 from stagework.targets.classes.linear import Scorer, linear_classifier
-from stagework.targets.multilabel.measures import macro_f1
-from stagework.targets.multilabel.thresholds import choose_thresholds
+from stagework.targets.multilabel.measures import choose_thresholds, macro_f1
 
 _SVM_COSTS = (0.03, 0.1, 0.3, 1.0)
 _LOGISTIC_COSTS = (0.001, 0.01, 0.1, 1.0)

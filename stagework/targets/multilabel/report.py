@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stagework.evaluation.pictures import picture, short
-from stagework.targets.label_table import write_label_table
-from stagework.targets.mistakes import MISTAKES, SURE, WRONG_LABELS, write_examples
+from stagework.report.pictures import picture, short
 from stagework.targets.multilabel.measures import average_precisions, label_counts
+from stagework.targets.report_tables import (
+    MISTAKES,
+    SURE,
+    WRONG_LABELS,
+    write_examples,
+    write_label_table,
+)
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 

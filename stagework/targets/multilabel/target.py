@@ -12,15 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.config.train import ClassifierTrainSettings
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
 from stagework.store.labels import spelt_labels
 from stagework.targets.answers import named_marks
 from stagework.targets.classes.target import class_weights
 from stagework.targets.multilabel.labels import count_unseen, unseen_labels
-from stagework.targets.multilabel.measures import MEASURES, example_f1
-from stagework.targets.multilabel.thresholds import choose_thresholds
+from stagework.targets.multilabel.measures import MEASURES, choose_thresholds, example_f1
 from stagework.targets.target import Constant, Crop, ExampleTarget, Mistakes, Outputs
 from stagework.task import Batch, Calibration, Evaluation, Objective
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from stagework.core.log import figure
 from stagework.store.columns import Table
 from stagework.targets.classes.linear import Scorer
-from stagework.targets.numbers.conformal import bounds, half_width
+from stagework.targets.numbers.measures import bounds, half_width
 
 _SPARSE_PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 _DENSE_PENALTIES = (1e6, 1e5, 3e4, 1e4, 3e3, 1e3, 300.0, 100.0, 10.0, 1.0)

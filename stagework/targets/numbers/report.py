@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from stagework.evaluation.pictures import picture
+from stagework.report.pictures import picture
 from stagework.store.columns import Table
-from stagework.targets.mistakes import MISTAKES, write_examples
 from stagework.targets.numbers.measures import residuals
+from stagework.targets.report_tables import MISTAKES, write_examples
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 

@@ -12,11 +12,17 @@ from torch.nn import functional
 
 from stagework.config.train import ClassifierTrainSettings
 from stagework.core.errors import StageworkError
+from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
-from stagework.runtime.chunks import Chunks
 from stagework.store.columns import Table
-from stagework.targets.numbers.conformal import FEWEST_RESIDUALS, bounds, half_width
-from stagework.targets.numbers.measures import MEASURES, coverage, residuals
+from stagework.targets.numbers.measures import (
+    FEWEST_RESIDUALS,
+    MEASURES,
+    bounds,
+    coverage,
+    half_width,
+    residuals,
+)
 from stagework.targets.target import Constant, Crop, ExampleTarget, Mistakes, Outputs
 from stagework.task import Batch, Calibration, Evaluation, Objective
 

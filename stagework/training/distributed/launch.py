@@ -9,7 +9,7 @@ import torch
 from stagework.core.cores import THREADS
 from stagework.core.errors import Paused, StageworkError
 from stagework.core.interrupts import JOB_START, job_start
-from stagework.runtime.devices import process_count, threads_each
+from stagework.devices.setup import process_count, threads_each
 from stagework.training.distributed.process_group import is_worker
 
 

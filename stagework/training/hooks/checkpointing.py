@@ -1,12 +1,13 @@
-"""Saving the run's state now and then, and pausing on a signal or before the wall time ends."""
+"""Save checkpoints and snapshots, and pause on a signal or before the wall time."""
 
 import time
 from pathlib import Path
 
 from stagework.core.errors import Paused
 from stagework.core.interrupts import Interrupts
-from stagework.training.checkpoint.files import load_newest, save_checkpoint
-from stagework.training.checkpoint.frozen import FrozenWeights
+from stagework.serving.weights import plain_weights, write_weights
+from stagework.training.checkpoint.files import FrozenWeights, load_newest, save_checkpoint
+from stagework.training.checkpoint.run_folder import SNAPSHOTS
 from stagework.training.hooks.timing import Timing
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import ValidationResult
@@ -76,3 +77,18 @@ class Checkpointing(Hook):
         """Call it last: if `dvc` was killed, nothing is left to record the outputs."""
         if trainer.context.group.all_max(bool(self.interrupts.reason(mind_walltime=False))):
             raise self.paused(trainer)
+
+
+def is_snapshot_due(trainer: Trainer) -> bool:
+    state, every = trainer.state, trainer.settings.snapshot_every_epochs
+    return every is not None and state.step % (every * state.steps_per_epoch) == 0
+
+
+class Snapshots(Hook):
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder / SNAPSHOTS
+
+    def after_step(self, trainer: Trainer) -> None:
+        if is_snapshot_due(trainer):
+            weights = plain_weights(trainer.evaluated_model.state_dict())
+            write_weights(self._folder / f"{trainer.state.step}.safetensors", weights)

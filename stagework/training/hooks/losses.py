@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from stagework.models.loss import Loss
+from stagework.evaluation.loss import Loss
 from stagework.training.context import RunContext
 from stagework.training.step import StepRecord
 from stagework.training.trainer import Hook, Trainer

@@ -9,9 +9,9 @@ from torch import nn
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.inference.weights import on_host, plain_weights, write_weights
-from stagework.runtime.devices import seed_torch
-from stagework.runtime.finite import NotFinite, blame_input, tensors_in
+from stagework.devices.finite import NotFinite, blame_input, tensors_in
+from stagework.devices.setup import seed_torch
+from stagework.serving.weights import on_host, plain_weights, write_weights
 from stagework.task import Batch
 from stagework.training.hooks.losses import LossTracker, NonFinite
 from stagework.training.outputs import OutputWriter

@@ -4,7 +4,7 @@ A probe that fits the training split leaves gradients only at the odd and the mi
 and an encoder that is tuned on those alone gets no better.
 """
 
-from stagework.models.pretrained.model import OnEncoder
+from stagework.pretrained.model import OnEncoder
 from stagework.training.trainer import Hook, Trainer
 
 

@@ -1,7 +1,8 @@
-"""Timing the steps. Times go to the log and to TensorBoard, and never into an output."""
+"""Time the steps, and pass the training values to the hooks that log them."""
 
 import time
 
+from stagework.training.hooks.losses import LossTracker, is_logging_step
 from stagework.training.trainer import Hook, Trainer
 
 
@@ -29,3 +30,13 @@ class Timing(Hook):
             "examples_per_second": self.examples / seconds,
             "data_share": self.waiting / seconds,
         }
+
+
+class Logging(Hook):
+    def __init__(self, losses: LossTracker, timing: Timing) -> None:
+        self._losses, self._timing = losses, timing
+
+    def after_step(self, trainer: Trainer) -> None:
+        if is_logging_step(trainer):
+            means, lr = self._losses.take_means("log"), trainer.lr_at(trainer.state.step - 1)
+            trainer.call_hooks("on_log", {**means, "lr": lr, **self._timing.speed()})

@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 from torch import nn
 
 from stagework.evaluation.scoring import ScoringStopped
-from stagework.models.pretrained.model import OnEncoder
+from stagework.pretrained.model import OnEncoder
 from stagework.task import Calibrated, Calibration
-from stagework.training.hooks.checkpointing import Checkpointing
+from stagework.training.hooks.checkpointing import Checkpointing, is_snapshot_due
 from stagework.training.hooks.losses import LossTracker
-from stagework.training.hooks.snapshots import is_snapshot_due
 from stagework.training.initialise import set_training
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import ValidationResult, Validator

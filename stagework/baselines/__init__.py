@@ -1,1 +1,0 @@
-"""The linear baseline: the best cheap model that a practitioner would fit by hand."""

@@ -1,0 +1,91 @@
+"""Find the stagework modules and the libraries that a piece of code imports, without running it.
+
+The result is a stage's code dependency, and the code that an export carries.
+"""
+
+import ast
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from stagework.config import registry
+
+PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass
+class Dependencies:
+    files: set[Path] = field(default_factory=set)
+    libraries: set[str] = field(default_factory=set)  # by the names that they are imported under
+
+
+def find_dependencies(
+    start: Iterable[Path], chosen: Mapping[str, Collection[str]], skipped: Collection[str] = ()
+) -> Dependencies:
+    """Follow imports from the `start` files, including imports inside functions.
+
+    A registry lookup counts as an import of every name in its family, or of those in `chosen`.
+    A module is left out if it cannot be imported without one of the `skipped` libraries.
+    """
+    found, waiting = Dependencies(), list(start)
+    while waiting:
+        if (path := waiting.pop()) in found.files:
+            continue
+        found.files.add(path)
+        eager, lazy, lookups = _read(path.read_bytes())
+        names = [*eager, *lazy]
+        for family, module in lookups:
+            folders = registry.BUILT_IN[family]
+            wanted = folders.keys() & chosen.get(family, folders)
+            names += [f"stagework.{folders[name]}.{module}" for name in wanted]
+        found.libraries |= {name.partition(".")[0] for name in names}
+        waiting += [file for file in _files(names) if not _needs(file, tuple(skipped))]
+    found.libraries -= {*sys.stdlib_module_names, *skipped, "stagework"}
+    return found
+
+
+def _files(names: Iterable[str]) -> Iterator[Path]:
+    for name in names:
+        package, *parts = name.split(".")
+        path = PACKAGE.joinpath(*parts).with_suffix(".py")
+        if package == "stagework" and parts and path.is_file():
+            yield path
+
+
+@lru_cache(1024)
+def _needs(path: Path, libraries: tuple[str, ...]) -> bool:
+    eager = _read(path.read_bytes())[0] if libraries else []
+    return any(name.partition(".")[0] in libraries for name in eager) or any(
+        _needs(file, libraries) for file in _files(eager)
+    )
+
+
+@lru_cache(1024)
+def _read(source: bytes) -> tuple[list[str], list[str], list[tuple[str, str]]]:
+    """Return the top-level imports, the other imports, and the lookups by family and module."""
+    eager, lazy, lookups = list[str](), list[str](), list[tuple[str, str]]()
+    has_lookups = b"plugin(" in source or b"task_part(" in source
+
+    def visit(node: ast.AST, names: list[str]) -> None:
+        match node:
+            case ast.If(test=ast.Name(id="TYPE_CHECKING")):
+                return
+            case ast.expr() if not has_lookups:
+                return
+            case ast.Import(names=aliases):
+                names += [alias.name for alias in aliases]
+            case ast.ImportFrom(module=str(module), names=aliases, level=0):
+                names += [module, *(f"{module}.{alias.name}" for alias in aliases)]
+            case ast.Call(args=[*first, _, ast.Constant(value=str(part))]):
+                function = ast.unparse(node.func).rpartition(".")[2]
+                if function == "plugin":
+                    lookups.append((ast.literal_eval(first[0]), part))
+                elif function == "task_part":
+                    lookups.append(("tasks", registry.MODULE_OF_PART[part]))
+        for child in ast.iter_child_nodes(node):
+            visit(child, lazy if isinstance(node, ast.FunctionDef) else names)
+
+    visit(ast.parse(source), eager)
+    return eager, lazy, lookups

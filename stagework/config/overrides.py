@@ -1,0 +1,100 @@
+"""Writing `-S key=value` into the text of a params file."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
+
+from stagework.core.errors import StageworkError
+
+_NUMBER = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def parse_overrides(given: Iterable[str]) -> dict[str, Any]:
+    """Values are read as DVC reads them: lists, maps and quotes are YAML, and the rest is plain.
+
+    DVC's leading + or ++ may be given, but a missing key is added without it.
+    """
+    overrides = {}
+    for text in given:
+        key, equals, value = text.lstrip("+").partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise StageworkError(f"-S {text}: write it like -S tasks.text.ingest.label=Stars.")
+        try:
+            overrides[key.strip()] = _value(value)
+        except (YAMLError, ValueError):
+            raise StageworkError(
+                f"-S {text}: close the brackets or quotes, or put the text in quotes."
+            ) from None
+    return overrides
+
+
+def _value(text: str) -> Any:
+    if text.startswith(("[", "{", "'", '"')):
+        return round_trip_yaml().load(text)
+    if text.lower() in (words := {"true": True, "false": False, "null": None, "": None}):
+        return words[text.lower()]
+    return round_trip_yaml().load(text) if _NUMBER.fullmatch(text) else text
+
+
+def as_override(key: str, value: Any) -> str:
+    """What follows `-S` for `dvc exp run` to set this value, in Hydra's grammar."""
+    return f"++{key}={_in_hydra(value)}"
+
+
+def _in_hydra(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_in_hydra(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_in_hydra, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_word = re.fullmatch(r"[A-Za-z]\w*", value, re.ASCII) and isinstance(_value(value), str)
+    return value if is_word else '"' + re.sub(r'(\\*)("|$)', _escaped_quote, value) + '"'
+
+
+def _escaped_quote(found: re.Match[str]) -> str:
+    """In Hydra's strings, backslashes are escapes only before a quote."""
+    return 2 * found[1] + ('\\"' if found[2] else "")
+
+
+def with_overrides(params: str, overrides: Mapping[str, Any]) -> str:
+    """Return the params text with the overrides applied, keeping its comments."""
+    if not overrides:
+        return params
+    content = round_trip_yaml().load(params)
+    for key, value in overrides.items():
+        *sections, last = key.split(".")
+        place = content
+        for section in sections:
+            if place.get(section) in (None, {}):
+                place[section] = CommentedMap()
+            if not isinstance(place := place[section], dict):
+                raise StageworkError(f"-S {key}: {section} is a value, and has no keys of its own.")
+        place[last] = value
+    return dump_yaml(content)
+
+
+def overridden(params: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that a stage would read from the file that `with_overrides` writes."""
+    return YAML(typ="safe", pure=True).load(with_overrides(params, overrides))
+
+
+def round_trip_yaml() -> YAML:
+    """Return a YAML reader and writer that keeps comments and quotes."""
+    yaml = YAML()
+    yaml.indent(sequence=4, offset=2)
+    yaml.preserve_quotes = True
+    yaml.width = 10_000  # so that no line of the user's is folded
+    return yaml
+
+
+def dump_yaml(content: object, yaml: YAML | None = None) -> str:
+    text = io.StringIO()
+    (yaml or round_trip_yaml()).dump(content, text)
+    return text.getvalue()

@@ -1,0 +1,76 @@
+"""Noticing values that are not finite, and telling whether the input or the model is to blame."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.devices.chunks import Chunks
+from stagework.store.columns import Ragged, Table, values_of
+from stagework.store.hdf5 import read_table
+
+BROKEN = "outputs_not_finite"  # a column that `map_batches` checks, and then drops
+
+
+class NotFinite(StageworkError):
+    """A model's weights or outputs cannot be used."""
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, dict):
+        yield from tensors_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def is_broken(value: Any) -> Tensor:
+    """Whether it holds NaN or infinity. Minus infinity is allowed: it rules a class out."""
+    filled = (own for own in tensors_in(value) if own.is_floating_point() and own.numel())
+    sound = [tensor.max() < torch.inf for tensor in filled]
+    return ~torch.stack(sound).all() if sound else torch.tensor(False)
+
+
+def check_weights(weights: dict[str, Tensor], owner: str, advice: str) -> None:
+    if name := next((name for name in weights if is_broken(weights[name])), None):
+        raise NotFinite(f"{owner} cannot be used: its weight {name} is not finite. {advice}")
+
+
+def _first_gap(table: Table, rows: np.ndarray) -> tuple[str, int] | None:
+    """The column and the row of a value that is not finite."""
+    floats = [name for name in table.columns if values_of(table[name]).dtype.kind == "f"]
+    for name in floats:
+        for own, block in table.select(name).blocks(rows):
+            if not (finite := np.isfinite(values_of(block[name]))).all():
+                place = np.unravel_index(finite.argmin(), finite.shape)[0]
+                if isinstance(block[name], Ragged):
+                    place = np.searchsorted(block[name].offsets, place, "right") - 1
+                return name, int(own[place])
+    return None
+
+
+def blame_input(chunks: Chunks, rows: np.ndarray) -> str | None:
+    """A sentence about the example that gave these rows a value that is not finite, if one did."""
+    if (gap := _first_gap(chunks.table, rows)) is None:
+        return None
+    column, example = gap[0], int(chunks.table["example"][gap[1]])
+    examples = chunks.examples
+    if examples is None:
+        examples = read_table(paths.EXAMPLES) if paths.EXAMPLES.exists() else Table({})
+    if len(examples):
+        # One gap in another example may have spoilt a mean, and through that every row.
+        own, every = np.array([example]), np.arange(len(examples))
+        column, example = (
+            _first_gap(examples, own) or _first_gap(examples, every) or (column, example)
+        )
+    name = f"the example {examples['id'][example]}" if "id" in examples else f"row {example + 1}"
+    return (
+        f"The data has a missing or infinite value in '{column}' of {name}: fill it in, or leave "
+        "that row out."
+    )

@@ -1,0 +1,155 @@
+"""Choosing the device, and setting torch up for it."""
+
+import ctypes
+import os
+import platform
+import re
+import sys
+from contextlib import redirect_stdout
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from stagework.core.cores import user_chose_threads
+from stagework.core.errors import StageworkError, listing
+from stagework.core.hashing import stable_hash
+from stagework.core.log import say
+from stagework.devices.precision import has_bf16
+from stagework.devices.spinning import spin_only_on_free_cores
+from stagework.devices.unusable_gpu import gpu_count, runs_kernels, why_unusable
+
+if TYPE_CHECKING:
+    from stagework.config.train import TrainSettings
+
+_LEAST_DATA_MEMORY, _USUAL_DATA_MEMORY = 16 << 20, 128 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def choose_device() -> torch.device:
+    """`STAGEWORK_DEVICE` if it is set, else CUDA, else MPS, else the CPU."""
+    wanted = os.environ.get("STAGEWORK_DEVICE", "").strip().lower() or "auto"
+    if wanted == "cpu":
+        return torch.device("cpu")
+    gpus = gpu_count()
+    present = [
+        *(["cuda"] if gpus else []),
+        *(f"cuda:{index}" for index in range(gpus)),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
+    if not gpus and wanted.startswith(("auto", "cuda")) and (reason := why_unusable()):
+        return _cpu_instead(wanted, reason)
+    if wanted not in ("auto", *present):
+        raise StageworkError(
+            f"STAGEWORK_DEVICE is '{wanted}', but this machine has: {listing(present)}. "
+            "Name one of those, or unset it."
+        )
+    device = torch.device(present[0] if wanted == "auto" else wanted)
+    if device.type != "cuda":
+        return device
+    index = (device.index or 0) + int(os.environ.get("LOCAL_RANK", 0))
+    if index >= gpus:
+        raise StageworkError(
+            f"there are more processes than GPUs ({gpus}). Lower STAGEWORK_PROCESSES."
+        )
+    if runs_kernels(device := torch.device("cuda", index)):
+        return device
+    return _cpu_instead(wanted, why_unusable() or "this build of torch has no code for the GPU.")
+
+
+@cache  # so that it is said once
+def _cpu_instead(wanted: str, reason: str) -> torch.device:
+    if wanted != "auto":
+        raise StageworkError(f"STAGEWORK_DEVICE is '{wanted}', but {reason}")
+    with redirect_stdout(sys.stderr):  # predictions may be on standard output
+        say(f"Running on the CPU, since {reason}")
+    return torch.device("cpu")
+
+
+def process_count() -> int:
+    given = os.environ.get("STAGEWORK_PROCESSES", "").strip() or "1"
+    if not given.isdecimal() or int(given) < 1:
+        raise StageworkError(f"STAGEWORK_PROCESSES is '{given}', but it should be 1 or more.")
+    return int(given)
+
+
+def threads_each(processes: int) -> int:
+    """The processes divide the cores, unless the user has given a number."""
+    threads = torch.get_num_threads()
+    return threads if user_chose_threads() else max(1, threads // processes)
+
+
+def data_memory(device: torch.device) -> int:
+    """The bytes of chunks that a process may hold. Streaming would slow an accelerator."""
+    given = os.environ.get("STAGEWORK_DATA_MEMORY", "").strip()
+    if not given:
+        return _USUAL_DATA_MEMORY if device.type == "cpu" else psutil.virtual_memory().total
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt])(?:i?b)?", given.lower())
+    nbytes = int(float(size[1]) * 1024 ** (2 + "mgt".index(size[2]))) if size else 0
+    if nbytes < _LEAST_DATA_MEMORY:
+        raise StageworkError(
+            f"STAGEWORK_DATA_MEMORY is '{given}'. Write it like 500M or 8G, and give at least 16M."
+        )
+    return nbytes
+
+
+def set_up_host() -> None:
+    # Denormal floats slow a CPU many times over, and are too small to matter.
+    torch.set_flush_denormal(True)
+    _keep_freed_memory()
+    spin_only_on_free_cores()
+
+
+def set_up(device: torch.device, settings: "TrainSettings") -> None:
+    set_up_host()
+    if device.type != "cuda":
+        return
+    torch.cuda.set_device(device)
+    torch.cuda.set_per_process_memory_fraction(settings.gpu_memory, device)
+    torch.backends.cudnn.benchmark = not settings.deterministic
+    if settings.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    if settings.precision == "bf16" and not has_bf16(device):
+        raise StageworkError("train.precision: this GPU has no bf16. Use fp16 or fp32.")
+
+
+def avoid_wrong_gradients(model: nn.Module, device: torch.device) -> None:
+    """On MPS, these layers' gradients are wrong unless their input is contiguous."""
+    for layer in model.modules() if device.type == "mps" else ():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.LSTM):
+            layer.register_forward_pre_hook(_made_contiguous)
+
+
+def _made_contiguous(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(own.contiguous() if isinstance(own, Tensor) else own for own in inputs)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning large blocks, which the system would zero again each step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)
+
+
+def keep_few_kernels() -> None:
+    """Call it before oneDNN's first kernel. By default, a transformer's come to a gigabyte.
+
+    Each length of a batch needs about a dozen of its own. A convolutional network needs far more.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "64")
+
+
+def seed_torch(device: torch.device, *parts: str | int) -> None:
+    """Make what torch draws next, such as dropout masks, a function of `parts` alone."""
+    seed = stable_hash(*parts)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)

@@ -1,0 +1,191 @@
+"""Whether the difference between two sides is real. A side has a run for each of its seeds."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stagework.core.errors import StageworkError, choices
+from stagework.core.log import SMALLEST_FIGURE
+from stagework.evaluation.differences import Difference, adjusted_p_values, differences, verdict
+from stagework.evaluation.measures import Measure, main_measures
+from stagework.evaluation.scoring import listed_measures, tested_measures
+from stagework.evaluation.stored_results import StoredResults, score_name, shared_examples
+from stagework.evaluation.verdict_text import explanation, headline_sentence
+from stagework.task import Learner
+
+
+@dataclass(frozen=True)
+class TestedRun:
+    name: str
+    record: StoredResults
+    measures: Mapping[str, Measure]
+    listed: Collection[str]  # the measures that are compared unless others are asked for
+    settings: dict[str, Any]  # by dotted keys
+    score_name: str
+
+
+def tested_run(
+    name: str, record: StoredResults, learner: Learner[Any], settings: dict[str, Any]
+) -> TestedRun:
+    measures = {
+        name: own
+        for name, own in tested_measures(learner).items()
+        if all(column in record.results for column in own.columns)
+    }
+    listed = listed_measures(learner, measures)
+    return TestedRun(name, record, measures, set(listed), settings, score_name(learner))
+
+
+def check_comparable(first: TestedRun, second: TestedRun, chosen: Sequence[str]) -> None:
+    is_same_task = first.settings["task"] == second.settings["task"]
+    if is_same_task and (
+        next(iter(first.measures)) != next(iter(second.measures))
+        or first.score_name != second.score_name
+    ):
+        raise StageworkError(
+            f"{first.name} and {second.name} predict different kinds of answer, "
+            "so their measures cannot be compared."
+        )
+    if not is_same_task or not shared_examples([first.record, second.record]).size:
+        raise StageworkError(_why_not(first, second))
+    shared = [name for name in first.measures if name in second.measures]
+    for name in chosen:
+        if name not in shared:
+            raise StageworkError(f"there is no measure '{name}'. {choices(name, shared)}")
+
+
+def compare(
+    a: Sequence[TestedRun],
+    b: Sequence[TestedRun],
+    chosen: Sequence[str] = (),
+    examples: int = 10,
+    about: str = "",
+) -> dict[str, Any]:
+    """Each side's first run is the one that was named.
+
+    `about` is `same` where nothing differs, `seed` where nothing else does, and `files` for two
+    models that are given as such.
+    """
+    runs, first, second = [*a, *b], a[0], b[0]
+    check_comparable(first, second, chosen)
+    records, counts = _on_shared_examples(runs, second)
+    shared = (name for name in first.measures if name in second.measures)
+    listed = [name for name in shared if name in first.listed and name in second.listed]
+    names = list(dict.fromkeys(chosen)) or listed
+    measured = [
+        (record.results, {name: run.measures[name] for name in names})
+        for run, record in zip(runs, records, strict=True)
+    ]
+    units, measures = records[0].units(), measured[0][1]
+    found = differences(measured[: len(a)], measured[len(a) :], units)
+    p_values = adjusted_p_values(found)
+    if about == "seed":  # whatever these two models do, a seed is no change
+        p_values = dict.fromkeys(found, 1.0)
+
+    ours, theirs = first.settings, second.settings
+    comparison = {
+        "a": first.name,
+        "b": second.name,
+        "headline": names[0],
+        "about": about or ("change" if len(runs) > 2 else "models"),
+        "seeds": {"a": _seeds(a), "b": _seeds(b)},
+        "examples": counts,
+        "settings": {
+            key: [ours.get(key), theirs.get(key)]
+            for key in ours | theirs
+            if ours.get(key) != theirs.get(key) and (key != "seed" or len(runs) == 2)
+        },
+        "measures": {name: _row(found[name], p_values[name], measures[name]) for name in names},
+        "main_measures": list(main_measures(measures, chosen)),
+        "covers": units.interval_note,
+        "score": first.score_name,
+        **_changed_examples(records[: len(a)], records[len(a) :], examples),
+    }
+    comparison["summary"] = headline_sentence(comparison)
+    comparison["notes"] = explanation(comparison, found[names[0]])
+    return comparison
+
+
+def _seeds(side: Sequence[TestedRun]) -> list[int]:
+    return sorted(run.settings["seed"] for run in side)
+
+
+def _on_shared_examples(
+    runs: Sequence[TestedRun], second: TestedRun
+) -> tuple[list[StoredResults], dict[str, int]]:
+    """The records of the examples that all runs tested and none trained on, and their counts."""
+    first, records = runs[0], [run.record for run in runs]
+    places = shared_examples(records)
+    pairs = list(zip(records, places, strict=True))
+    is_trained_on = np.any([record.trained_on[own] for record, own in pairs], 0)
+    if not (is_kept := ~is_trained_on).any():
+        raise StageworkError(
+            f"each of the {len(is_kept):,} examples that {first.name} and {second.name} share was "
+            "also trained on, so they say nothing about new data. Use 'stagework score --against' "
+            "on other data."
+        )
+    counts = {
+        "a": len(first.record.examples),
+        "b": len(second.record.examples),
+        "shared": len(is_kept),
+        "trained_on": int(is_trained_on.sum()),
+        "compared": int(is_kept.sum()),
+    }
+    return [record.take(own[is_kept]) for record, own in pairs], counts
+
+
+def _why_not(first: TestedRun, second: TestedRun) -> str:
+    described = (
+        f"{run.name} has {len(run.record.examples):,} examples of "
+        f"{run.settings['task']} from {run.settings['data']}"
+        for run in (first, second)
+    )
+    old = [run.name for run in (first, second) if "content" not in run.record.examples]
+    advice = (
+        f"The results of {old[0]} are from an earlier release, and do not say which examples they "
+        "hold. Run 'dvc repro' there."
+        if old
+        else "They share none. 'stagework summary' sets folds side by side, and 'stagework score' "
+        "compares two models on any data."
+    )
+    return f"the test sets differ: {', and '.join(described)}. {advice}"
+
+
+def _row(found: Difference, p_value: float, measure: Measure) -> dict[str, Any]:
+    width = found.half_width()
+    numbers = {
+        "a": found.a,
+        "b": found.b,
+        "difference": found.value,
+        "low": found.value - width,
+        "high": found.value + width,
+        "smallest_visible": width,
+    }
+    return {
+        **{key: value if math.isfinite(value) else None for key, value in numbers.items()},
+        "verdict": verdict(found.value, p_value, measure),
+    }
+
+
+def _changed_examples(a: list[StoredResults], b: list[StoredResults], most: int) -> dict[str, Any]:
+    before, after = (np.mean([record.scores for record in side], 0) for side in (a, b))
+    gains, examples = after - before, b[0].examples
+
+    def changed(sign: int) -> dict[str, Any]:
+        count = int((sign * gains > SMALLEST_FIGURE).sum())
+        rows = np.argsort(-sign * gains, kind="stable")[: min(count, most)]
+        listed = [
+            {
+                "id": examples["id"][row],
+                "a": before[row],
+                "b": after[row],
+                "about": examples["about"][row],
+            }
+            for row in rows
+        ]
+        return {"count": count, "examples": listed}
+
+    return {"fixed": changed(1), "broken": changed(-1)}

@@ -1,0 +1,1 @@
+"""Compare, summarise and tune DVC experiments."""

@@ -1,0 +1,194 @@
+"""Run DVC experiments, such as more seeds, in a temporary clone that shares the cache.
+
+Only `train` and `evaluate` run, on the revision's own cached chunks. So the files that it was
+made from may since have grown or gone.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+
+from stagework.config.params import read_yaml
+from stagework.core import paths
+from stagework.core.commands import run_in
+from stagework.core.errors import PAUSE_FILE, Paused, StageworkError, listing
+from stagework.core.interrupts import JOB_START, job_start
+from stagework.core.log import say
+from stagework.core.temporary import TemporaryFolder
+from stagework.experiments.revisions import WORKSPACE, commit_of, open_repository
+from stagework.project.guards import is_outdated
+
+# Lines that would seem to speak of the user's workspace.
+_OF_THE_CLONE = (
+    *("Experiment results have been applied", "The report is", "Updating lock file"),
+    *("To track the changes", "To enable auto staging", "Use `dvc push`", "\t"),
+)
+# If this process is killed, DVC must not go on in a folder that is being deleted.
+_ATTACHED_DVC = (
+    "import sys; from stagework.core.interrupts import stop_when_orphaned; stop_when_orphaned(); "
+    "from dvc.cli import main; sys.exit(main())"
+)
+_STAGES = ("library", "train", "evaluate")
+
+
+@contextmanager
+def clone_of(revision: str) -> Iterator["Clone"]:
+    with open_repository() as repository, closing(TemporaryFolder(paths.make_scratch())) as folder:
+        yield Clone(repository, revision, folder.path)
+
+
+class Clone:
+    def __init__(self, repository: Repo, revision: str, folder: Path) -> None:
+        self._revision, self._origin = revision, Path(repository.scm.root_dir)
+        self._root, self._pause_file = folder / "clone", folder / "paused"
+        self.project = self._root / Path(repository.root_dir).relative_to(self._origin)
+        commit = commit_of(repository, "HEAD" if revision == WORKSPACE else revision)
+        # An experiment's own are listed beside it, under the commit that it started from.
+        self._baseline = repository.experiments.get_baseline(commit) or commit
+        self._check_out(commit)
+        for key, value in {
+            "cache.dir": repository.cache.local_cache_dir,
+            "cache.type": "reflink,hardlink,copy",
+            "core.site_cache_dir": folder / "site",
+        }.items():
+            self.dvc("config", "--local", key, value)
+        if repository.config["remote"] and revision != WORKSPACE:
+            with suppress(DvcException):  # the cache may have all that is needed
+                repository.fetch(revs=[commit])
+        self.dvc("checkout", "--force", "--allow-missing")
+        self._link_untracked()
+
+    def dvc(self, *arguments: str | Path) -> str:
+        return run_in(self.project, sys.executable, "-m", "dvc", *arguments)
+
+    def _check_out(self, commit: str) -> None:
+        run_in(
+            Path(), "git", "clone", "--quiet", "--shared", "--no-checkout", self._origin, self._root
+        )
+        run_in(self._root, "git", "update-ref", "--no-deref", "HEAD", self._baseline)
+        with (self._root / ".git/config").open("a") as config:  # for the user's name
+            config.write(f"[include]\npath = {json.dumps(str(self._origin / '.git/config'))}\n")
+        if self._revision != WORKSPACE:
+            run_in(self._root, "git", "read-tree", "--reset", "-u", commit)
+            return
+        listed = run_in(
+            self._origin, "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"
+        )
+        for name in filter(None, listed.split("\0")):
+            if (self._origin / name).is_file():
+                (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(self._origin / name, self._root / name, follow_symlinks=False)
+        run_in(self._root, "git", "add", "--all", "--force")
+
+    def _link_untracked(self) -> None:
+        """Link the files that neither git nor DVC holds, and the place of the checkpoints."""
+
+        def link(source: str, copy: str) -> None:
+            if not os.path.lexists(copy):
+                os.symlink(os.path.abspath(source), copy)
+
+        for folder in filter(Path.is_dir, (paths.RAW, paths.PRETRAINED)):
+            shutil.copytree(
+                folder,
+                self.project / folder,
+                ignore=shutil.ignore_patterns("*.dvc", ".gitignore"),
+                copy_function=link,
+                ignore_dangling_symlinks=True,
+                dirs_exist_ok=True,
+            )
+        (self.project / paths.scratch().name).mkdir()
+        for name in ("runs", "tensorboard", "embed"):
+            (paths.scratch() / name).mkdir(exist_ok=True)
+            (self.project / paths.scratch().name / name).symlink_to(paths.scratch() / name)
+
+    def run(
+        self, arguments: Sequence[str], show: Callable[[str], object], more: Mapping[str, str] = {}
+    ) -> bool:
+        """Run DVC with `more` variables, and give `show` each line. Return whether it succeeded."""
+        variables = {
+            # The stages run PATH's Python, which must be this one.
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PYTHONUNBUFFERED": "1",
+            PAUSE_FILE: str(self._pause_file),
+            JOB_START: repr(job_start()),
+        }
+        code, is_interrupted = None, False
+        with subprocess.Popen(
+            [sys.executable, "-c", _ATTACHED_DVC, *arguments],
+            cwd=self.project,
+            env={**os.environ, **variables, **more},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process:
+            assert process.stdout
+            while code is None:
+                try:
+                    for line in process.stdout:
+                        if line.strip() and not line.startswith(_OF_THE_CLONE):
+                            show(line.rstrip())
+                    code = process.wait()
+                except KeyboardInterrupt:  # it reaches the training too, which then saves
+                    is_interrupted = True
+        if is_interrupted or self._pause_file.exists():
+            raise Paused(
+                "the finished runs and the last checkpoint are kept. Run the same command."
+            )
+        return code == 0
+
+    def hand_over(self, experiment: str) -> None:
+        """Make a finished experiment one of the user's."""
+        ref = f"refs/exps/{self._baseline[:2]}/{self._baseline[2:]}/{experiment}"
+        fetch = ["git", "fetch", "--quiet", "--no-write-fetch-head"]
+        run_in(self._origin, *fetch, self._root, f"+{ref}:{ref}")
+
+
+def train_seeds(revision: str, names: Mapping[int, str]) -> None:
+    """`names` has each seed's experiment."""
+    with clone_of(revision) as clone:
+        _check_current(clone, revision)
+        for seed, name in names.items():
+            say(f"Training seed {seed} of {revision}, as the experiment {name}")
+            command = ["exp", "run", "--single-item", "--name", name, "-S", f"++seed={seed}"]
+            if not clone.run([*command, *_STAGES], say):
+                raise StageworkError(
+                    f"seed {seed} of {revision} did not finish; the cause is above. The same "
+                    "command goes on, with the finished seeds and the last checkpoint."
+                )
+            clone.hand_over(name)
+
+
+def _check_current(clone: Clone, revision: str) -> None:
+    """New seeds must follow the recipe that made the revision's own results."""
+    if is_outdated(read_yaml(clone.project / paths.PIPELINE)["stages"]):
+        raise StageworkError(
+            f"{revision} is of an earlier release, so no seeds can be added to it. Compare without "
+            "--seeds, or run 'stagework upgrade' and 'dvc repro' there."
+        )
+    clone.run(["repro", "--quiet", "--single-item", "library"], say)  # hash the installed code
+    status = json.loads(clone.dvc("status", "--json", "train")).get("train", [])
+    changed = {
+        name: how
+        for entry in status
+        if isinstance(entry, dict)
+        for name, how in entry.get("changed deps", {}).items()
+        if name != str(paths.PRETRAINED)
+    }
+    if missing := [name for name in changed if not (clone.project / name).exists()]:
+        raise StageworkError(
+            f"more seeds of {revision} need its {listing(missing)}, which the cache "
+            "lacks. Get them with 'dvc fetch --all-commits' or 'dvc exp pull'."
+        )
+    if changed:
+        raise StageworkError(
+            f"in {revision}, {listing(changed)} changed after the model was trained, "
+            "so more seeds would be of something else. Run 'dvc repro' there first."
+        )

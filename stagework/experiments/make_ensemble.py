@@ -1,0 +1,64 @@
+"""`stagework ensemble`: gathering models into a folder that `predict` and `score` take as one."""
+
+import os
+import re
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from stagework.core import paths
+from stagework.core.errors import StageworkError, listing
+from stagework.core.files import copy_tree, write_json
+from stagework.core.log import say
+from stagework.core.temporary import TemporaryFolder
+from stagework.experiments.revisions import fetch
+from stagework.experiments.summary import rank_experiments, read_experiments
+from stagework.serving.ensemble import FORMAT_VERSION, check_members
+from stagework.serving.saved import ENSEMBLE, SavedModel, read_card
+
+
+def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
+    if os.path.lexists(output) and not (output.is_dir() and not any(output.iterdir())):
+        raise StageworkError(f"{output} exists. Choose a new folder, or delete it first.")
+    names = list({os.path.realpath(name): name for name in members or _repeats()}.values())
+    if len(names) < 2:
+        raise StageworkError("an ensemble needs two models or more.")
+    output.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with closing(TemporaryFolder(output.resolve().parent)) as scratch:
+        whole, loaded, folders = scratch.path / "ensemble", {}, []
+        for number, name in enumerate(names, 1):
+            folder = Path(name)
+            if not folder.is_dir() and paths.PIPELINE.exists():
+                root = fetch(name, [paths.BEST_MODEL], scratch.path / str(number))
+                folder = root / paths.BEST_MODEL
+            read_card(folder)
+            if scratch.path.resolve().is_relative_to(folder.resolve()):
+                raise StageworkError(f"{output} is inside {folder}. Choose a folder beside it.")
+            loaded[name] = SavedModel.load(folder, torch.device("cpu"), trust_code)
+            folders.append(f"{number}-" + re.sub(r"[^\w-]+", "-", name).strip("-")[-40:])
+            whole.mkdir(exist_ok=True)
+            copy_tree(folder, whole / folders[-1])
+        check_members(loaded)
+        write_json(whole / ENSEMBLE, {"format_version": FORMAT_VERSION, "members": folders})
+        whole.replace(output.resolve())
+    say(f"{output} holds {listing(names, 10)}. Give it to 'stagework predict' or 'score'.")
+
+
+def _repeats() -> list[str]:
+    """The experiments of this commit that differ only in their seed or fold."""
+    groups = [
+        group["experiments"]
+        for ranking in rank_experiments(list(read_experiments(all_commits=False)))
+        for group in ranking["groups"]
+        if len(group["experiments"]) > 1
+    ]
+    if not groups:
+        raise StageworkError(
+            "no two experiments of this commit differ only in seed or fold. Make some with 'dvc "
+            "exp run --queue -S fold=0,1,2,3,4' and 'dvc exp run --run-all', or name the models."
+        )
+    if len(groups) > 1:
+        found = "; ".join(" ".join(names) for names in groups)
+        raise StageworkError(f"several recipes have been repeated, so name the models: {found}.")
+    return groups[0]

@@ -1,0 +1,122 @@
+"""Opening a revision's test results, and finding its other seeds."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dvc.repo import Repo
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from stagework.config.settings import flattened
+from stagework.config.stored import as_asked, stored_sections
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.core.hashing import stable_hash
+from stagework.evaluation.stored_results import StoredResults
+from stagework.evaluation.verdicts import TestedRun, tested_run
+from stagework.experiments.revisions import WORKSPACE, commit_of, fetch, open_repository
+from stagework.serving.saved import make_learner
+from stagework.store.migrations import migrate_settings
+from stagework.store.normaliser import Normaliser
+
+_FILES = [
+    *(paths.DETAILS / name for name in ("results.h5", "examples.h5")),
+    *(paths.BEST_MODEL / name for name in ("normaliser.json", "normaliser.safetensors")),
+]
+
+
+def open_run(name: str, revision: str | None = None) -> TestedRun:
+    with tempfile.TemporaryDirectory() as folder:
+        root = fetch(revision or name, _FILES, Path(folder))
+        record = StoredResults.load(root / paths.DETAILS)
+        normaliser = Normaliser.load(root / paths.BEST_MODEL)
+    stored = migrate_settings(record.examples.meta, normaliser.facts)
+    task, sections = stored["task"], stored_sections(stored, f"the settings of {name}")
+    # A key that an earlier release lacked had its default, so it is no difference.
+    own = {part: getattr(sections, part).model_dump(mode="json") for part in stored["tasks"][task]}
+    settings = as_asked(record.examples.meta | {"settings": stored})
+    for key, value in flattened({"tasks": {task: own}}).items():
+        settings.setdefault(key, value)
+    return tested_run(name, record, make_learner(task, sections, normaliser), settings)
+
+
+class RevisionRuns:
+    """The run that was named, and those that differ from it only in the seed."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.runs = name, [open_run(name)]
+        with open_repository() as repository:
+            self._training = _training(repository, name)
+        self._settings = _without_seed(self.runs[0].settings)
+        self.recipe = stable_hash(
+            repr(sorted(self._settings.items())), *self._inputs(self._training)
+        )
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.settings["seed"] for run in self.runs]
+
+    def experiment_name(self, seed: int) -> str:
+        return f"seed-{seed}-{self.recipe % 16**8:08x}"
+
+    def find_seeds(self) -> None:
+        """Among all experiments, the branches' last commits and the workspace."""
+        with open_repository() as repository:
+            found = [
+                (name, own, _training(repository, own)) for name, own in _revisions(repository)
+            ]
+        for name, revision, training in found:
+            seed = _written(training).get("seed") or 0
+            if seed in self.seeds or not self._is_alike(training):
+                continue
+            with suppress(StageworkError):  # such as one whose results are no longer in the cache
+                run = open_run(name, revision)
+                if _without_seed(run.settings) == self._settings and run.settings["seed"] == seed:
+                    self.runs.append(run)
+
+    def _is_alike(self, training: dict[str, Any]) -> bool:
+        """By the lock alone, which is quick. An empty key may stand for the other's value."""
+        ours, theirs = (_without_seed(_written(own)) for own in (self._training, training))
+        differs = any(
+            None not in (own, theirs.get(key)) and own != theirs[key] for key, own in ours.items()
+        )
+        is_same_input = self._inputs(training) == self._inputs(self._training)
+        return bool(training) and is_same_input and not differs
+
+    def _inputs(self, training: dict[str, Any]) -> list[str]:
+        """The hashes of the chunks, the code and the other files that a model was trained with."""
+        starts = (key for key in self._settings if key.endswith((".init_from", ".continue_from")))
+        unused = None if any(map(self._settings.get, starts)) else paths.PRETRAINED.as_posix()
+        deps = (dep for dep in training.get("deps", []) if dep["path"] != unused)
+        return sorted(f"{dep['path']} {dep.get('md5')}" for dep in deps)
+
+
+def _without_seed(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != "seed"}
+
+
+def _written(training: dict[str, Any]) -> dict[str, Any]:
+    return flattened(training.get("params", {}).get(paths.PARAMS.name, {}))
+
+
+def _training(repository: Repo, revision: str) -> dict[str, Any]:
+    """The `train` stage in the revision's `dvc.lock`. It is empty if there is none."""
+    path = Path(repository.root_dir, paths.LOCK)
+    with suppress(OSError, KeyError, TypeError, YAMLError):
+        if revision == WORKSPACE:
+            text = path.read_bytes()
+        else:
+            files = repository.scm.get_fs(commit_of(repository, revision))
+            text = files.cat_file(path.relative_to(repository.scm.root_dir).as_posix())
+        return YAML(typ="safe").load(text)["stages"]["train"]
+    return {}
+
+
+def _revisions(repository: Repo) -> Iterator[tuple[str, str]]:
+    by_commit = repository.experiments.ls(all_commits=True)
+    yield from sorted(entry for found in by_commit.values() for entry in found if entry[1])
+    for name in ("HEAD", *sorted(repository.scm.list_branches()), WORKSPACE):
+        yield name, name

@@ -1,0 +1,1 @@
+"""What a model reads. There is a folder for each kind of input."""

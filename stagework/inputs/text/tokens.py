@@ -1,0 +1,113 @@
+"""Turn texts into the padded token sequences that a pretrained encoder reads."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagework.core.errors import StageworkError
+from stagework.store.columns import Ragged, Table
+
+TOKENIZER = "tokenizer.json"
+_CHARACTERS_PER_TOKEN = 100  # at most; the rest of a huge text is never tokenised
+Texts = Sequence[Sequence[int] | np.ndarray]  # the tokens of one example's one or two texts
+
+
+def read_tokenizer(folder: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_str((folder / TOKENIZER).read_text("utf-8"))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise StageworkError(
+            f"{folder / TOKENIZER} cannot be read ({error}). Restore or rebuild it."
+        ) from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # a user's "[SEP]" is text
+    return tokenizer
+
+
+def sequence_template(tokenizer: Any, texts: int) -> list[list[int]]:
+    """How one or two texts become a sequence: a token and its type for each special token, and
+    -1 or -2 with a type where the first or the second text goes."""
+    encoding = tokenizer.encode(*["a"] * texts)
+    template: list[list[int]] = []
+    for token, kind, text in zip(
+        encoding.ids, encoding.type_ids, encoding.sequence_ids, strict=True
+    ):
+        entry = [token if text is None else -1 - text, kind]
+        if text is None or entry not in template:
+            template.append(entry)
+    return template
+
+
+class TextInputs:
+    """Gives the columns `tokens` and `lengths`, without special tokens."""
+
+    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
+        self._tokenizer, self._description = read_tokenizer(folder), description
+
+    def __call__(self, block: Table) -> dict[str, Any]:
+        ids, lengths, _ = self.encode(block)
+        values = np.fromiter(chain.from_iterable(ids), np.int32)
+        return {"tokens": Ragged.from_lengths(values, lengths.sum(1)), "lengths": lengths}
+
+    def encode(self, block: Table) -> tuple[list[list[int]], np.ndarray, np.ndarray]:
+        """Each text's tokens, their counts by example and side, and each example's cut texts."""
+        description = self._description
+        names = ["text", "text_pair"] if description["pairs"] else ["text"]
+        room = description["max_tokens"] - sum(token >= 0 for token, _ in description["template"])
+        texts = [
+            text[: room * _CHARACTERS_PER_TOKEN]
+            for text in chain.from_iterable(zip(*(block[name] for name in names), strict=True))
+        ]
+        if description["lower_case"]:
+            texts = [text.lower() for text in texts]
+        ids = [found.ids for found in self._tokenizer.encode_batch_fast(texts, False, False)]
+        whole = np.array(list(map(len, ids)), np.int32).reshape(len(block), -1)
+        lengths = _shared(whole, room) if description["pairs"] == "joint" else whole.clip(0, room)
+        kept = [own[:length] for own, length in zip(ids, lengths.ravel(), strict=True)]
+        return kept, lengths, (lengths < whole).sum(1)
+
+
+def _shared(lengths: np.ndarray, room: int) -> np.ndarray:
+    """Cut the longer text of a pair first, until both fit."""
+    first = np.minimum(lengths[:, 0], np.maximum(room // 2, room - lengths[:, 1]))
+    return np.stack([first, np.minimum(lengths[:, 1], room - first)], 1)
+
+
+def encoder_batch(description: dict[str, Any], examples: Sequence[Texts]) -> dict[str, np.ndarray]:
+    """Give `ids0`, `types0`, `mask0` and `second0`, which is true from where a second text starts.
+
+    Second texts that are encoded apart have the same with a 1.
+    """
+    template = description["template"]
+    if description["pairs"] != "apart":
+        return sequences(template, examples, 0)
+    first, second = ([[texts[side]] for texts in examples] for side in (0, 1))
+    return sequences(template, first, 0) | sequences(template, second, 1)
+
+
+def sequences(
+    template: list[list[int]], examples: Sequence[Texts], side: int
+) -> dict[str, np.ndarray]:
+    """The template lists special tokens with their types. -1 and -2 stand for the texts."""
+    rows = [
+        [texts[-1 - token] if token < 0 else [token] for token, _ in template] for texts in examples
+    ]
+    sizes = np.array([list(map(len, pieces)) for pieces in rows])
+    lengths = sizes.sum(1).clip(1)  # without special tokens, a text may have none at all
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    filled = np.arange(lengths.max()) < sizes.sum(1)[:, None]
+    ids, types = np.zeros((2, *mask.shape), np.int64)
+    ids[filled] = np.concatenate([piece for pieces in rows for piece in pieces])
+    types[filled] = np.repeat([kind for _, kind in template] * len(rows), sizes.ravel())
+    tokens = [token for token, _ in template]
+    second = np.full(mask.shape, side == 1)
+    if -2 in tokens:
+        second = np.arange(lengths.max()) >= sizes[:, : tokens.index(-2)].sum(1, keepdims=True)
+    arrays = {"ids": ids, "types": types, "mask": mask, "second": second}
+    return {f"{name}{side}": array for name, array in arrays.items()}

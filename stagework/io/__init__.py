@@ -1,1 +1,0 @@
-"""Finding users' files and reading them."""

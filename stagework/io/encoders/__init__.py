@@ -1,1 +1,0 @@
-"""A pretrained encoder's files and preprocessing. Nothing here imports torch."""

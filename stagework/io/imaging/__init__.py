@@ -1,1 +1,0 @@
-"""Images, scans and arrays, and the tables that label them."""

@@ -1,1 +1,0 @@
-"""Tokens, vocabularies and word vectors."""

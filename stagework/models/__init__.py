@@ -1,1 +1,0 @@
-"""Layers and losses that are not particular to one task."""

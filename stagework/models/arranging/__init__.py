@@ -1,1 +1,0 @@
-"""The orchestration task's networks, and running them on their own output."""

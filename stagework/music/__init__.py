@@ -1,0 +1,1 @@
+"""The orchestration and melody tasks. No other package imports this one."""

@@ -1,0 +1,171 @@
+"""New melodies as MIDI, continued from a primer by sampling or by beam search."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stagework import task
+from stagework.config.params import validate
+from stagework.core.errors import StageworkError, Unreadable
+from stagework.music.melody.events import (
+    CLASSES,
+    STEPS_PER_QUARTER,
+    VELOCITY_OF_SAMPLES,
+    Melody,
+    listed_melody,
+    melodies_of,
+    notes_of,
+)
+from stagework.music.melody.models import EventModel, State
+from stagework.music.melody.preprocessor import Memory
+from stagework.music.melody.settings import Evaluate, Settings
+from stagework.music.scores.read import read_score
+from stagework.music.scores.score import START, VELOCITY, Part, Score, with_dynamics
+from stagework.music.scores.write_midi import write_midi
+from stagework.sources.files import input_source, is_path
+
+
+class Predictor(task.Predictor[Settings]):
+    options = tuple(Evaluate.model_fields)
+
+    def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
+        if not isinstance(self.model, EventModel):
+            raise StageworkError("this model carries no state, so it cannot generate.")
+        primer = (
+            {} if inputs is None else {"primer": str(inputs) if is_path(inputs) else list(inputs)}
+        )
+        settings = validate(Evaluate, options | primer)
+        given = settings.primer
+        if isinstance(given, str):
+            input_source(given)  # which refuses a path that does not exist
+        start, manner = read_primer(
+            Path(given) if isinstance(given, str) else given, settings.length
+        )
+        for number, melody in enumerate(
+            generate(self.model, start, settings, self.device) if settings.count else [], 1
+        ):
+            path = output / f"sample_{number}.mid"
+            write_midi(path, as_score(melody, manner))
+            yield {"id": [number], "output": [str(path)]}
+
+
+_COMMON_TIME = 16  # steps a bar
+_TEMPO = 120
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How the primer is played, and so its continuation."""
+
+    name: str = "Melody"
+    program: int = 0
+    velocity: int = VELOCITY_OF_SAMPLES
+    tempo: float = _TEMPO
+    key: int | None = None
+    metres: dict[float, tuple[int, int]] = field(default_factory=dict)  # by the steps of a bar
+
+
+def _manner_of(score: Score) -> Manner:
+    part = score.pitched[0]
+    start = part.notes[0, START]
+    tempos, keys = (
+        [value for time, value in changes if time <= start]
+        for changes in (score.tempos, score.keys)
+    )
+    velocity = round(np.median(with_dynamics(part.notes, score.dynamics)[:, VELOCITY]))
+    tempo, key = [_TEMPO, *tempos][-1], int(keys[-1]) if keys else None
+    metres = {
+        4 * STEPS_PER_QUARTER * beats / unit: (beats, unit) for _, beats, unit in score.metres
+    }
+    return Manner(part.name or Manner.name, part.program or 0, velocity, tempo, key, metres)
+
+
+def read_primer(primer: Path | list[int], most_steps: int) -> tuple[Melody, Manner]:
+    """A score's first melody, or a list of pitches with -2 for hold and -1 for off."""
+    if isinstance(primer, list):
+        bars = _bars_after(np.empty((0, 2), int), len(primer))
+        return listed_melody(np.array(primer, int), bars), Manner()
+    try:
+        score = read_score(primer)
+    except Unreadable as error:
+        raise StageworkError(f"the primer {primer} cannot be read: {error}.") from None
+    manner = _manner_of(score) if score.pitched else Manner()
+    if (melody := next(melodies_of(score, most_steps, manner.key), None)) is None:
+        raise StageworkError(f"the primer {primer} has no pitched notes.")
+    return melody, manner
+
+
+def _bars_after(bars: np.ndarray, steps: int) -> np.ndarray:
+    """Extend `bars` in its last metre, to `steps` in all."""
+    place, length = bars[-1] if len(bars) else (-1, _COMMON_TIME)
+    more = (place + 1 + np.arange(steps - len(bars))) % length
+    return np.concatenate([bars, np.stack([more, np.full_like(more, length)], 1)])
+
+
+def _proposals(
+    log_probabilities: np.ndarray, settings: Evaluate, rng: np.random.Generator
+) -> np.ndarray:
+    """Choose each beam's candidate events: all at temperature 0, and otherwise sampled ones."""
+    if not settings.temperature:
+        return np.ones(log_probabilities.shape, bool)
+    noise = rng.gumbel(size=(min(settings.beam, 2), *log_probabilities.shape))
+    drawn = (log_probabilities + settings.temperature * noise).argmax(-1)
+    return (drawn[..., None] == np.arange(CLASSES)).any(0)
+
+
+@torch.no_grad()
+def generate(
+    model: EventModel, primer: Melody, settings: Evaluate, device: torch.device
+) -> list[Melody]:
+    """Generate `count` melodies of `length` steps, counting the primer's."""
+    if len(primer.events) >= settings.length:
+        raise StageworkError(
+            f"the primer has {len(primer.events)} steps, so length must be above that."
+        )
+    rng = np.random.default_rng(settings.seed)
+    count, beam = settings.count, settings.beam
+    bars = _bars_after(primer.bars, settings.length)
+    events = np.zeros((count * beam, settings.length), np.uint8)
+    totals = np.where(np.arange(beam) == 0, 0.0, -np.inf) + np.zeros((count, 1))
+    memory = Memory(count * beam)
+    state: State = []
+    model.eval()
+    for step, (place, length) in enumerate(bars):
+        cues = memory.cues(np.full(len(events), place), np.full(len(events), length))
+        logits, state = model.advance(torch.from_numpy(cues)[:, None].to(device), state)
+        if step < len(primer.events):
+            events[:, step] = primer.events[step]
+        else:
+            log_probabilities = (
+                logits[:, 0].log_softmax(1).cpu().numpy().reshape(count, beam, CLASSES)
+            )
+            allowed = _proposals(log_probabilities, settings, rng)
+            scores = np.where(allowed, totals[..., None] + log_probabilities, -np.inf).reshape(
+                count, -1
+            )
+            best = np.argsort(-scores, 1, kind="stable")[:, :beam]
+            totals = np.take_along_axis(scores, best, 1)
+            parents = (best // CLASSES + beam * np.arange(count)[:, None]).ravel()
+            events = events[parents]
+            events[:, step] = best.ravel() % CLASSES
+            memory.keep(parents)
+            state = [part[torch.from_numpy(parents).to(device)] for part in state]
+        memory.push(events[:, step], np.full(len(events), place == length - 1))
+    return [Melody(best_of_beam, bars, primer.shift) for best_of_beam in events[::beam]]
+
+
+def as_score(melody: Melody, manner: Manner) -> Score:
+    """Turn a melody into a score in its primer's key and metre."""
+    lengths = melody.bars[:, 1]
+    metres = []
+    for step in np.flatnonzero(np.diff(lengths, prepend=0)).tolist():
+        steps_a_beat = next(steps for steps in (4, 2, 1) if lengths[step] % steps == 0)
+        simplest = int(lengths[step]) // steps_a_beat, 16 // steps_a_beat
+        metres.append((step / STEPS_PER_QUARTER, *manner.metres.get(lengths[step], simplest)))
+    part = Part(manner.name, manner.program, notes_of(melody.events, melody.shift, manner.velocity))
+    keys = [] if manner.key is None else [(0.0, manner.key)]
+    return Score([part], [(0, manner.tempo)], metres, keys=keys)

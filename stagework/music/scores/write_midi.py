@@ -1,0 +1,70 @@
+"""Writing a score as a Standard MIDI File."""
+
+import io
+from pathlib import Path
+
+from stagework.music.scores.score import Score
+
+_TICKS = 960  # to a quarter
+_DRUM_CHANNEL = 9
+_CHANNELS = [channel for channel in range(16) if channel != _DRUM_CHANNEL]
+
+
+def write_midi(path: Path, score: Score) -> None:
+    import symusic
+
+    def ticks(time: float) -> int:
+        return round(time * _TICKS)
+
+    written = symusic.Score(_TICKS)
+    for time, tempo in score.tempos:
+        written.tempos.append(symusic.Tempo(ticks(time), mspq=round(6e7 / tempo)))
+    for time, sharps in score.keys:
+        written.key_signatures.append(symusic.KeySignature(ticks(time), sharps, 0))
+    for time, beats, unit in _with_pickup(score):
+        written.time_signatures.append(symusic.TimeSignature(ticks(time), int(beats), int(unit)))
+    for part in score.parts:
+        track = symusic.Track(part.name, part.program or 0, part.is_drum)
+        for start, end, pitch, velocity in part.notes.tolist():
+            track.notes.append(
+                symusic.Note(
+                    ticks(start), max(ticks(end) - ticks(start), 1), int(pitch), int(velocity)
+                )
+            )
+        written.tracks.append(track)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = written.dumps_midi()
+    is_short = sum(not part.is_drum for part in score.parts) > len(_CHANNELS)
+    path.write_bytes(_sharing_channels(content) if is_short else content)
+
+
+def _with_pickup(score: Score) -> list[tuple[float, int, int]]:
+    """MIDI has no pickup, so that is a short bar with a metre of its own."""
+    unit = next((own for own in (4, 8, 16, 32) if not score.pickup * own % 4), None)
+    if not (score.pickup and unit):
+        return score.metres
+    _, *first = next((own for own in score.metres if not own[0]), (0, 4, 4))
+    later = {own[0]: own for own in score.metres if own[0] >= score.pickup}
+    metres = {score.pickup: (score.pickup, first[0], first[1])} | later
+    return [(0, round(score.pickup * unit / 4), unit), *metres.values()]
+
+
+def _sharing_channels(content: bytes) -> bytes:
+    """symusic starts over after 15 parts, so that two programs would meet on one channel.
+
+    Here parts with the same program share a channel, and further programs go to further ports.
+    """
+    import mido
+
+    file, programs = mido.MidiFile(file=io.BytesIO(content)), dict[int, int]()
+    for track in file.tracks:
+        change = next((message for message in track if message.type == "program_change"), None)
+        if change is None or change.channel == _DRUM_CHANNEL:
+            continue
+        port, place = divmod(programs.setdefault(change.program, len(programs)), len(_CHANNELS))
+        for message in track:
+            if hasattr(message, "channel"):
+                message.channel = _CHANNELS[place]
+        track.insert(0, mido.MetaMessage("midi_port", port=port))
+    file.save(file=(shared := io.BytesIO()))
+    return shared.getvalue()

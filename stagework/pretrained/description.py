@@ -1,0 +1,111 @@
+"""What an encoder's JSON files say about its input, its preprocessing and its pooling."""
+
+from pathlib import Path
+from typing import Any
+
+from stagework.core.errors import StageworkError
+from stagework.core.files import read_json
+from stagework.pretrained.hub import CONFIG
+
+DESCRIPTION = "stagework.json"  # what `embed` worked out, kept beside the encoder's own files
+_NOUNS = {"text": "texts", "image": "images"}
+_POOLINGS = {
+    "cls_token": "cls",
+    "max_tokens": "max",
+    "mean_tokens": "mean",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean_tokens": "weightedmean",
+    "lasttoken": "lasttoken",
+}
+
+
+def optional_json(path: Path) -> Any:
+    return read_json(path) if path.is_file() else {}
+
+
+def check_input(name: str, folder: Path, wanted: str) -> None:
+    """Raise unless the folder holds a plain transformers encoder of "text" or of an "image"."""
+    config = optional_json(folder / CONFIG)
+    if "model_type" not in config:
+        raise StageworkError(
+            f"encoder: {name} is not a transformers model: its {CONFIG} names no model_type. "
+            "Choose another. Models for timm are not read."
+        )
+    if config.get("is_encoder_decoder") or {"vision_config", "text_config"} & config.keys():
+        raise StageworkError(
+            f"encoder: {name} ({config['model_type']}) is several networks in one. "
+            f"Choose a single encoder of {_NOUNS[wanted]}."
+        )
+    is_image = "num_channels" in config or "patch_size" in config
+    found = "image" if is_image else "text" if "vocab_size" in config else None
+    if found != wanted:
+        reads = f"encodes {_NOUNS[found]}" if found else "encodes neither texts nor images"
+        raise StageworkError(
+            f"encoder: {name} {reads}, and this task has {_NOUNS[wanted]}. "
+            f"Choose an encoder of {_NOUNS[wanted]}, or leave encoder empty."
+        )
+
+
+def sentence_modules(name: str, folder: Path) -> dict[str, Any]:
+    """The pooling and the dense layers of a sentence-transformers model; nothing for another."""
+    found: dict[str, Any] = {}
+    for module in optional_json(folder / "modules.json"):
+        kind, path = module["type"].rpartition(".")[2], module["path"]
+        is_inside = (folder / path).parent == folder and path != ".."
+        if kind == "Pooling" and is_inside:
+            config = read_json(folder / path / CONFIG)
+            modes = config.get("pooling_mode") or [
+                mode for key, mode in _POOLINGS.items() if config.get(f"pooling_mode_{key}")
+            ]
+            found["pooling"] = [modes] if isinstance(modes, str) else modes
+        elif kind == "Dense" and is_inside:
+            found.setdefault("dense", []).append(path)
+        elif kind == "Normalize":
+            found["unit_length"] = True
+        elif kind != "Transformer" or path:
+            raise StageworkError(
+                f"encoder: {name} has the module {kind} in '{path}', which stagework cannot run. "
+                "Choose another encoder."
+            )
+    return found
+
+
+def image_preprocessing(name: str, folder: Path) -> dict[str, Any]:
+    """Reduce `preprocessor_config.json` to a resize, a centre crop and channel statistics.
+
+    `resize` is the length of the shorter side, or a height and a width.
+    """
+    config = optional_json(folder / "preprocessor_config.json")
+    size, crop = config.get("size"), config.get("crop_size")
+    if not size:
+        raise StageworkError(
+            f"encoder: {name} has no preprocessor_config.json with a size, so its preprocessing "
+            "is unknown. Add that file, or choose another encoder."
+        )
+    kind = config.get("image_processor_type") or config.get("feature_extractor_type") or ""
+    is_convnext = kind.startswith("ConvNext") or config.get("crop_pct")
+    crops = crop and config.get("do_center_crop", True)
+    if isinstance(size, int):
+        is_short_side = is_convnext or (crops and not kind.startswith(("DeiT", "Beit")))
+        size = {"shortest_edge": size} if is_short_side else {"height": size, "width": size}
+    resize = size.get("shortest_edge") or [size["height"], size["width"]]
+    shape = [resize, resize] if isinstance(resize, int) else resize
+    if is_convnext and isinstance(resize, int):
+        resize = int(resize / (config.get("crop_pct") or 0.875)) if resize < 384 else shape
+    elif crops:
+        shape = [crop, crop] if isinstance(crop, int) else [crop["height"], crop["width"]]
+
+    # The models are given pixels from 0 to 1, so any other scale goes into the statistics.
+    scale = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
+    statistics = {"mean": config.get("image_mean", 0.5), "deviation": config.get("image_std", 0.5)}
+    if not config.get("do_normalize", True):
+        statistics = {"mean": 0.0, "deviation": 1.0}
+    return {
+        "resize": resize,
+        "shape": shape,
+        "resample": config.get("resample", 3 if crops or is_convnext else 2),
+        **{
+            key: [value / scale for value in (values if isinstance(values, list) else [values])]
+            for key, values in statistics.items()
+        },
+    }

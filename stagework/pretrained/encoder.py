@@ -1,0 +1,158 @@
+"""An encoder with its own pooling, which gives each example one vector."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stagework.core.errors import StageworkError
+from stagework.core.files import read_json
+from stagework.pretrained.unpadded import gains_by_unpadding, unpadded_states
+
+Batch = dict[str, Tensor]
+_PLAIN_ATTENTION = ("bert", "roberta", "xlm-roberta", "distilbert")  # each token sees all others
+
+
+class PairTokens(NamedTuple):
+    """The tokens of both texts, side by side along the second axis."""
+
+    states: Tensor  # of the last layer
+    words: Tensor  # of the word table
+    first: Tensor  # true at the first text's real tokens
+    second: Tensor
+
+
+def _weighted(states: Tensor, weights: Tensor) -> Tensor:
+    return (states * weights[..., None]).sum(1) / weights.sum(1, keepdim=True).clamp(min=1)
+
+
+# By the names that sentence-transformers gives them. Padding comes last, and never counts.
+POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "cls": lambda states, mask: states[:, 0],
+    "max": lambda states, mask: states.masked_fill(~mask[..., None], -torch.inf).amax(1),
+    "mean": _weighted,
+    "mean_sqrt_len_tokens": lambda states, mask: (
+        _weighted(states, mask) * mask.sum(1, keepdim=True).sqrt()
+    ),
+    "weightedmean": lambda states, mask: _weighted(states, mask.cumsum(1) * mask),
+    "lasttoken": lambda states, mask: _weighted(
+        states, mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))
+    ),
+}
+_ACTIVATIONS = {"Identity": nn.Identity, "Tanh": nn.Tanh, "ReLU": nn.ReLU, "GELU": nn.GELU}
+
+
+class Encoder(nn.Module):
+    """It never leaves evaluation mode: there is no dropout, and batch statistics stay as they are.
+
+    So fine-tuning starts from exactly the embeddings that the probe was fitted on.
+    """
+
+    def __init__(self, network: Any, folder: Path, description: dict[str, Any]) -> None:
+        super().__init__()
+        self.network, self.description = network, description
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+class TextEncoder(Encoder):
+    def __init__(self, network: Any, folder: Path, description: dict[str, Any]) -> None:
+        super().__init__(network, folder, description)
+        layers = (_dense(folder / path) for path in description["dense"])
+        self.dense = nn.Sequential(*layers).requires_grad_(False)
+
+    def _states(self, batch: Batch, side: int) -> Tensor:
+        more = {}
+        if getattr(self.network.config, "type_vocab_size", 0) > 1:
+            more["token_type_ids"] = batch[f"types{side}"]
+        ids, mask = batch[f"ids{side}"], batch[f"mask{side}"]
+        if gains_by_unpadding(self.network, mask):
+            return unpadded_states(self.network, mask, input_ids=ids, **more).float()
+        if not ids.is_cpu and self.network.config.model_type in _PLAIN_ATTENTION:
+            # Given a mask of two axes, transformers waits for the device to see if it pads.
+            mask = mask[:, None, None]
+        return self.network(input_ids=ids, attention_mask=mask, **more).last_hidden_state.float()
+
+    def _pooled(self, states: Tensor, batch: Batch, side: int) -> Tensor:
+        mask = batch[f"mask{side}"]
+        if self.description["pairs"] == "joint":
+            # The encoder's own pooling was never trained on two texts, so each is pooled by itself.
+            texts = (_weighted(states, mask & own) for own in (~batch["second0"], batch["second0"]))
+            return torch.cat([states[:, 0], pair_features(*texts)], 1)
+        pooled = torch.cat(
+            [POOLINGS[name](states, mask) for name in self.description["pooling"]], 1
+        )
+        vectors = self.dense(pooled).float()
+        return functional.normalize(vectors) if self.description["unit_length"] else vectors
+
+    def embed_sequences(self, batch: Batch) -> Tensor:
+        """A vector for each sequence: a single text, a joint pair, or one text of a pair."""
+        return self._pooled(self._states(batch, 0), batch, 0)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, PairTokens | None]:
+        if not (pairs := self.description["pairs"]):
+            return self.embed_sequences(batch), None
+        sides = range(2 if pairs == "apart" else 1)
+        states = [self._states(batch, side) for side in sides]
+        vectors = [self._pooled(states[side], batch, side) for side in sides]
+        ids, mask, second = (
+            torch.cat([batch[f"{name}{side}"] for side in sides], 1)
+            for name in ("ids", "mask", "second")
+        )
+        words = self.network.get_input_embeddings()(ids).detach()
+        tokens = PairTokens(torch.cat(states, 1), words, mask & ~second, mask & second)
+        return (pair_features(*vectors) if pairs == "apart" else vectors[0]), tokens
+
+
+def pair_features(first: Tensor, second: Tensor) -> Tensor:
+    """Both vectors, their distance and product in each dimension, and their cosine."""
+    # At this length the values are near 1, and so are their products.
+    first, second = (functional.normalize(own) * own.shape[1] ** 0.5 for own in (first, second))
+    product = first * second
+    cosine = product.mean(1, keepdim=True)
+    return torch.cat([first, second, (first - second).abs(), product, cosine], 1)
+
+
+def _dense(folder: Path) -> nn.Module:
+    config = read_json(folder / "config.json")
+    activation = config["activation_function"].rpartition(".")[2]
+    if activation not in _ACTIVATIONS or not (folder / "model.safetensors").is_file():
+        raise StageworkError(
+            f"the encoder's layer {folder.name} has no model.safetensors, or an activation that "
+            "stagework lacks. Choose another encoder."
+        )
+    layer = nn.Linear(config["in_features"], config["out_features"], config["bias"])
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    layer.load_state_dict({name.removeprefix("linear."): weights[name] for name in weights})
+    return nn.Sequential(layer, _ACTIVATIONS[activation]())
+
+
+class ImageEncoder(Encoder):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: Any, folder: Path, description: dict[str, Any]) -> None:
+        super().__init__(network, folder, description)
+        for name in ("mean", "deviation"):
+            values = torch.tensor(description["preprocessing"][name]).view(-1, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+        accepted = set(inspect.signature(network.forward).parameters)
+        self._options = dict.fromkeys(accepted & {"interpolate_pos_encoding"}, True)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, None]:
+        """A transformer gives its class token beside the mean of its patches."""
+        pixels = (batch["images"] - self.mean) / self.deviation
+        states = self.network(pixel_values=pixels, **self._options).last_hidden_state.float()
+        if states.ndim == 4:
+            return states.mean((2, 3)), None
+        patches = states[:, 1 + getattr(self.network.config, "num_register_tokens", 0) :]
+        return torch.cat([states[:, 0], patches.mean(1)], 1), None
+
+
+ENCODERS: dict[str, type[Encoder]] = {"text": TextEncoder, "image": ImageEncoder}

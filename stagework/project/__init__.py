@@ -1,0 +1,1 @@
+"""Create and upgrade a project, and guard its stages."""

@@ -1,0 +1,44 @@
+"""Run a stage, checking the settings before it and its inputs after it."""
+
+import importlib
+import os
+from typing import Any
+
+from stagework.config.params import read_yaml
+from stagework.core import paths
+from stagework.core.errors import StageworkError, explained
+from stagework.core.interrupts import stop_when_orphaned
+from stagework.project.locks import check_lock
+from stagework.project.stage_inputs import StageInputs
+
+# In a project's dvc.yaml. Raise it when a release changes the pipeline, so that `upgrade` is run.
+PIPELINE_MARK = {"stagework_pipeline": 3}
+
+
+def run_stage(stage: str, package: str) -> None:
+    if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
+        stop_when_orphaned()
+    with explained():
+        if is_outdated(read_yaml(paths.PIPELINE)["stages"]):
+            raise StageworkError("this project is of an earlier release. Run 'stagework upgrade'.")
+        inputs = StageInputs(stage)
+        check_settings(inputs)
+        if "DVC_STAGE" in os.environ and stage != "library":
+            check_lock(stage, inputs.code)
+        importlib.import_module(f"{package}.{stage}").run(inputs)
+        inputs.check_unchanged()
+
+
+def is_outdated(stages: dict[str, Any]) -> bool:
+    return stages.get("library", {}).get("meta") != PIPELINE_MARK
+
+
+def check_settings(inputs: StageInputs) -> None:
+    """Check all settings, so that a mistake in a later stage's costs no time.
+
+    The check can stop a stage but cannot change its outputs. So the schemas that it imports are
+    no dependencies of the stage, which parses its own settings for itself.
+    """
+    from stagework.config.settings import check_params
+
+    check_params(inputs.params, every_task=inputs.stage in ("library", "evaluate"))

@@ -1,0 +1,204 @@
+"""Making a git and DVC project for the user's own data, tasks and models."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from stagework.config import registry
+from stagework.config.overrides import overridden, parse_overrides, with_overrides
+from stagework.config.settings import parse_settings
+from stagework.core import paths
+from stagework.core.commands import run_in
+from stagework.core.errors import StageworkError, choices, listing
+from stagework.core.files import copy_tree, write_atomically
+from stagework.core.log import say
+from stagework.pretrained.description import check_input
+from stagework.pretrained.hub import Unreachable, check_weights, pin_on_hub
+from stagework.project.stage_inputs import outputs_of
+from stagework.project.team_files import team_files
+from stagework.project.templates import project_params, project_pipeline, with_ignore_rules
+
+_KEPT_FOLDERS = (
+    *(paths.RAW, paths.PRETRAINED),
+    *(paths.CUSTOM / kind for kind in ("tasks", "models", "additions", "datasets")),
+)
+
+_FOLDERS_OF_OWN_FILES = (paths.RAW.parts, paths.PRETRAINED.parts)
+_OF_OTHER_PROJECTS = (".git", ".dvc", ".dvcignore", "*.dvc", "dvc.yaml", "dvc.lock")
+
+
+def make_project(
+    folder: Path,
+    task: str | None,
+    data: str | None,
+    encoder: str | None,
+    settings: list[str],
+    link: bool = False,
+) -> None:
+    overrides = parse_overrides(settings)
+    task, data, encoder = (
+        str(overrides.pop(key, None) or given or "") or None
+        for key, given in (("task", task), ("data", data), ("encoder", encoder))
+    )
+    if task and task not in registry.task_names():
+        raise StageworkError(f"there is no task '{task}'. {choices(task, registry.task_names())}")
+    copies: dict[Path, Path] = {}  # by their places in the project
+    source = Path(data).expanduser().resolve() if data and _exists(data) else None
+    if source:
+        data = _place("--data", source, folder, paths.RAW, copies)
+    elif data and data not in (
+        names := ["toy", *registry.task_part(task or "orchestration", "Reader").named_sets]
+    ):
+        raise StageworkError(f"--data: {data} is no file, folder or set. {choices(data, names)}")
+    if link and not source:
+        raise StageworkError("--link needs --data with a file or a folder.")
+    linked = set(copies) if link else set()
+    pipeline = project_pipeline()
+    _refuse_taken(folder / path for path in (paths.PIPELINE, paths.PARAMS, paths.LOCK))
+    outputs = (folder / path for stage in pipeline["stages"].values() for path in outputs_of(stage))
+    if taken := list(filter(_holds_anything, outputs)):
+        raise StageworkError(
+            f"the pipeline writes {listing(taken)}, and DVC would delete what is there now. Move "
+            "that away, or choose another folder."
+        )
+
+    params = project_params(task, data)
+    with registry.custom_code_in(folder):
+        checked = parse_settings(overridden(params, {**overrides, "encoder": encoder}), "init")
+    if encoder:
+        is_none = encoder.lower() == "none"
+        given = "none" if is_none else _checked_encoder(encoder, checked.sections.input_kind)
+        if isinstance(given, Path):
+            given = _place("--encoder", given, folder, paths.PRETRAINED, copies)
+        overrides["encoder"] = given
+    _refuse_taken(copies)
+
+    files = {
+        folder / paths.PIPELINE: paths.shipped("dvc.yaml").read_text("utf-8"),
+        folder / paths.PARAMS: with_overrides(params, overrides),
+        folder / ".gitignore": with_ignore_rules(folder / ".gitignore", _originals(copies, folder)),
+        folder / ".dvcignore": with_ignore_rules(folder / ".dvcignore"),
+    }
+    for name, text in team_files(folder.resolve().name).items():
+        if os.path.lexists(folder / name):
+            say(f"Kept your {name}.")
+        else:
+            files[folder / name] = text
+    files |= {
+        path: "" for kept in _KEPT_FOLDERS if not (path := folder / kept / ".gitkeep").exists()
+    }
+    own_files = (Path(name) for name in (data, overrides.get("encoder")) if name)
+    inside = (path for path in own_files if path.parent.parts[:2] in _FOLDERS_OF_OWN_FILES)
+    added = sorted({folder.joinpath(*path.parts[:3]) for path in inside} - linked)
+    notes = (path.with_name(name) for path in added for name in (f"{path.name}.dvc", ".gitignore"))
+    with _undone_on_failure([*files, *copies, *notes, folder / ".git", folder / ".dvc"]):
+        for path, content in files.items():
+            write_atomically(path, os.fsencode(content))
+        for copy, original in copies.items():
+            # A link is made for each file, since DVC does not look inside a linked folder.
+            bring = os.symlink if copy in linked else shutil.copyfile
+            copy_tree(original, copy, bring, _OF_OTHER_PROJECTS)
+        _start_version_control(folder, [*files, *linked], added)
+    if checked.encoder and not encoder:
+        say("The model will be built on a pretrained encoder. --encoder chooses another, or none.")
+    say(f"Made the project {folder}. Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+def _checked_encoder(given: str, kind: str) -> str | Path:
+    """The pinned name of the encoder that the user asked for, or its folder."""
+    if (folder := Path(given).expanduser()).is_dir():
+        check_input(given, folder, kind)
+        check_weights(given, folder)
+        return folder.resolve()
+    try:
+        pin = pin_on_hub(given)
+        check_input(pin.name, pin.files(weights=False), kind)
+    except Unreachable:
+        say("The Hugging Face hub cannot be reached, so 'dvc repro' will look the encoder up.")
+        return given
+    return str(pin)
+
+
+def _originals(copies: dict[Path, Path], folder: Path) -> list[str]:
+    """Git's patterns for the data that is copied from elsewhere in the project's own folder."""
+    root = folder.resolve()
+    names = (
+        own.relative_to(root).as_posix() for own in copies.values() if own.is_relative_to(root)
+    )
+    return ["/" + re.sub(r"([*?\[\\ ])", r"\\\1", name) for name in names]
+
+
+@contextmanager
+def _undone_on_failure(places: list[Path]) -> Iterator[None]:
+    """Leave these as they were if the block fails, so that the same command can be run again."""
+    every = dict.fromkeys(own for place in places for own in (*reversed(place.parents), place))
+    new = [place for place in every if not os.path.lexists(place)]
+    contents = {place: place.read_bytes() for place in places if place.is_file()}
+    try:
+        yield
+    except BaseException:
+        for place in new:
+            if place.is_dir() and not place.is_symlink():
+                shutil.rmtree(place, ignore_errors=True)
+            with suppress(OSError):
+                place.unlink()
+        for place, content in contents.items():
+            write_atomically(place, content)
+        raise
+
+
+def _holds_anything(path: Path) -> bool:
+    return os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))
+
+
+def _refuse_taken(places: Iterable[Path]) -> None:
+    if taken := list(filter(os.path.lexists, places)):
+        raise StageworkError(f"init overwrites nothing, and this exists: {listing(taken)}.")
+
+
+def _place(flag: str, source: Path, folder: Path, within: Path, copies: dict[Path, Path]) -> str:
+    """The source's path in the project. If it is not there yet, it is added to `copies`."""
+    root = folder.resolve()
+    if source.is_relative_to(root / within):
+        return source.relative_to(root).as_posix()
+    if root.is_relative_to(source):
+        raise StageworkError(
+            f"{flag}: {source} holds the project's own folder. Choose a folder beside it."
+        )
+    copies[folder / within / source.name] = source
+    return (within / source.name).as_posix()
+
+
+def _start_version_control(folder: Path, for_git: list[Path], for_dvc: list[Path]) -> None:
+    is_new = not (folder / ".git").exists()
+    if is_new:
+        run_in(folder, "git", "init", "--quiet", "--initial-branch=main")
+    if not (folder / ".dvc").exists():
+        run_in(folder, sys.executable, "-m", "dvc", "init", "--quiet")
+        shutil.copyfile(paths.shipped(".dvc/config"), folder / ".dvc/config")
+    for path in for_dvc:
+        try:
+            # Relinking would replace the user's files by the cache's.
+            add = (sys.executable, "-m", "dvc", "add", "--no-relink", "--")
+            run_in(folder, *add, path.relative_to(folder))
+        except StageworkError as error:  # such as for files that git tracks already
+            say(f"DVC does not track {path}, so queued runs and clones may lack it. {error}")
+        notes = (path.with_name(f"{path.name}.dvc"), path.with_name(".gitignore"))
+        for_git += filter(Path.exists, notes)
+    names = [".dvc/config", *(str(path.relative_to(folder)) for path in for_git)]
+    # Forced, since data/raw is ignored.
+    run_in(folder, "git", "--literal-pathspecs", "add", "--force", "--", *names)
+    with suppress(StageworkError):  # git may not know the user's name
+        if is_new:
+            run_in(folder, "git", "commit", "-qm", "Start a stagework project")
+            return
+    say("Commit the new files: 'dvc exp run' needs a commit to start from.")

@@ -1,0 +1,131 @@
+"""Write `stagework.locks/`: for each stage, a hash of its code and its libraries' versions.
+
+DVC cannot track an installed package, so each stage depends on its lock instead.
+"""
+
+import hashlib
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from stagework.config import registry
+from stagework.config.dependencies import PACKAGE, Dependencies, find_dependencies
+from stagework.config.imports import find_helpers, imported_names, installed_at, is_library
+from stagework.config.params import read_yaml
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.core.hashing import file_digest
+
+# A new version of one of these cannot change a stage's results.
+_HARMLESS = {
+    *("h5py", "huggingface_hub", "loky", "matplotlib", "pooch", "psutil", "pydantic"),
+    *("requests", "rich", "ruamel", "safetensors", "tensorboardX"),
+}
+_DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn"}
+_CODE_SUFFIXES = (".py", ".html", ".css", ".js")
+
+
+def stage_lock(stage: str) -> Path:
+    return paths.STAGE_LOCKS / f"{stage}.lock"
+
+
+def write_locks(task: str, data: str) -> None:
+    paths.STAGE_LOCKS.mkdir(exist_ok=True)
+    of_task = _custom_code(task, data, with_models=False)
+    of_models = _custom_code(task, data, with_models=True)
+    for stage in read_yaml(paths.shipped("dvc.yaml"))["stages"].keys() - {"library"}:
+        libraries = _dependencies(stage, task).libraries - _HARMLESS
+        versions = _versions({_DISTRIBUTIONS.get(name, name.lower()) for name in libraries})
+        custom = of_models if stage in ("train", "evaluate") else of_task
+        lines = [_hash_line(code_files(stage, task)), *versions.values(), custom]
+        stage_lock(stage).write_text("".join(lines))
+
+
+def check_lock(stage: str, code: list[Path]) -> None:
+    """Raise if the stage's code was edited after `library` hashed it."""
+    if not stage_lock(stage).read_text().startswith(_hash_line(code)):
+        raise StageworkError(
+            f"stagework's code changed since the stage 'library' ran, so '{stage}' would be cached "
+            "under the wrong code. Run 'dvc repro'."
+        )
+
+
+def code_files(stage: str, task: str) -> list[Path]:
+    """List stagework's files that the stage uses, with any templates named after them."""
+    modules = sorted(_dependencies(stage, task).files, key=lambda path: path.parts[::-1])
+    files = (module.with_suffix(suffix) for module in modules for suffix in _CODE_SUFFIXES)
+    return list(filter(Path.is_file, files))
+
+
+def _dependencies(stage: str, task: str) -> Dependencies:
+    # A wheel has the stages inside the package, and a clone has them beside it.
+    folder = next(filter(Path.is_dir, (PACKAGE / "stages", PACKAGE.parent / "stages")))
+    is_custom = task in registry.custom("tasks")
+    start = [folder / f"{stage}.py", *([PACKAGE / "toolkit.py"] if is_custom else [])]
+    return find_dependencies(start, {"tasks": [] if is_custom else [task]})
+
+
+def _hash_line(code: list[Path]) -> str:
+    return f"sha256 {_digest(code)}\n"
+
+
+def _versions(libraries: set[str]) -> dict[str, str]:
+    """Each library's line in a lock."""
+    return {library: _version(library) for library in sorted(libraries)}
+
+
+def _version(library: str) -> str:
+    """Without a build's suffix, so that results from a CPU count for a colleague with a GPU."""
+    with suppress(metadata.PackageNotFoundError):
+        return f"{library} {metadata.version(library).partition('+')[0]}\n"
+    return ""
+
+
+def _custom_code(task: str, data: str, with_models: bool) -> str:
+    """The project's own code and what it uses, beside the files that `dvc.yaml` names."""
+    models = [*registry.custom("models").values(), *registry.custom("additions").values()]
+    sets = [path for name, path in registry.custom("datasets").items() if name == data]
+    helpers = find_helpers([*registry.custom_files(task), *sets, *(models if with_models else ())])
+    if not (files := helpers.files):
+        return ""
+    imported = {name.partition(".")[0] for path in files for _, name in imported_names(path)}
+    libraries, outside = set[str](), []
+    if foreign := imported - {
+        *sys.stdlib_module_names,
+        *helpers.names,
+        "stagework",
+        "numpy",
+        "torch",
+    }:
+        # Code that is imported from a checkout elsewhere has no version that follows its edits.
+        places = filter(None, map(installed_at, sorted(foreign - {""})))
+        outside = [
+            f"{own.name} {_digest([own])}\n" for own in places if own.name and not is_library(own)
+        ]
+        providers = metadata.packages_distributions()
+        libraries.update(*(providers.get(name, ()) for name in foreign))
+    # A task may also read a file in `custom/`, or import one by a name that it computes.
+    of_models = set(find_helpers(models).files)
+    others = (
+        path for path in paths.CUSTOM.rglob("[!.]*") if path.is_file() and path not in of_models
+    )
+    files += (path for path in others if "__pycache__" not in path.parts)
+    hashed = {
+        path
+        for path in files
+        if path.parent.parent != paths.CUSTOM or path.parent.name not in ("tasks", "models")
+    }
+    hashes = (f"{path.as_posix()} {file_digest(path)}\n" for path in sorted(hashed))
+    return "".join([*_versions(libraries).values(), *outside, *hashes])
+
+
+def _digest(places: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for place in places:
+        inside = (path for path in place.rglob("*") if path.suffix in _CODE_SUFFIXES)
+        files = [place] if place.is_file() else inside
+        for path in sorted(files):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,78 @@
+"""What lets a colleague run a new project: its README, requirements and GitHub workflow."""
+
+import json
+import re
+import sys
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from stagework.core.commands import run_in
+from stagework.core.errors import StageworkError
+from stagework.core.markdown import escaped
+from stagework.version import __version__
+
+_STARTER = Path(__file__).with_name("starter")
+_EXTRAS = ("export", "tune")
+
+
+def team_files(name: str) -> dict[str, str]:
+    """Each file's text, by its path in the project."""
+    readme, workflow = (
+        (_STARTER / own).read_text("utf-8") for own in ("README.md", "reproduce.yml")
+    )
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {
+        "README.md": readme.replace("$name", escaped(name)),
+        "requirements.txt": "\n".join([*_own_lines(), *_pins(), ""]),
+        ".github/workflows/reproduce.yml": workflow.replace("$python", python),
+    }
+
+
+def _own_lines() -> list[str]:
+    """Where this stagework came from. It is not on PyPI, so its name alone would not do."""
+    name, origin = f"stagework[{','.join(_EXTRAS)}]", {}
+    with suppress(metadata.PackageNotFoundError):
+        origin = json.loads(metadata.distribution("stagework").read_text("direct_url.json") or "{}")
+    address = origin.get("url", Path(__file__).parents[2].as_uri())
+    if commit := origin.get("vcs_info", {}).get("commit_id"):
+        address = f"git+{address}@{commit}"
+    elif "dir_info" in origin:
+        address = _published(Path(url2pathname(urlsplit(address).path))) or address
+    lines = [f"{name} @ {re.sub(r'(?<=https://)[^/]*@|(?<=http://)[^/]*@', '', address)}"]
+    if "file:" in address[:9]:
+        lines.insert(0, f"# stagework {__version__}. Give an address that others can reach.")
+    return lines
+
+
+def _published(checkout: Path) -> str | None:
+    """The checkout's commit at its git remote, if that is on a server."""
+    with suppress(StageworkError, OSError):
+        if (checkout / ".git").exists():
+            remote = run_in(checkout, "git", "remote", "get-url", "origin").strip()
+            remote = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", remote)
+            if remote.startswith(("http://", "https://", "ssh://")):
+                return f"git+{remote}@{run_in(checkout, 'git', 'rev-parse', 'HEAD').strip()}"
+    return None
+
+
+def _pins() -> list[str]:
+    """The installed version of all that stagework needs on every platform."""
+    versions: dict[str, str] = {}
+    waiting = [("stagework", extra) for extra in ("", *_EXTRAS)]
+    for name, extra in waiting:  # which grows meanwhile
+        with suppress(metadata.PackageNotFoundError):
+            # Without a build's suffix, such as +cpu, which is left to the machine.
+            versions[name] = metadata.version(name).partition("+")[0]
+            for needed in map(Requirement, metadata.requires(name) or ()):
+                marker = needed.marker
+                is_local = re.search("platform|os_name", str(marker)) or "cuda" in needed.name
+                if not is_local and (marker is None or marker.evaluate({"extra": extra})):
+                    found = {(canonicalize_name(needed.name), own) for own in ("", *needed.extras)}
+                    waiting += sorted(found - set(waiting))
+    return [f"{name}=={versions[name]}" for name in sorted(versions) if name != "stagework"]

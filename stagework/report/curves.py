@@ -1,0 +1,38 @@
+"""The picture of a run's learning curves."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stagework.evaluation.loss import Loss
+from stagework.report.pictures import picture, short
+from stagework.task import Learner
+
+
+def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) -> None:
+    curves = pd.read_csv(table)
+    if not curves["step"].any():  # such as a probe, which is fitted without steps
+        return
+    monitor = learner.settings.train.monitor or learner.monitor or next(iter(learner.measures()))
+    with picture(path, 10, 3) as sheet:
+        losses, monitored = sheet.subplots(1, 2)
+        for column, split in (("train_loss", "training"), ("valid_loss", "validation")):
+            losses.plot(curves["epoch"], curves[column], marker=".", label=split)
+        losses.set(xlabel="epoch", ylabel="loss", title=f"Loss: {short(_formula(learner), 60)}")
+        losses.legend()
+        monitored.plot(curves["epoch"], curves["monitored"], marker=".", color="C1")
+        best = curves[curves["step"] == best_step]
+        monitored.plot(best["epoch"], best["monitored"], "ko", mfc="none", label="the model kept")
+        name = short(monitor, 40)
+        monitored.set(xlabel="epoch", ylabel=name, title=f"Validation {name}")
+        monitored.legend()
+
+
+def _formula(learner: Learner[Any]) -> str:
+    """Such as `xent - dice`, which shows why a loss can be below 0."""
+    terms = (
+        f"{'-' if factor < 0 else '+'} {f'{abs(factor):g} × ' * (abs(factor) != 1)}{name}"
+        for name, factor in Loss(learner).factors.items()
+    )
+    return " ".join(terms).removeprefix("+ ")

@@ -1,1 +1,0 @@
-"""Devices and batches, as training, evaluation and inference all use them."""

@@ -1,0 +1,1 @@
+"""Saved models: load, predict, score, ensemble and export."""

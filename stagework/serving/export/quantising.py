@@ -1,0 +1,96 @@
+"""Making a graph int8, and measuring what that changes."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from stagework.devices.chunks import Chunks
+from stagework.evaluation.intervals import choose_units, intervals
+from stagework.evaluation.scoring import score_rows, tested_measures
+from stagework.serving.export.quiet_runtime import quantization
+from stagework.serving.export.runtime import ExportedNetwork
+from stagework.serving.networks import TorchNetwork
+from stagework.store.columns import Table
+from stagework.supervised.predictor import Arrays
+
+_TIMED_SECONDS = 1.5
+
+
+class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, batches: Iterable[Arrays]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> Arrays | None:
+        return next(self._batches, None)
+
+
+def quantise(source: Path, target: Path, samples: Iterable[Arrays]) -> None:
+    """Matrices and tables become int8. Their inputs are scaled as the graph runs.
+
+    That way is slow for convolutions. Theirs are scaled by the ranges seen in the samples.
+    """
+    graph = onnx.load(source)
+    del graph.graph.value_info[:]  # the quantiser transposes weights, and trips over old shapes
+    kinds = [node.op_type for node in graph.graph.node]
+    dynamic = ["MatMul", "Gather", "LSTM"]
+    logging.disable(logging.WARNING)
+    try:
+        if kinds.count("Conv") > 1:
+            names = {own.name for own in graph.graph.input}
+            quantization.quantize_static(
+                graph,
+                target,
+                _Samples({name: batch[name] for name in names} for batch in samples),
+                op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add"],
+                activation_type=quantization.QuantType.QUInt8,
+                per_channel=True,
+                reduce_range=True,
+            )
+            graph = onnx.load(target)
+            del graph.graph.value_info[:]
+        # Seven bits for the weights: without VNNI, an x86 processor overflows on eight.
+        quantization.quantize_dynamic(graph, target, dynamic, per_channel=True, reduce_range=True)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    """The median of as many runs as fit in a moment."""
+    work()
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < _TIMED_SECONDS and len(times) < 200):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
+
+
+def headline_measure(
+    network: TorchNetwork, table: Table
+) -> tuple[str, Callable[[ExportedNetwork], float], float, int]:
+    """Its name, and what gives its value on these chunks for an exported graph.
+
+    Then the worse end of the torch model's interval, and 1 if more is better or else -1.
+    """
+    learner: Any = network.learner
+    name, measure = next(iter(tested_measures(learner).items()))
+    chunks, wanted = Chunks(table, network.device), {name: measure}
+    truth = score_rows(learner, network.saved.model, chunks, measures=wanted)
+    units = choose_units(truth["example"], truth["example"])
+    low, high = intervals(truth, wanted, units)[name] or [measure.compute(truth)] * 2
+
+    def value(exported: ExportedNetwork) -> float:
+        rows = truth["row"]
+        if "mask_values" in network.facts:
+            masks = (exported.segment(table, row) for row in rows)
+            return measure.compute(Table(learner.target.score_masks("scans", masks, table, rows)))
+        stale = ("predicted", "confidence", "ranking")
+        kept = {name: own for name, own in truth.columns.items() if name not in stale}
+        return measure.compute(Table(kept | exported.predict_rows(table, rows).columns))
+
+    return (name, value, low, 1) if measure.maximise else (name, value, high, -1)

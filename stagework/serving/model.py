@@ -1,0 +1,58 @@
+"""Using a trained model on new inputs."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from stagework.core.errors import StageworkError
+from stagework.devices.memory import memory_advice
+from stagework.devices.precision import without_tf32
+from stagework.devices.setup import choose_device
+from stagework.serving.answering import predicted_blocks
+from stagework.serving.networks import open_network
+from stagework.store.labels import spelt_labels
+from stagework.supervised.learner import SupervisedLearner
+
+_MEMORY_ADVICE = "Give it smaller inputs, free the device, or set STAGEWORK_DEVICE=cpu."
+
+
+class Model:
+    """A trained model. `stagework.load` opens one."""
+
+    def __init__(self, path: str | os.PathLike[str], trust_code: bool = False) -> None:
+        self._network = open_network(Path(path).expanduser(), choose_device(), trust_code)
+        self.task: str = self._network.task
+        self.labels: list[str] = spelt_labels(self._network.facts)
+        self._predictor = self._network.predictor()
+        if self._predictor is None:
+            raise StageworkError(
+                f"the task {self.task} defines no Predictor, and its Learner is no "
+                "SupervisedLearner, so it cannot predict."
+            )
+
+    def predict(
+        self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any
+    ) -> pd.DataFrame:
+        """Return a row for each input. A task that makes files writes them in `output`."""
+        return pd.concat(self.predict_blocks(inputs, output, **options), ignore_index=True)
+
+    def predict_blocks(
+        self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any
+    ) -> Iterator[pd.DataFrame]:
+        """Like `predict`, but yield the rows in blocks, for inputs that do not fit in memory."""
+        network, device = self._network, self._network.device
+        with_target = network if isinstance(network.learner, SupervisedLearner) else None
+        blocks = predicted_blocks(self._predictor, with_target, inputs, Path(output), options)
+
+        @memory_advice(_MEMORY_ADVICE)
+        @without_tf32()
+        def next_block() -> Mapping[str, Any] | None:
+            # Scoring seeds torch, which must not disturb the caller's random numbers.
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                return next(blocks, None)
+
+        yield from map(pd.DataFrame, iter(next_block, None))

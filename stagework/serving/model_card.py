@@ -1,0 +1,97 @@
+"""The model card: a page of Markdown that says what a model is, and how good."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from stagework.core.errors import listing
+from stagework.core.hashing import file_digest
+from stagework.core.log import figure
+from stagework.core.markdown import escaped, markdown_table
+from stagework.serving.saved import CARD, read_card
+from stagework.store.normaliser import SAVED_ENCODER, read_facts
+from stagework.targets.answers import target_kind
+
+MODEL_CARD = "README.md"
+# A commit's hash would make equal inputs give different bytes, and the commit comes later anyway.
+COMMIT_UNKNOWN = (
+    "It is made after this page, which 'stagework export' completes with it. In the project, "
+    "'git log dvc.lock' lists the commits that hold models."
+)
+_KINDS = {
+    "class": "a class",
+    "multilabel": "several labels",
+    "number": "a number",
+    "mask": "a mask",
+    "identity": "an embedding, for verification",
+}
+
+Rows = Sequence[Sequence[object]]  # the first is the header
+
+
+def identity(folder: Path) -> str:
+    """It covers the weights, the data and the settings, since `card.json` has their hashes."""
+    return file_digest(folder / CARD)[:16]
+
+
+def validation_section(folder: Path, table: Rows | None = None) -> list[str]:
+    """Without a table, the values on the model's own card are shown."""
+    values = read_card(folder).get("validation", {})
+    rows = table or [["measure", "value"], *([name, figure(values[name])] for name in values)][:13]
+    doubt = " The intervals take its examples as independent." if table else ""
+    about = (
+        f"These are on the validation split, which chose the model, so they flatter it.{doubt} "
+        "The project's reports/details/model_card.md has the test split and every baseline."
+    )
+    return measures_section([about], rows)
+
+
+def measures_section(paragraphs: Sequence[str], table: Rows) -> list[str]:
+    shown = [markdown_table(table[0], table[1:])] if table[1:] else []
+    return ["## Measures", *map(escaped, paragraphs), *shown]
+
+
+def model_card(folder: Path, measures: list[str]) -> str:
+    card, facts = read_card(folder), read_facts(folder)
+    settings = card["settings"]
+    counts = [f"{count:,} for {name}" for name, count in card.get("examples", {}).items()]
+    hashes = [f"{name} {digest[:16]}" for name, digest in card["chunks_sha256"].items()]
+    recipe = [f"{key} {settings[key]}" for key in ("lr", "batch_size", "seed")]
+    source = settings["tasks"][settings["task"]]["train"].get("continue_from")
+    rows = {
+        "Predicts": _prediction(facts),
+        "Labels": listing(card["labels"], 100),
+        "Data": settings["data"] + (f", fold {settings['fold']}" * (settings["fold"] is not None)),
+        "Examples": listing(counts),
+        "SHA-256 of the chunks": listing(hashes),
+        "Training": f"{card['step']:,} steps, with {listing(recipe)}",
+        "Continued from": source,
+        "Encoder": facts["encoder"]["name"] if "encoder" in facts else "none",
+        "The encoder's licence": "encoder" in facts and _licence(folder / SAVED_ENCODER),
+        "Made by": f"stagework {card['stagework']}",
+        "Identity": identity(folder),
+        "Commit": COMMIT_UNKNOWN,
+    }
+    title = escaped(f"{settings['task']}: {settings['model']} on {settings['data']}")
+    table = markdown_table(["", ""], [[name, value] for name, value in rows.items() if value])
+    return "\n\n".join([f"# {title}", *measures, "## The model", table]) + "\n"
+
+
+def _prediction(facts: dict[str, Any]) -> str | None:
+    """None for a task without a target."""
+    has_target = {"label_kind", "label_counts"} & facts.keys()
+    return _KINDS[target_kind(facts)] if has_target else None
+
+
+def _licence(encoder: Path) -> str:
+    """From the header of the encoder's own model card."""
+    try:
+        text = (encoder / "README.md").read_text("utf-8-sig", "replace")
+        header = next(YAML(typ="safe").load_all(text.partition("\n---")[0]))
+        stated = header.get("license_name") or header["license"]
+    except (OSError, YAMLError, KeyError, AttributeError, StopIteration):
+        return "its files state none, so ask its publisher"
+    return listing(stated) if isinstance(stated, list) else str(stated)

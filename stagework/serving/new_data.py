@@ -1,0 +1,159 @@
+"""Reading new labelled data as a saved model's training data was read, and running it on that."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagework.config import registry
+from stagework.config.data import LabelSettings
+from stagework.config.params import mistakes_in, validate
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.core.log import say
+from stagework.devices.chunks import Chunks
+from stagework.devices.setup import choose_device
+from stagework.evaluation.stored_results import StoredResults
+from stagework.serving.ensemble import (
+    check_members,
+    joint_calibration,
+    joint_results,
+    member_folders,
+    share_grid,
+)
+from stagework.serving.reporting import make_reporter
+from stagework.serving.saved import SavedModel, saved_code, trained_on_file
+from stagework.sources.files import open_source
+from stagework.sources.ingest import ingest
+from stagework.sources.labels.column import NoLabels
+from stagework.store.columns import Table
+from stagework.store.hdf5 import TableWriter, read_table
+from stagework.store.identity import was_trained_on
+from stagework.store.labels import label_kind, spelt_cell
+from stagework.supervised.learner import SupervisedLearner
+from stagework.task import Evaluation, Preprocessor, Reporter
+
+# These described how the training files were saved, and are found anew.
+_OF_THE_FILE = ("encoding", "separator")
+# These name the training table's columns. If the new one lacks them, the usual names are tried.
+_COLUMNS = (["group"], ["group", "text", "text_pair", "label", "path"])
+
+
+@dataclass(frozen=True)
+class Scored:
+    saved: SavedModel
+    evaluation: Evaluation
+    record: StoredResults
+    reporter: Reporter[Any] | None
+    unknown_labels: Counter[str]
+    trained_on: int | None  # how many examples were left out for that, if the model can tell
+
+
+def score_new_data(
+    folder: Path, data: Path, overrides: dict[str, Any], trust_code: bool, root: Path
+) -> Scored:
+    """`root` is an empty folder, which gets the files that a project's stages would write."""
+    device, folders = choose_device(), member_folders(folder)
+    members = [SavedModel.load(own, device, trust_code, with_additions=True) for own in folders]
+    check_members(dict(zip(map(str, folders), members, strict=True)))
+    share_grid(members)
+    saved = members[0]
+    learner, task = saved.learner, saved.card["settings"]["task"]
+    with saved_code(folders[0], trust_code):
+        examples = read_new_data(saved, data, overrides, root)
+        reporter = make_reporter(task, learner.settings, learner)
+    everything = np.arange(len(examples))
+    found = (was_trained_on(trained_on_file(own), examples, everything) for own in folders)
+    known = [marks for marks in found if marks is not None]
+    fresh = everything[~np.any(known, 0)] if known else everything
+    if not len(fresh):
+        raise StageworkError(
+            f"{folder} was trained on all {len(examples):,} examples of {data}, so they cannot "
+            "show how good it is. Give examples that it has not seen."
+        )
+    each = []
+    for number, (own, member) in enumerate(zip(folders, members, strict=True)):
+        with saved_code(own, trust_code):
+            preprocessor = registry.task_part(task, "Preprocessor")(member.learner.settings)
+        preprocessor.check_new(examples, member.learner.normaliser)
+        table = transformed(preprocessor, member, examples, fresh, root / str(number))
+        each.append(Chunks(table, device))
+    chunks = each[0]
+    if not len(learner.rows(chunks.table)):
+        raise StageworkError(f"{data} holds nothing that this model can be scored on.")
+    results, unknown = joint_results(members, each), Counter[str]()
+    tested = np.unique(results["example"])
+    if isinstance(learner, SupervisedLearner):
+        results = learner.target.with_unknown_labels(results, examples)
+        for label, count in learner.target.unknown_labels(examples, tested).most_common():
+            unknown[spelt_cell(label, examples.meta)] = count
+
+    no_training = chunks.table.take(np.zeros(0, int))
+    calibration = joint_calibration(members)
+    evaluation = Evaluation(saved.model, chunks, results, examples, no_training, {}, calibration)
+    scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
+    record = StoredResults.of(results, examples, scores, shown, {})
+    trained_on = len(examples) - len(fresh) if len(known) == len(folders) else None
+    return Scored(saved, evaluation, record, reporter, unknown, trained_on)
+
+
+def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) -> Table:
+    task, sections = saved.card["settings"]["task"], saved.learner.settings
+    reader_type, schema = registry.task_part(task, "Reader"), type(sections.ingest)
+    is_built_in = reader_type.__module__.startswith("stagework.")
+    # A key that was left at its default must not count as written.
+    stored = sections.ingest.model_dump(exclude_defaults=True)
+    facts = saved.learner.normaliser.facts
+    if is_built_in:
+        stored = {key: own for key, own in stored.items() if key not in _OF_THE_FILE}
+        stored |= {"split": "none"} if "split" in schema.model_fields else {}
+    if isinstance(sections.ingest, LabelSettings):  # what training inferred must hold here too
+        stored["label_kind"] = label_kind(facts)
+        stored |= {"label": facts["label_columns"]} if "label_columns" in facts else {}
+    if not data.exists():
+        raise StageworkError(f"the input {data} does not exist.")
+
+    for key in overrides.keys() & {"label_kind", "goal"}:
+        raise StageworkError(f"-S {key}: that is the model's own, and cannot change.")
+
+    failures = []
+    for dropped in ([], *_COLUMNS):
+        values = {key: own for key, own in stored.items() if key not in dropped or own == "none"}
+        with mistakes_in("-S"):
+            settings = validate(schema, values | overrides)
+        reader = reader_type(sections.model_copy(update={"ingest": settings}))
+        reader.output_folder, reader.model_facts = root / paths.INGESTED, facts
+        try:
+            with closing(
+                open_source(data, encoding=settings.encoding, nested=is_built_in)
+            ) as source:
+                ingest(reader, source, task, str(data), root)
+            return read_table(root / paths.EXAMPLES)
+        except StageworkError as error:
+            failures.append(error)
+            if not isinstance(error, NoLabels):
+                break
+    cause = str(failures[0]).removeprefix("data: ")
+    advice = " Here, give such a key with -S, as in -S label=NAME." if "ingest." in cause else ""
+    raise StageworkError(cause + advice)
+
+
+def transformed(
+    preprocessor: Preprocessor[Any],
+    saved: SavedModel,
+    examples: Table,
+    chosen: np.ndarray,
+    root: Path,
+) -> Table:
+    """The chunks of the chosen examples, in a file under `root`."""
+    transform = preprocessor.make_transform(saved.learner.normaliser)
+    with TableWriter(root / paths.CHUNKS / "test.h5") as writer:
+        for rows, block in examples.blocks(chosen):
+            columns = dict(transform(block))
+            writer.append(Table(columns | {"example": rows[columns.get("example", slice(None))]}))
+    for note in preprocessor.notes():
+        say(note)
+    return read_table(writer.path)

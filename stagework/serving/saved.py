@@ -1,0 +1,204 @@
+"""A model's folder: weights, normaliser and card. Nothing in it is pickled."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from stagework.config import registry
+from stagework.config.imports import find_helpers
+from stagework.config.params import mistakes_in
+from stagework.config.settings import Settings, TaskSettings, check_model_name
+from stagework.config.stored import stored_sections
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.core.files import check_version, read_json, write_atomically, write_json
+from stagework.core.hashing import file_digest
+from stagework.core.log import say
+from stagework.devices.finite import check_weights
+from stagework.pretrained.model import OnEncoder
+from stagework.serving.additions import load_additions
+from stagework.serving.weights import Weights, read_weights, write_weights
+from stagework.store.identity import TRAINED_ON
+from stagework.store.labels import spelt_labels
+from stagework.store.migrations import MODEL_FORMAT, migrate_settings, migrate_task_source
+from stagework.store.normaliser import Normaliser, read_facts
+from stagework.task import Calibrated, Learner
+from stagework.version import __version__
+
+WEIGHTS = "weights.safetensors"
+CARD = "card.json"
+ENSEMBLE = "ensemble.json"
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    """Its settings are in today's format, and `stored_format` says which they were stored in."""
+    if (folder / ENSEMBLE).is_file():
+        raise StageworkError(f"{folder} is an ensemble. Here, give one of the models inside it.")
+    if not (folder / CARD).is_file():
+        raise StageworkError(f"{folder} is not a model's folder: it has no {CARD}.")
+    card = read_json(folder / CARD)
+    version = card.get("format_version") if isinstance(card, dict) else None
+    check_version(folder / CARD, version, MODEL_FORMAT)
+    settings = migrate_settings(card, read_facts(folder) if version != MODEL_FORMAT else {})
+    return card | {"format_version": MODEL_FORMAT, "stored_format": version, "settings": settings}
+
+
+def trained_on_file(folder: Path) -> Path | None:
+    """The hashes of the examples that this model trained on, if they are at hand.
+
+    They are beside the model, or for a copy of it in the project's models or in DVC's cache.
+    """
+    if (folder / TRAINED_ON).is_file():  # where format 1 has them
+        return folder / TRAINED_ON
+    if not ((folder / CARD).is_file() and (md5 := read_card(folder).get("trained_on_md5"))):
+        return None
+    beside = (*folder.absolute().parents[:2], paths.MODELS, paths.NORMALISER)
+    roots = (paths.scratch().parent, *folder.absolute().parents)
+    places = (
+        *(place / TRAINED_ON for place in beside),
+        *(root / ".dvc/cache/files/md5" / md5[:2] / md5[2:] for root in roots),
+    )
+    return next(
+        (path for path in places if path.is_file() and file_digest(path, "md5") == md5), None
+    )
+
+
+def check_files(folder: Path, card: dict[str, Any]) -> None:
+    """The card of an earlier release has no checksums."""
+    for name, digest in card.get("files_sha256", {}).items():
+        if not (folder / name).is_file() or file_digest(folder / name) != digest:
+            raise StageworkError(
+                f"{folder / name} is missing or damaged: it does not match its checksum in {CARD}. "
+                "Copy it again, or get it with 'dvc pull'."
+            )
+
+
+def save_model(
+    folder: Path,
+    weights: Weights,
+    settings: Settings[Any],
+    normaliser: Normaliser,
+    facts: dict[str, Any],
+) -> None:
+    write_weights(folder / WEIGHTS, weights)
+    normaliser.save(folder)
+    code = registry.custom_files(settings.task, settings.model)
+    for path in find_helpers([*code, *registry.addition_files(settings.train.additions)]).files:
+        write_atomically(folder / path, path.read_bytes())
+    card = {
+        "format_version": MODEL_FORMAT,
+        "stagework": __version__,
+        "labels": spelt_labels(normaliser.facts),
+        **facts,
+        # Damage to a text shows when it is parsed, and git may change its line ends.
+        "files_sha256": {
+            path.relative_to(folder).as_posix(): file_digest(path)
+            for path in sorted(folder.rglob("*.safetensors"))
+        },
+        "settings": settings.of_training(),
+    }
+    write_json(folder / CARD, card)
+
+
+def make_learner(
+    task: str, sections: TaskSettings, normaliser: Normaliser, with_additions: bool = True
+) -> Learner[Any]:
+    """An addition whose file is not there, or is not wanted, is left out with its objective."""
+    train = sections.train
+    files = registry.addition_files(train.additions) if with_additions else []
+    if absent := set(train.additions) - {path.stem for path in files}:
+        kept = {name: own for name, own in train.objectives.items() if name not in absent}
+        kept = kept if any(own.weight for own in kept.values()) else {}
+        train = train.model_copy(update={"objectives": kept})
+        sections = sections.model_copy(update={"train": train})
+    learner: Learner[Any] = registry.task_part(task, "Learner")(sections, normaliser)
+    learner.custom_additions = load_additions(learner, files)
+    return learner
+
+
+def build_model(learner: Learner[Any], name: str) -> nn.Module:
+    own = registry.custom("models").get(name)
+    return registry.defined_in(own, "build")(learner) if own else learner.build(name)
+
+
+def saved_code(folder: Path, trust_code: bool) -> AbstractContextManager[None]:
+    """Use the code in the model's folder, if the user trusts it or the project has the same."""
+    if not trust_code and (path := _foreign_code(folder, "tasks", "models")):
+        raise StageworkError(
+            f"this model runs its own code, {path}. If you trust it, "
+            "pass --trust-code or trust_code=True."
+        )
+    return registry.custom_code_in(folder, folder if trust_code else Path(), saved_source(folder))
+
+
+def saved_source(folder: Path) -> Callable[[Path], bytes]:
+    """What reads a file of the model's code."""
+    is_migrated = read_card(folder)["stored_format"] == 1
+
+    def read(path: Path) -> bytes:
+        is_task = path.parent == folder / paths.CUSTOM / "tasks"
+        source = path.read_bytes()
+        return migrate_task_source(source) if is_task and is_migrated else source
+
+    return read
+
+
+def _foreign_code(folder: Path, *kinds: str) -> Path | None:
+    """The first file of these kinds, or a helper of one, of which the project has no equal."""
+    files = sorted(path for kind in kinds for path in (folder / paths.CUSTOM / kind).glob("*.py"))
+    read = saved_source(folder)
+    for path in find_helpers(files, folder).files:
+        in_project = path.relative_to(folder)
+        if not (in_project.is_file() and in_project.read_bytes() == read(path)):
+            return path
+    return None
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    card: dict[str, Any]
+    learner: Learner[Any]
+    model: nn.Module
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        device: torch.device,
+        trust_code: bool = False,
+        embedded: bool = False,
+        with_additions: bool = False,
+    ) -> Self:
+        """With `embedded`, the model will see only chunks that have the frozen embeddings.
+
+        Only measuring has a use for the project's additions.
+        """
+        card = read_card(folder)
+        check_files(folder, card)
+        if with_additions and not trust_code and (path := _foreign_code(folder, "additions")):
+            say(f"{path} is not run, so any measure of its own is left out. --trust-code runs it.")
+            with_additions = False
+        with saved_code(folder, trust_code):
+            stored = card["settings"]
+            sections = stored_sections(stored, folder / CARD)
+            with mistakes_in(folder / CARD):
+                check_model_name(stored["task"], sections, stored["model"])
+            normaliser = Normaliser.load(folder)
+            learner = make_learner(stored["task"], sections, normaliser, with_additions)
+            model = build_model(learner, stored["model"])
+        if isinstance(learner, Calibrated):
+            learner.calibration = card.get("calibration", {})
+        try:
+            model.load_state_dict(read_weights(folder / WEIGHTS))
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())[:300]
+            raise StageworkError(f"{folder / WEIGHTS} does not fit its card: {cause}") from None
+        if isinstance(model, OnEncoder) and not (embedded and model.is_frozen):
+            model.load_encoder()
+        check_weights(model.state_dict(), str(folder), "Train it again, with a lower lr.")
+        return cls(card, learner, model.to(device).eval())

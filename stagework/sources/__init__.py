@@ -1,0 +1,1 @@
+"""Find and read the user's files, archives and tables."""

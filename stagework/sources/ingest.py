@@ -1,0 +1,83 @@
+"""Running a reader over a source, and keeping the account of what it used."""
+
+from collections import Counter
+from contextlib import closing, suppress
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from stagework.config.data import DataSections
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.sources.files import Source
+from stagework.sources.labels.column import LabelColumn, NoLabels
+from stagework.sources.labels.lists import read_flag
+from stagework.sources.skips import Skips, check_losses
+from stagework.sources.tables.text_columns import has_label_name
+from stagework.store.columns import Table
+from stagework.store.hdf5 import TableWriter
+from stagework.store.labels import separate_labels
+from stagework.task import Reader
+
+_ROWS_OF_A_FLAG = 500  # that are checked, once a 1 has been seen
+
+
+def flag_columns(reader: Any, source: Source, error: NoLabels) -> list[str]:
+    """Those of the table that the reader found no labels in. Empty unless there are several."""
+    if not hasattr(reader, "label_cells") or reader.settings.ingest.label:
+        return []
+    if has_label_name(error.found):
+        return []
+    flags = [name for name in error.found if _is_flag(reader, source, name)]
+    return flags if len(flags) > 1 else []
+
+
+def with_label(sections: DataSections, names: list[str]) -> DataSections:
+    ingest = sections.ingest.model_copy(update={"label": names})
+    return sections.model_copy(update={"ingest": ingest})
+
+
+def _is_flag(reader: Any, source: Source, name: str) -> bool:
+    sections: Any = with_label(reader.settings, [name])
+    rows = type(reader)(sections).label_cells(source, LabelColumn(sections.ingest, "", Skips()))
+    seen: set[bool | None] = set()
+    with suppress(StageworkError), closing(rows):
+        for count, (_, cells) in enumerate(rows):
+            seen.add(read_flag(cells[0]))
+            if None in seen or (True in seen and count > _ROWS_OF_A_FLAG):
+                break
+    return True in seen and None not in seen
+
+
+def ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Path = Path()) -> int:
+    """Write the examples, the skipped inputs and the notes under `root`. Return how many."""
+    skips = deepcopy(source.skips)
+    try:
+        return _ingest(reader, source, task, data, root)
+    except NoLabels as error:
+        source.skips = skips
+        if not (flags := flag_columns(reader, source, error)):
+            raise
+    reader.settings, reader.meta = with_label(reader.settings, flags), {}
+    return _ingest(reader, source, task, data, root)
+
+
+def _ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Path) -> int:
+    with TableWriter(root / paths.EXAMPLES) as writer:
+        found, skips, cells = [file.name for file in source.files], source.skips, Counter[Any]()
+        for block in reader.read(source, skips):
+            writer.append(Table({"group": block["id"], **block}))
+            skips.used(*block["file"])
+            if reader.meta.get("label_kind") != "number":
+                cells.update(own for own in block.get("label", ()) if isinstance(own, str))
+            del block  # a large scan must go before the next is read
+        writer.meta = reader.meta
+        skips.balance(found, writer.rows)
+        # Only a project keeps these files, so only there may a message point to them.
+        skips.report(root / paths.SKIPPED, root / paths.INGEST_NOTES, are_kept=root == Path())
+        kept = cells if reader.meta.get("label_kind") == "class" else Counter()
+        for cell in cells if reader.meta.get("label_kind") == "multilabel" else ():
+            kept.update(dict.fromkeys(separate_labels(cell), cells[cell]))
+        key, share = f"tasks.{task}.ingest.max_bad_share", reader.settings.ingest.max_bad_share
+        check_losses(skips, writer.rows, kept, data, share, key)
+    return writer.rows

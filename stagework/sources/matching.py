@@ -1,0 +1,80 @@
+"""Finding the file that a cell of a label table means."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from stagework.core.errors import Unreadable, listing
+from stagework.sources.split_names import split_word
+from stagework.sources.tables.rows import as_text
+
+_ENDING = re.compile(r"\.[A-Za-z][A-Za-z\d]{1,4}(\.gz)?$")
+
+
+def _exact(path: str) -> str:
+    return posixpath.normpath("/".join(map(as_text, path.replace("\\", "/").split("/"))))
+
+
+def _caseless(path: str) -> str:
+    return _exact(path).casefold()
+
+
+def _without_zeros(path: str) -> str:
+    """As a spreadsheet leaves the name 007."""
+    return re.sub(r"(?<![^/])0*(\d+)(\.0+$)?", r"\1", _caseless(path))
+
+
+class FileFinder:
+    """A path may be absolute, relative to its table or partial, and may lack its ending."""
+
+    def __init__(self, names: Iterable[str], are_folders: bool = False) -> None:
+        """With `are_folders`, a folder that holds a single one of the names stands for it too."""
+        self._names, self._are_folders = list(names), are_folders
+        self._indexes: dict[Callable[[str], str], dict[str, list[str]]] = {}
+        self._folders = {part for name in self._names for part in _caseless(name).split("/")[:-1]}
+
+    def survey(self, cells: Iterable[str]) -> None:
+        """If some paths have a folder that is here, those with another are not of these files."""
+        folders = {_caseless(cell).rpartition("/")[0].rpartition("/")[2] for cell in cells}
+        self._folders |= folders - {""} if folders & self._folders else set()
+
+    def find(self, cell: str, table: str) -> str:
+        """`table` is the name of the table within the source."""
+        for spell in (_exact, _caseless, _without_zeros):
+            for matches in self._attempts(spell, cell, table):
+                if len(matches) > 1:  # train.csv means train/1.png, and not test/1.png
+                    split = split_word(posixpath.basename(table))
+                    own = [name for name in matches if split in map(split_word, name.split("/"))]
+                    matches = own if split is not None and own else matches
+                if len(matches) == 1:
+                    return matches[0]
+                if matches:
+                    raise Unreadable(f"{cell[:200]} names several files: {listing(matches, 3)}")
+        raise Unreadable(f"{cell[:200]} names no file here" if cell else "the path is empty")
+
+    def _attempts(self, spell: Callable[[str], str], cell: str, table: str) -> Iterator[list[str]]:
+        index = self._index(spell)
+        yield index.get(f"/{spell(posixpath.join(posixpath.dirname(table), cell))}", [])
+        parts = spell(cell).lstrip("/").split("/")
+        yield index.get("/" + "/".join(parts), [])
+        for start in range(len(parts)):
+            yield index.get("/".join(parts[start:]), [])
+            if parts[start].casefold() in self._folders:
+                return  # a missing train/1.png is not test/1.png
+
+    def _index(self, spell: Callable[[str], str]) -> dict[str, list[str]]:
+        """The names by every end of their spellings. A whole spelling also starts with a slash."""
+        if spell not in self._indexes:
+            index = self._indexes[spell] = defaultdict(list)
+            for name in self._names:
+                paths = {spell(name), spell(_ENDING.sub("", name))}
+                if self._are_folders:
+                    parts = spell(name).split("/")
+                    paths |= {"/".join(parts[:end]) for end in range(1, len(parts))}
+                ends = {
+                    path.split("/", n)[-1] for path in paths for n in range(path.count("/") + 1)
+                }
+                for key in ends | {f"/{path}" for path in paths}:
+                    index[key].append(name)
+        return self._indexes[spell]

@@ -1,0 +1,128 @@
+"""Tables in JSON Lines, and in the shapes of JSON that pandas and data sets use."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+from stagework.core.errors import Unreadable
+from stagework.sources.tables.rows import (
+    ABSENT,
+    Choose,
+    Exact,
+    NoHeader,
+    Row,
+    grid_rows,
+    likeliest,
+    of_several,
+    typed_row,
+)
+
+_DECODER = json.JSONDecoder(parse_float=Exact, parse_int=str, strict=False)
+_ASIDE = re.compile(r"\s*(```|//|#|$)")  # fences, comments and empty lines
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*(?:[}\]]|$))')
+
+
+def is_json(head: list[tuple[int, str]]) -> bool:
+    first = next((line for _, line in head if not _ASIDE.match(line)), "")
+    return bool(re.match(r'\s*(\{\s*("|$)|\[\s*([{\[\]]|$))', first))
+
+
+def _parsed(text: str) -> Any:
+    """Parse JSON, but keep numbers as they were written, as they would be in a CSV file."""
+    try:
+        try:
+            return _DECODER.decode(text)
+        except ValueError:
+            return _DECODER.decode(_STRING_OR_LAST_COMMA.sub(r"\1", text.lstrip("\ufeff")))
+    except (ValueError, RecursionError) as error:
+        return error
+
+
+def json_rows(
+    head: list[tuple[int, str]], rest: Iterator[tuple[int, str]], choose: Choose
+) -> Iterator[Row]:
+    filled = [line for _, line in head if not _ASIDE.match(line)]
+    is_document = len(filled) == 1 or filled[0].lstrip().startswith("[") or filled[0].strip() == "{"
+    lines: Iterable[tuple[int, str]] = (
+        (number, line if line[:1] == "{" or not _ASIDE.match(line) else "")
+        for number, line in chain(head, rest)
+    )
+    if is_document:
+        lines = list(lines)
+        document = _parsed("\n".join(line for _, line in lines))
+        if not isinstance(document, Exception):
+            yield from of_several(_document(document, choose))
+            return
+        if not any(isinstance(_parsed(line), dict) for line in filled):
+            raise Unreadable(f"it is not valid JSON: {document}")
+    records = ((number, _parsed(line)) for number, line in lines if line.strip(" \t[]\x1a"))
+    yield from _records(records, choose, "")
+
+
+def _document(document: Any, choose: Choose, sheet: str = "") -> Iterator[Iterator[Row]]:
+    if isinstance(document, list):
+        if document and isinstance(document[0], list):
+            yield grid_rows(
+                (row if isinstance(row, list) else [row] for row in document), choose, sheet
+            )
+        else:
+            yield _records(enumerate(document, 1), choose, sheet)
+    elif isinstance(document, dict):
+        values = list(document.values())
+        if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+            yield from _document([document["columns"], *document["data"]], choose, sheet)
+        elif choose(list(document)) is None:
+            has_lists = any(isinstance(value, list) for value in values)
+            for name, value in document.items() if has_lists else ():
+                yield from _document(value, choose, f"{sheet}/{name}".lstrip("/"))
+            if has_lists and sheet:
+                return
+            yield _records(
+                enumerate(values if all(isinstance(v, dict) for v in values) else [document], 1),
+                choose,
+                sheet,
+            )
+        elif all(isinstance(value, list | dict) for value in values):  # column by column
+            columns = [
+                value if isinstance(value, dict) else dict(enumerate(value)) for value in values
+            ]
+            keys = dict.fromkeys(key for column in columns for key in column)
+            yield grid_rows(
+                [list(document), *([column.get(key) for column in columns] for key in keys)],
+                choose,
+                sheet,
+            )
+        else:
+            yield _records([(1, document)], choose, sheet)
+
+
+def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> Iterator[Row]:
+    """Rows from JSON objects, whose keys may differ from one to the next."""
+
+    @lru_cache(256)
+    def chosen_keys(names: tuple[str, ...]) -> tuple[list[str | None], int | None] | None:
+        if (columns := choose(names)) is None:
+            return None
+        return [None if at == ABSENT else names[at] for at in columns.places], columns.list_at
+
+    waiting: list[Row] = []  # faults count only once the columns have been found
+    keys: Sequence[str] = ()
+    found = False
+    for line, record in records:
+        if isinstance(record, dict) and (chosen := chosen_keys(tuple(record))):
+            names, list_at = chosen
+            waiting.append(typed_row(sheet, line, list(map(record.get, names)), list_at))
+            found = True
+        elif not isinstance(record, dict):
+            waiting.append(Row(sheet, line, [], "the line is not a valid JSON object"))
+        elif record:
+            keys = likeliest([keys, list(record)])
+            waiting.append(Row(sheet, line, [], "the record lacks one of the columns"))
+        if found:
+            yield from waiting
+            waiting.clear()
+    if not found:
+        raise NoHeader(keys, sheet)

@@ -1,0 +1,1 @@
+"""Assign examples to train, validation and test."""

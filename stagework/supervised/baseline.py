@@ -1,0 +1,83 @@
+"""Fitting the linear baseline, tuning it on the validation split, and scoring it on test."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from stagework.core import paths
+from stagework.core.log import say
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table
+from stagework.store.labels import label_kind
+from stagework.supervised.features import FEATURES
+from stagework.targets.classes.linear import fit_classifier
+from stagework.targets.identities.linear import fit_verifier
+from stagework.targets.multilabel.linear import fit_multilabel
+from stagework.targets.numbers.linear import fit_regressor
+
+_MOST_VALIDATION_ROWS = 5000
+_BLOCK_ROWS = 2000
+
+
+_FITS = {"class": fit_classifier, "multilabel": fit_multilabel, "number": fit_regressor}
+
+
+def linear_results(input_kind: str, facts: dict[str, Any]) -> Table:
+    """The baseline's result for each row of the test chunks. `facts` are the normaliser's.
+
+    It is empty for masks, which have no linear baseline.
+    """
+    if "mask_values" in facts:
+        return Table({})
+    train, valid, test = (
+        read_table(paths.CHUNKS / f"{name}.h5") for name in ("train", "valid", "test")
+    )
+    order, outputs = _every_label_first(train["label"]), len(facts.get("labels", [])) or 1
+    features = FEATURES[input_kind](train, read_table(paths.EXAMPLES), order, outputs)
+    truth = [name for name in ("label", "identity", "enrols") if name in train]
+    tuning = _every_label_first(valid["label"])[:_MOST_VALIDATION_ROWS]
+    fit = fit_verifier if facts.get("goal") == "verification" else _FITS[label_kind(facts)]
+    model, about = fit(
+        features.train,
+        train.select(*truth).take(features.rows),
+        _stacked([features.of(block) for block in _blocks(valid, tuning)]),
+        valid.select(*truth).take(tuning),
+    )
+    used = f"{len(features.rows):,}"
+    sampled = "all" if len(features.rows) == len(train) else f"a sample of {used} of the"
+    about = f"{about} on {features.about}, fitted on {sampled} {len(train):,} training examples"
+    say(f"The linear baseline is {about}.")
+    return Table(
+        _scored(test, lambda block: model(features.of(block), block)),
+        {"about": about, "is_sample": len(features.rows) < len(train)},
+    )
+
+
+def _every_label_first(labels: np.ndarray) -> np.ndarray:
+    """The rows in a fixed random order, but with one of each class or label at the front."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    is_first = np.zeros(len(labels), bool)
+    if labels.ndim == 2:
+        is_first[[marks[order].argmax() for marks in labels.T]] = True
+    elif labels.dtype.kind != "f":
+        is_first[np.unique(labels[order], return_index=True)[1]] = True
+    return np.concatenate([order[is_first], order[~is_first]])
+
+
+def _blocks(chunks: Table, rows: np.ndarray) -> Iterator[Table]:
+    row_bytes = chunks.nbytes // len(chunks) + 1
+    return (block for _, block in chunks.blocks(rows, min(_BLOCK_ROWS * row_bytes, 1 << 25)))
+
+
+def _stacked(parts: list[Any]) -> Any:
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def _scored(
+    chunks: Table, score: Callable[[Table], Mapping[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    parts = [score(block) for block in _blocks(chunks, np.arange(len(chunks)))]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return {**columns, "row": np.arange(len(chunks)), "example": np.array(chunks["example"])}

@@ -1,0 +1,185 @@
+"""Telling whether a table or the folders label a source's images, and reading those labels."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from stagework.config.data import ImageLabelSettings
+from stagework.core.errors import StageworkError
+from stagework.inputs.image.files import has_few_colours
+from stagework.sources.files import Source, SourceFile
+from stagework.sources.group_tables import GroupTables
+from stagework.sources.label_tables import Labelled, LabelTables, rival_to_folders
+from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
+from stagework.sources.labels.tables import groups_meta
+from stagework.sources.skips import Skips
+from stagework.sources.split_names import split_word
+from stagework.store.labels import canonical_label, check_labels, plain_label
+from stagework.supervised.images.folders import KEY, are_occasions, folder_labels
+
+_WORD = (
+    r"(?i)(?<![a-z])(masks?|labels?|annotations?|segs?|segmentation\w*|gt)(?![a-z])|ground.?truth"
+)
+_BESIDE_MASKS = re.compile(r"(?i)(train|test|val)?[a-z]*[\W_]*(images?|imgs?|inputs?)")
+_SUFFIX = re.compile(r"(?i)[-_ .](mask|seg|segmentation|gt)([-_]\d+)?$")
+_SAMPLED = 3
+_LABELS_IN_ANOTHER_FORMAT = re.compile(r"(?i)(label|annot|truth)[^/]*\.(json|txt|xml|xls|mat)$")
+_FOLDERS_INSTEAD = f"If the folders are the classes instead, set {KEY} to 1."
+_SAMPLED_NAMES, _SAMPLED_BYTES = 200, 1 << 26
+
+
+def mask_files(files: Mapping[str, SourceFile]) -> set[str]:
+    """Such as `a_mask.png` beside `a.png`, and those in `masks/` beside their images."""
+    stems = {name: posixpath.splitext(name)[0] for name in files}
+    whole = set(stems.values())
+    masks = {name for name, stem in stems.items() if whole & ({_SUFFIX.sub("", stem)} - {stem})}
+    within: defaultdict[str, list[str]] = defaultdict(list)  # by every folder on the path
+    for name in files:
+        for end in re.finditer("/", name):
+            within[name[: end.start()]].append(name)
+    for folder in (own for own in within if re.search(_WORD, posixpath.basename(own))):
+        parent = posixpath.dirname(folder)
+        siblings = [own for own in within if posixpath.dirname(own) == parent and own != folder]
+        keys = set(map(_key, within[folder]))
+        partners = [
+            own for own in siblings if 2 * len(keys & set(map(_key, within[own]))) > len(keys)
+        ]
+        # Classes such as `mask` and `no_mask` may number their photos alike.
+        is_plain = any(_BESIDE_MASKS.fullmatch(posixpath.basename(own)) for own in partners)
+        sample = (files[name].path for name in within[folder][:_SAMPLED])
+        if partners and (is_plain or all(map(has_few_colours, sample))):
+            masks.update(within[folder])
+    return masks
+
+
+def _key(name: str) -> str:
+    """What an image and its mask have in common."""
+    stem = _SUFFIX.sub("", posixpath.splitext(posixpath.basename(name))[0])
+    return " ".join(re.findall(r"\d+", stem)) or stem
+
+
+class ImageLabels:
+    def __init__(
+        self,
+        source: Source,
+        files: Mapping[str, SourceFile],
+        settings: ImageLabelSettings,
+        labels: LabelColumn,
+    ) -> None:
+        """`files` are the source's images."""
+        self._settings, self._labels, self._masks = settings, labels, mask_files(files)
+        self._all, self._names = list(files), [name for name in files if name not in self._masks]
+        self._others = [file for file in source.files if file.name not in files]
+        self._classes: dict[str, str] = {}
+        with suppress(StageworkError):  # it is raised again if the folders do decide
+            self._classes = self._by_folders(Skips())
+        self._has_classes = len(set(self._classes.values())) > 1
+        self._are_sure = self._has_classes and not are_occasions({*self._classes.values()})
+        self._tables = LabelTables(source, settings, labels, self._are_sure)
+        self.meta: dict[str, object] = {}
+
+    def cells(self) -> Iterator[LabelCells]:
+        """The labels as they are saved, unless folders give them."""
+        return self._tables.cells() if self._is_by_table() else iter(())
+
+    def read(self, skips: Skips) -> list[Labelled]:
+        if self._is_by_table():
+            entries = self._tables.read(self._all, skips, optional=self._masks)
+            self.meta |= groups_meta(self._tables.group_column, self._labels.key)
+            return entries
+        if self._masks and not self._has_classes:
+            raise StageworkError(
+                f"data: {min(self._masks)} looks like the mask of another image. Segmenting 2-D "
+                "images is not supported: only scans can have masks (task: volumes)."
+            )
+        if self._labels.kind != "class":
+            raise StageworkError(
+                f"{self._labels.key}.label_kind: {self._labels.kind} needs a table of paths and "
+                "labels, and the data has none. Add one beside the images, or set it to class."
+            )
+        for name in sorted(self._masks):
+            skips.left_out(name, "it is taken for the mask of another image")
+            skips.notes.warn("left out, as the mask of another image.", name)
+        for file in filter(self._may_hold_labels, self._others):
+            raise StageworkError(
+                f"{file.name} may hold the images' labels, but a label table must be CSV, TSV, "
+                f"xlsx, JSON Lines or Parquet. Save it as one. {_FOLDERS_INSTEAD}"
+            )
+        classes, spellings = self._by_folders(skips), self._labels.spellings
+        for folder in _class_folders(classes):
+            spellings.count(posixpath.dirname(folder), [posixpath.basename(folder)])
+        for note in spellings.settle(are_folders=True):
+            skips.notes.inferred(note)
+        check_labels(spellings.totals(), self._labels.key, may_be_unique=True)
+        self.meta["class_folders"] = _named_like_splits(classes)
+        groups = GroupTables(self._settings, self._labels.key, skips)
+        entries = [Labelled(name, spellings.label(text)) for name, text in classes.items()]
+        entries = groups.apply(
+            self._tables.files, entries, "folders give the classes, not this table"
+        )
+        self.meta |= groups_meta(groups.group_column, self._labels.key)
+        return entries
+
+    def _may_hold_labels(self, file: SourceFile) -> bool:
+        """A list of the classes' names does not, since it names no image."""
+        if self._settings.label_folder or not _LABELS_IN_ANOTHER_FORMAT.search(file.name):
+            return False
+        if file.ending in (".xls", ".mat"):
+            return True
+        with file.path.open("rb") as stream:
+            words = set(re.split(rb"[^\w.\x80-\xff-]+", stream.read(_SAMPLED_BYTES)))
+        sample = self._names[:: len(self._names) // _SAMPLED_NAMES + 1]
+        names = [posixpath.basename(name).split()[-1].encode() for name in sample]
+        stems = (name.rpartition(b".")[0] for name in names)
+        named = sum(stem in words and not stem.isdigit() for stem in stems)  # or a class's number
+        return 10 * (named + sum(name in words for name in names)) > len(names)
+
+    def _by_folders(self, skips: Skips) -> dict[str, str]:
+        return folder_labels(self._names, self._settings.label_folder, skips)
+
+    def _is_by_table(self) -> bool:
+        settings = self._settings
+        if not self._tables.files:
+            return False
+        if settings.label_folder is None:
+            try:
+                self._tables.check()
+                return True
+            except NoLabels as error:
+                if settings.label or self._labels.kind != "class":
+                    raise
+                self._weigh_folders(error)
+        return False
+
+    def _weigh_folders(self, error: NoLabels) -> None:
+        """Stop unless the folders are the only reading. A table of patients is no rival to them."""
+        if not self._has_classes:
+            raise error
+        groups = GroupTables(self._settings, self._labels.key, Skips())
+        if self._are_sure and groups.is_asked:
+            return
+        tables = [
+            own for own in self._tables.files if not (self._are_sure and groups.has_columns(own))
+        ]
+        if rival_to_folders(tables, self._classes):
+            raise NoLabels(f"{error} {_FOLDERS_INSTEAD}", error.found)
+
+
+def _named_like_splits(classes: dict[str, str]) -> list[str]:
+    """The folders of classes such as `valid`, which `split` must not take for splits."""
+    folders = _class_folders(classes)
+    return [
+        own for own in folders if split_word(canonical_label(posixpath.basename(own))) is not None
+    ]
+
+
+def _class_folders(classes: dict[str, str]) -> list[str]:
+    """The folders whose names gave the classes."""
+    found = set()
+    for folder, label in {(posixpath.dirname(name), own) for name, own in classes.items()}:
+        parts = folder.split("/")
+        depth = max(n for n, part in enumerate(parts) if plain_label(part) == label)
+        found.add("/".join(parts[: depth + 1]))
+    return sorted(found)

@@ -1,0 +1,215 @@
+"""Labelled images, from folders, a table of paths, IDX files or `.npz`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from stagework import task
+from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.hashing import files_hash, stable_hash
+from stagework.inputs.image.files import (
+    ENDINGS,
+    Extremes,
+    PixelRange,
+    choose_range,
+    have_one_scale,
+    loses_contrast,
+    range_without_strays,
+)
+from stagework.inputs.image.pixels import (
+    array_images,
+    decode_all,
+    extremes_of_arrays,
+    extremes_of_files,
+    image_files,
+    oddities,
+)
+from stagework.sources.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
+from stagework.sources.downloads import Download
+from stagework.sources.files import Source, SourceFile
+from stagework.sources.label_tables import is_label_table, with_neighbours
+from stagework.sources.labels.column import LabelCells, LabelColumn
+from stagework.sources.skips import Skips
+from stagework.store.identity import SAVED_HASH
+from stagework.store.splits import GIVEN_SPLIT, NOT_GIVEN
+from stagework.supervised.images.data_settings import DataSections
+from stagework.supervised.images.labels import ImageLabels
+from stagework.supervised.items import write_image_item
+
+_SIDE = 24
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+FASHION = [
+    Download(
+        f"http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/{name}-ubyte.gz",
+        f"md5:{digest}",
+    )
+    for name, digest in {
+        "train-images-idx3": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+        "train-labels-idx1": "25c81989df183df01b3e8a0aad5dffbe",
+        "t10k-images-idx3": "bef4ecab320f06d8554ea6380940ec79",
+        "t10k-labels-idx1": "bb300cfdad3c16e7a12a480ee83cd310",
+    }.items()
+]
+_GARMENTS = [
+    "t-shirt",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "ankle boot",
+]
+_BLOCK_IMAGES = 256
+
+
+def write_toy(folder: Path, classes: int, images: int) -> None:
+    rng = np.random.default_rng(0)
+    for number in range(classes):
+        half = rng.uniform(40, 215, (4, 2))
+        pattern = np.hstack([half, half[:, ::-1]]).repeat(_SIDE // 4, 0).repeat(_SIDE // 4, 1)
+        (folder / f"pattern_{number + 1:02}").mkdir()
+        for index in range(images):
+            moved = np.roll(pattern, rng.integers(-2, 3, 2), (0, 1))
+            pixels = (moved + rng.normal(0, 20, moved.shape)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(
+                folder / f"pattern_{number + 1:02}" / f"{index + 1:02}.png"
+            )
+
+
+class Picture(NamedTuple):
+    file: str
+    id: str
+    label: str
+    group: str
+    split: int
+    saved_hash: int
+    pixels: np.ndarray
+
+
+def _fashion() -> Source:
+    installed = all((DEBIAN_FASHION / part.name).is_file() for part in FASHION)
+    files = [
+        SourceFile(part.name, DEBIAN_FASHION / part.name if installed else part.fetch())
+        for part in FASHION
+    ]
+    return Source(files, {"labels": {str(number): name for number, name in enumerate(_GARMENTS)}})
+
+
+class Reader(task.Reader[DataSections]):
+    named_sets = {"fashion-mnist": _fashion}
+
+    def write_toy(self, folder: Path) -> None:
+        write_toy(folder, *((4, 40) if self.settings.ingest.goal == "classes" else (30, 8)))
+
+    def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
+        return write_image_item(item, start)
+
+    def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
+        source, settings = with_neighbours(source), self.settings.ingest
+        column = LabelColumn(settings, "images", skips, self.model_facts)
+        read = self._from_arrays if has_arrays(source, _is_image) else self._from_files
+        pictures = read(source, column, skips)
+        while block := list(islice(pictures, _BLOCK_IMAGES)):
+            files, ids, labels, groups, splits, saved_hashes, pixels = zip(*block, strict=True)
+            columns = {
+                "file": files,
+                "id": ids,
+                "label": labels,
+                GIVEN_SPLIT: np.array(splits, np.int8),
+                "fingerprint": [stable_hash(image.tobytes()) for image in pixels],
+                SAVED_HASH: saved_hashes,
+                **pixel_columns(pixels),
+            }
+            if settings.goal == "classes":
+                yield {**columns, "group": groups, "stratum": labels}
+            else:
+                stems = [PurePosixPath(name).stem for name in ids]
+                named = [
+                    any(fnmatchcase(stem, pattern) for pattern in settings.enrol) for stem in stems
+                ]
+                yield {**columns, "group": labels, **({"enrols": named} if settings.enrol else {})}
+        of_people = {"groups_from": "showing the same person (tasks.images.ingest.goal)"}
+        self.meta |= column.finish() | ({} if settings.goal == "classes" else of_people)
+        self.meta["goal"] = settings.goal
+
+    def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
+        """The labels as they are saved, unless folders give them."""
+        if has_arrays(source := with_neighbours(source), _is_image):
+            yield from array_label_cells(source, labels)
+        else:
+            files = {file.name: file for file in source.files if _is_image(file)}
+            yield from ImageLabels(source, files, self.settings.ingest, labels).cells()
+
+    def _from_files(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
+        settings = self.settings.ingest
+        files = image_files((file for file in source.files if not is_label_table(file)), skips)
+        labels = ImageLabels(source, files, settings, column)
+        entries = labels.read(skips)
+        self.meta |= labels.meta
+        used = [files[entry.name] for entry in entries]
+        scale = self._scale(extremes_of_files(used, settings.max_pixels), skips)
+        paths = [file.path for file in used]
+        decoded = decode_all(paths, settings.max_side, settings.max_pixels, scale)
+        for entry, path, image in zip(entries, paths, decoded, strict=True):
+            if isinstance(image, Unreadable):
+                entry.failed(image, skips, column)
+                continue
+            for oddity in oddities(image):
+                skips.notes.warn(oddity, entry.name)
+            skips.used(entry.name)
+            names = entry.file, entry.name, entry.label, entry.group or entry.name
+            yield Picture(*names, entry.split, files_hash(path), image.pixels)
+
+    def _from_arrays(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
+        stacks = (stack for _, stack, _ in labelled_arrays(source))
+        scale = self._scale(extremes_of_arrays(stacks), skips)
+        for file, stack, labels in read_arrays(source, column, skips):
+            found = array_images(file, stack, self.settings.ingest.max_side, scale)
+            saved = (stable_hash(row.tobytes()) for block in stack.blocks() for row in block)
+            for index, (pixels, own, label) in enumerate(zip(found, saved, labels, strict=True)):
+                if label is not None:
+                    name = f"{file}:{index}"
+                    yield Picture(file, name, label, name, NOT_GIVEN, own, pixels)
+
+    def _scale(self, extremes: list[Extremes], skips: Skips) -> PixelRange | None:
+        """The range for images of more than eight bits, which the model keeps for new ones."""
+        if self.model_facts:
+            kept = self.model_facts.get("pixel_range")
+            return PixelRange(*kept) if kept else None
+        if (found := choose_range(extremes)) is None:
+            return None
+        given = self.settings.ingest.pixel_range
+        if not given and loses_contrast(extremes, found):
+            if not have_one_scale(extremes):
+                low, high = np.median([own[2:] for own in extremes], 0)
+                raise StageworkError(
+                    f"data: the images are on different scales. A typical one runs from {low:.6g} "
+                    f"to {high:.6g}, and together they run from {found.low:.6g} to "
+                    f"{found.high:.6g}. Set tasks.images.ingest.pixel_range to [black, white]."
+                )
+            found = range_without_strays(extremes) or found
+        scale = self.meta["pixel_range"] = PixelRange(*given, is_given=True) if given else found
+        skips.notes.inferred(
+            f"In all images of more than eight bits, {scale.low:.6g} is black and {scale.high:.6g} "
+            "is white (tasks.images.ingest.pixel_range)."
+        )
+        return scale
+
+
+def _is_image(file: SourceFile) -> bool:
+    return file.ending in ENDINGS
+
+
+def pixel_columns(pixels: Sequence[np.ndarray]) -> dict[str, Any]:
+    return {
+        "pixels": [image.ravel() for image in pixels],
+        "shape": np.array([image.shape for image in pixels], np.int32),
+    }

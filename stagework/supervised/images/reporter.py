@@ -1,0 +1,42 @@
+"""The target's report, and a sheet of the images that were mistaken worst."""
+
+from pathlib import Path
+
+import numpy as np
+
+from stagework import task
+from stagework.report.pictures import picture, short
+from stagework.supervised.images.settings import Settings
+
+_SHEET_COLUMNS, _MOST_ON_SHEET = 8, 24
+
+
+class Reporter(task.Reporter[Settings]):
+    shown = ("label",)
+
+    def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
+        most = self.settings.evaluate.mistakes
+        rows, answers = self.learner.target.report(evaluation, plots, details, most, ())
+        _draw_sheet(plots / "mistakes.png", evaluation, rows[:_MOST_ON_SHEET], answers)
+        return {}
+
+
+def _draw_sheet(
+    path: Path, evaluation: task.Evaluation, rows: np.ndarray, answers: list[str]
+) -> None:
+    lines = max(1, -(-len(rows) // _SHEET_COLUMNS))
+    with picture(path, 10, 0.4 + 1.6 * lines) as figure:
+        figure.suptitle(
+            "The worst mistakes: the true label above the predicted one"
+            if len(rows)
+            else "No mistakes"
+        )
+        for place, (row, answer) in enumerate(zip(rows, answers, strict=False), 1):
+            axes = figure.add_subplot(lines, _SHEET_COLUMNS, place)
+            pixels = evaluation.chunks.table["pixels"][evaluation.results["row"][row]]
+            axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
+            (true,) = evaluation.labels(row[None])
+            axes.set_title(
+                f"{short(true or '(none)', 16)}\n{short(answer or '(none)', 16)}", fontsize=8
+            )
+            axes.set_axis_off()

@@ -1,0 +1,199 @@
+"""Labelled texts from tables."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagework import task
+from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.hashing import stable_hash
+from stagework.sources.downloads import Download
+from stagework.sources.files import Source, SourceFile, is_paperwork, open_source
+from stagework.sources.labels.column import LabelCells, LabelColumn
+from stagework.sources.labels.tables import TableRow, Tables, groups_meta
+from stagework.sources.skips import Skips
+from stagework.sources.tables.read import ENDINGS, OTHER_ENDINGS
+from stagework.sources.tables.text_columns import choose_columns, explain_columns
+from stagework.store.labels import canonical_label
+from stagework.store.splits import GIVEN_SPLIT
+from stagework.supervised.text.data_settings import DataSections
+
+_ANIMALS = ["dog", "cat", "horse", "rabbit", "goat", "fox"]
+_COLOURS = ["brown", "black", "white", "small"]
+_PLACES = ["park", "garden", "field", "street", "barn", "forest"]
+_ACTIVE, _RESTING = ["runs", "jumps", "plays"], ["sleeps", "rests", "dozes"]
+_GUESSES = ["hungry", "old", "lost", "famous"]
+_SIZES = {"train": 600, "valid": 90, "test": 90}
+SNLI = Download(
+    "https://nlp.stanford.edu/projects/snli/snli_1.0.zip",
+    "sha256:afb3d70a5af5d8de0d9d81e2637e0fb8c22d1235c2749d83125ca43dab0dbd3e",
+)
+_COLUMNS = (
+    *("file", "id", "group", "fingerprint", "stratum", GIVEN_SPLIT),
+    *("text", "text_pair", "label"),
+)
+_GROUPS = ("patient", "patientid", "subjectid", "participant", "participantid")
+_TOTALS = ("total", "totals", "grand total", "sum")
+_BLOCK_ROWS = 2000
+
+
+def write_toy(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+
+    def pick(words: list[str]) -> str:
+        return words[rng.integers(len(words))]
+
+    premises = [
+        (f"A {colour} {animal} {verb} in the {place} .", animal, verb)
+        for colour in _COLOURS
+        for animal in _ANIMALS
+        for verb in _ACTIVE + _RESTING
+        for place in _PLACES
+    ]
+    order = iter(rng.permutation(len(premises)))
+    for split, size in _SIZES.items():
+        lines = []
+        for number in range(size):
+            premise, animal, verb = premises[next(order)]
+            alike, opposite = (_ACTIVE, _RESTING) if verb in _ACTIVE else (_RESTING, _ACTIVE)
+            label, ending = [
+                ("entailment", pick(alike)),
+                ("contradiction", pick(opposite)),
+                ("neutral", f"is {pick(_GUESSES)}"),
+            ][number % 3]
+            lines.append(
+                json.dumps(
+                    {"premise": premise, "hypothesis": f"The {animal} {ending} .", "label": label}
+                )
+            )
+        (folder / f"{split}.jsonl").write_text("\n".join(lines) + "\n")
+
+    kinds = [
+        ["a"],
+        ["the"],
+        ["in"],
+        ["is"],
+        ["."],
+        _ANIMALS,
+        _COLOURS,
+        _PLACES,
+        _ACTIVE,
+        _RESTING,
+        _GUESSES,
+    ]
+    with (folder / "vectors.vec").open("w") as file:
+        for words in kinds:
+            centre = rng.normal(size=16)
+            for word in words:
+                print(
+                    word,
+                    *(f"{value:.3f}" for value in centre + 0.4 * rng.normal(size=16)),
+                    file=file,
+                )
+
+
+def _snli() -> Source:
+    source = open_source(SNLI.fetch(), lambda name: name.endswith(".jsonl"))
+    source.hints["unlabelled"] = ["-"]  # where the annotators did not agree
+    return source
+
+
+class Reader(task.Reader[DataSections]):
+    named_sets = {"snli": _snli}
+
+    def write_toy(self, folder: Path) -> None:
+        write_toy(folder)
+
+    def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
+        names = {"input": "text", "second": "text_pair"}
+        row = {names.get(key, key): value for key, value in item.items()}
+        if not all(isinstance(row.get(name, ""), str) for name in names.values()):
+            raise Unreadable("its input should be the text itself, not its tokens")
+        return {key: own.tolist() if hasattr(own, "tolist") else own for key, own in row.items()}
+
+    def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
+        labels = LabelColumn(self.settings.ingest, "text", skips, self.model_facts)
+        labels.survey(self.label_cells(source, labels))
+        self.meta["label_kind"] = labels.kind
+        tables = self._tables(labels, skips)
+        examples = self._examples(source, tables)
+        while block := list(islice(examples, _BLOCK_ROWS)):
+            columns: dict[str, Any] = dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
+            yield columns | {GIVEN_SPLIT: np.array(columns[GIVEN_SPLIT], np.int8)}
+        alike = "premise" if self.meta.get("pairs") else "text"
+        self.meta["groups_from"] = f"having the same {alike} (tasks.text.ingest.group)"
+        self.meta |= labels.finish() | groups_meta(tables.group_column, labels.key)
+
+    def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
+        """The labels as they are saved, for a first look at the whole column."""
+        for row in self._rows(source, self._tables(labels, Skips())):
+            yield row.table, row.cells[1 : 1 + labels.width]
+
+    def _tables(self, labels: LabelColumn, skips: Skips) -> Tables:
+        settings = self.settings.ingest
+        choose = partial(choose_columns, settings=settings)
+        explain = partial(explain_columns, settings=settings)
+        return Tables(settings, labels, skips, choose, explain, "text", _GROUPS, needs_all=True)
+
+    def _rows(self, source: Source, tables: Tables) -> Iterator[TableRow]:
+        """The rows whose label does not mean that they have none."""
+        marks = self.settings.ingest.unlabelled or source.hints.get("unlabelled", [])
+        unlabelled, skips = set(map(canonical_label, marks)), tables.skips
+        canonical, end = lru_cache(1024)(canonical_label), 1 + tables.labels.width
+        for row in tables.rows(list(_table_files(source, skips))):
+            if unlabelled and (none := unlabelled.intersection(map(canonical, row.cells[1:end]))):
+                reason = f"the label {min(none)} means none (tasks.text.ingest.unlabelled)"
+                skips.left_out(row.table, reason, row.line)
+            else:
+                yield row
+
+    def _examples(self, source: Source, tables: Tables) -> Iterator[tuple[Any, ...]]:
+        group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
+        labels, end = tables.labels, 1 + tables.labels.width
+        sums = defaultdict[str, tuple[int, float]](lambda: (0, 0.0))  # of each table's numbers
+        for name, line, cells, group, split in self._rows(source, tables):
+            text, pair, is_pair = cells[0], "".join(cells[end:]), len(cells) > end
+            if self.meta.setdefault("pairs", is_pair) != is_pair:
+                raise StageworkError(
+                    f"{name}: line {line} and the rows read before it mix single texts and pairs."
+                )
+            if (label := labels.read(name, cells[1:end], line)) is None:
+                continue
+            if not text or (is_pair and not pair):
+                tables.skips.bad(name, "a text is empty", line, labels.parts(label), False)
+                continue
+            folded = text.casefold()
+            if labels.kind == "number":
+                (count, total), value = sums[name], float(label)
+                if (
+                    count > 1
+                    and folded.rstrip(":") in _TOTALS
+                    and math.isclose(value, total, rel_tol=1e-4)
+                ):
+                    tables.skips.left_out(name, "it is the total of the rows above", line)
+                    continue
+                sums[name] = count + 1, total + value
+            fingerprint, group = stable_hash(folded, pair.casefold()), group or group_of(folded)
+            yield name, f"{name}:{line}", group, fingerprint, label, split, text, pair, label
+
+
+def _table_files(source: Source, skips: Skips) -> Iterator[SourceFile]:
+    for file in source.files:
+        if len(source.files) > 1 and is_paperwork(file.name):
+            skips.left_out(file.name, "it is documentation, not a table")
+        elif file.ending in ENDINGS or len(source.files) == 1:
+            yield file
+        elif file.ending in OTHER_ENDINGS:
+            raise StageworkError(
+                f"{file.name}: its format is not supported. Save it as CSV, xlsx or Parquet, or "
+                "take it out of the data."
+            )
+        else:
+            skips.left_out(file.name, "not a table (CSV, TSV, JSON, JSON Lines, xlsx or Parquet)")

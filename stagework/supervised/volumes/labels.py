@@ -1,0 +1,174 @@
+"""Telling whether masks or a table label a source's scans, and listing the files left over."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from stagework.config.data import ScanSettings
+from stagework.core.errors import StageworkError, Unreadable, listing
+from stagework.inputs.volume import layout as scan_layout
+from stagework.inputs.volume import scan_names
+from stagework.inputs.volume.cases import Case
+from stagework.sources.files import Source
+from stagework.sources.group_tables import GroupTables
+from stagework.sources.label_tables import Labelled, LabelTables, is_label_table
+from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
+from stagework.sources.matching import FileFinder
+from stagework.sources.skips import Skips
+from stagework.sources.split_names import is_under_test
+from stagework.supervised.volumes.structures import DESCRIPTION
+
+_UNSUPPORTED = (".hdr", ".mgz", ".mgh", ".mnc", ".par")
+_NO_MASK = (
+    "it has no mask. The mask of a.nii is a_mask.nii, that of imagesTr/a.nii is labelsTr/a.nii, "
+    "and that of a/t1.nii and a/t2.nii is a/mask.nii. For other names, set {key}.mask and "
+    ".channels. Without masks, a table of paths and labels is needed"
+)
+
+
+class ScanLabels:
+    def __init__(
+        self,
+        source: Source,
+        settings: ScanSettings,
+        labels: LabelColumn,
+        trained_channels: Sequence[str] | None = None,
+    ) -> None:
+        """`trained_channels` are those that had a file each in a saved model's data."""
+        self._source, self._settings, self._labels = source, settings, labels
+        self._scans, self._masks = scan_layout.find_scans(source, settings.mask)
+        channels = settings.channels or channels_among(self._scans, trained_channels)
+        self.tables = LabelTables(source, settings, labels)
+        self.layout = scan_layout.with_masks(self._scans, self._masks, channels, settings.mask)
+        self.is_by_table = self._is_by_table()
+        if self.is_by_table:
+            channels = self._channels_by_table() if channels is None else channels
+            self.layout = replace(
+                scan_layout.without_masks(self._scans, channels), masks=self._masks
+            )
+
+    def cells(self) -> Iterator[LabelCells]:
+        """The labels as they are saved, unless the scans have masks."""
+        return self.tables.cells() if self.is_by_table else iter(())
+
+    def read(self, skips: Skips) -> list[tuple[Labelled, Case]]:
+        self._list_other_files(skips)
+        self._check_for_scans()
+        if self.is_by_table:
+            for mask in self._masks:
+                skips.left_out(mask.name, "it is a mask, and a table gives the labels")
+            by_name = {case.name: case for case in self.layout.cases}
+            entries = self.tables.read(by_name, skips, are_folders=True)
+            return [(entry, by_name[entry.name]) for entry in entries]
+        if self._labels.kind != "class":
+            raise StageworkError(
+                f"{self._labels.key}.label_kind: {self._labels.kind} needs a table of paths and "
+                "labels, and the data has none. Add one beside the scans, or set it to class."
+            )
+        cases = list(self._with_masks(skips))
+        groups = GroupTables(self._settings, self._labels.key, skips)
+        why = f"masks are the labels, unless {self._labels.key}.label names one of its columns"
+        entries = groups.apply(self.tables.files, [Labelled(case.name, "") for case in cases], why)
+        self.tables.group_column = groups.group_column
+        return list(zip(entries, cases, strict=True))
+
+    def _check_for_scans(self) -> None:
+        if not self._scans:
+            other = (file for file in self._source.files if file.ending in _UNSUPPORTED)
+            cause = next((f" The format of {file.name} is not supported." for file in other), "")
+            if self._masks:
+                cause += f" By its name, {self._masks[0].name} is a mask."
+            raise StageworkError(
+                f"data: there is no scan here.{cause} "
+                "Give NIfTI, NRRD or MetaImage files, DICOM series or an .npz file."
+            )
+        if not self.layout.cases:
+            raise StageworkError(
+                f"{self._labels.key}.channels: no scan has {listing(self.layout.channels)} as a "
+                f"word of its name. Found: {listing(self._scans, 4)}."
+            )
+
+    def _is_by_table(self) -> bool:
+        if not self.tables.files:
+            return False
+        if not self.layout.masks or self._labels.kind != "class" or self._settings.label:
+            return True
+        cases = [case for case in self.layout.cases if case.masks or not _is_test(case.name)]
+        if 2 * self.layout.plain < len(cases) and not self._settings.mask:
+            # Beside masks, a column such as `age` is not taken for the label unasked.
+            has_masks = 2 * sum(bool(case.masks) for case in cases) >= len(cases)
+            with suppress(NoLabels):
+                LabelTables(self._source, self._settings, self._labels, has_masks).check()
+                return True
+        return False
+
+    def _channels_by_table(self) -> list[str]:
+        """Several scans that one row names are the channels of its case."""
+        paths = {name: scan_names.tidied(scan_names.stem(name)) for name in self._scans}
+        cases = scan_layout.by_case(paths)
+        files, groups = FileFinder(self._scans, are_folders=True), FileFinder(cases)
+        found: list[list[str]] = []
+        for table, cell in self.tables.paths():
+            with suppress(Unreadable):
+                found.append([files.find(cell, table)])
+                continue
+            with suppress(Unreadable):
+                found.append(list(cases[groups.find(cell, table)].values()))
+        return scan_layout.usual_channels(o for o in found if len(o) <= scan_names.MOST_CHANNELS)
+
+    def _with_masks(self, skips: Skips) -> Iterator[Case]:
+        cases = self.layout.cases
+        of_cases = {
+            posixpath.dirname(case.name)
+            for case in cases
+            if case.masks and not scan_names.case_path(posixpath.basename(case.name), False)
+        } - {""}
+        for case in cases:
+            if case.masks:
+                yield case
+            elif _is_test(case.name):
+                why = "it is a test scan that is published without its mask"
+                _leave_out(case, why, skips)
+            elif posixpath.dirname(posixpath.dirname(case.name)) in of_cases:
+                _leave_out(case, "it lies in a case's folder, and is not its scan or mask", skips)
+            else:
+                skips.bad(case.name, _NO_MASK.format(key=self._labels.key))
+                skips.used(*(file.name for file in case.files))
+        paired = {mask for case in cases for mask in case.masks.values()}
+        for mask in self.layout.masks:
+            if mask not in paired:
+                skips.bad(mask.name, "it is a mask without its scan")
+
+    def _list_other_files(self, skips: Skips) -> None:
+        for name in self.layout.unused:
+            skips.left_out(name, f"it is in no set of the channels {listing(self.layout.channels)}")
+        known = {*self._masks, *(file for files in self._scans.values() for file in files)}
+        has_headers = any(file.ending in (".mhd", ".nhdr") for file in known)
+        for file in self._source.files:
+            if file in known or is_label_table(file) or file.path.name == DESCRIPTION:
+                continue
+            if has_headers and file.ending in (".raw", ".zraw"):
+                skips.used(file.name)
+            elif file.ending in _UNSUPPORTED:
+                skips.bad(
+                    file.name, f"the format {file.ending} is not supported; convert it to NIfTI"
+                )
+            else:
+                skips.left_out(file.name, "not a scan (NIfTI, NRRD, MetaImage or a DICOM slice)")
+
+
+def channels_among(scans: scan_layout.Scans, trained: Sequence[str] | None) -> Sequence[str] | None:
+    """A model's channels, unless no file is named for one, as when each holds them all."""
+    if trained and not any(scan_names.channel_of(name, trained) for name in scans):
+        return []
+    return trained
+
+
+def _leave_out(case: Case, why: str, skips: Skips) -> None:
+    skips.left_out(case.name, why)
+    skips.used(*(file.name for file in case.files))
+
+
+def _is_test(name: str) -> bool:
+    return "imagesTs/" in name or is_under_test(posixpath.dirname(name))

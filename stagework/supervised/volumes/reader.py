@@ -1,0 +1,222 @@
+"""Scans with masks or with labels, from NIfTI, NRRD, MetaImage, DICOM or `.npz`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagework import task
+from stagework.core.errors import StageworkError, Unreadable, listing
+from stagework.core.files import write_json
+from stagework.core.hashing import buffer_hash
+from stagework.inputs.volume.cases import Case, read_case
+from stagework.inputs.volume.scans import SCAN_ENDING, Scan, write_nifti
+from stagework.sources.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
+from stagework.sources.downloads import Download
+from stagework.sources.files import Source, SourceFile, open_source
+from stagework.sources.label_tables import Labelled, with_neighbours
+from stagework.sources.labels.column import LabelCells, LabelColumn
+from stagework.sources.parallel import parse_all, parse_here
+from stagework.sources.skips import Skips
+from stagework.sources.tables.rows import column_key
+from stagework.store.identity import OUTLINED
+from stagework.store.splits import GIVEN_SPLIT, NEVER_TESTED, NOT_GIVEN
+from stagework.supervised.items import write_scan_item
+from stagework.supervised.volumes.data_settings import DataSections
+from stagework.supervised.volumes.labels import ScanLabels
+from stagework.supervised.volumes.structures import Structures, read_description
+
+_SCANS = 20
+HIPPOCAMPUS = Download(
+    "https://msd-for-monai.s3-us-west-2.amazonaws.com/Task04_Hippocampus.tar",
+    "md5:9d24dba78a72977dbd1d2e110310f31b",
+)
+VESSEL = Download(
+    "https://zenodo.org/records/10519652/files/vesselmnist3d.npz?download=1",
+    "md5:b41fd4f7e7e2feedddb201585ecafa1b",
+)
+_AIR = -500  # only Hounsfield units go below this
+_LARGE_BYTES = 1 << 23  # of a case's files. Several processes would hold several such scans
+
+
+def write_toy(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    for number in range(_SCANS):
+        shape = rng.integers(14, 20, 3)
+        mask = np.zeros(shape, np.uint8)
+        for label, along in ((1, 0.3), (2, 0.7)):
+            centre = shape * [along, 0.5, 0.5] + rng.uniform(-1, 1, 3)
+            mask[
+                np.linalg.norm(np.moveaxis(np.indices(mask.shape), 0, 3) - centre, axis=3)
+                < rng.uniform(3, 4)
+            ] = label
+        voxels = np.array([100, 160, 40])[mask] + rng.normal(0, 15, shape)
+        for kind, values in (("imagesTr", voxels.astype(np.float32)), ("labelsTr", mask)):
+            write_nifti(folder / kind / f"scan_{number + 1:02}.nii.gz", values, np.eye(4))
+    write_json(folder / "dataset.json", {"labels": {"0": "background", "1": "bright", "2": "dark"}})
+
+
+def scan_columns(name: str, scan: Scan, modality: str | None = None) -> dict[str, Any]:
+    """The `modality` has a word for each channel, or one for all."""
+    are_ct = [scan.is_ct.get(number, own.min() < _AIR) for number, own in enumerate(scan.voxels)]
+    words = ["ct" if is_ct else "mri" for is_ct in are_ct]
+    return {
+        "id": [name],
+        "fingerprint": [buffer_hash(scan.voxels.ravel().data)],
+        "voxels": [scan.voxels.ravel()],
+        "shape": np.array([scan.voxels.shape]),
+        "spacing": scan.spacing[None],
+        "affine": scan.affine[None],
+        "modality": [modality or " ".join(words if len(set(words)) > 1 else words[:1])],
+    }
+
+
+def from_arrays(
+    source: Source, skips: Skips, column: LabelColumn | None = None
+) -> Iterator[dict[str, Any]]:
+    arrays = (
+        read_arrays(source, column, skips)
+        if column
+        else labelled_arrays(source, labelled=False, skips=skips)
+    )
+    for file, volumes, labels in arrays:
+        if len(volumes.shape) != 4:
+            raise StageworkError(f"{file} has the shape {volumes.shape}, not (scans, x, y, z).")
+        for index, (voxels, label) in enumerate(
+            zip(chain.from_iterable(volumes.blocks()), labels, strict=True)
+        ):
+            if label is None:
+                continue
+            scan = Scan(voxels[None].astype(np.float32), np.ones(3), np.eye(4))
+            columns = scan_columns(
+                f"{file}:{index}", scan, "bytes" if volumes.dtype == np.uint8 else None
+            )
+            truth = {"label": [label], "stratum": [label]} if column else {}
+            yield {**columns, "file": [file], **truth}
+
+
+class Reader(task.Reader[DataSections]):
+    named_sets = {
+        "hippocampus": lambda: open_source(HIPPOCAMPUS.fetch()),
+        "vessel": lambda: open_source(VESSEL.fetch()),
+    }
+
+    def write_toy(self, folder: Path) -> None:
+        write_toy(folder)
+
+    def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
+        return write_scan_item(item, start)
+
+    def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
+        source, labels = (
+            with_neighbours(source),
+            LabelColumn(self.settings.ingest, "volumes", skips, self.model_facts),
+        )
+        if has_arrays(source, _is_scan):
+            yield from from_arrays(source, skips, labels)
+        else:
+            yield from self._from_files(source, labels, skips)
+        self.meta |= labels.finish()
+
+    def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
+        """The labels as they are saved, unless the scans have masks."""
+        if has_arrays(source := with_neighbours(source), _is_scan):
+            yield from array_label_cells(source, labels)
+        else:
+            yield from ScanLabels(source, self.settings.ingest, labels).cells()
+
+    def _from_files(
+        self, source: Source, column: LabelColumn, skips: Skips
+    ) -> Iterator[Mapping[str, Any]]:
+        settings, facts = self.settings.ingest, self.model_facts
+        trained = facts.get("channel_files", []) if facts else None
+        labels = ScanLabels(source, settings, column, trained)
+        entries = labels.read(skips)
+        cases, channels = [case for _, case in entries], labels.layout.channels
+        description = (
+            read_description(source, skips) if channels or not labels.is_by_table else None
+        )
+        said_ct = description.ct_channels(channels) if description else {}
+        structures = Structures(cases, description, facts)
+        by_array = settings.mask_alignment == "array"
+        read = partial(read_case, by_array=by_array, structures=structures.values)
+        sizes = (sum(file.path.stat().st_size for file in case.files) for case in cases)
+        is_large = max(sizes, default=0) > _LARGE_BYTES
+        scans, origins = parse_here(read, cases) if is_large else parse_all(read, cases, 2), set()
+
+        def example(entry: Labelled, case: Case, scan: Scan, mask: Any) -> dict[str, Any]:
+            _account_for(case, scan, skips)
+            origin, group = self._group(entry, scan, labels.tables.group_column)
+            origins.add(origin)
+            # The header or the name may give the patient that the table lacks.
+            split = NOT_GIVEN if origin and entry.split == NEVER_TESTED else entry.split
+            structures.see(mask)
+            outlined = [structures.values.get(name.lower(), 0) for name in case.masks]
+            return {
+                **scan_columns(entry.name, replace(scan, is_ct=said_ct | scan.is_ct)),
+                "file": [entry.file],
+                "group": [group],
+                GIVEN_SPLIT: np.array([split], np.int8),
+                **(
+                    {"label": [entry.label], "stratum": [entry.label]}
+                    if mask is None
+                    else {"mask": [mask.ravel()]}
+                ),
+                **({OUTLINED: [np.array(outlined, np.uint8)]} if structures.values else {}),
+            }
+
+        with closing(scans):
+            for entry, case in entries:
+                if isinstance(parsed := next(scans), Unreadable):
+                    entry.failed(parsed, skips, column)
+                    skips.used(*(file.name for file in case.files))
+                    for mask in case.masks.values():
+                        skips.left_out(mask.name, "it is the mask of a scan that is not used")
+                else:
+                    yield example(entry, case, *parsed)
+                del parsed  # before the next is read
+        if named := " or ".join(sorted(origins - {""})):
+            self.meta["groups_from"] = f"{named} (tasks.volumes.ingest.group, which may be none)"
+        if channels:
+            self.meta["channel_files"] = channels
+            shown = description.channel_names(channels) if description else channels
+            skips.notes.inferred(f"The channels are {', '.join(shown)} (ingest.channels).")
+        if names := structures.names():
+            self.meta["names"] = names
+            column.spellings.count("", names.values())
+        if structures.values:
+            skips.notes.inferred(f"Each structure has a file: {listing(structures.values, 20)}.")
+
+    def _group(self, entry: Labelled, scan: Scan, column: str) -> tuple[str, str]:
+        """Where the scan's group comes from, and the group."""
+        settings = self.settings.ingest
+        named = re.search(settings.patient, entry.name)
+        found = [
+            (f"the column '{column}'", entry.group),
+            ("DICOM's PatientID", scan.patient),
+            ("the patient in the file's name", named.group().lower() if named else ""),
+        ]
+        if settings.group is None and column_key(column) == "group":  # often an arm or a visit
+            found.append(found.pop(0))
+        usable = [] if settings.group == "none" and not column else found
+        return next((own for own in usable if own[1]), ("", entry.name))
+
+
+def _is_scan(file: SourceFile) -> bool:
+    return file.ending == ".dcm" or bool(SCAN_ENDING.search(file.name))
+
+
+def _account_for(case: Case, scan: Scan, skips: Skips) -> None:
+    for file in (*case.files, *case.masks.values()):
+        if file.path in scan.left_out:
+            skips.left_out(file.name, scan.left_out[file.path])
+        else:
+            skips.used(file.name)
+    for note in scan.notes:
+        skips.notes.warn(note, case.name)

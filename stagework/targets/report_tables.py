@@ -1,0 +1,66 @@
+"""Write the report's tables: scores by label, worst mistakes and likely wrong labels."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagework.core.files import write_csv
+from stagework.core.log import shortened
+from stagework.targets.classes.measures import KINDS, class_interval, class_rate
+from stagework.task import Evaluation
+
+MISTAKES, WRONG_LABELS = "mistakes.csv", "likely_wrong_labels.csv"
+SURE = 0.9  # the confidence from which a disagreement casts doubt on the label
+
+
+def write_label_table(
+    details: Path,
+    labels: Sequence[str],
+    trained: Sequence[int],
+    right: np.ndarray,
+    true: np.ndarray,
+    predicted: np.ndarray,
+    more: Mapping[str, np.ndarray],
+) -> None:
+    """The commonest in training come first. `trained` ends before any labels that it lacks."""
+    sizes = np.pad(trained, (0, len(labels) - len(trained)))
+
+    def row(label: int) -> list[object]:
+        counts = int(right[label]), int(true[label]), int(predicted[label])
+        ends = [class_interval(kind, *counts) for kind in KINDS]
+        rates = [
+            *(
+                class_rate(kind, *counts) if own else math.nan
+                for kind, own in zip(KINDS, ends, strict=True)
+            ),
+            *(column[label] for column in more.values()),
+            *(end for own in ends for end in own or (math.nan, math.nan)),
+        ]
+        cells = ("" if math.isnan(rate) else f"{rate:.4f}" for rate in rates)
+        return [labels[label], sizes[label], *counts[1:], *cells]
+
+    intervals = (f"{kind}_{end}" for kind in KINDS for end in ("low", "high"))
+    header = ["label", "train", "test", "predicted", *KINDS, *more, *intervals]
+    write_csv(details / "labels.csv", header, map(row, np.argsort(-sizes, kind="stable")))
+
+
+def write_examples(
+    evaluation: Evaluation,
+    path: Path,
+    rows: np.ndarray,
+    shown: Sequence[str],
+    answers: Mapping[str, list[Any]],
+) -> None:
+    """`answers` has `predicted` and more columns, for these rows of the results.
+
+    The examples' `shown` columns and their labels stand before them.
+    """
+    examples = evaluation.results["example"][rows]
+    columns = {
+        name: [shortened(str(evaluation.examples[name][example])) for example in examples]
+        for name in ("id", *shown)
+    } | {"label": evaluation.labels(rows), **answers}
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))

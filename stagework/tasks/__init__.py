@@ -1,1 +1,0 @@
-"""The built-in tasks. Each implements `stagework.task`."""

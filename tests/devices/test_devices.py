@@ -1,0 +1,229 @@
+"""What can be proved about accelerators without one, and tests for when there is one."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from stagework.config.encoder import ENCODER_MODELS
+from stagework.config.settings import parse_settings
+from stagework.devices import setup as devices
+from stagework.devices.finite import tensors_in
+from stagework.devices.precision import spare_from_autocast
+from stagework.devices.setup import choose_device
+from stagework.task import Additions
+from stagework.training.hooks.averaging import WeightAveraging
+from stagework.training.step import TrainStep
+from tests.encoders import use_encoder
+from tests.projects import PREPARATION, STAGES, TASKS, same_weights
+from tests.supervised.test_volumes import with_classes
+from tests.training.breaking import Killed, break_off, kill, resume
+
+MODELS = [
+    (task, model) for task in TASKS for model in parse_settings({"task": task}).sections.recipes
+]
+UNPADDED = ("probe", "majority", "counts", "ngram")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuses to mix devices. Reading a meta tensor, a synchronisation, fails by itself."""
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        devices = {
+            tensor.device for tensor in tensors_in([arguments, options or {}]) if tensor.ndim
+        }
+        assert len(devices) <= 1 or operation is torch.ops.aten.copy_.default, operation
+        return operation(*arguments, **options or {})
+
+
+def suited(project, task, model):
+    """With data and objectives that use the model's whole path."""
+    if task == "volumes" and model in ("resnet", "poolnet"):
+        with_classes(project).run(*PREPARATION)
+    if model in ENCODER_MODELS:
+        kind = "sentence" if task == "text" else "resnet" if model == "lora" else "dinov2"
+        use_encoder(project, kind, pairs=True, model=model).run(*PREPARATION)
+    if task == "images":
+        project.set({"train.objectives": {"xent": 1, "triplet": 1, "contrastive": 1}})
+    return project.set({"model": model})
+
+
+def step_twice(context, model):
+    loader = context.loader()
+    if list(model.parameters()):
+        train_step, average = (
+            TrainStep(context.settings, context.learner, model, context.device, context.group),
+            WeightAveraging(model, context.settings.train),
+        )
+        for step in range(2):
+            train_step.update(
+                train_step.backward(step, loader.micro_batches(step), loader.batch_size(step)), 0.01
+            )
+            average.update()
+    batch = context.learner.batch(
+        context.chunks["valid"], context.learner.rows(context.chunks["valid"].table)[:2], None
+    )
+    outputs = model.eval()(batch)
+    return list(tensors_in([outputs, context.learner.score(model, outputs, batch)]))
+
+
+@pytest.mark.parametrize(("task", "model"), MODELS)
+def test_every_model_steps_on_the_meta_device(prepared, task, model):
+    context = suited(prepared(task), task, model).set({"train.accumulate": 2}).context("meta")
+    for chunks in context.chunks.values():
+        chunks.resident = True
+    if task == "melody":  # meta tensors take an LSTM one step at a time, which is slow
+        batch = context.learner.batch
+        context.learner.batch = lambda *given: {
+            name: v[:, :4] if v.ndim > 1 else v for name, v in batch(*given).items()
+        }
+    built = context.new_model()  # a probe is fitted on the host
+    with OneDevice():
+        assert all(tensor.is_meta for tensor in step_twice(context, built))
+
+
+def test_the_meta_device_catches_both_faults():
+    with OneDevice():
+        with pytest.raises(AssertionError):
+            torch.ones(3, device="meta").index_select(0, torch.arange(2))
+        with pytest.raises(RuntimeError):
+            torch.ones(3, device="meta").sum().item()
+
+
+@pytest.mark.filterwarnings("ignore:TF32")
+@pytest.mark.parametrize(("task", "model"), MODELS)
+def test_every_model_steps_in_mixed_precision(prepared, task, model):
+    context = suited(prepared(task), task, model).set({"train.precision": "bf16"}).context()
+    with torch.backends.mkldnn.flags(enabled=False):  # its bf16 LSTM needs a recent processor
+        assert all(tensor.isfinite().all() for tensor in step_twice(context, context.new_model()))
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "expected"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+)
+def test_the_best_device_is_chosen(monkeypatch, cuda, mps, expected):
+    monkeypatch.delenv("STAGEWORK_DEVICE")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(devices, "runs_kernels", lambda device: True)
+    monkeypatch.setattr(devices, "why_unusable", lambda: None)
+    assert choose_device().type == expected
+
+
+@pytest.mark.parametrize(
+    ("task", "model"),
+    [own for own in MODELS if own[0] in ("text", "melody") and own[1] not in UNPADDED],
+)
+def test_an_accelerators_padded_batches_give_the_same_gradients(prepared, task, model):
+    project = suited(prepared(task), task, model).set({f"tasks.{task}.model.dropout": 0})
+    found = []
+    for rounds in (False, True):
+        context = project.context()
+        context.chunks["train"].rounds_lengths = rounds
+        if rounds and task == "melody":  # whose toy tunes have a round length already
+            context.chunks["train"].padded_length = lambda longest: longest + 3
+        built, loader = context.new_model(), context.loader()
+        step = TrainStep(context.settings, context.learner, built, context.device, context.group)
+        parts = loader.micro_batches(0)
+        loss = step.backward(0, parts, loader.batch_size(0)).objectives
+        gradients = [own.grad.flatten() for own in built.parameters() if own.grad is not None]
+        found.append(
+            ([own.shape for own in parts[0].batch.values()], torch.cat([loss, *gradients]))
+        )
+    (shapes, plain), (padded_shapes, padded) = found
+    assert shapes != padded_shapes
+    assert torch.allclose(plain, padded, rtol=1e-3, atol=1e-5)
+
+
+def test_a_projects_own_additions_get_the_documented_batch_on_an_accelerator(text):
+    context = text.context()
+    context.chunks["train"].rounds_lengths = True
+    context.learner.custom_additions = Additions(augmentations=[lambda batch: batch])
+    context.new_model()
+    assert {"tokens", "slots0"} <= context.loader().whole(0).keys()
+
+
+def test_a_compiled_model_learns_the_same(text, monkeypatch):
+    graphs, compile = [], torch.compile
+
+    def backend(graph, inputs):  # the default one would need a C++ compiler
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend=backend))
+    plain = text.train({"tasks.text.model.dropout": 0, "train.max_steps": 4})
+    assert same_weights(text.train({"train.compile": True}), plain, atol=1e-5)
+    assert graphs
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("task", TASKS)
+def test_a_gpu_trains_and_resumes_exactly(prepared, monkeypatch, task, precision):
+    monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
+    project = prepared(task).set({"train.precision": precision, "train.checkpoint_every_steps": 2})
+    unbroken = project.run("train", "evaluate").outputs()
+    break_off(project, TrainStep, "update", 6, kill, Killed)
+    assert resume(project, step=4).run("evaluate").outputs() == unbroken
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize(("kind", "model"), [("sentence", "lora"), ("dinov2", "finetune")])
+def test_a_gpu_tunes_an_encoder_and_resumes_exactly(project, monkeypatch, kind, model, precision):
+    monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
+    settings = {"train.precision": precision, "train.checkpoint_every_steps": 2}
+    unbroken = use_encoder(project, kind, True, model=model, **settings).run(*STAGES).outputs()
+    break_off(project, TrainStep, "update", 6, kill, Killed)
+    assert resume(project, step=4).run("evaluate").outputs() == unbroken
+
+
+@needs_gpu
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize("task", TASKS)
+def test_a_gpu_step_never_waits_for_the_device(prepared, task, resident):
+    context = prepared(task).context("cuda:0")
+    context.chunks["train"].resident = resident
+    model, loader = context.new_model(), context.loader()
+    train_step = TrainStep(context.settings, context.learner, model, context.device, context.group)
+    try:
+        for step in range(3):
+            torch.cuda.set_sync_debug_mode("error" if step else "default")
+            record = train_step.backward(step, loader.micro_batches(step), loader.batch_size(step))
+            train_step.update(record, 0.01)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert record.gradient_norms.isfinite().all()
+
+
+@needs_gpu
+@pytest.mark.parametrize(("task", "model"), MODELS)
+def test_cuda_graphs_change_no_result(prepared, monkeypatch, task, model):
+    monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
+    replay, replays = torch.cuda.CUDAGraph.replay, []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda own: replays.append(replay(own)))
+    project = suited(prepared(task), task, model).set({"epochs": 30, "train.max_steps": 16})
+    plain = project.train({"train.cuda_graphs": False})
+    assert not replays
+    assert same_weights(project.train({"train.cuda_graphs": True}), plain)
+    assert replays or not project.card("last")["step"]
+
+
+@needs_gpu
+def test_an_lstm_does_not_fall_to_fp16_under_bf16():
+    lstm, values = torch.nn.LSTM(4, 4).cuda(), torch.ones(3, 2, 4, device="cuda")
+    spare_from_autocast(lstm, values.device, "bf16")
+    with torch.autocast("cuda", torch.bfloat16):
+        assert lstm(values.bfloat16())[0].dtype == torch.float32
+        assert torch.is_autocast_enabled("cuda")
+
+
+@needs_gpu
+def test_the_memory_cap_holds_on_a_gpu(text):
+    output = (
+        text.with_code()
+        .set({"train.gpu_memory": 1e-6})
+        .shell("python -m stages train", fails=True, STAGEWORK_DEVICE="cuda")
+    )
+    assert "ran out of memory" in output

@@ -1,0 +1,146 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+from functools import partial
+
+import openpyxl
+import pandas as pd
+import pyarrow
+import pytest
+
+from stagework.sources.tables.read import read_rows
+from stagework.sources.tables.text_columns import choose_columns
+from stagework.supervised.text.data_settings import Ingest
+
+HEADER = ["text", "label"]
+ROWS = [
+    ["café, au lait; s’il", "yes"],
+    ["n/a", "no"],
+    ["NULL", "None"],
+    ['he said "no"', "yes"],
+    ["007", "1"],
+]
+FRAME = pd.DataFrame(ROWS, columns=HEADER)
+
+
+def delimited(separator=",", rows=(HEADER, *ROWS), **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, **options).writerows(rows)
+    return text.getvalue()
+
+
+def workbook():
+    book = openpyxl.Workbook()
+    book.active.append(["Notes about this file"])
+    sheet = book.create_sheet("data")
+    for row in [
+        ["My title"],
+        [],
+        [None, " TEXT", "Label "],
+        *([None, *row] for row in ROWS[:-1]),
+        [],
+        [None, "007", 1],
+    ]:
+        sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+SAVED = {
+    **{f"separator {separator!r}": delimited(separator).encode() for separator in ",;\t|"},
+    **{
+        name: delimited().encode(name)
+        for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
+    },
+    "old Mac line ends": delimited(lineterminator="\r").encode(),
+    "all quoted": delimited(quoting=csv.QUOTE_ALL).encode(),
+    "spaces after commas": delimited(quoting=csv.QUOTE_ALL).replace('","', '" , "').encode(),
+    "title and empty rows": delimited(
+        ";", [["sep=;"], ["Export, 2024"], [], [" Text ", "LABEL"], ["", ""], *ROWS, []]
+    ).encode(),
+    "decomposed accents": delimited().replace("é", "e\u0301").encode(),
+    "a cell of two lines": delimited().replace("au lait", "au\r\nlait").encode(),
+    "a tabbed cell of two lines": delimited("\t").replace("he said", "he\nsaid").encode(),
+    "an index column": FRAME.to_csv().encode(),
+    "gzip": gzip.compress(delimited().encode()),
+    "bzip2": bz2.compress(delimited().encode()),
+    "xz": lzma.compress(delimited().encode()),
+    "zstandard": pyarrow.compress(delimited().encode(), "zstd", asbytes=True),
+    "parquet": FRAME.to_parquet(),
+    "json lines": FRAME.to_json(orient="records", lines=True).encode("utf-16"),
+    **{
+        f"json {orient}": FRAME.to_json(orient=orient, indent=1).encode()
+        for orient in ("records", "columns", "split", "index", "table")
+    },
+    "json of lists": json.dumps(FRAME.to_dict("list")).encode(),
+    "json with asides": f"```\n// note\n{FRAME.to_json(orient='records')[:-2]},}},]\n```".encode(),
+    "xlsx": workbook(),
+}
+
+
+def read(tmp_path, content, **settings):
+    (tmp_path / "table").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(read_rows(tmp_path / "table", partial(choose_columns, settings=Ingest(**settings))))
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
+    assert [row.cells for row in read(tmp_path, SAVED[form]) if row.line] == ROWS
+
+
+@pytest.mark.parametrize("label_first", [False, True])
+def test_a_lone_quotation_mark_in_a_tsv_swallows_no_row(tmp_path, label_first):
+    rows = [
+        ['"It opens', "a"],
+        ["plain", "b"],
+        ['it closes"', "c"],
+        ['"Hi" she said', "d"],
+        ['"', "e"],
+        ["last", "f"],
+    ]
+    lines = ["\t".join(row[::-1] if label_first else row) for row in [HEADER, *rows]]
+    assert [row.cells for row in read(tmp_path, "\n".join(lines))] == rows
+
+
+def test_faults_carry_their_lines(tmp_path):
+    rows = read(
+        tmp_path, 'text,label\n"two\nlines",a\n\none,too,many\ntext,label\n"unclosed,b\nfine,c\n'
+    )
+    assert [(row.line, bool(row.fault)) for row in rows] == [
+        (2, False),
+        (5, True),
+        (6, True),
+        (7, False),
+        (8, False),
+    ]
+    rows = read(
+        tmp_path,
+        '{"text": "a"\n{"text": "b", "label": 0}\n\n{"text": "c"}\n{"text": ["d"], "label": 1}',
+    )
+    assert [(row.line, bool(row.fault)) for row in rows] == [
+        (1, True),
+        (2, False),
+        (4, True),
+        (5, True),
+    ]
+
+
+def test_columns_by_name_or_by_number(tmp_path):
+    assert read(
+        tmp_path,
+        "Urteil;Satz A;Satz B\nja;x;y\n",
+        text="satz a",
+        text_pair="SATZ_B",
+        label="urteil",
+    )[0].cells == ["x", "ja", "y"]
+    assert read(tmp_path, "premise,hypothesis,label\nx,y,z\n", text_pair="none")[0].cells == [
+        "x",
+        "z",
+    ]
+    assert [row.cells for row in read(tmp_path, "1,x\n2,y\n", text="#2", label="#1")] == [
+        ["x", "1"],
+        ["y", "2"],
+    ]

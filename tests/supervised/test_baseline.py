@@ -1,0 +1,139 @@
+"""`baseline.linear`, and what is said about it."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from stagework.core import paths
+from stagework.store.columns import Table
+from stagework.store.hdf5 import read_table, write_table
+from stagework.supervised import features
+from stagework.targets.identities.linear import fit_whitening
+from tests.encoders import reviews, use_encoder
+from tests.projects import PREPARATION, STAGES
+
+BASELINE = (*PREPARATION, "baseline")
+
+
+def linear():
+    return read_table(paths.LINEAR_RESULTS)
+
+
+def accuracy():
+    return (linear()["probabilities"].argmax(1) == linear()["label"]).mean()
+
+
+def own_texts(project, text):
+    project.write("data/raw/own.csv", text)
+    settings = {"tasks.text.normalise.vectors": "none", "tasks.text.normalise.min_count": 1}
+    return project.set({"task": "text", "data": "data/raw/own.csv", **settings})
+
+
+def test_characters_carry_over_to_words_that_training_never_saw(project):
+    rows = (f"{'qxzvk'[n % 5]}{n}{['ness', 'ingly'][n % 2]},{n % 2}" for n in range(100))
+    own_texts(project, "\n".join(["text,label", *rows])).run(*BASELINE)
+    assert accuracy() == 1
+
+
+def test_a_pair_is_seen_as_more_than_its_two_texts(project):
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list("abcdefghij"), 7)) for _ in range(400)]
+    rows = (f"{words[n]},{words[n + 200 * (n % 2)]},{n % 2}" for n in range(200))
+    own_texts(project, "\n".join(["text,text_pair,label", *rows])).run(*BASELINE)
+    assert accuracy() > 0.95
+
+
+def test_with_an_encoder_images_get_logistic_regression_on_its_embeddings(project):
+    use_encoder(project, "vit").run(*BASELINE)
+    train, test = (read_table(paths.CHUNKS / f"{name}.h5") for name in ("train", "test"))
+    cost = float(re.search(r"C = ([\d.]+)", linear().meta["about"])[1])
+    scaler = StandardScaler().fit(train["embedding"])
+    oracle = LogisticRegression(C=cost).fit(scaler.transform(train["embedding"]), train["label"])
+    expected = oracle.predict_proba(scaler.transform(test["embedding"]))
+    found, logits = linear()["probabilities"], np.log(expected)
+    temperature = np.median(np.ptp(logits, axis=1) / np.ptp(np.log(found), axis=1))
+    assert np.allclose(found, softmax(logits / temperature, axis=1), atol=0.02)
+
+
+@pytest.mark.parametrize("task", ["text", "images"])
+def test_the_test_split_shapes_neither_the_fit_nor_its_tuning(prepared, task):
+    project = prepared(task)
+    before = Table({"probabilities": np.array(linear()["probabilities"])}, linear().meta)
+    test = read_table(paths.CHUNKS / "test.h5")
+    half = test.take(np.arange(len(test) // 2))
+    (paths.CHUNKS / "test.h5").unlink()
+    write_table(paths.CHUNKS / "test.h5", Table({**half.columns, "label": 0 * half["label"]}))
+    project.run("baseline")
+    assert linear().meta == before.meta
+    assert np.allclose(linear()["probabilities"], before["probabilities"][: len(half)], atol=1e-6)
+
+
+def test_a_large_set_is_sampled_with_every_class_and_that_is_said(project, monkeypatch):
+    monkeypatch.setattr(features, "_MOST_CHARACTERS", 60)
+    own_texts(project, reviews(300) + "one of a kind,rare\n").run(*BASELINE)
+    used = int(re.search(r"a sample of (\d+) of the", linear().meta["about"])[1])
+    assert 10 < used < 30
+    assert linear()["probabilities"].shape[1] == 4
+
+
+@pytest.mark.parametrize(
+    ("budget", "about"),
+    [(15_000, "words and of each text's first 50 characters"), (4000, "words,")],
+)
+def test_long_texts_give_up_characters_before_examples(project, monkeypatch, budget, about):
+    monkeypatch.setattr(features, "_MOST_CHARACTERS", budget)
+    own_texts(project, reviews(300).replace("The ", "and so on " * 10)).run(*BASELINE)
+    assert f"on TF-IDF of {about}" in linear().meta["about"]
+    assert (linear().meta["is_sample"], accuracy()) == (False, 1)
+
+
+def test_whitening_mutes_what_varies_within_a_person():
+    rng = np.random.default_rng(0)
+
+    def people(first):
+        identity = np.repeat(np.arange(first, first + 20), 6)
+        values = np.repeat(rng.normal(size=(20, 8)), 6, 0) + rng.normal(size=(120, 8)) * [
+            9,
+            *[0.2] * 7,
+        ]
+        return values, Table({"identity": identity, "enrols": np.arange(120) % 2 == 0})
+
+    matrix, separation = fit_whitening(*people(0), *people(20))
+    assert matrix[0, 0] < 0.2 * matrix[1, 1]
+    assert separation > 2
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "said"),
+    [
+        ("text", {"model": "majority"}, "does not beat .* It is worse. Try a pretrained encoder"),
+        ("images", {"epochs": 6}, "does not beat .* within the noise. Try .*encoder=facebook"),
+    ],
+)
+def test_a_model_that_does_not_beat_it_is_told_so_first(prepared, task, settings, said, capsys):
+    project = prepared(task).set(settings).run("train")
+    capsys.readouterr()
+    metrics = project.run("evaluate").metrics()
+    assert re.search(said, capsys.readouterr().out.splitlines()[1])
+    assert re.search(
+        f'<div class="answer">\\s*<p>[^<]*</p>\\s*<p>[^<]*{said}', paths.REPORT.read_text()
+    )
+    assert list(metrics["baseline"]) == ["linear", "majority"]
+    assert metrics["baseline"]["linear"]["accuracy"] == pytest.approx(accuracy(), abs=1e-6)
+
+
+def test_a_model_that_beats_it_is_told_so(project, capsys):
+    """Only the order of two distant words tells the label, and TF-IDF cannot see that."""
+    orders = ["red so so blue", "blue so so red"]
+    rows = (f"{n // 2} so {orders[n % 2]} so,{n % 2}" for n in range(300))
+    own_texts(project, "\n".join(["text,label", *rows]))
+    project.set({"model": "esim", "tasks.text.model.hidden": 16, "lr": 0.02, "batch_size": 8})
+    project.run(*STAGES)
+    assert (
+        "The model (esim) beats the linear baseline: test accuracy 1.0000"
+        in capsys.readouterr().out
+    )
