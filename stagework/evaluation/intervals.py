@@ -32,7 +32,7 @@ class Units:
     """The units that the bootstrap resamples. `rows[i]` holds the result rows of unit i."""
 
     rows: Ragged
-    covers: str
+    interval_note: str
 
 
 def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
@@ -66,7 +66,7 @@ def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
     return _units(group, f"{few} those, and are wide.")
 
 
-def _units(unit_of_row: np.ndarray, covers: str) -> Units:
+def _units(unit_of_row: np.ndarray, interval_note: str) -> Units:
     sizes = np.unique(unit_of_row, return_counts=True)[1]
     return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), covers)
 
