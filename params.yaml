@@ -2,7 +2,7 @@
 # An empty value means the task's own. docs/settings.md lists every setting;
 # add one that is not here with: dvc exp run -S ++train.clip_norm=1
 
-task: orchestration  # orchestration, text, melody, images or volumes
+task: orchestration  # orchestration, text, melody, images, volumes or table
 data:                # a named set, toy, or a path under data/raw/
 encoder:             # for text and images: a Hugging Face name, a folder in models/pretrained/, or none
 model:               # with an encoder: probe, finetune or lora
@@ -56,6 +56,15 @@ tasks:
       hidden:
       dropout:
       tune_vectors: false
+    train: {}
+    evaluate: {}
+  table:
+    ingest:
+      label:
+      columns: {}          # such as {age: number, town: category, notes: text}
+    normalise: {}
+    chunk: {}
+    model: {}
     train: {}
     evaluate: {}
   melody:

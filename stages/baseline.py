@@ -2,16 +2,19 @@
 
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
+from stagework.inputs.input import input_kinds
 from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import write_table
 from stagework.store.normaliser import read_facts
+from stagework.targets.labels import labels_type
 
 
 def run(inputs: StageInputs) -> None:
-    results = Table({})
-    if kind := parse_data_settings(inputs.params).sections.linear_features:
+    facts, results = read_facts(paths.NORMALISER), Table({})
+    kinds = input_kinds(parse_data_settings(inputs.params).sections, facts)
+    if kinds and not labels_type(facts).per_position:
         from stagework.supervised.baseline import linear_results  # scikit-learn is slow to import
 
-        results = linear_results(kind, read_facts(paths.NORMALISER))
+        results = linear_results(kinds, facts)
     write_table(paths.LINEAR_RESULTS, results)

@@ -6,6 +6,7 @@ from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.log import say
+from stagework.pretrained.embeddings import with_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
@@ -17,16 +18,11 @@ def run(inputs: StageInputs) -> None:
     preprocessor = registry.task_part(settings.task, "Preprocessor")(settings.sections)
     normaliser = Normaliser.load(paths.NORMALISER)
     transform = preprocessor.make_transform(normaliser)
-    has_encoder = settings.sections.input_kind and "encoder" in normaliser.facts
-    embeddings = read_table(paths.EMBEDDINGS) if has_encoder else None
-    examples, assignment = read_table(paths.EXAMPLES), read_table(paths.ASSIGNMENT)
+    examples, assignment = with_embeddings(read_table(paths.EXAMPLES)), read_table(paths.ASSIGNMENT)
     for code, name in enumerate(assignment.meta["names"]):
         with TableWriter(paths.CHUNKS / f"{name}.h5", {"task": settings.task}) as writer:
             for rows, block in examples.blocks(np.flatnonzero(assignment["split"] == code)):
                 columns = dict(transform(block))
                 columns["example"] = rows[columns.get("example", slice(None))]
-                if embeddings:
-                    columns["embedding"] = embeddings["embedding"][rows]
-                    embeddings.release()
                 writer.append(Table(columns))
         say("; ".join([f"{name}: {writer.rows:,} rows", *preprocessor.notes()]))

@@ -6,13 +6,16 @@ from stagework.pretrained.description import DESCRIPTION
 from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import write_table
+from stagework.store.input_keys import by_input
 
 
 def run(inputs: StageInputs) -> None:
-    if "input" in (lock := read_json(paths.ENCODER_LOCK)):  # an unused encoder has none
+    locks = by_input(read_json(paths.ENCODER_LOCK))
+    # The lock of an encoder that is pinned but not used names no input.
+    if used := {key: lock for key, lock in locks.items() if "input" in lock}:
         from stagework.pretrained.embed import embed_examples  # which imports torch
 
-        embed_examples(lock, inputs.files(), inputs.check_unchanged)
+        embed_examples(used, inputs.files(), inputs.check_unchanged)
     else:
         write_json(paths.ENCODER / DESCRIPTION, {})
         write_table(paths.EMBEDDINGS, Table({}))

@@ -22,13 +22,14 @@ from stagework.evaluation.scoring import (
     tested_measures,
 )
 from stagework.evaluation.stored_results import StoredResults, score_name
+from stagework.pretrained.embeddings import cached_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.report.against_baseline import against_baselines
 from stagework.report.curves import draw_curves
 from stagework.report.page import ReportHeader, skip_warnings, trained_on_notes, write_report
 from stagework.serving.baselines import baseline_results
 from stagework.serving.model_card import measures_section, model_card
-from stagework.serving.reporting import make_reporter, target_findings, write_details
+from stagework.serving.reporting import make_reporter, write_details
 from stagework.serving.saved import SavedModel, trained_on_file
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
@@ -52,7 +53,7 @@ def run(inputs: StageInputs) -> None:
         baselines = {name: _without(own, trained_on) for name, own in baselines.items()}
     calibration = saved.card.get("calibration", {})
     evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
-    reporter = make_reporter(settings.task, settings.sections, learner)
+    reporter = make_reporter(saved)
     more = write_details(reporter, evaluation, Path())
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
     meta = {key: saved.card[key] for key in ("format_version", "settings", "chosen_on_validation")}
@@ -103,14 +104,13 @@ def _report(
 ) -> None:
     learner, used, baselines = saved.learner, saved.card["settings"], evaluation.baselines
     verdicts = against_baselines(
-        record, baselines, measured.measures, used, settings.sections.input_kind
+        record, baselines, measured.measures, used, settings.sections.encoder_kind
     )
     answer = [measured.answer("test examples"), *verdicts]
-    findings = target_findings(learner, evaluation)
+    findings = learner.findings(evaluation)
     if "linear" in baselines:
         findings.append(f"The linear baseline is {baselines['linear'].meta['about']}.")
-    if settings.encoder:
-        findings += read_table(paths.EMBEDDINGS).meta["notes"]
+    findings += [note for table in cached_embeddings().values() for note in table.meta["notes"]]
 
     draw_curves(paths.PLOTS / "learning_curves.png", paths.CURVES, learner, saved.card["step"])
     warnings = [*leaks, *read_notes("warning", Path()), *skip_warnings(Path())]

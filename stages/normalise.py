@@ -5,6 +5,7 @@ import numpy as np
 from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
+from stagework.pretrained.embeddings import with_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.store.hdf5 import read_table
 from stagework.store.identity import save_trained_on
@@ -17,5 +18,5 @@ def run(inputs: StageInputs) -> None:
     splits = read_table(paths.ASSIGNMENT)["split"]
     train, held_out = np.flatnonzero(splits == TRAIN), np.flatnonzero(splits > TRAIN)
     examples = read_table(paths.EXAMPLES)
-    preprocessor.fit(examples, train, held_out).save(paths.NORMALISER)
+    preprocessor.fit(with_embeddings(examples), train, held_out).save(paths.NORMALISER)
     save_trained_on(paths.NORMALISER, examples, train)

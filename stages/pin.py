@@ -1,8 +1,18 @@
-"""Pin the encoder to a revision, in a file that only changes when its embeddings would."""
+"""Pin each input's encoder to a revision, in a file that changes only when its embeddings would."""
 
+from stagework.config.data import parse_data_settings
+from stagework.core import paths
+from stagework.inputs.input import InputSet, input_kinds
 from stagework.pretrained.lock import write_encoder_lock
 from stagework.project.stage_inputs import StageInputs
+from stagework.store.hdf5 import read_table
 
 
 def run(inputs: StageInputs) -> None:
-    write_encoder_lock(inputs.params)
+    sections, examples = parse_data_settings(inputs.params).sections, read_table(paths.EXAMPLES)
+    kinds, input_set = (
+        input_kinds(sections, examples.meta),
+        InputSet.create(sections, examples.meta),
+    )
+    usable = {key: input_set[key] for key in kinds if kinds[key] == sections.encoder_kind}
+    write_encoder_lock(inputs.params, examples, usable)

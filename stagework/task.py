@@ -1,8 +1,8 @@
-"""The interface of a task.
+"""The interface of a task: six classes with fixed names.
 
-A task is six classes with fixed names. A built-in task has a module for each, so that DVC reruns
-only the stages that an edit can affect, and the first four stages never import torch. A project's
-own task defines them in one file, and may leave out the last two.
+A built-in task has a module for each, so that an edit reruns only the stages that import it, and
+the stages before `train` need no torch. A custom task defines them in one file, and may leave out
+the last two.
 
     settings.py       Settings       a subclass of `TaskSettings`
     reader.py         Reader         for `ingest`
@@ -15,7 +15,7 @@ own task defines them in one file, and may leave out the last two.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from stagework.config.settings import TaskSettings
-    from stagework.config.train import ObjectiveSettings
+    from stagework.config.train import AugmentSettings, ObjectiveSettings
     from stagework.devices.chunks import Chunks
     from stagework.evaluation.measures import Measure
     from stagework.sources.files import Source
@@ -124,6 +124,15 @@ class Additions:
     callbacks: dict[str, type] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Augmentation:
+    """The random affine maps that a learner's training batches go through."""
+
+    settings: AugmentSettings  # the user's values over the task's
+    possible_mirrors: AugmentSettings  # those that `training/mirroring.py` may try
+    spatial_axes: int
+
+
 class Learner(ABC, Generic[Sections]):
     """Models, batches, objectives and measures. A model is called as `model(batch)`."""
 
@@ -134,6 +143,13 @@ class Learner(ABC, Generic[Sections]):
     monitor: str | None = None  # what an empty `train.monitor` means, if not the first measure
     example_score_name: str | None = None  # what `example_scores` gives, or gives the negative of
     custom_additions = Additions()
+    augmentation: Augmentation | None = None
+    embeddings_suffice = False  # a probe sets it, and its batches then hold nothing else
+    # A calibration is fitted at each validation, and saved on each model's card.
+    calibrates = False
+    needs_calibration = False  # whether a model that lacks one gives other answers
+    calibration: Calibration = {}  # of the saved model that was loaded
+    final_pass: str | None = None  # of `score_whole`, for the best model on the validation split
 
     def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         self.settings = settings
@@ -146,6 +162,9 @@ class Learner(ABC, Generic[Sections]):
                 f"model: the task's Learner cannot build '{model}'. {choices(model, self.models)}"
             )
         return self.models[model](self)
+
+    def build_baseline(self, name: str) -> nn.Module:
+        return self.build(name)
 
     def prepare(self, model: nn.Module, train: Table) -> None:
         """Fit whatever the model takes from the training rows without gradients."""
@@ -182,10 +201,7 @@ class Learner(ABC, Generic[Sections]):
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
         """Those in `train.objectives`, or else the first one."""
-        from stagework.config.train import ObjectiveSettings  # which `ingest` must not depend on
-
-        first = next(iter(self.objectives()))
-        return self.settings.train.objectives or {first: ObjectiveSettings()}
+        return self.settings.train.objectives_or([next(iter(self.objectives()))])
 
     @abstractmethod
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
@@ -205,32 +221,28 @@ class Learner(ABC, Generic[Sections]):
         """How well each row went, higher being better. It ranks the worst, fixed and broken."""
         return -results["loss"]
 
+    def custom_loss_inputs(self, outputs: Any, batch: Batch) -> Sequence[Any]:
+        """Return what an addition's `loss` is called with, once for each member of an ensemble."""
+        return [outputs]
 
-class Calibrated(ABC):
-    """A learner whose answers rest on something fitted to the validation split, not trained.
-
-    It is fitted anew at each validation, and saved on each model's card.
-    """
-
-    calibrates = False
-    needs_calibration = False  # whether a model that lacks one gives other answers
-    calibration: Calibration = {}  # of the saved model that was loaded
-    final_pass: str | None = None  # of `score_whole`, for the best model on the validation split
-
-    @abstractmethod
-    def calibrate(self, valid: Table) -> Calibration: ...
-
-    @abstractmethod
-    def decided(self, results: Table, calibration: Calibration) -> Table:
-        """The results, with the columns that follow from the calibration."""
-
-    def test_measures(self) -> dict[str, Measure]:
-        """Those that validation cannot give fairly, since it was fitted to, or has no use for."""
+    def calibrate(self, valid: Table) -> Calibration:
         return {}
+
+    def decided(self, results: Table, calibration: Calibration) -> Table:
+        """Add the columns that follow from the calibration."""
+        return results
 
     def final_calibration(self, columns: dict[str, np.ndarray]) -> Calibration:
-        """What takes too long to fit at each validation, from the columns of `final_pass`."""
+        """Fit what is too slow for every validation, from the columns of `final_pass`."""
         return {}
+
+    def test_measures(self) -> dict[str, Measure]:
+        """Return the measures that validation cannot give fairly, or has no use for."""
+        return {}
+
+    def findings(self, evaluation: Evaluation) -> list[str]:
+        """Return paragraphs for the report."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -254,7 +266,7 @@ class Evaluation:
 class Reporter(ABC, Generic[Sections]):
     """Shows a person what the model does."""
 
-    shown: ClassVar[tuple[str, ...]] = ()  # the examples' text columns that lists show beside an id
+    shown: Sequence[str] = ()  # the examples' text columns that lists show beside an id
 
     def __init__(self, settings: Sections, learner: Any) -> None:
         self.settings = settings

@@ -14,7 +14,7 @@ class Examples(Dataset):
     def __init__(self, learner, table, augment):
         images = torch.tensor(table["pixels"]).permute(0, 3, 1, 2) / 255
         self.size, self.augment = images.shape[2:], augment
-        self.reach = [learner.augment.shift * side * augment for side in self.size]
+        self.reach = [learner.augmentation.settings.shift * side * augment for side in self.size]
         self.margin = round(max(self.reach))
         self.images = functional.pad(images, [self.margin] * 4, "replicate")
         self.labels = table["label"].tolist()

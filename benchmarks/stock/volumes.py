@@ -30,9 +30,9 @@ class Examples(Dataset):
 
     def __getitem__(self, row):
         rng = BatchRng(random.getrandbits(62), 0, 1, slice(None)) if self.augment else None
-        patch, settings = self.learner.patch, self.learner.augment
+        patch, settings = self.learner.scan.patch, self.learner.augmentation.settings
         size = patch + 2 * np.ceil(patch / 8).astype(int) * self.augment
-        start = self.learner.centres(self.table, np.array([row]), rng)[0] - size // 2
+        start = self.learner.scan.centres(self.table, np.array([row]), rng)[0] - size // 2
         voxels, mask = (torch.tensor(cut(values, start, size))[None] for values in self.scans[row])
         if rng:
             theta = random_maps(settings, rng, patch) * [*patch, 2] / size[:, None]

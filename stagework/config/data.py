@@ -128,17 +128,13 @@ class DataSections(Section):
     """The sections under `tasks.<task>` that prepare the data."""
 
     default_data: ClassVar[str] = "toy"
-    # "text" or "image", for a task that can use a pretrained encoder.
-    input_kind: ClassVar[str | None] = None
-    linear_features: ClassVar[str | None] = None  # what its linear baseline reads, if it has one
+    input_kind: ClassVar[str | None] = None  # of a preset, which has one input
+    column_kinds: ClassVar[tuple[str, ...]] = ()  # of a task whose inputs are a table's columns
+    encoder_kind: ClassVar[str | None] = None  # the kind of input that `encoder` applies to
 
     ingest: IngestSettings
     normalise: Section
     chunk: Section
-
-    def encoder_options(self) -> dict[str, Any]:
-        """The settings that change an encoder's embeddings."""
-        return {}
 
     @property
     def word_vectors(self) -> str | None:

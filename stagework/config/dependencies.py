@@ -13,6 +13,8 @@ from pathlib import Path
 from stagework.config import registry
 
 PACKAGE = Path(__file__).parents[1]
+# The imports inside functions of these names count only for the stage that calls them.
+_CALLED_BY = {"choose_encoder": "pin", "fit_state": "normalise", "report": "evaluate"}
 
 
 @dataclass
@@ -22,7 +24,10 @@ class Dependencies:
 
 
 def find_dependencies(
-    start: Iterable[Path], chosen: Mapping[str, Collection[str]], skipped: Collection[str] = ()
+    start: Iterable[Path],
+    chosen: Mapping[str, Collection[str]],
+    stage: str | None,
+    skipped: Collection[str] = (),
 ) -> Dependencies:
     """Follow imports from the `start` files, including imports inside functions.
 
@@ -34,12 +39,12 @@ def find_dependencies(
         if (path := waiting.pop()) in found.files:
             continue
         found.files.add(path)
-        eager, lazy, lookups = _read(path.read_bytes())
-        names = [*eager, *lazy]
+        imports, lookups = _read(path.read_bytes())
+        names = [name for function, name in imports if _CALLED_BY.get(function, stage) == stage]
         for family, module in lookups:
             folders = registry.BUILT_IN[family]
             wanted = folders.keys() & chosen.get(family, folders)
-            names += [f"stagework.{folders[name]}.{module}" for name in wanted]
+            names += [registry.module_name(family, name, module) for name in wanted]
         found.libraries |= {name.partition(".")[0] for name in names}
         waiting += [file for file in _files(names) if not _needs(file, tuple(skipped))]
     found.libraries -= {*sys.stdlib_module_names, *skipped, "stagework"}
@@ -56,36 +61,38 @@ def _files(names: Iterable[str]) -> Iterator[Path]:
 
 @lru_cache(1024)
 def _needs(path: Path, libraries: tuple[str, ...]) -> bool:
-    eager = _read(path.read_bytes())[0] if libraries else []
+    imports = _read(path.read_bytes())[0] if libraries else []
+    eager = [name for function, name in imports if not function]
     return any(name.partition(".")[0] in libraries for name in eager) or any(
         _needs(file, libraries) for file in _files(eager)
     )
 
 
 @lru_cache(1024)
-def _read(source: bytes) -> tuple[list[str], list[str], list[tuple[str, str]]]:
-    """Return the top-level imports, the other imports, and the lookups by family and module."""
-    eager, lazy, lookups = list[str](), list[str](), list[tuple[str, str]]()
+def _read(source: bytes) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """Return each import with the function that holds it, and each lookup's family and module."""
+    imports, lookups = list[tuple[str, str]](), list[tuple[str, str]]()
     has_lookups = b"plugin(" in source or b"task_part(" in source
 
-    def visit(node: ast.AST, names: list[str]) -> None:
+    def visit(node: ast.AST, function: str) -> None:
         match node:
             case ast.If(test=ast.Name(id="TYPE_CHECKING")):
                 return
             case ast.expr() if not has_lookups:
                 return
             case ast.Import(names=aliases):
-                names += [alias.name for alias in aliases]
+                imports.extend((function, alias.name) for alias in aliases)
             case ast.ImportFrom(module=str(module), names=aliases, level=0):
-                names += [module, *(f"{module}.{alias.name}" for alias in aliases)]
+                imports.append((function, module))
+                imports.extend((function, f"{module}.{alias.name}") for alias in aliases)
             case ast.Call(args=[*first, _, ast.Constant(value=str(part))]):
-                function = ast.unparse(node.func).rpartition(".")[2]
-                if function == "plugin":
+                called = ast.unparse(node.func).rpartition(".")[2]
+                if called == "plugin":
                     lookups.append((ast.literal_eval(first[0]), part))
-                elif function == "task_part":
+                elif called == "task_part":
                     lookups.append(("tasks", registry.MODULE_OF_PART[part]))
         for child in ast.iter_child_nodes(node):
-            visit(child, lazy if isinstance(node, ast.FunctionDef) else names)
+            visit(child, node.name if isinstance(node, ast.FunctionDef) else function)
 
-    visit(ast.parse(source), eager)
-    return eager, lazy, lookups
+    visit(ast.parse(source), "")
+    return imports, lookups

@@ -34,13 +34,13 @@ class EncoderParams(Section):
         An empty `encoder` means the default for the user's own files. The named sets and `toy`
         start from scratch, so that they need no hub, and so does a model with word vectors.
         """
-        if self.model and not is_built_on_encoder(self.model):
+        if sections.input_kind and self.model and not is_built_on_encoder(self.model):
             return None
-        if self.encoder or not sections.input_kind:
+        if self.encoder or not sections.encoder_kind:
             return self.named_encoder
         is_path = "/" in data or Path(data).is_file()
-        is_wanted = self.model or (is_path and not sections.word_vectors)
-        return DEFAULT_ENCODERS[sections.input_kind] if is_wanted else None
+        is_wanted = is_built_on_encoder(self.model or "") or (is_path and not sections.word_vectors)
+        return DEFAULT_ENCODERS[sections.encoder_kind] if is_wanted else None
 
 
 def is_built_on_encoder(model: str) -> bool:

@@ -24,6 +24,7 @@ BUILT_IN = {
         "text": "supervised.text",
         "images": "supervised.images",
         "volumes": "supervised.volumes",
+        "table": "supervised.table",
         "orchestration": "music.orchestration",
         "melody": "music.melody",
     },
@@ -31,6 +32,8 @@ BUILT_IN = {
         "text": "inputs.text",
         "image": "inputs.image",
         "volume": "inputs.volume",
+        "number": "inputs.number",
+        "category": "inputs.category",
     },
     "targets": {
         "class": "targets.classes",
@@ -130,7 +133,16 @@ def plugin(family: str, name: str, module: str) -> Any:
 
     Write `family` and `module` as literals, so that `dependencies.py` can follow the call.
     """
-    return importlib.import_module(f"stagework.{BUILT_IN[family][name]}.{module}")
+    return importlib.import_module(module_name(family, name, module))
+
+
+def module_name(family: str, name: str, module: str) -> str:
+    """A task that lacks the module shares the one in the folder above it."""
+    package = __name__.partition(".")[0]  # an export has a copy under another name
+    folder = BUILT_IN[family][name]
+    path = Path(__file__).parents[1].joinpath(*folder.split("."), f"{module}.py")
+    is_shared = family == "tasks" and not path.is_file()
+    return f"{package}.{folder.rpartition('.')[0] if is_shared else folder}.{module}"
 
 
 def task_part(task: str, part: str) -> Any:

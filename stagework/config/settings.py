@@ -42,6 +42,10 @@ class Recipe:
     epochs: int = 20
 
 
+class ReportSettings(Section):
+    mistakes: NonNegativeInt = 1000  # how many are listed
+
+
 class TaskSettings(DataSections):
     """All sections under `tasks.<task>`, and the recipe of each of the task's models."""
 
@@ -146,6 +150,11 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     settings = parse_settings(written, facts=facts)
     if settings.encoder is None:
         return settings
+    if not settings.sections.input_kind:  # a table's encoders stay frozen
+        names = (
+            entry["encoder"]["name"] for entry in facts["inputs"].values() if "encoder" in entry
+        )
+        return replace(settings, encoder=next(names, None))
     if "encoder" not in facts:
         raise StageworkError(f"{paths.NORMALISER} was made without the encoder. Run 'dvc repro'.")
     params, work = validate(Params, without_blanks(written)), Workload(**facts["workload"])
@@ -183,7 +192,7 @@ def parse_settings(
     with mistakes_in(origin):
         params, sections, data, model = _validated(written, facts)
     encoder = params.used_encoder(sections, data)
-    recipe = sections.recipes[model] if encoder else _recipe(sections, model, facts)
+    recipe = _recipe(sections, model, facts)
     return Settings(
         task=params.task,
         data=data,
@@ -230,7 +239,7 @@ def _validated(
     data = params.data or sections.default_data
     encoder, model = params.used_encoder(sections, data), params.model
     if model is None or (model == "auto" and model not in registry.custom("models")):
-        model = "probe" if encoder else sections.default_model(facts)
+        model = "probe" if encoder and sections.input_kind else sections.default_model(facts)
     _check_encoder(params, sections, encoder)
     check_model_name(params.task, sections, model)
     _check_own_files(sections.train)
@@ -256,17 +265,17 @@ def _check_own_files(train: TrainSettings) -> None:
 
 
 def _check_encoder(params: Params, sections: TaskSettings, encoder: str | None) -> None:
-    if params.named_encoder and not sections.input_kind:
+    if params.named_encoder and not sections.encoder_kind:
         raise BadSetting(
-            f"encoder: the task {params.task} cannot use one; only text and images can. "
+            f"encoder: the task {params.task} cannot use one; only text, images and table can. "
             "Leave encoder empty."
         )
-    if sections.input_kind and is_built_on_encoder(params.model or "") and not encoder:
+    if sections.encoder_kind and is_built_on_encoder(params.model or "") and not encoder:
         raise BadSetting(
             f"model: {params.model} needs a pretrained encoder, and encoder is none. Leave it "
             f"empty, or give a Hugging Face name or a folder under {paths.PRETRAINED}/."
         )
-    if encoder and sections.train.weight_norm:
+    if encoder and sections.input_kind and sections.train.weight_norm:
         raise BadSetting(
             "train.weight_norm would undo the fitted probe, so it needs encoder: none."
         )

@@ -1,5 +1,6 @@
 """The schema of `train`: the trainer's settings, which every task shares."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -134,6 +135,9 @@ class TrainSettings(Section):
         if self.objectives and not any(term.weight for term in self.objectives.values()):
             raise ValueError("at least one of the objectives needs a weight above 0")
         return self
+
+    def objectives_or(self, defaults: Iterable[str]) -> dict[str, ObjectiveSettings]:
+        return self.objectives or dict.fromkeys(defaults, ObjectiveSettings())
 
 
 class ClassifierTrainSettings(TrainSettings):

@@ -5,33 +5,34 @@ import torch
 from torch import Tensor
 
 from stagework.devices.setup import data_memory
+from stagework.store.batching import HostChunks
 from stagework.store.columns import Table, gather, values_of
 
 _WINDOW_BYTES = 1 << 25  # of a split that is too large to hold, in memory at a time
 
 
-class Chunks:
+class Chunks(HostChunks):
     """One split's table, whose rows it turns into tensors on the device.
 
     Indices are worked out on the host, so that no batch waits for the device.
     """
 
     def __init__(self, table: Table, device: torch.device, resident: bool | None = None) -> None:
-        self.table, self.device = table, device
+        super().__init__(table)
+        self.device = device
         if resident is None:
             resident = device.type == "cuda" and table.nbytes < _usable_memory(device) // 4
         self.resident = resident
         # An accelerator runs a batch faster if it has met its shape before.
         self.rounds_lengths = device.type != "cpu"
         self.examples: Table | None = None  # that the rows were made from, if not by the stages
-        self._on_device: dict[str, Tensor] = {}
+        self._on_device: dict[int, Tensor] = {}  # by the id of the column
         # The training split has half the budget, and whichever split is being scored the rest.
         allowance = data_memory(device) // 2
         self._streams = table.nbytes > allowance
         self._window = min(allowance // 2, _WINDOW_BYTES)
 
     def read(self, column: str, index: np.ndarray) -> np.ndarray:
-        """Rows of a plain column, or values of a ragged one. `index` may have any shape."""
         values = values_of(self.table[column])
         if not self._streams:
             return values.take(index, axis=0)
@@ -41,9 +42,10 @@ class Chunks:
         """Like `read`, but return a tensor on the device."""
         if not self.resident:
             return self.send(self.read(column, index))
-        if column not in self._on_device:
-            self._on_device[column] = self._uploaded(values_of(self.table[column]))
-        gathered = self._on_device[column].index_select(0, self.send(index.ravel()))
+        values = values_of(self.table[column])
+        if id(values) not in self._on_device:
+            self._on_device[id(values)] = self._uploaded(values)
+        gathered = self._on_device[id(values)].index_select(0, self.send(index.ravel()))
         return gathered.unflatten(0, index.shape)
 
     def _uploaded(self, values: np.ndarray) -> Tensor:
@@ -60,13 +62,13 @@ class Chunks:
         return -(-int(longest) // step) * step
 
     def keep_budget(self) -> None:
-        """Give streamed pages back. Call it after reading from `table` directly."""
         if self._streams:
             self.table.release()
 
-    def send(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(np.ascontiguousarray(array))
-        if self.device.type == "cuda":
+    def send(self, array: np.ndarray | Tensor) -> Tensor:
+        is_tensor = isinstance(array, Tensor)
+        tensor = torch.as_tensor(array if is_tensor else np.ascontiguousarray(array))
+        if self.device.type == "cuda" and tensor.is_cpu:
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 

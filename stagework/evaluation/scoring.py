@@ -19,7 +19,7 @@ from stagework.evaluation.measures import Measure, main_measures
 from stagework.store.batching import SORTED_TOGETHER, batches_in_order
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.task import Calibrated, Calibration, Learner
+from stagework.task import Calibration, Learner
 
 _BLAME_MODEL = (
     "Its inputs are finite, so they are far too large or its training diverged. Check their "
@@ -47,7 +47,7 @@ def _own_measures(learner: Learner[Any]) -> dict[str, Measure]:
 
 def tested_measures(learner: Learner[Any]) -> dict[str, Measure]:
     """All that the test split is measured by. The first is the headline measure."""
-    more = learner.test_measures() if isinstance(learner, Calibrated) else {}
+    more = learner.test_measures()
     ranked = sorted((_own_measures(learner) | more).items(), key=lambda item: item[1].is_of_class)
     return dict(ranked)
 
@@ -148,9 +148,7 @@ def score_rows(
     examples = chunks.table["example"][results["row"]]
     chunks.table.release()
     results = Table({**results.columns, **whole, "example": examples})
-    if isinstance(learner, Calibrated):
-        return learner.decided(results, learner.calibration)
-    return results
+    return learner.decided(results, learner.calibration)
 
 
 @torch.no_grad()
@@ -200,13 +198,11 @@ def _stoppable(
         raise ScoringStopped
 
 
-def calibrates(learner: Learner[Any]) -> bool:
-    return isinstance(learner, Calibrated) and learner.calibrates
-
-
-def calibrate(learner: Any, results: Mapping[str, Table]) -> tuple[dict[str, Table], Calibration]:
+def calibrate(
+    learner: Learner[Any], results: Mapping[str, Table]
+) -> tuple[dict[str, Table], Calibration]:
     """Fit the calibration to the results named `valid`, and apply it to them all."""
-    if not calibrates(learner):
+    if not learner.calibrates:
         return dict(results), {}
     calibration = learner.calibrate(results["valid"])
     return {name: learner.decided(own, calibration) for name, own in results.items()}, calibration

@@ -14,7 +14,7 @@ from stagework.core.log import say
 from stagework.core.temporary import TemporaryFolder
 from stagework.experiments.revisions import fetch
 from stagework.experiments.summary import rank_experiments, read_experiments
-from stagework.serving.ensemble import FORMAT_VERSION, check_members
+from stagework.serving.ensemble import FORMAT_VERSION, join_members
 from stagework.serving.saved import ENSEMBLE, SavedModel, read_card
 
 
@@ -39,7 +39,7 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
             folders.append(f"{number}-" + re.sub(r"[^\w-]+", "-", name).strip("-")[-40:])
             whole.mkdir(exist_ok=True)
             copy_tree(folder, whole / folders[-1])
-        check_members(loaded)
+        join_members(loaded)
         write_json(whole / ENSEMBLE, {"format_version": FORMAT_VERSION, "members": folders})
         whole.replace(output.resolve())
     say(f"{output} holds {listing(names, 10)}. Give it to 'stagework predict' or 'score'.")

@@ -12,15 +12,6 @@ from stagework.devices.chunks import Chunks
 from stagework.store.batching import BatchRng
 
 
-class Augmenting:
-    """A learner whose training batches go through random affine maps."""
-
-    augment: AugmentSettings  # the user's values over the task's
-    possible_mirrors: AugmentSettings  # those that `training/mirroring.py` may try
-    spatial_axes: int
-    embeddings_suffice: bool
-
-
 def _signed(rng: BatchRng, purpose: str, most: float | None, *shape: int) -> np.ndarray:
     return (most or 0.0) * (2 * rng.uniform(purpose, *shape) - 1)
 

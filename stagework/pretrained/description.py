@@ -3,11 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
 from stagework.pretrained.hub import CONFIG
+from stagework.store.columns import Table
 
 DESCRIPTION = "stagework.json"  # what `embed` worked out, kept beside the encoder's own files
+_VARIANCE_FLOOR = 0.01  # of the mean variance: some dimensions of real encoders are constant
 _NOUNS = {"text": "texts", "image": "images"}
 _POOLINGS = {
     "cls_token": "cls",
@@ -109,3 +113,33 @@ def image_preprocessing(name: str, folder: Path) -> dict[str, Any]:
             for key, values in statistics.items()
         },
     }
+
+
+def prepared_encoder(folder: Path) -> dict[str, Any]:
+    """Return the description that `embed` wrote there. It is empty without an encoder."""
+    return optional_json(folder / DESCRIPTION)
+
+
+def fit_embeddings(
+    examples: Table, train: np.ndarray, encoder: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the facts and arrays that standardise the embeddings by the `train` rows alone."""
+    table = examples.select("embedding", "units")
+    total = sum(block["embedding"].sum(0, np.float64) for _, block in table.blocks(train))
+    mean = total / len(train)
+    squares = (np.square(block["embedding"] - mean).sum(0) for _, block in table.blocks(train))
+    variance = sum(squares) / len(train)
+    deviation = np.sqrt(variance + _VARIANCE_FLOOR * np.mean(variance) + 1e-20)
+    units = int(table["units"][train].sum())
+    workload = {
+        "examples": len(train),
+        "units": units,
+        "flops": units * encoder["flops_per_unit"],
+        "pairs": bool(encoder["pairs"]),
+        "width": encoder["width"],
+    }
+    arrays = {
+        "embedding_mean": np.asarray(mean, np.float32),
+        "embedding_deviation": np.asarray(deviation, np.float32),
+    }
+    return {"encoder": encoder, "workload": workload}, arrays

@@ -23,19 +23,19 @@ import torch
 
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
-from stagework.core.files import read_json
 from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts, stop_when_orphaned
 from stagework.core.log import progress, say
 from stagework.devices.memory import memory_advice
 from stagework.devices.setup import choose_device, process_count, set_up_host, threads_each
-from stagework.pretrained.description import DESCRIPTION
-from stagework.pretrained.embedders import EMBEDDERS, Columns, Embedder
-from stagework.pretrained.encoder import ENCODERS
+from stagework.pretrained.description import prepared_encoder
+from stagework.pretrained.embedders import Embedder, Embeddings, make_embedder
+from stagework.pretrained.embeddings import embeddings_file
 from stagework.pretrained.folder import SMALLER, prepare_encoder
-from stagework.pretrained.network import load_network
+from stagework.pretrained.network import load_encoder
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
+from stagework.store.input_keys import input_table
 
 _BLOCK_FLOPS = 1.5e12  # some seconds of a CPU's work, which is the most that a kill loses
 _BLOCK_BYTES = 1 << 26
@@ -43,9 +43,9 @@ _FEWEST_ROWS, _MOST_ROWS = 32, 2048
 
 
 class Workers(ProcessPoolExecutor):
-    """They answer with files. One that died while it sent a long answer would hang the pool."""
+    """Process pool for `embed`. Results go through files, since a killed sender would hang it."""
 
-    def __init__(self, count: int, blocks: dict[Path, range]) -> None:
+    def __init__(self, key: str, count: int, blocks: dict[Path, range]) -> None:
         """`blocks` has the rows of each block, in the order in which they will be asked for."""
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         ranks = context.SimpleQueue()
@@ -53,13 +53,14 @@ class Workers(ProcessPoolExecutor):
             ranks.put(rank)
         super().__init__(count, context, _start, (ranks, threads_each(count)))
         self._ahead, self._waiting = 2 * count, iter(blocks.items())
+        self._key = key
         self._running: dict[Path, Future[None]] = {}
 
     def write_block(self, path: Path, rows: range) -> None:
         for block in islice(self._waiting, self._ahead - len(self._running)):
-            self._running[block[0]] = self.submit(_write, *block)
+            self._running[block[0]] = self.submit(_write, self._key, *block)
         # A block that was kept, but is damaged, is not among those that were foreseen.
-        (self._running.pop(path, None) or self.submit(_write, path, rows)).result()
+        (self._running.pop(path, None) or self.submit(_write, self._key, path, rows)).result()
 
 
 def _start(ranks: Any, threads: int) -> None:
@@ -71,54 +72,62 @@ def _start(ranks: Any, threads: int) -> None:
 
 
 @cache
-def _embedder() -> Embedder:
-    description, device = read_json(paths.ENCODER / DESCRIPTION), choose_device()
-    kind = description["input"]
-    encoder = ENCODERS[kind](load_network(paths.ENCODER), paths.ENCODER, description)
-    return EMBEDDERS[kind](encoder.eval().to(device), device)
+def _embedder(key: str) -> Embedder:
+    folder = paths.ENCODER / key
+    return make_embedder(load_encoder(folder, prepared_encoder(folder)), folder, choose_device())
 
 
-def _write(path: Path, rows: range) -> None:
-    _embedder().write_block(path, read_table(paths.EXAMPLES), rows, lambda share: None)
+def _write(key: str, path: Path, rows: range) -> None:
+    examples = input_table(read_table(paths.EXAMPLES), key)
+    _embedder(key).write_block(path, examples, rows, lambda share: None)
 
 
 @memory_advice(SMALLER)
 def embed_examples(
-    lock: dict[str, Any], files: Iterable[Path], check_unchanged: Callable[[], None]
+    locks: dict[str, dict[str, Any]], files: Iterable[Path], check_unchanged: Callable[[], None]
 ) -> None:
-    """`files` are the stage's code and data. `check_unchanged` raises if they were edited since."""
+    """`locks` are by input. `check_unchanged` raises if the stage's `files` have been edited."""
     processes = 1 if torch.backends.mps.is_available() else process_count()
     # A GPU may admit only one process, so with workers this one keeps off them all.
     device = choose_device() if processes == 1 else torch.device("cpu")
-    examples = read_table(paths.EXAMPLES)
-    set_up_host()
-    encoder = prepare_encoder(lock, examples, device)
-    embedder = EMBEDDERS[lock["input"]](encoder, device)
     place = f"on the {device}" if processes == 1 else f"in {processes} processes"
-    say(f"Embedding {len(examples):,} examples with {encoder.description['name']} {place}")
-    for note in (first_notes := embedder.first_notes(examples)):
-        say(note)
-
-    with _work_folder(files) as folder:
-        with TableWriter(paths.EMBEDDINGS) as writer:
-            cut = 0
-            for columns in _blocks(embedder, examples, folder, processes):
-                writer.append(Table({name: columns[name] for name in ("embedding", "units")}))
-                cut += int(np.sum(columns.get("cut", 0)))
-            notes = embedder.last_notes(len(examples), cut)
-            writer.meta = {"notes": first_notes + notes}
-        for note in notes:
-            say(note)
+    set_up_host()
+    with _work_folder(files) as work_folder:
+        for key, lock in locks.items():
+            examples, folder = input_table(read_table(paths.EXAMPLES), key), paths.ENCODER / key
+            encoder = prepare_encoder(lock, examples, folder, device)
+            embedder = make_embedder(encoder, folder, device)
+            say(f"Embedding {len(examples):,} examples with {lock['encoder']['name']} {place}")
+            blocks = _blocks(key, embedder, examples, work_folder, processes)
+            _write_embeddings(embeddings_file(key), embedder, examples, blocks)
         check_unchanged()  # before the blocks are deleted
 
 
-def _blocks(embedder: Embedder, examples: Table, folder: Path, processes: int) -> Iterator[Columns]:
+def _write_embeddings(
+    path: Path, embedder: Embedder, examples: Table, blocks: Iterator[Embeddings]
+) -> None:
+    for note in (first_notes := embedder.first_notes(examples)):
+        say(note)
+    with TableWriter(path) as writer:
+        cut = 0
+        for columns in blocks:
+            writer.append(Table({name: columns[name] for name in ("embedding", "units")}))
+            cut += int(np.sum(columns.get("cut", 0)))
+        last_notes = embedder.last_notes(len(examples), cut)
+        writer.meta = {"notes": first_notes + last_notes}
+    for note in last_notes:
+        say(note)
+
+
+def _blocks(
+    key: str, embedder: Embedder, examples: Table, folder: Path, processes: int
+) -> Iterator[Embeddings]:
     total, nbytes = len(examples), examples.select(*embedder.columns).nbytes
     flops = embedder.description["flops_per_unit"] * embedder.usual_units(examples)
     fitting = min(_BLOCK_FLOPS / flops, _BLOCK_BYTES * total / nbytes)
     size = int(np.clip(fitting, _FEWEST_ROWS, _MOST_ROWS))
     blocks = {
-        folder / f"{first}.safetensors": range(first, min(first + size, total))
+        folder / f"{key}-{first}.safetensors": range(first, min(first + size, total))
         for first in range(0, total, size)
     }
     missing = {path: rows for path, rows in blocks.items() if not path.exists()}
@@ -133,7 +142,7 @@ def _blocks(embedder: Embedder, examples: Table, folder: Path, processes: int) -
     with (
         Interrupts() as interrupts,
         progress("Embedding", total, kept) as advance,
-        Workers(processes, missing) if processes > 1 else nullcontext() as workers,
+        Workers(key, processes, missing) if processes > 1 else nullcontext() as workers,
     ):
 
         def write(path: Path, rows: range) -> None:
@@ -164,7 +173,7 @@ def _blocks(embedder: Embedder, examples: Table, folder: Path, processes: int) -
         pause_for(interrupts.reason(mind_walltime=False), total)  # `dvc` may be gone
 
 
-def _read_block(path: Path) -> Columns | None:
+def _read_block(path: Path) -> Embeddings | None:
     try:
         return safetensors.numpy.load(path.read_bytes())
     except (FileNotFoundError, safetensors.SafetensorError):

@@ -1,39 +1,47 @@
 """Writing `encoder.lock`, which pins all that a run takes from the Hugging Face hub."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from stagework.config.data import DataSections, parse_data_settings
-from stagework.config.encoder import MULTILINGUAL_ENCODER, parse_encoder_params
+from stagework.config.encoder import parse_encoder_params
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json, write_json
 from stagework.core.log import say
-from stagework.inputs.text.languages import SAMPLE_TEXTS, foreign_languages
 from stagework.pretrained.hub import Pin, local_folder, pin_encoder, pin_on_hub
-from stagework.store.hdf5 import read_table
+from stagework.store.columns import Table
+from stagework.store.input_keys import by_input, input_table, nested
+
+if TYPE_CHECKING:
+    from stagework.inputs.input import Input
 
 _HOW_TO_UPDATE = "Commit it. Delete it to use the newest revision."
 
 
-def write_encoder_lock(written: dict[str, Any]) -> None:
+def write_encoder_lock(
+    written: dict[str, Any], examples: Table, inputs: "Mapping[str, Input[Any, Any]]"
+) -> None:
+    """`inputs` are those that can use an encoder."""
     params, settings = parse_encoder_params(written), parse_data_settings(written)
-    sections, earlier = settings.sections, _earlier_lock()
-    lock: dict[str, Any] = {}
-    if name := params.used_encoder(sections, settings.data):
-        if not params.encoder and sections.input_kind == "text":
-            name = _for_the_language(name)
-        lock = _encoder_lock(name, sections, earlier)
-    else:
-        if params.named_encoder:
-            say(f"The model {params.model} starts from scratch, so the encoder is not used.")
-        if params.model and sections.input_kind:  # the pin must outlast this experiment
-            lock = {key: earlier[key] for key in ("encoder", "branch") if key in earlier}
-        lock |= _vectors_lock(sections, settings.data, params.model, earlier)
-    write_json(paths.ENCODER_LOCK, lock)
+    sections, earlier = settings.sections, by_input(_earlier_lock())
+    name, locks = params.used_encoder(sections, settings.data), {}
+    if params.named_encoder and not name:
+        say(f"The model {params.model} starts from scratch, so the encoder is not used.")
+    for key, input in inputs.items():
+        before = earlier.get(key, {})
+        if name:
+            chosen = params.encoder or input.choose_encoder(name, input_table(examples, key))
+            locks[key] = _encoder_lock(chosen.strip(), before)
+            locks[key] |= {"input": sections.encoder_kind, "options": input.encoder_options()}
+        else:
+            # The pin must outlast an experiment with a model that starts from scratch.
+            kept = [field for field in ("encoder", "branch") if field in before and params.model]
+            locks[key] = {field: before[field] for field in kept}
+            locks[key] |= _vectors_lock(sections, settings.data, params.model, before)
+    write_json(paths.ENCODER_LOCK, nested(locks) if locks else {})
 
 
 def _earlier_lock() -> dict[str, Any]:
@@ -43,15 +51,7 @@ def _earlier_lock() -> dict[str, Any]:
     return {}
 
 
-def _for_the_language(english: str) -> str:
-    texts = read_table(paths.EXAMPLES)["text"]
-    rows = np.unique(np.linspace(0, len(texts) - 1, SAMPLE_TEXTS).astype(int))
-    if foreign := foreign_languages([texts[row][:1000] for row in rows], ["en"]):
-        say(f"The texts look like {foreign}, not English, so the encoder is multilingual.")
-    return MULTILINGUAL_ENCODER if foreign else english
-
-
-def _encoder_lock(written: str, sections: DataSections, earlier: dict[str, Any]) -> dict[str, Any]:
+def _encoder_lock(written: str, earlier: dict[str, Any]) -> dict[str, Any]:
     locked = _locked(written, earlier)
     pin = locked or pin_encoder(written)
     is_exact = pin.is_folder or written == str(pin)
@@ -60,8 +60,6 @@ def _encoder_lock(written: str, sections: DataSections, earlier: dict[str, Any])
     return {
         "encoder": asdict(pin),
         "branch": None if is_exact else written.partition("@")[2] or None,
-        "input": sections.input_kind,
-        "options": sections.encoder_options(),
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +16,12 @@ from torch.nn import functional
 from stagework.config.encoder import ENCODER_MODELS
 from stagework.core.errors import StageworkError
 from stagework.layers.common import contrast
-from stagework.pretrained.encoder import ENCODERS, Encoder, PairTokens
-from stagework.pretrained.network import load_network, save_network
+from stagework.pretrained.network import Encoder, load_encoder, load_network, save_network
 from stagework.task import Batch
+
+if TYPE_CHECKING:
+    from stagework.inputs.text.encoder import PairTokens
+    from stagework.supervised.learner import SupervisedLearner
 
 _HIDDEN = 256
 _SCALE = 2  # of the update, whatever its rank
@@ -45,7 +48,7 @@ class Alignment(nn.Module):
         self.classify = nn.Linear(_HIDDEN, outputs, bias=False)
         nn.init.zeros_(self.classify.weight)
 
-    def forward(self, tokens: PairTokens) -> Tensor:
+    def forward(self, tokens: "PairTokens") -> Tensor:
         first, second = tokens.first[..., None], tokens.second[..., None]
         is_across = (first & second.mT) | (second & first.mT)
         states = functional.layer_norm(tokens.states, tokens.states.shape[2:])
@@ -105,12 +108,12 @@ class LinearHead(nn.Module):
     deviation: Tensor
     softening = 1.0  # the factor on its logits that leaves fine-tuning something to learn
 
-    def __init__(self, learner: Any) -> None:
+    def __init__(self, learner: "SupervisedLearner[Any]") -> None:
         super().__init__()
         for name in ("mean", "deviation"):
             self.register_buffer(name, torch.tensor(learner.normaliser.arrays[f"embedding_{name}"]))
         width = len(self.mean)
-        self.classify = learner.target.head(width)
+        self.classify = cast(nn.Linear, learner.target.head(width))
         self.project = nn.Linear(width, width, False) if learner.target.needs_embedding else None
 
     def standardised(self, embedding: Tensor) -> Tensor:
@@ -122,13 +125,53 @@ class LinearHead(nn.Module):
         return {"logits": self.classify(features), "embedding": functional.normalize(projected)}
 
 
-class OnEncoder(nn.Module):
-    """Until `load_encoder` is called, it reads the frozen embeddings that `embed` cached.
+class EncoderModel(nn.Module):
+    """What training and loading ask of a model about its encoders. By default it has none."""
+
+    is_frozen = True
+    starts_as_probe = False  # whether its `head` is fitted exactly before the first step
+    head: LinearHead
+
+    def load_encoder(self) -> None:
+        """Stop relying on cached embeddings."""
+
+    def start_tuning(self) -> set[str]:
+        """Load the encoder and choose what trains in it. Return the pretrained tensors' names."""
+        return set()
+
+    def saved_encoder(self, folder: Path) -> dict[str, Tensor]:
+        """Return the encoder's tensors with the values of a saved encoder."""
+        return {}
+
+    def save_encoder(self, weights: dict[str, Tensor], folder: Path) -> dict[str, Tensor]:
+        """Write the encoder with these weights as a transformers folder. Return the others."""
+        return weights
+
+    def head_rates(self) -> dict[str, float]:
+        """Return learning rates by the start of the parameters' names."""
+        return {}
+
+    def soften(self) -> None:
+        """Scale down what the probe has learnt, which changes none of its rankings."""
+
+    def probe(self) -> nn.Module:
+        """Return the head alone. Before the first step it answers as the whole model does."""
+        return self
+
+
+def encoders_of(model: nn.Module) -> EncoderModel:
+    return model if isinstance(model, EncoderModel) else EncoderModel()
+
+
+class OnEncoder(EncoderModel):
+    """An encoder under a linear head. Until `load_encoder`, it reads the cached embeddings.
 
     So a probe is trained and tested without the encoder, and without importing transformers.
     """
 
-    def __init__(self, name: str, learner: Any) -> None:
+    starts_as_probe = True
+
+    def __init__(self, name: str, learner: "SupervisedLearner[Any]") -> None:
         super().__init__()
         self.is_frozen, self._is_lora = name == "probe", name == "lora"
         self._folder: Path = learner.normaliser.encoder_folder
@@ -154,16 +197,14 @@ class OnEncoder(nn.Module):
             outputs["logits"] = outputs["logits"] + self.alignment(tokens)
         return outputs
 
-    def load_encoder(self) -> Encoder:
-        kind = ENCODERS[self._description["input"]]
-        self.encoder = kind(load_network(self._folder), self._folder, self._description)
-        return self.encoder.eval()
+    def load_encoder(self) -> None:
+        self.encoder = load_encoder(self._folder, self._description)
 
     def start_tuning(self) -> set[str]:
-        """Load the encoder and choose what trains in it. Return the pretrained tensors' names."""
         if self.is_frozen:
             return set()
-        network = self.load_encoder().network
+        self.encoder = load_encoder(self._folder, self._description)
+        network = self.encoder.network
         if self._is_lora:
             add_lora(network, self._settings.model.lora_rank)
         elif self._description["input"] == "text" and not self._settings.model.tune_vectors:
@@ -172,7 +213,7 @@ class OnEncoder(nn.Module):
         return {name for name in self.state_dict() if name.startswith(_ENCODER)}
 
     def saved_encoder(self, folder: Path) -> dict[str, Tensor]:
-        """The encoder's tensors, with those of a saved one. Low-rank updates stay as they are."""
+        """Low-rank updates stay as they are."""
         if self.encoder is None:
             return {}
         saved = {_NETWORK + name: own for name, own in load_network(folder).state_dict().items()}
@@ -183,7 +224,7 @@ class OnEncoder(nn.Module):
         }
 
     def head_rates(self) -> dict[str, float]:
-        """By the start of the parameters' names. In fine-tuning, `lr` is the encoder's alone."""
+        """In fine-tuning, `lr` is the encoder's alone."""
         rate = self._settings.train.head_lr
         if self.alignment is not None:
             return {"head.": rate / _PAIR_FACTOR, "alignment.": rate * _PAIR_FACTOR}
@@ -191,7 +232,6 @@ class OnEncoder(nn.Module):
 
     @torch.no_grad()
     def soften(self) -> None:
-        """Scale down what the probe has learnt, which changes none of its rankings."""
         if not self._target.has_logits:
             return
         factor, layer = self.head.softening, self.head.classify
@@ -202,16 +242,12 @@ class OnEncoder(nn.Module):
         layer.bias.sub_(start).mul_(factor).add_(start)
 
     def probe(self) -> nn.Module:
-        """The head alone. Before the first step it answers as the whole model does."""
         probe = copy.copy(self)
         probe._modules = {**self._modules, "encoder": None}
         return probe
 
     def save_encoder(self, weights: dict[str, Tensor], folder: Path) -> dict[str, Tensor]:
-        """Write the encoder with these weights as a transformers folder. Return the other weights.
-
-        A probe's is a plain copy, which DVC stores once for all experiments.
-        """
+        """A probe's encoder is a plain copy, which DVC stores once for all experiments."""
         tuned = {
             name.removeprefix(_NETWORK): weights[name]
             for name in weights

@@ -4,11 +4,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
 
+from stagework.config import registry
 from stagework.core.errors import StageworkError, listing
 from stagework.devices.memory import is_out_of_memory
 from stagework.pretrained.dense import Linear
@@ -85,3 +86,23 @@ def save_network(
     network.save_pretrained(folder, state_dict=weights)
     # safetensors makes a file that only its owner may read.
     shutil.copymode(folder / "config.json", folder / "model.safetensors")
+
+
+class Encoder(nn.Module):
+    """A pretrained network with its pooling, which gives each example one vector.
+
+    It stays in evaluation mode: there is no dropout, and batch statistics do not change.
+    So fine-tuning starts from exactly the embeddings that the probe was fitted on.
+    """
+
+    def __init__(self, network: Any, folder: Path, description: dict[str, Any]) -> None:
+        super().__init__()
+        self.network, self.description = network, description
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+def load_encoder(folder: Path, description: dict[str, Any], network: Any = None) -> Encoder:
+    wrap = registry.plugin("inputs", description["input"], "encoder").ENCODER
+    return wrap(load_network(folder) if network is None else network, folder, description).eval()

@@ -72,7 +72,7 @@ def make_project(
         checked = parse_settings(overridden(params, {**overrides, "encoder": encoder}), "init")
     if encoder:
         is_none = encoder.lower() == "none"
-        given = "none" if is_none else _checked_encoder(encoder, checked.sections.input_kind)
+        given = "none" if is_none else _checked_encoder(encoder, checked.sections.encoder_kind)
         if isinstance(given, Path):
             given = _place("--encoder", given, folder, paths.PRETRAINED, copies)
         overrides["encoder"] = given

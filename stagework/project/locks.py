@@ -64,7 +64,16 @@ def _dependencies(stage: str, task: str) -> Dependencies:
     folder = next(filter(Path.is_dir, (PACKAGE / "stages", PACKAGE.parent / "stages")))
     is_custom = task in registry.custom("tasks")
     start = [folder / f"{stage}.py", *([PACKAGE / "toolkit.py"] if is_custom else [])]
-    return find_dependencies(start, {"tasks": [] if is_custom else [task]})
+    chosen = {"tasks": [] if is_custom else [task], "inputs": _input_kinds(task)}
+    return find_dependencies(start, chosen, stage)
+
+
+def _input_kinds(task: str) -> list[str]:
+    if task in registry.custom("tasks") or task not in registry.task_names():
+        return []
+    part = "DataSections"  # not a literal, or every stage would depend on that module
+    sections = registry.task_part(task, part)
+    return [sections.input_kind, *sections.column_kinds]
 
 
 def _hash_line(code: list[Path]) -> str:

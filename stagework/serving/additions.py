@@ -11,7 +11,6 @@ from stagework.config import registry
 from stagework.core.errors import StageworkError
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.scoring import tested_measures
-from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Additions, Batch, Learner, Objective
 
 _PARTS = ("loss", "measure", "augment", "Callback")
@@ -58,10 +57,7 @@ def _checked_loss(
         return values
 
     def compute(outputs: Any, batch: Batch) -> Tensor:
-        if not isinstance(learner, SupervisedLearner):
-            return of_one_model(outputs, batch)
-        logits = learner.outputs_of_rows(outputs, batch)["logits"]
-        members = logits.unbind(2) if logits.ndim == 3 else [logits]  # of an ensemble
+        members = learner.custom_loss_inputs(outputs, batch)
         return torch.stack([of_one_model(member, batch) for member in members]).mean(0)
 
     return compute

@@ -18,9 +18,7 @@ from stagework.core.errors import StageworkError, choices
 from stagework.core.files import write_csv, write_rows
 from stagework.serving.outputs import OutputFolder, refuse_input, replacing
 from stagework.sources.files import input_paths
-from stagework.store.labels import spelt_labels
-from stagework.supervised.predictor import Network
-from stagework.targets.answers import target_kind
+from stagework.supervised.predictor import AnyPredictor, Network
 
 Block = Mapping[str, Any]  # columns
 
@@ -39,16 +37,15 @@ def extras_adder(
 ) -> Callable[[Mapping[str, Any]], Mapping[str, Any]]:
     """Check the options, and return what adds their columns to a block of predictions."""
     with mistakes_in("the options"):
-        extras, kind = validate(Extras, options), network and target_kind(network.facts)
-    if not extras.model_dump(exclude_defaults=True):
+        extras = validate(Extras, options)
+    if not (asked := extras.model_dump(exclude_defaults=True)):
         return lambda block: block
-    suits = kind == "class" or (kind == "multilabel" and extras == Extras(top_k=extras.top_k))
-    if not (network and suits):
+    if not (network and asked.keys() <= set(network.labels.extras)):
         raise StageworkError(
             "confidence and abstain are for a model of classes, and top_k also for one of several "
             "labels. This model predicts something else."
         )
-    labels = np.array(spelt_labels(network.facts), object)
+    labels = np.array(network.labels.names, object)
     threshold = _threshold(network.calibration, extras.abstain) if extras.abstain else None
     columns = [f"p_{label}" for label in labels]
     place_of = {label: place for place, label in enumerate(labels)}
@@ -96,7 +93,11 @@ def _threshold(calibration: dict[str, Any], wanted: float) -> float:
 
 
 def predicted_blocks(
-    predictor: Any, network: Network | None, inputs: Any, output: Path, options: dict[str, Any]
+    predictor: AnyPredictor,
+    network: Network | None,
+    inputs: Any,
+    output: Path,
+    options: dict[str, Any],
 ) -> Iterator[Block]:
     """`network` is None for a task without a target."""
     asked = {name: options.pop(name) for name in set(EXTRAS) & options.keys()}

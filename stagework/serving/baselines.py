@@ -5,10 +5,9 @@ from typing import Any
 
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
-from stagework.evaluation.scoring import calibrate, calibrates, open_chunks, score_rows
+from stagework.evaluation.scoring import calibrate, open_chunks, score_rows
 from stagework.serving.saved import make_learner
 from stagework.store.columns import Table
-from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Learner
 
 
@@ -20,15 +19,14 @@ def baseline_results(
     measures: Mapping[str, Measure] | None = None,
 ) -> dict[str, Table]:
     """Like a model, each is calibrated on the validation split."""
-    if "encoder" in learner.normaliser.facts:
+    if learner.embeddings_suffice and "encoder" in learner.normaliser.facts:
         # A probe's learner gathers only embeddings, and a baseline may read the inputs themselves.
         learner = make_learner(task, learner.settings, learner.normaliser)
-    build = learner.build_baseline if isinstance(learner, SupervisedLearner) else learner.build
     splits, found = {"scored": scored}, {}
-    if calibrates(learner):
+    if learner.calibrates:
         splits["valid"] = open_chunks("valid", learner, scored.device)
     for name in learner.baselines:
-        learner.prepare(baseline := build(name), train)
+        learner.prepare(baseline := learner.build_baseline(name), train)
         baseline.to(scored.device)
         results = {
             split: score_rows(learner, baseline, chunks, measures=measures)

@@ -8,14 +8,13 @@ from typing import Any
 import pandas as pd
 import torch
 
-from stagework.core.errors import StageworkError
 from stagework.devices.memory import memory_advice
 from stagework.devices.precision import without_tf32
 from stagework.devices.setup import choose_device
 from stagework.serving.answering import predicted_blocks
-from stagework.serving.networks import open_network
+from stagework.serving.ensemble import member_folders
+from stagework.serving.networks import Member, make_predictor, open_network
 from stagework.store.labels import spelt_labels
-from stagework.supervised.learner import SupervisedLearner
 
 _MEMORY_ADVICE = "Give it smaller inputs, free the device, or set STAGEWORK_DEVICE=cpu."
 
@@ -24,15 +23,13 @@ class Model:
     """A trained model. `stagework.load` opens one."""
 
     def __init__(self, path: str | os.PathLike[str], trust_code: bool = False) -> None:
-        self._network = open_network(Path(path).expanduser(), choose_device(), trust_code)
-        self.task: str = self._network.task
-        self.labels: list[str] = spelt_labels(self._network.facts)
-        self._predictor = self._network.predictor()
-        if self._predictor is None:
-            raise StageworkError(
-                f"the task {self.task} defines no Predictor, and its Learner is no "
-                "SupervisedLearner, so it cannot predict."
-            )
+        self._device = choose_device()
+        folders = member_folders(Path(path).expanduser())
+        members = [Member(folder, self._device, trust_code) for folder in folders]
+        self._network = open_network(members)
+        self._predictor = make_predictor(members, self._network)
+        self.task: str = members[0].saved.task
+        self.labels: list[str] = spelt_labels(members[0].saved.learner.normaliser.facts)
 
     def predict(
         self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any
@@ -44,9 +41,8 @@ class Model:
         self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any
     ) -> Iterator[pd.DataFrame]:
         """Like `predict`, but yield the rows in blocks, for inputs that do not fit in memory."""
-        network, device = self._network, self._network.device
-        with_target = network if isinstance(network.learner, SupervisedLearner) else None
-        blocks = predicted_blocks(self._predictor, with_target, inputs, Path(output), options)
+        device = self._device
+        blocks = predicted_blocks(self._predictor, self._network, inputs, Path(output), options)
 
         @memory_advice(_MEMORY_ADVICE)
         @without_tf32()

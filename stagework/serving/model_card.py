@@ -12,8 +12,9 @@ from stagework.core.hashing import file_digest
 from stagework.core.log import figure
 from stagework.core.markdown import escaped, markdown_table
 from stagework.serving.saved import CARD, read_card
+from stagework.store.input_keys import by_input
 from stagework.store.normaliser import SAVED_ENCODER, read_facts
-from stagework.targets.answers import target_kind
+from stagework.targets.labels import labels_type
 
 MODEL_CARD = "README.md"
 # A commit's hash would make equal inputs give different bytes, and the commit comes later anyway.
@@ -21,13 +22,6 @@ COMMIT_UNKNOWN = (
     "It is made after this page, which 'stagework export' completes with it. In the project, "
     "'git log dvc.lock' lists the commits that hold models."
 )
-_KINDS = {
-    "class": "a class",
-    "multilabel": "several labels",
-    "number": "a number",
-    "mask": "a mask",
-    "identity": "an embedding, for verification",
-}
 
 Rows = Sequence[Sequence[object]]  # the first is the header
 
@@ -61,6 +55,8 @@ def model_card(folder: Path, measures: list[str]) -> str:
     hashes = [f"{name} {digest[:16]}" for name, digest in card["chunks_sha256"].items()]
     recipe = [f"{key} {settings[key]}" for key in ("lr", "batch_size", "seed")]
     source = settings["tasks"][settings["task"]]["train"].get("continue_from")
+    inputs = by_input(facts)
+    encoders = {key: inputs[key]["encoder"] for key in inputs if "encoder" in inputs[key]}
     rows = {
         "Predicts": _prediction(facts),
         "Labels": listing(card["labels"], 100),
@@ -69,8 +65,10 @@ def model_card(folder: Path, measures: list[str]) -> str:
         "SHA-256 of the chunks": listing(hashes),
         "Training": f"{card['step']:,} steps, with {listing(recipe)}",
         "Continued from": source,
-        "Encoder": facts["encoder"]["name"] if "encoder" in facts else "none",
-        "The encoder's licence": "encoder" in facts and _licence(folder / SAVED_ENCODER),
+        "Encoder": listing({encoder["name"] for encoder in encoders.values()}) or "none",
+        "The encoder's licence": listing(
+            {_licence(folder / SAVED_ENCODER / key) for key in encoders}
+        ),
         "Made by": f"stagework {card['stagework']}",
         "Identity": identity(folder),
         "Commit": COMMIT_UNKNOWN,
@@ -83,7 +81,7 @@ def model_card(folder: Path, measures: list[str]) -> str:
 def _prediction(facts: dict[str, Any]) -> str | None:
     """None for a task without a target."""
     has_target = {"label_kind", "label_counts"} & facts.keys()
-    return _KINDS[target_kind(facts)] if has_target else None
+    return labels_type(facts).noun if has_target else None
 
 
 def _licence(encoder: Path) -> str:

@@ -1,102 +1,95 @@
-"""A saved model behind the interface that predictors use."""
+"""Open a saved model or an ensemble for prediction."""
 
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from stagework.config import registry
 from stagework.core.errors import StageworkError
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.scoring import score_rows
-from stagework.serving.ensemble import (
-    averaged,
-    check_members,
-    joint_calibration,
-    joint_mask,
-    member_folders,
-    share_grid,
-)
+from stagework.serving.ensemble import join_members, runs_of
 from stagework.serving.saved import SavedModel, saved_code
 from stagework.store.columns import Table
 from stagework.supervised.learner import SupervisedLearner
-from stagework.supervised.predictor import (
-    Examples,
-    Network,
-    ReaderPredictor,
-    TargetPredictor,
-    chunk_rows,
-)
+from stagework.supervised.predictor import AnyPredictor, Examples, Network, chunk_rows
+from stagework.supervised.reader_predictor import ReaderPredictor
+from stagework.task import Calibration
 
 
-class TorchNetwork(Network):
+class Member:
+    """One saved model, with its task's code and its own preprocessing."""
+
     def __init__(self, folder: Path, device: torch.device, trust_code: bool) -> None:
         self.folder, self.device = folder, device
         self.saved = saved = SavedModel.load(folder, device, trust_code)
-        self.task: str = saved.card["settings"]["task"]
-        self.learner: Any = saved.learner
-        self.settings, self.facts = saved.learner.settings, saved.learner.normaliser.facts
-        self.calibration = saved.card.get("calibration", {})
-        self.batch_size = saved.learner.score_batch_size
         with saved_code(folder, trust_code):
-            self.own_predictor = registry.task_part(self.task, "Predictor")
-            self._reader = None if self.own_predictor else registry.task_part(self.task, "Reader")
-            self.preprocessor = registry.task_part(self.task, "Preprocessor")(self.settings)
-        self._transform = self.preprocessor.make_transform(saved.learner.normaliser)
+            self.custom_task = registry.custom("tasks").get(saved.task)
+            self.predictor_type = registry.task_part(saved.task, "Predictor")
+            self.reader_type = (
+                None if self.predictor_type else registry.task_part(saved.task, "Reader")
+            )
+            self.preprocessor = registry.task_part(saved.task, "Preprocessor")(
+                saved.learner.settings
+            )
 
-    def predictor(self) -> Any:
-        """None for a task with neither a `Predictor` nor a target."""
-        if self._reader:
-            has_target = isinstance(self.learner, SupervisedLearner)
-            return ReaderPredictor(self, self._reader) if has_target else None
-        if issubclass(self.own_predictor, TargetPredictor):
-            return self.own_predictor(self)
-        model = self.saved.model
-        return self.own_predictor(self.learner, model, self.device, self.chunks, self.results)
+    @cached_property
+    def _transform(self) -> Callable[[Table], Mapping[str, Any]]:
+        return self.preprocessor.make_transform(self.saved.learner.normaliser)
 
     def chunks(self, examples: Examples) -> Chunks:
-        made = Chunks(chunk_rows(self._transform(given := Table(examples))), self.device)
-        made.examples = given
-        return made
+        table = Table(examples)
+        chunks = Chunks(chunk_rows(self._transform(table)), self.device)
+        chunks.examples = table
+        return chunks
 
     def results(self, examples: Examples) -> Table:
-        return score_rows(self.learner, self.saved.model, self.chunks(examples), measures={})
+        return score_rows(self.saved.learner, self.saved.model, self.chunks(examples), measures={})
+
+
+class TorchNetwork(Network):
+    """One or several models with a target. It reads inputs as its first member does."""
+
+    def __init__(
+        self, members: list[Member], learner: SupervisedLearner[Any], calibration: Calibration
+    ) -> None:
+        self.members, self.learner, self.calibration = members, learner, calibration
+        self.settings, self.facts = learner.settings, learner.normaliser.facts
+        self.labels, self.inputs = learner.target.labels, learner.input_set
+        self.batch_size = learner.score_batch_size
 
     def predictions(self, examples: Examples) -> Table:
-        found = self.learner.predict_rows(self.saved.model, chunks := self.chunks(examples))
-        return Table(found.columns | {"example": chunks.table["example"][found["row"]]})
-
-    def mask(self, scan: Examples) -> np.ndarray:
-        classes = self.learner.segment(self.saved.model, self.chunks(scan), 0)
-        return self.learner.target.mask_values(classes)
+        chunks = [member.chunks(examples) for member in self.members]
+        runs = runs_of([member.saved for member in self.members], chunks)
+        table = self.learner.target.predictions(runs, self.calibration)
+        return Table(table.columns | {"example": chunks[0].table["example"][table["row"]]})
 
 
-class EnsembleNetwork(TorchNetwork):
-    """It reads inputs as its first member does."""
-
-    def __init__(self, folders: list[Path], device: torch.device, trust_code: bool) -> None:
-        super().__init__(folders[0], device, trust_code)
-        self._networks = [self, *(TorchNetwork(own, device, trust_code) for own in folders[1:])]
-        self._members = [network.saved for network in self._networks]
-        check_members(dict(zip(map(str, folders), self._members, strict=True)))
-        if self.own_predictor and not issubclass(self.own_predictor, TargetPredictor):
-            raise StageworkError(
-                f"the task {self.task} has a Predictor of its own, which takes a single model."
-            )
-        share_grid(self._members)
-        self.calibration = joint_calibration(self._members)
-
-    def predictions(self, examples: Examples) -> Table:
-        each = [TorchNetwork.predictions(network, examples) for network in self._networks]
-        return averaged(self._members, each)
-
-    def mask(self, scan: Examples) -> np.ndarray:
-        chunks = [network.chunks(scan) for network in self._networks]
-        return self.learner.target.mask_values(joint_mask(self._members, chunks, 0))
+def open_network(members: list[Member]) -> TorchNetwork | None:
+    """Return None for a task without a target."""
+    calibration = join_members({str(member.folder): member.saved for member in members})
+    learner = members[0].saved.supervised
+    return TorchNetwork(members, learner, calibration) if learner else None
 
 
-def open_network(folder: Path, device: torch.device, trust_code: bool) -> TorchNetwork:
-    if len(folders := member_folders(folder)) > 1:
-        return EnsembleNetwork(folders, device, trust_code)
-    return TorchNetwork(folders[0], device, trust_code)
+def make_predictor(members: list[Member], network: TorchNetwork | None) -> AnyPredictor:
+    first, saved = members[0], members[0].saved
+    if network and first.reader_type:
+        return ReaderPredictor(network, first.reader_type)
+    if first.reader_type:
+        raise StageworkError(
+            f"the task {saved.task} defines no Predictor, and its Learner is no "
+            "SupervisedLearner, so it cannot predict."
+        )
+    if network and not first.custom_task:
+        return first.predictor_type(network)
+    if len(members) > 1:
+        raise StageworkError(
+            f"the task {saved.task} has a Predictor of its own, which takes a single model."
+        )
+    return first.predictor_type(
+        saved.learner, saved.model, first.device, first.chunks, first.results
+    )

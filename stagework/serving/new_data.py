@@ -16,14 +16,9 @@ from stagework.core.errors import StageworkError
 from stagework.core.log import say
 from stagework.devices.chunks import Chunks
 from stagework.devices.setup import choose_device
+from stagework.evaluation.scoring import score_rows
 from stagework.evaluation.stored_results import StoredResults
-from stagework.serving.ensemble import (
-    check_members,
-    joint_calibration,
-    joint_results,
-    member_folders,
-    share_grid,
-)
+from stagework.serving.ensemble import join_members, member_folders, runs_of
 from stagework.serving.reporting import make_reporter
 from stagework.serving.saved import SavedModel, saved_code, trained_on_file
 from stagework.sources.files import open_source
@@ -33,7 +28,6 @@ from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 from stagework.store.identity import was_trained_on
 from stagework.store.labels import label_kind, spelt_cell
-from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Evaluation, Preprocessor, Reporter
 
 # These described how the training files were saved, and are found anew.
@@ -58,13 +52,12 @@ def score_new_data(
     """`root` is an empty folder, which gets the files that a project's stages would write."""
     device, folders = choose_device(), member_folders(folder)
     members = [SavedModel.load(own, device, trust_code, with_additions=True) for own in folders]
-    check_members(dict(zip(map(str, folders), members, strict=True)))
-    share_grid(members)
+    calibration = join_members(dict(zip(map(str, folders), members, strict=True)))
     saved = members[0]
-    learner, task = saved.learner, saved.card["settings"]["task"]
+    learner, task = saved.learner, saved.task
     with saved_code(folders[0], trust_code):
         examples = read_new_data(saved, data, overrides, root)
-        reporter = make_reporter(task, learner.settings, learner)
+        reporter = make_reporter(saved)
     everything = np.arange(len(examples))
     found = (was_trained_on(trained_on_file(own), examples, everything) for own in folders)
     known = [marks for marks in found if marks is not None]
@@ -84,15 +77,18 @@ def score_new_data(
     chunks = each[0]
     if not len(learner.rows(chunks.table)):
         raise StageworkError(f"{data} holds nothing that this model can be scored on.")
-    results, unknown = joint_results(members, each), Counter[str]()
-    tested = np.unique(results["example"])
-    if isinstance(learner, SupervisedLearner):
-        results = learner.target.with_unknown_labels(results, examples)
-        for label, count in learner.target.unknown_labels(examples, tested).most_common():
+    supervised, unknown = saved.supervised, Counter[str]()
+    if supervised and len(members) > 1:
+        results = supervised.target.joint_results(runs_of(members, each), calibration)
+    else:
+        results = score_rows(learner, saved.model, chunks)
+    if supervised:
+        results = supervised.target.with_unknown_labels(results, examples)
+        tested = np.unique(results["example"])
+        for label, count in supervised.target.unknown_labels(examples, tested).most_common():
             unknown[spelt_cell(label, examples.meta)] = count
 
     no_training = chunks.table.take(np.zeros(0, int))
-    calibration = joint_calibration(members)
     evaluation = Evaluation(saved.model, chunks, results, examples, no_training, {}, calibration)
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
     record = StoredResults.of(results, examples, scores, shown, {})
@@ -101,7 +97,7 @@ def score_new_data(
 
 
 def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) -> Table:
-    task, sections = saved.card["settings"]["task"], saved.learner.settings
+    task, sections = saved.task, saved.learner.settings
     reader_type, schema = registry.task_part(task, "Reader"), type(sections.ingest)
     is_built_in = reader_type.__module__.startswith("stagework.")
     # A key that was left at its default must not count as written.

@@ -4,17 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from stagework.config import registry
-from stagework.config.settings import TaskSettings
 from stagework.core import paths
-from stagework.supervised.learner import SupervisedLearner
-from stagework.supervised.reporter import TargetReporter
-from stagework.task import Evaluation, Learner, Reporter
+from stagework.serving.saved import SavedModel
+from stagework.supervised import reporter as target_reporter
+from stagework.task import Evaluation, Reporter
 
 
-def make_reporter(task: str, sections: TaskSettings, learner: Learner[Any]) -> Reporter[Any] | None:
-    usual = TargetReporter if isinstance(learner, SupervisedLearner) else None
-    reporter = registry.task_part(task, "Reporter") or usual
-    return reporter(sections, learner) if reporter else None
+def make_reporter(saved: SavedModel) -> Reporter[Any] | None:
+    usual: Any = target_reporter.Reporter if saved.supervised else None
+    reporter = registry.task_part(saved.task, "Reporter") or usual
+    return reporter(saved.learner.settings, saved.learner) if reporter else None
 
 
 def write_details(
@@ -25,7 +24,3 @@ def write_details(
     for folder in (plots, details):
         folder.mkdir(parents=True, exist_ok=True)
     return reporter.write(evaluation, plots, details) if reporter else {}
-
-
-def target_findings(learner: Learner[Any], evaluation: Evaluation) -> list[str]:
-    return learner.target.findings(evaluation) if isinstance(learner, SupervisedLearner) else []

@@ -20,14 +20,15 @@ from stagework.core.files import check_version, read_json, write_atomically, wri
 from stagework.core.hashing import file_digest
 from stagework.core.log import say
 from stagework.devices.finite import check_weights
-from stagework.pretrained.model import OnEncoder
+from stagework.pretrained.model import encoders_of
 from stagework.serving.additions import load_additions
 from stagework.serving.weights import Weights, read_weights, write_weights
 from stagework.store.identity import TRAINED_ON
 from stagework.store.labels import spelt_labels
 from stagework.store.migrations import MODEL_FORMAT, migrate_settings, migrate_task_source
 from stagework.store.normaliser import Normaliser, read_facts
-from stagework.task import Calibrated, Learner
+from stagework.supervised.learner import SupervisedLearner
+from stagework.task import Learner
 from stagework.version import __version__
 
 WEIGHTS = "weights.safetensors"
@@ -165,6 +166,15 @@ class SavedModel:
     learner: Learner[Any]
     model: nn.Module
 
+    @property
+    def task(self) -> str:
+        return self.card["settings"]["task"]
+
+    @property
+    def supervised(self) -> SupervisedLearner[Any] | None:
+        """The learner, if the task has a target."""
+        return self.learner if isinstance(self.learner, SupervisedLearner) else None
+
     @classmethod
     def load(
         cls,
@@ -191,14 +201,13 @@ class SavedModel:
             normaliser = Normaliser.load(folder)
             learner = make_learner(stored["task"], sections, normaliser, with_additions)
             model = build_model(learner, stored["model"])
-        if isinstance(learner, Calibrated):
-            learner.calibration = card.get("calibration", {})
+        learner.calibration = card.get("calibration", {})
         try:
             model.load_state_dict(read_weights(folder / WEIGHTS))
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
             raise StageworkError(f"{folder / WEIGHTS} does not fit its card: {cause}") from None
-        if isinstance(model, OnEncoder) and not (embedded and model.is_frozen):
-            model.load_encoder()
+        if not (embedded and encoders_of(model).is_frozen):
+            encoders_of(model).load_encoder()
         check_weights(model.state_dict(), str(folder), "Train it again, with a lower lr.")
         return cls(card, learner, model.to(device).eval())

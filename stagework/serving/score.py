@@ -32,9 +32,8 @@ from stagework.report.page import (
 from stagework.serving.ensemble import member_folders
 from stagework.serving.new_data import Scored, score_new_data
 from stagework.serving.outputs import refuse_input, replacing
-from stagework.serving.reporting import target_findings, write_details
+from stagework.serving.reporting import write_details
 from stagework.serving.saved import read_card
-from stagework.supervised.learner import SupervisedLearner
 
 
 @memory_advice()
@@ -98,13 +97,13 @@ def _run(folder: Path, scored: Scored) -> TestedRun:
 
 
 def _warnings(scored: Scored) -> list[str]:
-    learner, warnings = scored.saved.learner, trained_on_notes(scored.trained_on)
+    learner, warnings = scored.saved.supervised, trained_on_notes(scored.trained_on)
     if scored.trained_on is None:
         warnings.append(
             "Away from its project, this model cannot tell whether it was trained on any of these "
             "examples."
         )
-    if (unknown := scored.unknown_labels) and isinstance(learner, SupervisedLearner):
+    if (unknown := scored.unknown_labels) and learner:
         names = listing((f"'{label}' ({count:,})" for label, count in unknown.items()), 20)
         effect = learner.target.unknown_labels_effect
         warnings.append(f"The model never saw these labels, {effect}: {names}.")
@@ -122,7 +121,7 @@ def _write_report(
     learner = scored.saved.learner
     write_details(scored.reporter, scored.evaluation, root)
     warnings = [*warnings, *read_notes("warning", root), *skip_warnings(root)]
-    opening = ReportHeader(title, answer, warnings, target_findings(learner, scored.evaluation))
+    opening = ReportHeader(title, answer, warnings, learner.findings(scored.evaluation))
     settings = scored.saved.card["settings"]
     write_report(root, opening, measured, scored.record, score_name(learner), settings)
 

@@ -221,3 +221,11 @@ def each(table: Table, rows: np.ndarray, *names: str) -> Iterator[Any]:
 
 def values_of(column: np.ndarray | Ragged) -> np.ndarray:
     return column.values if isinstance(column, Ragged) else column
+
+
+def concatenated(parts: Sequence[Any]) -> np.ndarray | Ragged:
+    """Join the parts of one column."""
+    values = np.concatenate([values_of(part) for part in parts])
+    if not isinstance(parts[0], Ragged):
+        return values
+    return parts[0].from_lengths(values, np.concatenate([part.lengths for part in parts]))

@@ -112,3 +112,10 @@ def digest_without_checksum(table: Path) -> str:
     for piece in table_bytes(table):
         digest.update(piece)
     return digest.hexdigest()
+
+
+def earlier_target(facts: Mapping[str, Any]) -> str | None:
+    """Name the target of a normaliser that was stored before the key `target` existed."""
+    if "mask_values" in facts:
+        return "mask"
+    return "identity" if facts.get("goal") == "verification" else None

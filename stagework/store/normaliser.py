@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import safetensors
 import safetensors.numpy
+from pydantic import BaseModel, ConfigDict
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
@@ -23,6 +24,15 @@ def read_facts(folder: Path) -> dict[str, Any]:
     return facts
 
 
+class State(BaseModel):
+    """The typed form of one input's or one target's part of a normaliser's facts."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True)
+
+    def to_facts(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
 @dataclass
 class Normaliser:
     """`facts` is JSON. Its `labels`, if any, also go on the model's card."""
@@ -30,6 +40,10 @@ class Normaliser:
     facts: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     encoder_folder: Path = field(default=paths.ENCODER, compare=False)  # if `facts` name an encoder
+
+    @property
+    def labels(self) -> list[str]:
+        return self.facts.get("labels", [])
 
     def save(self, folder: Path) -> None:
         write_json(folder / "normaliser.json", {"format_version": FORMAT_VERSION, **self.facts})

@@ -6,40 +6,33 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from stagework.config import registry
 from stagework.core import paths
 from stagework.core.log import say
+from stagework.inputs.features import joined_features
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.store.labels import label_kind
-from stagework.supervised.features import FEATURES
-from stagework.targets.classes.linear import fit_classifier
-from stagework.targets.identities.linear import fit_verifier
-from stagework.targets.multilabel.linear import fit_multilabel
-from stagework.targets.numbers.linear import fit_regressor
+from stagework.store.input_keys import input_table
+from stagework.targets.labels import load_labels, target_kind
 
 _MOST_VALIDATION_ROWS = 5000
 _BLOCK_ROWS = 2000
 
 
-_FITS = {"class": fit_classifier, "multilabel": fit_multilabel, "number": fit_regressor}
-
-
-def linear_results(input_kind: str, facts: dict[str, Any]) -> Table:
-    """The baseline's result for each row of the test chunks. `facts` are the normaliser's.
-
-    It is empty for masks, which have no linear baseline.
-    """
-    if "mask_values" in facts:
-        return Table({})
+def linear_results(kinds: dict[str, str], facts: dict[str, Any]) -> Table:
+    """Return the baseline's result for each row of the test chunks. `kinds` are the inputs'."""
     train, valid, test = (
         read_table(paths.CHUNKS / f"{name}.h5") for name in ("train", "valid", "test")
     )
-    order, outputs = _every_label_first(train["label"]), len(facts.get("labels", [])) or 1
-    features = FEATURES[input_kind](train, read_table(paths.EXAMPLES), order, outputs)
+    order, outputs = _every_label_first(train["label"]), len(load_labels(facts).classes) or 1
+    examples, parts = read_table(paths.EXAMPLES), {}
+    for key, kind in kinds.items():
+        make = registry.plugin("inputs", kind, "features").make_features
+        parts[key] = make(input_table(train, key), input_table(examples, key), order, outputs)
+    features = joined_features(parts, train)
     truth = [name for name in ("label", "identity", "enrols") if name in train]
     tuning = _every_label_first(valid["label"])[:_MOST_VALIDATION_ROWS]
-    fit = fit_verifier if facts.get("goal") == "verification" else _FITS[label_kind(facts)]
-    model, about = fit(
+    model, about = registry.plugin("targets", target_kind(facts), "linear").fit_linear(
         features.train,
         train.select(*truth).take(features.rows),
         _stacked([features.of(block) for block in _blocks(valid, tuning)]),

@@ -1,41 +1,37 @@
-"""A learner made of an input, which the task supplies, and a target."""
+"""Learners that join inputs with a target."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stagework.config.train import ClassifierTrainSettings, ObjectiveSettings, TrainSettings
+from stagework.config import registry
+from stagework.config.train import ClassifierTrainSettings, ObjectiveSettings
 from stagework.core.errors import StageworkError
 from stagework.devices.chunks import Chunks
 from stagework.devices.finite import BROKEN, is_broken
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.scoring import map_batches
+from stagework.inputs.body import Batcher
+from stagework.inputs.input import InputSet, input_kinds
 from stagework.store.batching import BatchRng
 from stagework.store.columns import Ragged, Table
-from stagework.store.labels import label_kind
+from stagework.store.input_keys import input_table, prefixed, unprefixed
 from stagework.store.normaliser import Normaliser
-from stagework.targets.classes.target import ClassTarget
-from stagework.targets.multilabel.target import MultilabelTarget
-from stagework.targets.numbers.target import NumberTarget
-from stagework.targets.target import ExampleTarget, Outputs, Target
-from stagework.task import Batch, Calibrated, Calibration, Learner, Objective, Sections
-
-_TARGETS: dict[str, Callable[[dict[str, Any], ClassifierTrainSettings], ExampleTarget]] = {
-    "class": ClassTarget,
-    "multilabel": MultilabelTarget,
-    "number": NumberTarget,
-}
-
-
-def make_target(facts: dict[str, Any], settings: TrainSettings) -> ExampleTarget:
-    """The target for the kind of label that `fit_labels` found."""
-    if not isinstance(settings, ClassifierTrainSettings):  # a project's own task need not have them
-        settings = ClassifierTrainSettings.model_validate({"calibrate": settings.calibrate})
-    return _TARGETS[label_kind(facts)](facts, settings)
+from stagework.targets.labels import Labels, target_kind
+from stagework.targets.target import Outputs, Run, Target
+from stagework.task import (
+    Augmentation,
+    Batch,
+    Calibration,
+    Evaluation,
+    Learner,
+    Objective,
+    Sections,
+)
 
 
 class _GivenColumns(Chunks):
@@ -56,27 +52,28 @@ class _GivenColumns(Chunks):
         raise KeyError(column)
 
 
-class SupervisedLearner(Learner[Sections], Calibrated):
+class SupervisedLearner(Learner[Sections]):
     """A task implements `inputs`. All that concerns the answers is passed on to the target."""
 
-    embeddings_suffice = False  # a probe sets it, and its batches then hold nothing else
-    free_axes: tuple[int, ...] = (0,)  # those of an exported graph's inputs that may vary
-
-    def __init__(
-        self, settings: Sections, normaliser: Normaliser, target: Target | None = None
-    ) -> None:
+    def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)
-        self.target = target or make_target(normaliser.facts, settings.train)
+        train = settings.train
+        if not isinstance(train, ClassifierTrainSettings):  # a custom task need not have them
+            train = ClassifierTrainSettings.model_validate({"calibrate": train.calibrate})
+        make_target = registry.plugin("targets", target_kind(normaliser.facts), "target").TARGET
+        self.target: Target[Labels] = make_target(normaliser.facts, train)
+        self.input_set = InputSet.load(settings, normaliser, self.target.labels.per_position)
         self.monitor = self.monitor or self.target.monitor
         self.baselines = (self.target.trivial_baseline, *self.baselines)
         self.calibrates = self.target.calibrates
         self.needs_calibration = self.target.needs_calibration
+        self.final_pass = self.target.final_pass
         if type(self).example_scores is SupervisedLearner.example_scores:
             self.example_score_name = self.target.example_score_name
 
     @property
     def labels(self) -> list[str]:
-        return self.normaliser.facts.get("labels", [])
+        return self.target.labels.classes
 
     def build_baseline(self, name: str) -> nn.Module:
         if name != self.target.trivial_baseline:
@@ -88,16 +85,12 @@ class SupervisedLearner(Learner[Sections], Calibrated):
         """The description of the pretrained encoder. It is empty if there is none."""
         return self.normaliser.facts.get("encoder", {})
 
-    def cached_inputs(self, chunks: Chunks, rows: np.ndarray) -> Batch:
-        """The rows' frozen embeddings, if `embed` has computed them."""
-        return {"embedding": chunks.take("embedding", rows)} if "embedding" in chunks.table else {}
-
     @abstractmethod
     def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         """Gather what the model reads. Without `rng`, the chunks need not hold any truth."""
 
-    def export_plan(self, chunks: Chunks) -> dict[str, Any]:
-        """What the predictor's `arrays` must know. By default, the columns that `inputs` takes."""
+    def exported_columns(self, chunks: Chunks) -> list[str]:
+        """List the columns that `inputs` takes, which become an exported graph's inputs."""
         taken = _GivenColumns(lambda name: chunks.take(name, np.arange(1)), chunks.table)
         try:
             self.inputs(taken, taken.rows, None)
@@ -106,7 +99,11 @@ class SupervisedLearner(Learner[Sections], Calibrated):
                 f"export needs a Learner whose inputs() reads the column {error} with "
                 "chunks.take(column, rows), and that column to have one shape for all rows."
             ) from None
-        return {"columns": list(taken.names)}
+        return list(taken.names)
+
+    def free_axes(self, name: str) -> tuple[int, ...]:
+        """Return the axes of an exported graph's input that may vary."""
+        return (0,)
 
     def inputs_from(self, arrays: Batch) -> Batch:
         """Like `inputs`, but from an exported graph's inputs. It becomes part of that graph."""
@@ -120,14 +117,15 @@ class SupervisedLearner(Learner[Sections], Calibrated):
         """The outputs by name, with one entry for each row of the batch."""
         return _by_name(outputs)
 
+    def custom_loss_inputs(self, outputs: Any, batch: Batch) -> Sequence[Any]:
+        logits = self.outputs_of_rows(outputs, batch)["logits"]
+        return logits.unbind(2) if logits.ndim == 3 else [logits]
+
     def sampling_weights(self, table: Table) -> np.ndarray | None:
-        train, kind = self.settings.train, label_kind(self.normaliser.facts)
-        # As a task's default it is meant for classes, and is passed over.
-        if kind != "class" and train.model_dump(exclude_unset=True).get("balanced_sampling"):
-            raise StageworkError(
-                f"train.balanced_sampling is for classes, and label_kind is {kind}. Leave it empty."
-            )
         return self.target.sampling_weights(table)
+
+    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
+        return self.settings.train.objectives_or(self.target.default_objectives)
 
     def objectives(self) -> dict[str, Objective]:
         def on_logits(objective: Objective) -> Objective:
@@ -138,12 +136,19 @@ class SupervisedLearner(Learner[Sections], Calibrated):
 
         return {name: on_logits(found) for name, found in self.target.objectives().items()}
 
-    def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
-        usual = dict.fromkeys(self.target.default_objectives, ObjectiveSettings())
-        return self.settings.train.objectives or usual
-
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         return self.target.score(self.outputs_of_rows(outputs, batch), batch)
+
+    def score_whole(
+        self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        return self.target.score_whole(name, Run(self, model, chunks), rows)
+
+    def final_calibration(self, columns: dict[str, np.ndarray]) -> Calibration:
+        return self.target.final_calibration(columns)
+
+    def findings(self, evaluation: Evaluation) -> list[str]:
+        return self.target.findings(evaluation)
 
     def calibrate(self, valid: Table) -> Calibration:
         return self.target.calibrate(valid)
@@ -173,6 +178,52 @@ class SupervisedLearner(Learner[Sections], Calibrated):
 
         predictions = map_batches(self, chunks, self.rows(chunks.table), predict)
         return self.decided(predictions, self.calibration)
+
+
+class InputsLearner(SupervisedLearner[Sections]):
+    """A learner whose batches come from its `Input`s. The built-in tasks build on it."""
+
+    def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
+        super().__init__(settings, normaliser)
+        self.batchers: dict[str, Batcher[Any]] = {
+            key: registry.plugin("inputs", kind, "body").BATCHER(self.input_set[key])
+            for key, kind in input_kinds(settings, normaliser.facts).items()
+        }
+        self.score_batch_size = min(batcher.score_batch_size for batcher in self.batchers.values())
+
+    def augment_by(self, augmentation: Augmentation) -> None:
+        self.augmentation = augmentation
+        self.batchers[""].augment = augmentation.settings
+
+    def lengths(self, table: Table) -> np.ndarray | None:
+        keys = (key for key in self.batchers if not self._is_cached(input_table(table, key)))
+        return InputSet({key: self.input_set[key] for key in keys}).lengths(table)
+
+    def _is_cached(self, table: Table) -> bool:
+        return self.embeddings_suffice and "embedding" in table
+
+    def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, **more: Any) -> Batch:
+        """`more` is passed to the batchers."""
+        batch: Batch = {}
+        for key, batcher in self.batchers.items():
+            view = chunks.of_input(key)
+            if "embedding" in view.table:
+                batch |= prefixed(key, {"embedding": view.take("embedding", rows)})
+            if not self._is_cached(view.table):
+                batch |= prefixed(key, batcher.batch(view, rows, rng, **more))
+        return batch
+
+    def exported_columns(self, chunks: Chunks) -> list[str]:
+        return []
+
+    def free_axes(self, name: str) -> tuple[int, ...]:
+        return self.batchers[name.rpartition(".")[0]].free_axes
+
+    def inputs_from(self, arrays: Batch) -> Batch:
+        batch: Batch = {}
+        for key, batcher in self.batchers.items():
+            batch |= prefixed(key, batcher.tensors(unprefixed(key, arrays)))
+        return batch
 
 
 def _by_name(outputs: Tensor | Outputs) -> Outputs:

@@ -1,29 +1,39 @@
-"""What the reporters of tasks with a target share."""
+"""The reporter of a task with a target."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from stagework import task
+from stagework.config.settings import ReportSettings, TaskSettings
 from stagework.report.pictures import short
-from stagework.targets.target import ExampleTarget
-from stagework.task import Evaluation, Reporter
+from stagework.supervised.learner import SupervisedLearner
+from stagework.targets.target import Mistakes, Target
+from stagework.task import Evaluation
 
-_MISTAKES = 1000
 
+class Reporter(task.Reporter[Any]):
+    """Writes the target's report. A preset may add pictures of its inputs."""
 
-class TargetReporter(Reporter[Any]):
-    """The target's report alone, for a project's own task that defines no `Reporter`."""
+    learner: SupervisedLearner[Any]
 
-    shown = ("label",)
+    def __init__(self, settings: TaskSettings, learner: SupervisedLearner[Any]) -> None:
+        super().__init__(settings, learner)
+        self.shown = [*learner.input_set.shown(), "label"]
 
     def write(self, evaluation: Evaluation, plots: Path, details: Path) -> dict[str, float]:
-        self.learner.target.report(evaluation, plots, details, _MISTAKES, ())
+        most = getattr(self.settings.evaluate, "mistakes", ReportSettings().mistakes)
+        mistakes = self.learner.target.report(evaluation, plots, details, most, self.shown[:-1])
+        self.draw(evaluation, mistakes, plots)
         return {}
+
+    def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
+        pass
 
 
 def answer_titles(
-    evaluation: Evaluation, target: ExampleTarget, rows: np.ndarray, most: int
+    evaluation: Evaluation, target: Target[Any], rows: np.ndarray, most: int
 ) -> list[str]:
     """The truth above the prediction for these rows of the results, each cut to `most` letters."""
     results, truths = evaluation.results.take(rows), evaluation.labels(rows)

@@ -1,28 +1,120 @@
-"""An example's label in `normalise` and `chunk`, whichever kind `ingest.label_kind` gave it."""
+"""The torch-free side of a target: its fitted labels, its truth columns and its answers.
 
-from typing import Any
+Each kind of target has a folder with these modules:
+
+    cells.py                 how its labels are read from a table, if they can be
+    labels.py   LABELS       this interface. An export carries it
+    target.py   TARGET       its head, losses and measures
+    linear.py   fit_linear   its linear baseline
+    report.py                its plots and tables
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from pydantic import Field
 
+from stagework.config import registry
+from stagework.inputs.input import Arrays, Columns, InputSet
+from stagework.store.batching import HostChunks
 from stagework.store.columns import Table
 from stagework.store.labels import label_kind
-from stagework.targets.classes.labels import class_columns, fit_classes
-from stagework.targets.multilabel.labels import fit_multilabel, multilabel_columns
-from stagework.targets.numbers.labels import fit_numbers, number_columns
+from stagework.store.migrations import earlier_target
+from stagework.store.normaliser import State
 
-_FITS = {"class": fit_classes, "multilabel": fit_multilabel, "number": fit_numbers}
-_COLUMNS = {"class": class_columns, "multilabel": multilabel_columns, "number": number_columns}
+if TYPE_CHECKING:
+    from stagework.task import Calibration
+
+RunGraph = Callable[[Arrays], Arrays]  # from an exported graph's inputs to its outputs
+
+
+class Labels(State):
+    noun: ClassVar[str]  # what the model card says that the model predicts
+    per_position: ClassVar[bool] = False  # whether each token, pixel or voxel has an answer
+    is_one_class: ClassVar[bool] = False  # whether each example is in exactly one class
+    is_geometric: ClassVar[bool] = False  # whether a shift or a mirror may change the answer
+    extras: ClassVar[tuple[str, ...]] = ()  # which of `confidence`, `top_k` and `abstain` it has
+
+    classes: list[str] = Field(default=[], alias="labels")
+    counts: list[int] = Field(default=[], alias="label_counts")  # in the training split
+    spellings: dict[str, str] = {}
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
+        """Fit on the `train` rows. The `held_out` rows are for checks only."""
+
+    @property
+    def names(self) -> list[str]:
+        """The classes as the user spelt them."""
+        return [self.spellings.get(label, label) for label in self.classes]
+
+    @property
+    def scale(self) -> float:
+        """The usual size of a prediction, which tolerances are relative to."""
+        return 1
+
+    @abstractmethod
+    def truth_columns(self, block: Table, inputs: Columns) -> Columns:
+        """Return the truth as the chunks hold it. `inputs` are the block's transformed inputs."""
+
+    def has_truth(self, examples: Table) -> bool:
+        return "label" in examples
+
+    @abstractmethod
+    def answer_columns(self, predictions: Table) -> Columns:
+        """Return the columns that `stagework predict` prints."""
+
+    def write_answers(self, predictions: Table, examples: Columns, output: Path) -> Columns:
+        """Like `answer_columns`, for a target that may write its answers as files in `output`."""
+        return self.answer_columns(predictions)
+
+    def graph_inputs(self, inputs: InputSet, table: Table, rows: np.ndarray) -> Arrays:
+        """Return one call's inputs for an exported graph."""
+        return inputs.collate(HostChunks(table), rows)
+
+    def graph_predictions(
+        self, run: RunGraph, inputs: InputSet, table: Table, rows: np.ndarray, chosen: "Calibration"
+    ) -> Table:
+        """Predict one batch of rows with an exported graph."""
+        return Table(run(self.graph_inputs(inputs, table, rows)))
+
+    def answers_differ(
+        self, expected: Table, found: Arrays, chosen: "Calibration", tie: float
+    ) -> bool:
+        """Compare a graph's answers with torch's. Within `tie` of another, either is right."""
+        return False
+
+
+def target_kind(description: Mapping[str, Any]) -> str:
+    """`description` is the examples' `meta`, or a normaliser's facts."""
+    return description.get("target") or earlier_target(description) or label_kind(description)
+
+
+def labels_type(description: Mapping[str, Any]) -> type[Labels]:
+    return registry.plugin("targets", target_kind(description), "labels").LABELS
+
+
+def load_labels(facts: Mapping[str, Any]) -> Labels:
+    return labels_type(facts).model_validate(facts)
 
 
 def fit_labels(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
-    """The facts about the labels that belong in the normaliser."""
-    facts = _FITS[label_kind(examples.meta)](examples, train, held_out)
-    known = examples.meta.get("spellings", {})
-    spellings = {label: known[label] for label in facts.get("labels", []) if label in known}
-    facts |= {key: examples.meta[key] for key in examples.meta.keys() & {"label_columns"}}
-    return facts | ({"spellings": spellings} if spellings else {})
+    """Return the facts about the labels that belong in the normaliser."""
+    meta = examples.meta
+    labels = labels_type(meta).fit(examples, train, held_out)
+    known = meta.get("spellings", {})
+    spellings = {label: known[label] for label in labels.classes if label in known}
+    kept = {
+        key: meta[key] for key in ("target", "label_kind", "label_columns", "goal") if key in meta
+    }
+    return kept | labels.to_facts() | ({"spellings": spellings} if spellings else {})
 
 
 def label_columns(block: Table, facts: dict[str, Any]) -> dict[str, np.ndarray]:
-    """The truth as the chunks hold it. New inputs have none."""
-    return {"label": _COLUMNS[label_kind(facts)](block["label"], facts)} if "label" in block else {}
+    """Return the truth as the chunks hold it. New inputs have none."""
+    labels = load_labels(facts)
+    return labels.truth_columns(block, {}) if labels.has_truth(block) else {}

@@ -1,26 +1,31 @@
-"""The interface of a target: everything that follows from what is predicted, whatever the input.
-
-Each kind has a folder. Its `labels.py` serves `normalise` and `chunk` without torch, its
-`target.py` implements this interface, and its `report.py` serves `evaluate`.
-"""
+"""The interface of a target in torch: its head, losses, calibration and measures."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stagework.config.train import ClassifierTrainSettings
+from stagework.core.errors import StageworkError
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
+from stagework.evaluation.scoring import score_rows
 from stagework.store.columns import Table
-from stagework.targets.answers import answer_columns
+from stagework.targets.labels import Labels, load_labels
 from stagework.task import Batch, Calibration, Evaluation, Objective
 
+if TYPE_CHECKING:
+    from stagework.supervised.learner import SupervisedLearner
+
+LabelsType = TypeVar("LabelsType", bound=Labels)
 Outputs = dict[str, Tensor]  # `logits`, and from some models an `embedding`
+_DECISIONS = ("predicted", "ranking", "confidence")  # columns that follow from the others
 Head = Callable[[int], nn.Module]  # makes a model's last layer for that many features
 Crop = Callable[[str], Tensor]  # cuts a column of per-voxel labels as the batch's input was cut
 Mistakes = tuple[np.ndarray, list[str]]  # rows of the results, worst first, and their answers
@@ -40,7 +45,16 @@ class Constant(nn.Module):
         return self.outputs.expand(len(batch[self.input_name]), -1)
 
 
-class Target(ABC):
+@dataclass(frozen=True)
+class Run:
+    """A model with its learner, and the chunks that it is run on. An ensemble has several."""
+
+    learner: "SupervisedLearner[Any]"
+    model: nn.Module
+    chunks: Chunks
+
+
+class Target(ABC, Generic[LabelsType]):
     monitor: str | None = None  # the measure that picks the best model, if not the first
     default_objectives: tuple[str, ...] = ("xent",)
     needs_embedding = False  # whether its predictions come from the `embedding`, not the logits
@@ -50,6 +64,15 @@ class Target(ABC):
     example_score_name = "right"  # what `example_scores` gives, or gives the negative of
     unknown_labels_effect = "and no measure counts them"
     trivial_baseline = "majority"  # the name of its `prior` in the metrics
+
+    final_pass: str | None = None  # of `score_whole`, for the best model on the validation split
+    auc_first = False  # whether AUC leads where it is a measure. A task may set it
+    can_average = True  # whether several models of it can form an ensemble
+
+    def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
+        """`facts` are the normaliser's."""
+        self.labels = cast(LabelsType, load_labels(facts))
+        self.settings = settings
 
     def start_logits(self) -> Tensor:
         """The outputs of a head that has learnt nothing yet."""
@@ -68,6 +91,12 @@ class Target(ABC):
         """Gather the right answers, and how much each counts."""
 
     def sampling_weights(self, table: Table) -> np.ndarray | None:
+        # As a task's default it is meant for classes, and is passed over.
+        if self.settings.model_dump(exclude_unset=True).get("balanced_sampling"):
+            raise StageworkError(
+                f"train.balanced_sampling is for classes, and this model predicts "
+                f"{self.labels.noun}. Leave it empty."
+            )
         return None
 
     def fit_projection(self, train: Table, valid: Table) -> np.ndarray:
@@ -121,15 +150,51 @@ class Target(ABC):
     def example_scores(self, results: Table) -> np.ndarray:
         """How well each row went, higher being better."""
 
+    def score_whole(self, name: str, run: Run, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the columns of a pass that a measure `needs`."""
+        raise NotImplementedError(name)
 
-class ExampleTarget(Target):
-    """A target with one answer for each example, which fits in a row of a table."""
+    def final_calibration(self, columns: dict[str, np.ndarray]) -> Calibration:
+        """Fit what is too slow for every validation, from the columns of `final_pass`."""
+        return {}
 
-    facts: dict[str, Any]  # the normaliser's
+    def align(self, first: dict[str, Any], other: dict[str, Any]) -> list[str]:
+        """Fit one more member's facts to an ensemble's first. Name what cannot be made to agree."""
+        return [] if first.get("labels") == other.get("labels") else ["labels"]
+
+    def joint_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
+        """Return what is left to apply after an ensemble's calibrated predictions are averaged."""
+        return {}
+
+    def averaged(self, parts: Sequence[Table], runs: Sequence[Run]) -> dict[str, Any]:
+        """Average several models' predictions or results, without their decisions."""
+        columns = {name: parts[0][name] for name in parts[0].columns if name not in _DECISIONS}
+        means = columns.keys() & {"probabilities", "value", "loss"}
+        return columns | {name: np.mean([part[name] for part in parts], 0) for name in means}
+
+    def predictions(self, runs: Sequence[Run], calibration: Calibration) -> Table:
+        """Predict every row of chunks that hold no truth."""
+        parts = [run.learner.predict_rows(run.model, run.chunks) for run in runs]
+        return self._joined(parts, runs, calibration)
+
+    def joint_results(self, runs: Sequence[Run], calibration: Calibration) -> Table:
+        """Return for an ensemble what `score_rows` gives for one model."""
+        parts = [score_rows(run.learner, run.model, run.chunks, measures={}) for run in runs]
+        return self._joined(parts, runs, calibration)
+
+    def _joined(self, parts: list[Table], runs: Sequence[Run], calibration: Calibration) -> Table:
+        if len(parts) == 1:
+            return parts[0]
+        return runs[0].learner.decided(Table(self.averaged(parts, runs)), calibration)
+
+    def rescored(self, results: Table, predictions: Table, chunks: Table) -> Table:
+        """Return the results as they would be with other predictions for the same rows."""
+        kept = {name: results[name] for name in results.columns if name not in _DECISIONS}
+        return Table(kept | predictions.columns)
 
     def columns(self, predictions: Table) -> dict[str, Any]:
         """Give the columns that `stagework predict` prints."""
-        return answer_columns(self.facts, predictions)
+        return self.labels.answer_columns(predictions)
 
     def answers(self, predictions: Table) -> list[str]:
         """Each prediction in a few words, for a picture's title."""

@@ -1,7 +1,7 @@
 """What a run starts from: its settings, task, data, device and processes."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import nn
@@ -13,9 +13,10 @@ from stagework.core.log import say
 from stagework.devices.chunks import Chunks
 from stagework.devices.setup import seed_torch
 from stagework.evaluation.scoring import open_chunks
-from stagework.pretrained.model import OnEncoder
+from stagework.pretrained.model import EncoderModel, OnEncoder, encoders_of
 from stagework.serving.saved import build_model, make_learner
 from stagework.store.normaliser import Normaliser
+from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Learner
 from stagework.training.continuing import Continuation, open_earlier
 from stagework.training.distributed.process_group import ProcessGroup
@@ -38,7 +39,7 @@ class RunContext:
     @classmethod
     def open(cls, settings: Settings[Any], device: torch.device, group: ProcessGroup) -> Self:
         normaliser = Normaliser.load(paths.NORMALISER)
-        if earlier := open_earlier(settings, normaliser.facts.get("labels", [])):
+        if earlier := open_earlier(settings, normaliser.labels):
             settings = settings.with_values(earlier.inherited_values(settings))
         learner = make_learner(settings.task, settings.sections, normaliser)
         names = ["train", "valid", *settings.split.extra]
@@ -65,8 +66,9 @@ class RunContext:
         seed_torch(self.device, self.settings.seed, "weights")
         model = build_model(self.learner, self.settings.model)
         self.learner.prepare(model, self.chunks["train"].table)
-        self.pretrained = self._start_from_probe(model) if isinstance(model, OnEncoder) else set()
-        labels, of_labels = self.learner.normaliser.facts.get("labels", []), self._label_tensors
+        encoders = encoders_of(model)
+        self.pretrained = self._start_from_probe(encoders) if encoders.starts_as_probe else set()
+        labels, of_labels = self.learner.normaliser.labels, self._label_tensors
         self.pretrained |= load_pretrained(model, train.init_from, labels, of_labels, self.say)
         continued = self.continuation.load_plain_weights(model) if self.continuation else set()
         # The next run to go on from this one will not have those files.
@@ -92,10 +94,10 @@ class RunContext:
         larger, tensors = build_model(learner, settings.model).state_dict(), model.state_dict()
         return {name for name in larger if larger[name].shape[:1] != tensors[name].shape[:1]}
 
-    def _start_from_probe(self, model: OnEncoder) -> set[str]:
+    def _start_from_probe(self, model: EncoderModel) -> set[str]:
         """Return the names of the encoder's tensors."""
         train, valid = (self.chunks[name].table for name in ("train", "valid"))
-        cost = fit_probe(model.head, self.learner, train, valid)
+        cost = fit_probe(model.head, cast(SupervisedLearner[Any], self.learner), train, valid)
         self.say(f"Fitted the probe on the frozen embeddings, with C = {cost:g}.")
         seed_torch(self.device, self.settings.seed, "encoder")
         return model.start_tuning()

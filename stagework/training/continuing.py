@@ -14,7 +14,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json
 from stagework.core.tracking import tracked_path
-from stagework.pretrained.model import OnEncoder
+from stagework.pretrained.model import encoders_of
 from stagework.serving.saved import CARD, WEIGHTS, check_files, read_card
 from stagework.serving.weights import Weights, on_host, read_weights
 from stagework.store.migrations import migrate_settings
@@ -97,7 +97,7 @@ def open_earlier(settings: Settings[Any], labels: list[str]) -> EarlierRun | Non
 def _model(folder: Path) -> EarlierRun:
     check_files(folder, card := read_card(folder))
     found, normaliser = list_checkpoints(folder), Normaliser.load(folder)
-    state, labels = _read(found[-1]) if found else None, normaliser.facts.get("labels", [])
+    state, labels = _read(found[-1]) if found else None, normaliser.labels
     settings = flattened(card["settings"])
     return EarlierRun(
         folder, card["step"], state, settings, card["chunks_sha256"], labels, normaliser
@@ -139,8 +139,8 @@ class Continuation:
         if self.earlier.state is not None:
             return set()
         weights = read_weights(self.earlier.path / WEIGHTS)
-        if isinstance(model, OnEncoder) and self.earlier.normaliser:
-            weights |= model.saved_encoder(self.earlier.normaliser.encoder_folder)
+        if self.earlier.normaliser:
+            weights |= encoders_of(model).saved_encoder(self.earlier.normaliser.encoder_folder)
         model.load_state_dict(self._fitted(weights, model))
         return set(weights)
 
@@ -168,7 +168,7 @@ class Continuation:
 
     def account(self) -> str:
         """For the log, once the state is loaded."""
-        earlier, labels = self.earlier, self._learner.normaliser.facts.get("labels", [])
+        earlier, labels = self.earlier, self._learner.normaliser.labels
         fresh = "it holds none" if earlier.state is None else "this run's is set up otherwise"
         optimiser = "its optimiser" if self._has_optimiser else f"a fresh optimiser, since {fresh}"
         text = f"Going on from {earlier.path}, at its step {earlier.step:,}, with {optimiser}."
@@ -189,7 +189,7 @@ class Continuation:
 
     def _rows(self, name: str, saved: Tensor, own: Tensor, is_moment: bool) -> Tensor:
         """Move each label's or word's row to its new place. A new one keeps its fresh row."""
-        earlier, labels = self.earlier, self._learner.normaliser.facts.get("labels", [])
+        earlier, labels = self.earlier, self._learner.normaliser.labels
         moved = earlier.normaliser and self._learner.moved_rows(name, earlier.normaliser)
         if moved and saved.shape[1:] == own.shape[1:]:
             sources, shift = moved

@@ -16,7 +16,6 @@ from stagework.config.settings import Settings
 from stagework.config.train import AugmentSettings
 from stagework.evaluation.loss import Loss
 from stagework.evaluation.scoring import map_batches
-from stagework.inputs.augmentation import Augmenting
 from stagework.training.context import RunContext
 
 _STANDARD_ERRORS = 3  # by which a mirror must raise the loss to count as harmful
@@ -24,12 +23,12 @@ _STANDARD_ERRORS = 3  # by which a mirror must raise the loss to count as harmfu
 
 def augmentation_in_force(context: RunContext) -> AugmentSettings | None:
     """Every value that the batches are made with. None for a task that does not augment."""
-    if not isinstance(learner := context.learner, Augmenting):
+    if (augmentation := context.learner.augmentation) is None:
         return None
     off = AugmentSettings(
         scale=0, rotation=0, shear=0, shift=0, reflect=[], swap_axes=False, brightness=0
     )
-    return off if learner.embeddings_suffice else learner.augment.over(off)
+    return off if context.learner.embeddings_suffice else augmentation.settings.over(off)
 
 
 def describe(augment: AugmentSettings) -> str:
@@ -39,20 +38,21 @@ def describe(augment: AugmentSettings) -> str:
 
 def is_left_open(context: RunContext) -> bool:
     """Whether the task could mirror, and the settings do not say whether it should."""
-    learner = context.learner
+    augmentation = context.learner.augmentation
     return (
-        isinstance(learner, Augmenting)
-        and bool(learner.possible_mirrors.reflect)
-        and not (learner.embeddings_suffice or context.continuation)
-        and learner.augment.leaves_mirroring_open
+        augmentation is not None
+        and bool(augmentation.possible_mirrors.reflect)
+        and not (context.learner.embeddings_suffice or context.continuation)
+        and augmentation.settings.leaves_mirroring_open
     )
 
 
 def with_harmless_mirrors(context: RunContext, model: nn.Module) -> Settings[Any] | None:
     """The settings for a second run, or None if every mirror raises the model's loss."""
     learner, valid = context.learner, context.chunks["valid"]
-    assert isinstance(learner, Augmenting)
-    axes, possible, loss = learner.spatial_axes, learner.possible_mirrors, Loss(learner)
+    assert learner.augmentation
+    axes, possible = learner.augmentation.spatial_axes, learner.augmentation.possible_mirrors
+    loss = Loss(learner)
 
     def losses(change: Callable[[Tensor], Tensor]) -> np.ndarray:
         def compute(rows: np.ndarray) -> dict[str, Tensor]:

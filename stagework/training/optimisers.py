@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from stagework.config.settings import Settings
 from stagework.config.train import OptimiserSettings, TrainSettings
 from stagework.core.errors import StageworkError
-from stagework.pretrained.model import OnEncoder
+from stagework.pretrained.model import encoders_of
 from stagework.training.initialise import matching
 
 _CLASSES: dict[str, Any] = {
@@ -78,11 +78,10 @@ def parameter_groups(model: nn.Module, settings: TrainSettings, lr: float) -> li
                 "weight decay spares. Remove that group's weight_decay."
             )
         groups.append(ParameterGroup(own, (group.lr or first_lr) / first_lr, group.weight_decay))
-    if isinstance(model, OnEncoder):
-        for prefix, own_lr in model.head_rates().items():
-            own = [value for name, value in left if name.startswith(prefix)]
-            left = [(name, value) for name, value in left if not name.startswith(prefix)]
-            groups.append(ParameterGroup(own, own_lr / first_lr))
+    for prefix, head_lr in encoders_of(model).head_rates().items():
+        matched = [value for name, value in left if name.startswith(prefix)]
+        left = [(name, value) for name, value in left if not name.startswith(prefix)]
+        groups.append(ParameterGroup(matched, head_lr / first_lr))
     return [*groups, ParameterGroup([value for _, value in left])]
 
 

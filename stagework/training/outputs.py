@@ -16,7 +16,7 @@ from stagework.core.log import figure, printable, say
 from stagework.evaluation.intervals import choose_units
 from stagework.evaluation.measures import as_metrics
 from stagework.evaluation.metric_summary import MetricSummary
-from stagework.pretrained.model import OnEncoder
+from stagework.pretrained.model import encoders_of
 from stagework.serving.baselines import baseline_results
 from stagework.serving.model_card import MODEL_CARD, model_card, validation_section
 from stagework.serving.saved import save_model, trained_on_file
@@ -77,8 +77,7 @@ class OutputWriter:
                 facts["validation"] = as_metrics(result.sets["valid"])
                 calibration = result.calibration | (final or {})
                 facts |= {"calibration": calibration} if calibration else {}
-        if isinstance(self._model, OnEncoder):
-            weights = self._model.save_encoder(weights, folder / SAVED_ENCODER)
+        weights = encoders_of(self._model).save_encoder(weights, folder / SAVED_ENCODER)
         context = self.context
         facts |= {
             "trained_on_md5": self._trained_on,
@@ -126,7 +125,9 @@ class OutputWriter:
             f"{figure(best.sets['valid'][monitor])}, at epoch {best.epoch:.4g}, "
             f"in {paths.BEST_MODEL}"
         )
-        began_as_probe = isinstance(self._model, OnEncoder) and not trainer.settings.starts_trained
+        began_as_probe = (
+            encoders_of(self._model).starts_as_probe and not trainer.settings.starts_trained
+        )
         if began_as_probe and state.step and not best.step:
             say("No step improved on the probe, so the best model is the probe itself.")
 

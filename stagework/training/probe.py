@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from stagework.devices.chunks import Chunks
 from stagework.pretrained.model import LinearHead
 from stagework.store.columns import Table
+from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Batch, Objective
 
 Block = tuple[Tensor, Batch]  # standardised embeddings, and their truth with a `weight`
@@ -25,7 +26,9 @@ _ITERATIONS = 60
 _MOST_VALUES = 20_000_000  # held in memory; a larger split is tuned on a sample, then streamed
 
 
-def fit_probe(head: LinearHead, learner: Any, train: Table, valid: Table) -> float:
+def fit_probe(
+    head: LinearHead, learner: SupervisedLearner[Any], train: Table, valid: Table
+) -> float:
     """Return the chosen cost. It is fitted on the CPU, so that it does not depend on the device."""
     most = _MOST_VALUES // max(head.classify.weight.shape)
     sample, held_out = (_sample(len(table), most) for table in (train, valid))
@@ -75,7 +78,7 @@ def fit_probe(head: LinearHead, learner: Any, train: Table, valid: Table) -> flo
     return chosen
 
 
-def _objective(learner: Any) -> Objective:
+def _objective(learner: SupervisedLearner[Any]) -> Objective:
     """The weightiest of the chosen objectives that needs nothing but the head's outputs."""
     offered, chosen = learner.target.objectives(), learner.chosen_objectives()
     names = [name for name in chosen if name in offered] or learner.target.default_objectives[:1]
@@ -95,7 +98,11 @@ def _sample(count: int, most: int) -> np.ndarray:
 
 
 def _blocks(
-    head: LinearHead, learner: Any, table: Table, parts: list[np.ndarray], drawn: np.ndarray | None
+    head: LinearHead,
+    learner: SupervisedLearner[Any],
+    table: Table,
+    parts: list[np.ndarray],
+    drawn: np.ndarray | None,
 ) -> Iterator[Block]:
     """A row that training would draw more often counts for more."""
     chunks = Chunks(table, torch.device("cpu"))

@@ -20,10 +20,9 @@ from stagework.core.interrupts import Interrupts
 from stagework.core.log import figure
 from stagework.devices.memory import memory_advice
 from stagework.devices.setup import choose_device, keep_few_kernels, set_up
-from stagework.pretrained.model import OnEncoder
+from stagework.pretrained.model import encoders_of
 from stagework.serving.saved import build_model
 from stagework.store.normaliser import read_facts
-from stagework.task import Calibrated
 from stagework.training import mirroring
 from stagework.training.checkpoint.files import FrozenWeights, save_checkpoint
 from stagework.training.checkpoint.run_folder import claim, events_folder, run_key
@@ -77,12 +76,8 @@ class Run:
         # The order matters: a checkpoint holds what the hooks before it did in that step, and
         # validation comes last, when all others are ready for its result.
         hooks: list[Hook] = []
-        if (
-            isinstance(model, OnEncoder)
-            and not model.is_frozen
-            and not settings.train.starts_trained
-        ):
-            hooks.append(Softening(model))
+        if not (encoders_of(model).is_frozen or settings.train.starts_trained):
+            hooks.append(Softening(encoders_of(model)))
         if settings.train.average != "none":
             hooks.append(WeightAveraging(model, settings.train))
         hooks += [losses, timing, Logging(losses, timing), NanDumps(folder, self.outputs, losses)]
@@ -144,7 +139,7 @@ class Run:
     def _write_outputs(self) -> None:
         best_sets = self._measure_best()
         learner, final = self.context.learner, {}
-        if isinstance(learner, Calibrated) and (name := learner.final_pass):
+        if name := learner.final_pass:
             final = learner.final_calibration(
                 self.validation.pausably(
                     self.trainer, partial(self.validator.score_whole, name, self._best_model())
@@ -198,8 +193,7 @@ class Run:
 
     def _best_model(self) -> nn.Module:
         model = build_model(self.context.learner, self.context.settings.model)
-        if isinstance(model, OnEncoder):
-            model.start_tuning()
+        encoders_of(model).start_tuning()
         model.load_state_dict(self.validator.best_weights[self.validator.monitor])
         return model.to(self.context.device).eval()
 

@@ -18,8 +18,9 @@ from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
 from stagework.devices import memory
 from stagework.devices.precision import mixed_precision
+from stagework.inputs.image.embedder import ImageEmbedder
+from stagework.inputs.text.embedder import TextEmbedder
 from stagework.pretrained import embed as embedding
-from stagework.pretrained import embedders
 from stagework.pretrained import folder as encoder_folder
 from stagework.store.hdf5 import read_table
 from stagework.store.splits import TRAIN
@@ -175,7 +176,7 @@ def test_a_broken_pass_goes_on_to_the_same_bytes(project, kind, failure, kept, m
     monkeypatch.setattr(embedding, "_FEWEST_ROWS", 8)
     monkeypatch.setattr(embedding, "_MOST_ROWS", 8)
     whole = use_encoder(project, kind).run(*EMBED).outputs(["data/embedded"])
-    embedder = embedders.EMBEDDERS["image" if kind == "vit" else "text"]
+    embedder = ImageEmbedder if kind == "vit" else TextEmbedder
     embed, blocks = embedder.embed, []
 
     def counted(self, block, progress):
@@ -201,7 +202,7 @@ def test_several_processes_embed_and_pause_as_one_does(project, monkeypatch, cap
     monkeypatch.setattr(embedding, "_MOST_ROWS", 8)
     whole = use_encoder(project, "sentence").run(*EMBED).outputs(["data/embedded"])
     monkeypatch.setenv("STAGEWORK_PROCESSES", "2")
-    monkeypatch.setattr(embedders.TextEmbedder, "embed", None)  # in this process
+    monkeypatch.setattr(TextEmbedder, "embed", None)  # in this process
     write = embedding.Workers.write_block
 
     def stop_the_job(workers, path, rows):
@@ -312,9 +313,7 @@ def test_the_memory_that_is_asked_for_is_what_a_whole_batch_keeps(project, monke
 
 
 def test_running_out_of_memory_on_the_way_is_one_message(project, monkeypatch):
-    monkeypatch.setattr(
-        embedders.TextEmbedder, "embed", lambda *_: torch.empty(1 << 60, dtype=torch.int8)
-    )
+    monkeypatch.setattr(TextEmbedder, "embed", lambda *_: torch.empty(1 << 60, dtype=torch.int8))
     with pytest.raises(StageworkError, match=r"out of memory\. Choose a smaller encoder"):
         use_encoder(project, "bert").run(*EMBED)
 

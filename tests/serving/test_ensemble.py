@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn import metrics
 
 import stagework
@@ -12,7 +13,7 @@ from stagework.cli.main import main
 from stagework.core import paths
 from stagework.inputs.volume.boxes import cut, volume
 from stagework.inputs.volume.scans import read_scan
-from stagework.serving.networks import TorchNetwork
+from stagework.serving.networks import Member
 from stagework.supervised.volumes.learner import Learner as VolumesLearner
 from stagework.supervised.volumes.reader import scan_columns
 from tests.labelled import use_labels
@@ -83,10 +84,12 @@ def test_masks_are_the_likeliest_class_of_the_mean(prepared, capsys, monkeypatch
     total, shape = 0, np.array(scan.voxels.shape[1:])
     window = -(-np.maximum(shape, 16) // 4) * 4
     for folder in ("fold0", "fold1"):
-        network = TorchNetwork(Path(folder), model._network.device, False)
-        chunks = network.chunks(scan_columns("", scan))
+        member = Member(Path(folder), torch.device("cpu"), False)
+        chunks = member.chunks(scan_columns("", scan))
         box = cut(volume(chunks.table, "voxels", 0), (shape - window) // 2, window)
-        total += network.learner.predict_box(network.saved.model, chunks, box)
+        with torch.no_grad():
+            logits = member.saved.model({"voxels": torch.tensor(box[None]).float()})
+        total += logits[0].softmax(0).numpy()
     assert np.array_equal(made.voxels, cut(total.argmax(0)[None], -((shape - window) // 2), shape))
 
     project.write(f"new/imagesTr/{name}", (paths.TOY / "imagesTr" / name).read_bytes())

@@ -17,7 +17,6 @@ import pytest
 from stagework.cli.main import main
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.serving.export.bundle import Bundle
 from stagework.serving.export.export import export_model
 from stagework.targets.classes.target import ClassTarget
 from tests.encoders import use_encoder
@@ -258,21 +257,15 @@ def test_music_and_a_folder_of_other_files_are_refused(project):
         export_model(FIRST / "text/model", Path("data"), False, None, False)
 
 
-def test_only_the_needed_definitions_and_their_helpers_are_copied(tmp_path):
-    (tmp_path / "custom").mkdir()
-    (tmp_path / "custom/sums.py").write_text(
-        "import torch\nSTEPS = {}\nSTEPS.update(a=2)\nSTEPS['b'] = 3\ndef net(): return torch.nn\n"
-    )
-    (tmp_path / "own.py").write_text(
-        "import numpy, torch\nfrom custom import sums\nscale = torch.ones(1)\n"
-        "def total():\n    scale = 10  # not the one above\n    return scale * "
-        "numpy.sum([*sums.STEPS.values()])\n"
-    )
-    bundle = Bundle([tmp_path], {"stagework.own_task": tmp_path / "own.py"}, Path.read_bytes)
-    bundle.add_script(script := "from model_io.own_task import total\nprint(total())")
-    bundle.write(tmp_path / "out")
-    assert bundle.libraries == {"numpy"}
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "out") == b"50\n"
+def test_a_helper_that_also_defines_a_network_is_exported(prices):
+    helper = "import torch\nfrom torch import nn\nSCALE = 2\n@torch.no_grad()\ndef f(): pass\n"
+    prices.write("src/mylab/parts.py", helper + "class Net(nn.Module): pass\n")
+    path = prices.root / "custom/tasks/prices.py"
+    source = path.read_text().replace('x.to_numpy("float32")', 'SCALE * x.to_numpy("float32")')
+    path.write_text(f"from mylab.parts import SCALE\n{source}")
+    prices.run("normalise", "chunk", "train")
+    export()
+    assert_alike("new.csv", tolerance=0.01)
 
 
 @pytest.mark.parametrize("task", SMALL)

@@ -52,7 +52,7 @@ def test_stretches_give_the_tokens_of_the_whole_text(monkeypatch):
     texts = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(3000)]
     tokens = [tokenise(text) or [""] for text in texts]
     words = sorted({word for some in tokens for word in some})
-    encoded = vocabulary.Vocabulary({"words": words}).encode(texts)
+    encoded = vocabulary.Vocabulary(words).encode(texts)
     assert [[words[row] for row in rows] for rows in encoded] == tokens
 
 

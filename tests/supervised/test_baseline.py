@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from stagework.core import paths
+from stagework.inputs.text import features
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table, write_table
-from stagework.supervised import features
 from stagework.targets.identities.linear import fit_whitening
 from tests.encoders import reviews, use_encoder
 from tests.projects import PREPARATION, STAGES

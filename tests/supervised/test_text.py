@@ -12,6 +12,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from stagework.core.errors import StageworkError
 from stagework.devices.chunks import Chunks
+from stagework.inputs.text import fitting
+from stagework.inputs.text.settings import Normalise
 from stagework.inputs.text.vocabulary import Vocabulary
 from stagework.layers.sequences import Sides
 from stagework.sources.downloads import Download
@@ -19,8 +21,7 @@ from stagework.store.batching import BatchRng
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
-from stagework.supervised.text import preprocessor, reader
-from stagework.supervised.text.data_settings import Normalise
+from stagework.supervised.text import reader
 from stagework.supervised.text.models import BothWays
 from tests.projects import PREPARATION, STAGES
 
@@ -167,7 +168,7 @@ def test_normalisations_agree_with_scikit_learn_and_keep_zero_vectors():
         "remove_top": vectors - pca.inverse_transform(pca.transform(vectors)),
     }
     for method, values in expected.items():
-        got = preprocessor.normalise_vectors(vectors, np.arange(30), Normalise(method=method))
+        got = fitting.normalise_vectors(vectors, np.arange(30), Normalise(method=method))
         assert np.allclose(got[1:], values[1:], atol=1e-4)
         assert not got[0].any()
 
@@ -181,7 +182,9 @@ def test_the_vocabulary_keeps_common_words_and_reports_missing_ones(project, cap
         }
     )
     project.run(*PREPARATION)
-    common, film, rare, again = Vocabulary(normaliser().facts).encode(["common FILM rare rare"])[0]
+    common, film, rare, again = Vocabulary(normaliser().facts["words"]).encode(
+        ["common FILM rare rare"]
+    )[0]
     assert np.allclose(normaliser().arrays["vectors"][[common, film]], [[0.6, 0.8], [0, 1]])
     assert rare == again >= 3
     output = capsys.readouterr().out
@@ -249,7 +252,7 @@ def test_named_sets_come_from_a_mirror(text, tmp_path, monkeypatch):
         "glove.6B.zip", {"glove.6B.50d.txt": "test.jsonl", "glove.6B.300d.txt": "vectors.vec"}
     )
     monkeypatch.setitem(
-        preprocessor.NAMED_VECTORS, "glove.6B", (glove, preprocessor.NAMED_VECTORS["glove.6B"][1])
+        fitting.NAMED_VECTORS, "glove.6B", (glove, fitting.NAMED_VECTORS["glove.6B"][1])
     )
     monkeypatch.setenv("STAGEWORK_MIRROR", str(tmp_path))
     text.set({"data": None}).run(*PREPARATION)
@@ -272,7 +275,10 @@ def test_a_hugging_face_model_gives_its_table_and_tokenizer(text, monkeypatch, t
         if "cannot get" in str(error):
             pytest.skip("Hugging Face cannot be reached")
         raise
-    vocabulary, vectors = Vocabulary(normaliser().facts), normaliser().arrays["vectors"]
+    vocabulary, vectors = (
+        Vocabulary([], normaliser().facts["tokenizer"]),
+        normaliser().arrays["vectors"],
+    )
     assert vectors.shape == (30522, 384)
     assert vocabulary.tokens("Dozes") == ["do", "##zes"]
     dog, puppy, tax = vectors[vocabulary.encode(["dog puppy tax"])[0]]

@@ -13,8 +13,8 @@ from stagework.cli.main import main
 from stagework.core.errors import StageworkError
 from stagework.store.batching import BatchRng
 from stagework.store.hdf5 import read_table
-from stagework.supervised.volumes import learner
 from stagework.supervised.volumes.models import log_mean_exp
+from stagework.targets.masks.target import MaskTarget
 from tests.inputs.test_scans import write_series
 from tests.projects import PREPARATION, SMALL, STAGES
 from tests.source_files import nifti
@@ -179,7 +179,7 @@ def test_half_the_patches_are_on_the_foreground(scans):
     table, rows = context.chunks["train"].table, np.zeros(1000, int)
     assert not table["voxels"].values.flags.owndata
     mask = table["mask"][0].reshape(table["shape"][0])
-    centres = context.learner.centres(table, rows, BatchRng(0, 0, 1000, slice(None)))
+    centres = context.learner.scan.centres(table, rows, BatchRng(0, 0, 1000, slice(None)))
     assert (mask[tuple(centres.T)] > 0).mean() == pytest.approx(
         0.5 + (mask > 0).mean() / 2, abs=0.06
     )
@@ -204,9 +204,9 @@ def test_evaluate_segments_each_scan_once_as_validation_chose(scans, monkeypatch
     chosen = scans.set({"lr": 0.02}).run("train").card()["calibration"]
     assert chosen["validation_dice"]["plain"] == scans.metrics("validation")["dice"]
     assert chosen["validation_dice"]["chosen"] >= chosen["validation_dice"]["plain"]
-    plans, segment = [], learner.segment
+    plans, segment = [], MaskTarget.segment
     monkeypatch.setattr(
-        learner, "segment", lambda *given: plans.append(given[3]) or segment(*given)
+        MaskTarget, "segment", lambda *given: plans.append(given[3]) or segment(*given)
     )
     scans.run("evaluate")
     assert len(plans) == len(read_table(Path("data/chunks/test.h5")))
@@ -230,7 +230,7 @@ def test_channels_and_named_structures_on_thick_slices_from_files_to_masks(proje
     settings = {"task": "volumes", "data": "data/raw/mine"}
     project.set(SMALL["volumes"] | settings | {"epochs": 25, "lr": 0.02}).run(*STAGES)
     assert project.metrics()["dice"] > 0.9
-    assert project.context().learner.strides == [(2, 2, 1), (2, 2, 1)]
+    assert project.context().learner.scan.strides == [(2, 2, 1), (2, 2, 1)]
     assert list(project.table("reports/details/dice.csv")) == ["id", "GTV", "Left_Node"]
 
     model = stagework.load("models/current/best")

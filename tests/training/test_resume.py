@@ -6,7 +6,7 @@ import pytest
 from stagework.core.errors import Paused, StageworkError, explained
 from stagework.core.interrupts import parse_duration
 from stagework.evaluation.loss import Loss
-from stagework.supervised.volumes.learner import Learner as VolumesLearner
+from stagework.targets.masks.target import MaskTarget
 from stagework.training.checkpoint import files, run_folder
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.outputs import OutputWriter
@@ -180,14 +180,14 @@ def test_a_slow_validation_is_preceded_by_a_save(text, monkeypatch):
 def test_a_signal_breaks_off_a_pass_over_whole_scans(prepared, monkeypatch):
     project = prepared("volumes")
     expected, finished = project.run("train").outputs(), []
-    segment = VolumesLearner.segment
+    segment = MaskTarget.segment
 
     def signalled(*arguments):
         terminate()
         finished.append(segment(*arguments))
 
     with monkeypatch.context() as patch, pytest.raises(Paused):
-        patch.setattr(VolumesLearner, "segment", signalled)
+        patch.setattr(MaskTarget, "segment", signalled)
         project.run("train")
     assert not finished
     assert resume(project).outputs() == expected

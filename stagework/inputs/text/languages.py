@@ -5,16 +5,23 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import regex
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from stagework.core.errors import listing
+from stagework.store.columns import Table
 
-SAMPLE_TEXTS = 500
+_SAMPLE_TEXTS = 500
 _LEAST_BYTES, _LEAST_CONFIDENCE = 12, 0.3  # below these, a text's language is anyone's guess
 _OTHER_SCRIPT = regex.compile(r"\P{L}*+\P{Latin}+")  # however short, it is not English
 _NOTABLE_SHARE = 0.2
+
+
+def sample_texts(examples: Table) -> list[str]:
+    rows = np.unique(np.linspace(0, len(examples) - 1, _SAMPLE_TEXTS).astype(int))
+    return [examples["text"][row][:1000] for row in rows]
 
 
 def foreign_languages(texts: Iterable[str], known: Iterable[str]) -> str | None:

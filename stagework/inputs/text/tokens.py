@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagework.core.errors import StageworkError
-from stagework.store.columns import Ragged, Table
+from stagework.store.columns import Table
 
 TOKENIZER = "tokenizer.json"
 _CHARACTERS_PER_TOKEN = 100  # at most; the rest of a huge text is never tokenised
@@ -44,16 +44,11 @@ def sequence_template(tokenizer: Any, texts: int) -> list[list[int]]:
     return template
 
 
-class TextInputs:
-    """Gives the columns `tokens` and `lengths`, without special tokens."""
+class EncoderTokenizer:
+    """Tokenises texts for a pretrained encoder, without special tokens."""
 
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
         self._tokenizer, self._description = read_tokenizer(folder), description
-
-    def __call__(self, block: Table) -> dict[str, Any]:
-        ids, lengths, _ = self.encode(block)
-        values = np.fromiter(chain.from_iterable(ids), np.int32)
-        return {"tokens": Ragged.from_lengths(values, lengths.sum(1)), "lengths": lengths}
 
     def encode(self, block: Table) -> tuple[list[list[int]], np.ndarray, np.ndarray]:
         """Each text's tokens, their counts by example and side, and each example's cut texts."""

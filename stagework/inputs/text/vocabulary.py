@@ -62,17 +62,17 @@ class _StretchIds(dict[str, bytes]):
 
 
 class Vocabulary:
-    """Built from the normaliser's facts: `words`, or a Hugging Face `tokenizer`."""
+    """Numbers tokens by a list of words, or by the JSON of a Hugging Face tokenizer."""
 
-    def __init__(self, facts: dict[str, Any]) -> None:
-        self._ids = WordIds(facts.get("words", []))
+    def __init__(self, words: Sequence[str], tokenizer: str | None = None) -> None:
+        self._ids = WordIds(words)
         self._stretch_ids = _StretchIds(self._ids)
         self._tokenizer: Any = None
         self.unknown_id = -1  # the tokenizer's, if it has one
-        if "tokenizer" in facts:
+        if tokenizer:
             from tokenizers import Tokenizer
 
-            definition = json.loads(facts["tokenizer"]) | {"padding": None, "truncation": None}
+            definition = json.loads(tokenizer) | {"padding": None, "truncation": None}
             self._tokenizer = Tokenizer.from_str(json.dumps(definition))
             model = definition["model"]
             if model.get("unk_token"):

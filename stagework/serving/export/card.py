@@ -40,6 +40,8 @@ _MEANINGS = {
     "second": "true from where the second text starts",
     "pixels": "bytes, after resizing: images, height, width, channels",
     "voxels": "after resampling and normalising: scans, channels, x, y, z",
+    "number": "standardised, and 1 where it is missing",
+    "category": "its place in the normaliser's list, from 1, or else 0",
     "probabilities": "of each label, along the second axis",
     "predicted": "whether each label reaches its threshold; for classes, the answer's number",
     "value": "in the label's own units",
@@ -125,5 +127,13 @@ def _signature(path: Path) -> str:
             tensor = value.type.tensor_type
             shape = " × ".join(str(axis.dim_value or "any") for axis in tensor.shape.dim)
             kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-            rows.append([role, value.name, kind, shape, _MEANINGS.get(value.name.rstrip("01"), "")])
+            rows.append(
+                [
+                    role,
+                    value.name,
+                    kind,
+                    shape,
+                    _MEANINGS.get(value.name.rpartition(".")[2].rstrip("01"), ""),
+                ]
+            )
     return markdown_table(["", "name", "type", "shape", "meaning"], rows)

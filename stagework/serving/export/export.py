@@ -3,10 +3,10 @@
 import math
 import pickle
 import shlex
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from stagework.core.log import figure, say, say_table
 from stagework.core.temporary import TemporaryFolder
 from stagework.devices.chunks import Chunks
 from stagework.devices.memory import memory_advice
+from stagework.inputs.input import Arrays
 from stagework.serving.export.card import export_card, find_project, validation_examples
 from stagework.serving.export.checking import checked_batches, largest_difference, open_graph
 from stagework.serving.export.files import try_alone, write_code, write_description
@@ -24,12 +25,10 @@ from stagework.serving.export.placing import check_output, put_in_place
 from stagework.serving.export.quantising import headline_measure, quantise, seconds_for
 from stagework.serving.export.runtime import ExportedNetwork
 from stagework.serving.model_card import MODEL_CARD
-from stagework.serving.networks import TorchNetwork
+from stagework.serving.networks import Member, TorchNetwork, open_network
 from stagework.serving.new_data import read_new_data, transformed
 from stagework.serving.saved import saved_code
 from stagework.store.columns import Ragged, Table
-from stagework.supervised.learner import SupervisedLearner
-from stagework.supervised.predictor import TargetPredictor
 
 _GRAPH = "model.onnx"
 
@@ -39,12 +38,11 @@ def export_model(
     model: Path, output: Path, quantize: bool, data: Path | None, trust_code: bool
 ) -> None:
     check_output(output, model)
-    network, project = TorchNetwork(model, torch.device("cpu"), trust_code), find_project(model)
-    if not isinstance(network.learner, SupervisedLearner):
+    member, project = Member(model, torch.device("cpu"), trust_code), find_project(model)
+    if (network := open_network([member])) is None:
         raise StageworkError(
-            f"a model of {network.task} cannot be exported: export serves classes, several labels, "
-            "numbers, masks and verification. Music is made step by step, by sampling, which one "
-            "graph does not hold. Use 'stagework predict', or stagework.load in Python."
+            f"a model of {member.saved.task} cannot be exported: export serves classes, several "
+            "labels, numbers, masks and verification. Use 'stagework predict' or stagework.load."
         )
     # On the output's own disk, so that the files can be renamed into place.
     (near := output if output.is_dir() else output.absolute().parent).mkdir(
@@ -54,8 +52,8 @@ def export_model(
     with closing(TemporaryFolder(near)) as scratch:
         if data:
             with saved_code(model, trust_code):
-                examples = read_new_data(network.saved, data, {}, scratch.path)
-            network.preprocessor.check_new(examples, network.learner.normaliser)
+                examples = read_new_data(member.saved, data, {}, scratch.path)
+            member.preprocessor.check_new(examples, network.learner.normaliser)
             real = (examples, np.arange(len(examples)))
         else:
             real = validation_examples(project) if project else None
@@ -84,20 +82,16 @@ class _Export:
         source: str,
     ) -> None:
         """`real` has labelled examples and the rows to use, and `source` says what those are."""
+        (member,) = network.members
         self.folder, self._network, self._source = scratch / "export", network, source
         self.folder.mkdir()
-        own: Any = network.own_predictor
-        self._predictor: Any = own if own and issubclass(own, TargetPredictor) else TargetPredictor
-        synthetic_examples = (
-            network.predictor().synthetic_examples(np.random.default_rng(0))
-            if self._predictor is own
-            else None
-        )
-        self._real = real and transformed(network.preprocessor, network.saved, *real, scratch)
-        self._tables = [network.chunks(synthetic_examples).table] if synthetic_examples else []
-        self._tables += [self._real] if self._real else []
-        if synthetic_examples:
-            first = Table(synthetic_examples).take(np.arange(1))
+        synthetic = network.inputs.synthetic_examples(np.random.default_rng(0))
+        self._tables = {"generated": member.chunks(synthetic).table} if synthetic else {}
+        if real:
+            table = transformed(member.preprocessor, member.saved, *real, scratch)
+            self._tables[f"from {source}"] = table
+        if synthetic:
+            first = Table(synthetic).take(np.arange(1))
         elif real:
             first = real[0].take(real[1][:1])
         else:
@@ -106,53 +100,45 @@ class _Export:
                 "after 'dvc pull', or give labelled ones with --data."
             )
         self._example = {
-            name: list(own) if isinstance(own, Ragged) else np.array(own)
-            for name, own in first.columns.items()
+            name: list(column) if isinstance(column, Ragged) else np.array(column)
+            for name, column in first.columns.items()
             if name != "label"
         }
-        self._plan = network.learner.export_plan(Chunks(self._tables[0], network.device))
 
-    def _arrays(self, table: Table, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return self._predictor.arrays(self._network.facts | self._plan, table, rows)
+    def _batches(self, table: Table, size: int) -> Iterator[tuple[np.ndarray, Arrays]]:
+        """Yield the rows and the graph's inputs of each batch that is checked."""
+        labels, inputs = self._network.labels, self._network.inputs
+        for rows in checked_batches(inputs, table, 2 if labels.per_position else size):
+            yield rows, labels.graph_inputs(inputs, table, rows)
 
     def write_and_check(self) -> str:
-        network, path, table = self._network, self.folder / _GRAPH, self._tables[0]
-        write_description(network, self._plan, self.folder)
-        write_code(network, self.folder)
-        write_graph(
-            network.learner,
-            network.saved.model,
-            self._arrays(table, np.array([0, 1, 0]) % len(table)),
-            path,
+        network, path, (member,) = self._network, self.folder / _GRAPH, self._network.members
+        table, model = next(iter(self._tables.values())), member.saved.model
+        columns = network.learner.exported_columns(Chunks(table, member.device))
+        network.inputs.plain_columns = columns
+        write_description(member, network, columns, self.folder)
+        write_code(member, network, self.folder)
+        sample = network.labels.graph_inputs(
+            network.inputs, table, np.array([0, 1, 0]) % len(table)
         )
-        run, gap, count = open_graph(path), 0.0, 0
-        size = 2 if "mask_values" in network.facts else network.batch_size
-        for table in self._tables:
-            batches = list(checked_batches(table, size))
-            count += len(np.unique(np.concatenate(batches)))
-            for rows in batches:
-                arrays = self._arrays(table, rows)
-                gap = max(
-                    gap,
-                    largest_difference(
-                        network.learner, network.saved.model, table, rows, arrays, run
-                    ),
-                )
+        write_graph(network.learner, model, sample, path)
+        run, gap, checked = open_graph(path), 0.0, set[tuple[str, int]]()
+        for kind, table in self._tables.items():
+            for rows, arrays in self._batches(table, network.batch_size):
+                gap = max(gap, largest_difference(network.learner, model, arrays, run))
+                checked.update((kind, row) for row in rows.tolist())
         try_alone(self.folder, pickle.dumps(self._example))
-        kinds = ["made up"] * (len(self._tables) - bool(self._real)) + [
-            f"from {self._source}"
-        ] * bool(self._real)
         return (
-            f"On {count} inputs, {' and '.join(kinds)}, alone and in batches, the fp32 graph gives "
-            f"the torch model's answers, and its outputs differ by at most {gap:.1g}."
+            f"On {len(checked)} inputs, {' and '.join(self._tables)}, alone and in batches, the "
+            "fp32 graph gives the torch model's answers, and its outputs differ by at most "
+            f"{gap:.1g}."
         )
 
     def quantise(self) -> list[list[str]]:
         """Replace the graph. Return a table of the changes, with its header."""
-        network, path, table = self._network, self.folder / _GRAPH, self._tables[-1]
+        network, path, table = self._network, self.folder / _GRAPH, [*self._tables.values()][-1]
         small = self.folder.with_name("int8.onnx")
-        size = 1 if "mask_values" in network.facts else min(network.batch_size, 32)
-        batches = [self._arrays(table, rows) for rows in checked_batches(table, size)]
+        batches = [arrays for _, arrays in self._batches(table, min(network.batch_size, 32))]
         quantise(path, small, batches)
         files = [list(self.folder.glob(f"{_GRAPH}*")), [small]]  # large weights lie beside it
         runs, one, many = (
@@ -171,7 +157,7 @@ class _Export:
             times = (1000 * seconds_for(partial(run, batch)) for run in runs)
             changes.append([f"ms for {_count(batch)} input(s)", *(f"{own:.3g}" for own in times)])
         name, value, worst, sign = headline_measure(network, table)
-        parts = (type(network.settings), type(network.preprocessor), self._predictor)
+        parts = (type(network.settings), type(network.members[0].preprocessor))
         before, after = (value(ExportedNetwork(self.folder, run, *parts)) for run in runs)
         if math.isfinite(before) and not sign * after >= min(sign * worst, sign * before):
             raise StageworkError(

@@ -1,25 +1,39 @@
 """The files beside an export's graph: its settings, its code and its requirements."""
 
-import shutil
+import re
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from stagework.config import registry
+from stagework.config.dependencies import PACKAGE as SOURCE
+from stagework.config.dependencies import find_dependencies
 from stagework.config.imports import find_helpers
-from stagework.core.errors import StageworkError, listing
-from stagework.core.files import write_json
+from stagework.core.errors import StageworkError
+from stagework.core.files import write_atomically, write_json
+from stagework.inputs.input import input_kinds
 from stagework.inputs.text.tokens import TOKENIZER
-from stagework.serving.export.bundle import PACKAGE, Bundle
 from stagework.serving.export.runtime import DESCRIPTION
-from stagework.serving.networks import TorchNetwork
+from stagework.serving.export.without_torch import HEAVY
+from stagework.serving.networks import Member, TorchNetwork
 from stagework.serving.saved import saved_source
+from stagework.store.labels import label_kind
 from stagework.store.normaliser import SAVED_ENCODER, Normaliser
+from stagework.targets.labels import target_kind
 
 FORMAT_VERSION = 1
-_HEAVY = ("torch", "torchvision", "transformers", "dvc", "stagework")
+PACKAGE = Path("model_io")  # what stagework's modules are called in an export
+_NEVER_CALLED = {"pooch"}
+_CUSTOM_IMPORTS = """from stagework.serving.export.without_torch import custom_task_parts
+
+Predictor, Preprocessor, Settings = custom_task_parts(HERE)"""
+_TRIAL = f"""
+import pickle, sys
+sys.modules.update(dict.fromkeys({(*HEAVY, "stagework")}))
+import predict
+predict.Model().network.predictions(pickle.load(sys.stdin.buffer))
+"""
 _ONLY_FOR = {
     "openpyxl": "xlsx files",
     "SimpleITK": "NRRD and MetaImage files",
@@ -28,72 +42,71 @@ _ONLY_FOR = {
     "rich": "progress on a terminal",
     "ruamel": "options that are lists",
 }
-_TRIAL = f"""
-import pickle, sys
-sys.modules.update(dict.fromkeys({_HEAVY}))
-import predict
-network, examples = predict.Model().network, pickle.load(sys.stdin.buffer)
-(network.mask if "mask_values" in network.facts else network.answers)(examples)
-"""
 
 
-def write_description(network: TorchNetwork, plan: dict[str, Any], folder: Path) -> None:
+def write_description(
+    member: Member, network: TorchNetwork, columns: list[str], folder: Path
+) -> None:
+    """`columns` are those that a custom task's graph takes."""
     normaliser = network.learner.normaliser
     # The graph holds a built-in task's arrays, such as its word vectors.
-    arrays = normaliser.arrays if _own_task(network) else {}
-    Normaliser(normaliser.facts, arrays).save(folder)
-    if network.facts.get("encoder", {}).get("input") == "text":
-        (folder / SAVED_ENCODER).mkdir()
-        shutil.copyfile(normaliser.encoder_folder / TOKENIZER, folder / SAVED_ENCODER / TOKENIZER)
+    Normaliser(normaliser.facts, normaliser.arrays if member.custom_task else {}).save(folder)
+    for key, input in network.inputs.items():
+        if (tokenizer := input.encoder_folder / TOKENIZER).is_file() and input.state.encoder:
+            write_atomically(folder / SAVED_ENCODER / key / TOKENIZER, tokenizer.read_bytes())
     described = {
         "format_version": FORMAT_VERSION,
-        "task": network.task,
-        "labels": network.saved.card["labels"],
+        "task": member.saved.task,
+        "labels": member.saved.card["labels"],
         "calibration": network.calibration,
         "batch_size": network.batch_size,
-        "plan": plan,
+        "plan": {"columns": columns},
         "settings": network.settings.model_dump(mode="json"),
     }
     write_json(folder / DESCRIPTION, described)
 
 
-def _own_task(network: TorchNetwork) -> Path | None:
-    with registry.custom_code_in(network.folder):
-        return registry.custom("tasks").get(network.task)
-
-
-def write_code(network: TorchNetwork, folder: Path) -> None:
-    """Write `predict.py`, what it imports, and `requirements.txt`."""
-    own, task = _own_task(network), f"{PACKAGE}.tasks.{network.task}"
-    imports = [
-        f"from {task}.data_settings import DataSections as Settings",
-        f"from {task}.predictor import Predictor",
-        f"from {task}.preprocessor import Preprocessor",
-    ]
-    if own:
-        imports = [
-            f"from {PACKAGE}.inference.reader_predictor import ReaderPredictor as Predictor",
-            f"from {PACKAGE}.own_task import Preprocessor, Reader, Settings",
-        ]
-    script = Path(__file__).with_name("predict.py.txt").read_text("utf-8")
-    script = script.replace("$imports", "\n".join(imports))
-    script = script.replace("$arguments", "self.network, Reader" if own else "self.network")
-    roots = [network.folder, *find_helpers([own] if own else [], network.folder).roots]
-    bundle = Bundle(roots, {"stagework.own_task": own} if own else {}, saved_source(network.folder))
-    bundle.add_script(script)
-    if heavy := sorted(bundle.libraries.intersection(_HEAVY)):
-        raise StageworkError(
-            f"the task's Settings, Reader or Preprocessor uses {listing(heavy)}, which an export "
-            "must do without. Use NumPy there, or move that work into the model."
-        )
-    bundle.write(folder)
-    (folder / "predict.py").write_text(script, "utf-8")
-    unused = (
-        set()
-        if "tokenizer" in network.facts or (folder / SAVED_ENCODER).exists() or own
-        else {"tokenizers"}
+def write_code(member: Member, network: TorchNetwork, folder: Path) -> None:
+    """Write `predict.py`, the torch-free modules that it imports, and `requirements.txt`."""
+    task, read = member.saved.task, saved_source(member.folder)
+    imports = "\n".join(
+        f"from {registry.module_name('tasks', task, part.lower())} import {part}"
+        for part in ("Predictor", "Preprocessor", "Settings")
+        if not member.custom_task
     )
-    (folder / "requirements.txt").write_text(_requirements(bundle.libraries - unused))
+    script = Path(__file__).with_name("predict.py.txt").read_text("utf-8")
+    script = script.replace("$imports", imports or _CUSTOM_IMPORTS)
+    (folder / "predict.py").write_text(script, "utf-8")
+    copies = _custom_files(member.custom_task, member.folder) if member.custom_task else {}
+    start = [folder / "predict.py", *copies, *([SOURCE / "toolkit.py"] if copies else [])]
+    chosen = {
+        "tasks": [] if copies else [task],
+        "inputs": list(input_kinds(network.settings, network.facts).values()),
+        "targets": [target_kind(network.facts), label_kind(network.facts)],
+    }
+    needed = find_dependencies(start, chosen, None, HEAVY)
+    ours = (path for path in needed.files if path.is_relative_to(SOURCE))
+    copies |= {path: PACKAGE / path.relative_to(SOURCE) for path in ours}
+    for path, place in {**copies, folder / "predict.py": Path("predict.py")}.items():
+        source = re.sub(rb"(?m)^(\s*(?:from|import) )stagework\b", rb"\1model_io", read(path))
+        write_atomically(folder / place, source)
+    (folder / PACKAGE / "__init__.py").write_text(
+        '"""Reading and preprocessing, copied from stagework (MIT licence) as it trained."""\n'
+    )
+    has_tokenizer = (
+        member.custom_task or any(folder.rglob(TOKENIZER)) or "tokenizer" in network.facts
+    )
+    unused = _NEVER_CALLED | (set() if has_tokenizer else {"tokenizers"})
+    (folder / "requirements.txt").write_text(_requirements(needed.libraries - unused))
+
+
+def _custom_files(task: Path, model: Path) -> dict[Path, Path]:
+    """Map a custom task's file and its helpers to their places in the export."""
+    helpers, places = find_helpers([task], model), {task: PACKAGE / "custom_task.py"}
+    for path in helpers.files[1:]:
+        root = next(root for root in (*helpers.roots, model) if path.is_relative_to(root))
+        places[path] = path.relative_to(root)
+    return places
 
 
 def _requirements(libraries: set[str]) -> str:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from stagework.core.errors import StageworkError
 from stagework.devices.memory import is_out_of_memory
+from stagework.inputs.input import Arrays
 from stagework.supervised.learner import SupervisedLearner
-from stagework.supervised.predictor import Arrays
 
 _ADVICE = "A model of your own must not branch on its inputs' values, nor use NumPy in forward."
 
@@ -39,7 +39,7 @@ def write_graph(
 ) -> None:
     """In the sample, each axis that may vary must be longer than 1."""
     graph, tensors = Graph(learner, model, list(sample)), tuple(map(torch.tensor, sample.values()))
-    axes = tuple(dict.fromkeys(learner.free_axes, torch.export.Dim.AUTO) for _ in sample)
+    axes = tuple(dict.fromkeys(learner.free_axes(name), torch.export.Dim.AUTO) for name in sample)
     with _explained_quietly(), torch.no_grad(), ExitStack() as hooks:
         outputs = list(graph(*tensors))
         for layer in (own for own in model.modules() if isinstance(own, nn.RNNBase)):

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,11 +11,11 @@ import onnx
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.intervals import choose_units, intervals
 from stagework.evaluation.scoring import score_rows, tested_measures
+from stagework.inputs.input import Arrays
 from stagework.serving.export.quiet_runtime import quantization
 from stagework.serving.export.runtime import ExportedNetwork
 from stagework.serving.networks import TorchNetwork
 from stagework.store.columns import Table
-from stagework.supervised.predictor import Arrays
 
 _TIMED_SECONDS = 1.5
 
@@ -77,20 +76,15 @@ def headline_measure(
 
     Then the worse end of the torch model's interval, and 1 if more is better or else -1.
     """
-    learner: Any = network.learner
+    learner, (member,) = network.learner, network.members
     name, measure = next(iter(tested_measures(learner).items()))
-    chunks, wanted = Chunks(table, network.device), {name: measure}
-    truth = score_rows(learner, network.saved.model, chunks, measures=wanted)
+    chunks, wanted = Chunks(table, member.device), {name: measure}
+    truth = score_rows(learner, member.saved.model, chunks, measures=wanted)
     units = choose_units(truth["example"], truth["example"])
     low, high = intervals(truth, wanted, units)[name] or [measure.compute(truth)] * 2
 
     def value(exported: ExportedNetwork) -> float:
-        rows = truth["row"]
-        if "mask_values" in network.facts:
-            masks = (exported.segment(table, row) for row in rows)
-            return measure.compute(Table(learner.target.score_masks("scans", masks, table, rows)))
-        stale = ("predicted", "confidence", "ranking")
-        kept = {name: own for name, own in truth.columns.items() if name not in stale}
-        return measure.compute(Table(kept | exported.predict_rows(table, rows).columns))
+        predictions = exported.predict_rows(table, truth["row"])
+        return measure.compute(learner.target.rescored(truth, predictions, table))
 
     return (name, value, low, 1) if measure.maximise else (name, value, high, -1)

@@ -1,12 +1,13 @@
 """The schema of the sections of `tasks.images` that prepare the data."""
 
-from typing import Annotated, Any, Self
+from typing import Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 
 from stagework.config import data
 from stagework.config.data import ImageLabelSettings
-from stagework.config.section import OneOrMore, Range, Section
+from stagework.config.section import OneOrMore, Range
+from stagework.inputs.image.settings import ImageOptions
 
 
 class Ingest(ImageLabelSettings):
@@ -28,16 +29,9 @@ class Ingest(ImageLabelSettings):
         return "class" if self.goal == "verification" else self.label_kind
 
 
-class Normalise(Section):
-    size: Annotated[int, Field(ge=4, le=4096)] | None = None
-
-
 class DataSections(data.DataSections):
     default_data = "fashion-mnist"
-    input_kind = linear_features = "image"
+    input_kind = encoder_kind = "image"
 
     ingest: Ingest
-    normalise: Normalise
-
-    def encoder_options(self) -> dict[str, Any]:
-        return {"size": self.normalise.size}
+    normalise: ImageOptions

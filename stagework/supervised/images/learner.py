@@ -1,6 +1,7 @@
 """Batches of images, for classes and for verification."""
 
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,51 +10,42 @@ from torch import Tensor
 from stagework.config.train import AugmentSettings, ObjectiveSettings
 from stagework.core.errors import StageworkError
 from stagework.devices.chunks import Chunks
-from stagework.inputs import augmentation
+from stagework.inputs.image.input import ImageInput
 from stagework.store.batching import BatchRng
-from stagework.store.labels import label_kind
 from stagework.store.normaliser import Normaliser
 from stagework.supervised.images.models import MODELS
 from stagework.supervised.images.settings import Settings
-from stagework.supervised.learner import SupervisedLearner
-from stagework.targets.identities import pair_losses as metric_learning
-from stagework.targets.identities.target import IdentityTarget
+from stagework.supervised.learner import InputsLearner
+from stagework.targets.identities import pair_losses
 from stagework.targets.target import Outputs
-from stagework.task import Batch, Objective
+from stagework.task import Augmentation, Batch, Objective
 
-_PAIR_LOSSES = {"contrastive": metric_learning.contrastive, "triplet": metric_learning.triplet}
+_PAIR_LOSSES = {"contrastive": pair_losses.contrastive, "triplet": pair_losses.triplet}
 # People start about 1.4 apart. With a smaller margin or an easier negative, `contrastive` pushes
 # nothing away, and the pull between positives collapses the embedding.
 _MARGINS = {"contrastive": 2.0, "triplet": 0.5}
 _MINING = {"contrastive": "hardest", "triplet": "online"}
-_AUGMENT = {
-    **dict.fromkeys(["class", "multilabel"], AugmentSettings(shift=0.05)),
-    "number": AugmentSettings(),  # a place or an angle would not survive a shift or a mirror
-    "verification": AugmentSettings(
-        shift=0.08, scale=0.12, rotation=12, shear=0.1, brightness=0.25
-    ),
-}
 
 
-class Learner(SupervisedLearner[Settings], augmentation.Augmenting):
-    spatial_axes = 2
+_VERIFYING = AugmentSettings(shift=0.08, scale=0.12, rotation=12, shear=0.1, brightness=0.25)
+
+
+class Learner(InputsLearner[Settings]):
     models = MODELS
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
-        self.verifies = normaliser.facts["goal"] == "verification"
-        target = IdentityTarget(normaliser.facts, settings.train) if self.verifies else None
-        super().__init__(settings, normaliser, target)
-        self._kind = "verification" if self.verifies else label_kind(normaliser.facts)
-        self.augment = settings.train.augment.over(_AUGMENT[self._kind])
-        self.possible_mirrors = AugmentSettings(reflect=[] if self._kind == "number" else [1])
-        if self.verifies:
-            self.baselines = ("pixels",)
-        if self.encoder:
-            self.score_batch_size = 16
+        super().__init__(settings, normaliser)
+        self.image = cast(ImageInput, self.input_set[""])
+        may_move = not self.target.labels.is_geometric
+        usual = AugmentSettings(shift=0.05) if may_move else AugmentSettings()
+        if self.target.needs_embedding:
+            usual, self.baselines = _VERIFYING, ("pixels",)
+        mirrors = AugmentSettings(reflect=[1] if may_move else [])
+        self.augment_by(Augmentation(settings.train.augment.over(usual), mirrors, spatial_axes=2))
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
         chosen = super().chosen_objectives()
-        if self._kind == "class" and chosen.keys() <= {"contrastive", "triplet"}:
+        if not self.target.needs_embedding and chosen.keys() <= self._pair_objectives().keys():
             raise StageworkError(
                 "train.objectives: classes are learnt by xent. Add it, "
                 "or set tasks.images.ingest.goal to verification."
@@ -74,21 +66,6 @@ class Learner(SupervisedLearner[Settings], augmentation.Augmenting):
         mining = self._mining(objective)
         return mining == "hardest" or (mining == "online" and objective == "triplet")
 
-    def inputs(
-        self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, view: int = 0
-    ) -> Batch:
-        """Each `view` is augmented with random numbers of its own."""
-        batch = self.cached_inputs(chunks, rows)
-        if batch and self.embeddings_suffice:
-            return batch
-        images = chunks.take("pixels", rows).permute(0, 3, 1, 2) / 255
-        if rng:
-            size = images.shape[2:]
-            maps = augmentation.random_maps(self.augment, rng, size, view)
-            images = augmentation.Warp(chunks, maps, size, size, "border").blended(images)
-            images = augmentation.vary_brightness(images, self.augment, chunks, rng, view)
-        return batch | {"images": images}
-
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         """For the pair objectives, the rows' images are followed by those of their partners."""
         batch = super().batch(chunks, rows, rng)
@@ -97,8 +74,10 @@ class Learner(SupervisedLearner[Settings], augmentation.Augmenting):
             uniform = (
                 rng.uniform("partners", 2) if rng else rows[:, None] * [0.618034, 0.414214] % 1
             )
-            partners = metric_learning.partners(chunks.table, rows, uniform)[: self._views - 1]
-            more = [self.inputs(chunks, own, rng, view) for view, own in enumerate(partners, 1)]
+            partners = pair_losses.partners(chunks.table, rows, uniform)[: self._views - 1]
+            more = [
+                self.inputs(chunks, own, rng, view=view) for view, own in enumerate(partners, 1)
+            ]
             for name in more[0]:
                 batch[name] = torch.cat([batch[name], *(inputs[name] for inputs in more)])
             batch["image_identity"] = chunks.take("identity", np.concatenate([rows, *partners]))
@@ -112,15 +91,17 @@ class Learner(SupervisedLearner[Settings], augmentation.Augmenting):
         return len(batch["label"])
 
     def objectives(self) -> dict[str, Objective]:
-        if self._kind not in ("class", "verification"):  # no two examples are the same or not
-            return super().objectives()
-        pairs = {name: Objective(partial(self._pair_loss, name)) for name in _PAIR_LOSSES}
-        return super().objectives() | pairs
+        return super().objectives() | self._pair_objectives()
+
+    def _pair_objectives(self) -> dict[str, Objective]:
+        """Pair losses need class labels."""
+        names = _PAIR_LOSSES if self.target.labels.is_one_class else {}
+        return {name: Objective(partial(self._pair_loss, name)) for name in names}
 
     def _pair_loss(self, name: str, outputs: Outputs, batch: Batch) -> Tensor:
         train, embedding, anchors = self.settings.train, outputs["embedding"], self._anchors(batch)
         loss = partial(_PAIR_LOSSES[name], margin=train.margin or _MARGINS[name])
         if not self._is_mined(name):
-            return metric_learning.drawn(loss, embedding, anchors)
+            return pair_losses.drawn(loss, embedding, anchors)
         hardest = self._mining(name) == "hardest"
-        return metric_learning.mined(loss, embedding, batch["image_identity"], anchors, hardest)
+        return pair_losses.mined(loss, embedding, batch["image_identity"], anchors, hardest)

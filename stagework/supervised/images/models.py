@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stagework.inputs.image.input import ImageInput
 from stagework.layers.common import BatchNorm, Dropout, Residual, convolution
 from stagework.pretrained.model import MODELS_ON_ENCODER
-from stagework.store.normaliser import Normaliser
 from stagework.supervised.images.settings import Model
-from stagework.targets.target import Head, Outputs
+from stagework.targets.target import Outputs, Target
 from stagework.task import Batch
+
+if TYPE_CHECKING:
+    from stagework.supervised.images.learner import Learner
 
 _LARGEST_LAST_GRID = 8
 
@@ -71,11 +74,11 @@ class Network(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, name: str, normaliser: Normaliser, settings: Model, head: Head, mirrors: bool
+        self, name: str, image: ImageInput, settings: Model, target: Target[Any], mirrors: bool
     ) -> None:
         super().__init__()
-        height, width, channels = shape = normaliser.facts["shape"]
-        for key, values in normaliser.arrays.items():
+        height, width, channels = shape = image.state.shape
+        for key, values in image.arrays.items():
             self.register_buffer(key, torch.tensor(values / 255).view(-1, 1, 1), persistent=False)
         self.mirrors = mirrors
         self.body = nn.Sequential(*BODIES[name](shape, settings), nn.Flatten())
@@ -85,11 +88,7 @@ class Network(nn.Module):
         self.dropout = Dropout(settings.dropout)
         size = settings.embedding or (250 if name == "chopra" else 256)
         self.embed: nn.Module
-        if (
-            normaliser.facts["goal"] == "verification"
-            and not settings.embedding
-            and name != "chopra"
-        ):
+        if target.needs_embedding and not settings.embedding and name != "chopra":
             # A dense layer keeps only what tells the training people apart, and new people
             # differ in other ways.
             size = features
@@ -98,7 +97,7 @@ class Network(nn.Module):
             )
         else:
             self.embed = nn.Linear(features, size)
-        self.classify = head(size)
+        self.classify = target.head(size)
 
     def forward(self, batch: Batch) -> Outputs:
         images = (batch["images"] - self.mean) / self.deviation
@@ -123,15 +122,15 @@ class Baseline(nn.Module):
         return {"embedding": embedding, "logits": self.prior(batch)}
 
 
-def _network(name: str, learner: Any) -> nn.Module:
+def _network(name: str, learner: "Learner") -> nn.Module:
     settings = learner.settings.model
-    mirrors = settings.mirror_average and 1 in (learner.augment.reflect or [])
-    return Network(name, learner.normaliser, settings, learner.target.head, mirrors)
+    mirrors = settings.mirror_average and 1 in (learner.batchers[""].augment.reflect or [])
+    return Network(name, learner.image, settings, learner.target, mirrors)
 
 
-def _baseline(learner: Any) -> nn.Module:
+def _baseline(learner: "Learner") -> nn.Module:
     # An encoder's images are large, and every test image's pixels would be kept in memory.
-    shrink = max(min(learner.normaliser.facts["shape"][:2]) // 48, 1) if learner.encoder else 1
+    shrink = max(min(learner.image.state.shape[:2]) // 48, 1) if learner.encoder else 1
     return Baseline(learner.target.prior("images"), shrink)
 
 

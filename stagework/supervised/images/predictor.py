@@ -10,11 +10,11 @@ import numpy as np
 from stagework.core.errors import Unreadable
 from stagework.core.log import say, say_skipped
 from stagework.inputs.image.files import PixelRange
+from stagework.inputs.image.input import pixel_columns
 from stagework.inputs.image.pixels import array_images, decode_all, image_files, oddities
 from stagework.sources.arrays import Stack, checked, is_array_file, labelled_arrays, reading
 from stagework.sources.files import input_source
-from stagework.supervised.images.reader import pixel_columns
-from stagework.supervised.predictor import Examples, TargetPredictor
+from stagework.supervised.predictor import TargetPredictor
 
 
 class Predictor(TargetPredictor):
@@ -22,14 +22,10 @@ class Predictor(TargetPredictor):
         images = self._images(inputs)
         while block := list(islice(images, self.network.batch_size)):
             names, pixels = zip(*block, strict=True)
-            yield {"id": names, **self.network.answers(pixel_columns(pixels))}
-
-    def synthetic_examples(self, rng: np.random.Generator) -> Examples:
-        shapes = [(40, 40, 3), (9, 60, 3), (70, 50, 1), (16, 16, 3), (4, 4, 1)]
-        return pixel_columns([rng.integers(0, 256, shape, np.uint8) for shape in shapes])
+            yield {"id": names, **self.network.answers(pixel_columns(pixels), output)}
 
     def _images(self, inputs: Any) -> Iterator[tuple[object, np.ndarray]]:
-        settings, kept = self.settings.ingest, self.facts.get("pixel_range")
+        settings, kept = self.settings.ingest, self.network.inputs[""].state.pixel_range
         scale = PixelRange(*kept) if kept else None
         if isinstance(inputs, np.ndarray):
             with reading("the array"):

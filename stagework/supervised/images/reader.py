@@ -1,6 +1,6 @@
 """Labelled images, from folders, a table of paths, IDX files or `.npz`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -21,6 +21,7 @@ from stagework.inputs.image.files import (
     loses_contrast,
     range_without_strays,
 )
+from stagework.inputs.image.input import pixel_columns
 from stagework.inputs.image.pixels import (
     array_images,
     decode_all,
@@ -139,6 +140,7 @@ class Reader(task.Reader[DataSections]):
         of_people = {"groups_from": "showing the same person (tasks.images.ingest.goal)"}
         self.meta |= column.finish() | ({} if settings.goal == "classes" else of_people)
         self.meta["goal"] = settings.goal
+        self.meta |= {} if settings.goal == "classes" else {"target": "identity"}
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """The labels as they are saved, unless folders give them."""
@@ -206,10 +208,3 @@ class Reader(task.Reader[DataSections]):
 
 def _is_image(file: SourceFile) -> bool:
     return file.ending in ENDINGS
-
-
-def pixel_columns(pixels: Sequence[np.ndarray]) -> dict[str, Any]:
-    return {
-        "pixels": [image.ravel() for image in pixels],
-        "shape": np.array([image.shape for image in pixels], np.int32),
-    }

@@ -4,26 +4,21 @@ from pathlib import Path
 
 import numpy as np
 
-from stagework import task
 from stagework.report.pictures import picture, short
-from stagework.supervised.images.settings import Settings
+from stagework.supervised import reporter
+from stagework.targets.target import Mistakes
+from stagework.task import Evaluation
 
 _SHEET_COLUMNS, _MOST_ON_SHEET = 8, 24
 
 
-class Reporter(task.Reporter[Settings]):
-    shown = ("label",)
-
-    def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
-        most = self.settings.evaluate.mistakes
-        rows, answers = self.learner.target.report(evaluation, plots, details, most, ())
+class Reporter(reporter.Reporter):
+    def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
+        rows, answers = mistakes
         _draw_sheet(plots / "mistakes.png", evaluation, rows[:_MOST_ON_SHEET], answers)
-        return {}
 
 
-def _draw_sheet(
-    path: Path, evaluation: task.Evaluation, rows: np.ndarray, answers: list[str]
-) -> None:
+def _draw_sheet(path: Path, evaluation: Evaluation, rows: np.ndarray, answers: list[str]) -> None:
     lines = max(1, -(-len(rows) // _SHEET_COLUMNS))
     with picture(path, 10, 0.4 + 1.6 * lines) as figure:
         figure.suptitle(

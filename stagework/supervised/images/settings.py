@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from stagework.config.section import Channels, Section, Share, Units
-from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.section import Channels, Share, Units
+from stagework.config.settings import Recipe, ReportSettings, TaskSettings
 from stagework.config.train import (
     AugmentSettings,
     EncoderModelSettings,
@@ -38,10 +38,6 @@ class Train(EncoderTrainSettings):
     margin: Annotated[float, Field(gt=0, lt=4)] | None = None
 
 
-class Evaluate(Section):
-    mistakes: NonNegativeInt = 1000
-
-
 class Settings(DataSections, TaskSettings):
     recipes = {
         "resnet": Recipe(lr=4e-3, batch_size=128, epochs=8),
@@ -54,4 +50,4 @@ class Settings(DataSections, TaskSettings):
 
     model: Model
     train: Train
-    evaluate: Evaluate
+    evaluate: ReportSettings

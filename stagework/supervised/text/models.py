@@ -4,42 +4,43 @@ A single text is compared with itself where a pair's texts are compared with eac
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stagework.inputs.text.input import TextInput
 from stagework.layers.common import Dropout, contrast
 from stagework.layers.sequences import Sides
 from stagework.pretrained.model import MODELS_ON_ENCODER
-from stagework.store.normaliser import Normaliser
 from stagework.supervised.text.settings import Model
 from stagework.targets.target import Head
 from stagework.task import Batch
 
+if TYPE_CHECKING:
+    from stagework.supervised.text.learner import Learner
+
 _FARTHEST = 10  # intra-attention tells no greater distances apart
 
 
-def _scaled_vectors(normaliser: Normaliser) -> Tensor:
+def _scaled_vectors(text: TextInput) -> Tensor:
     """One scale for all, so that a learning rate suits every normalisation and width."""
-    vectors, trained = (torch.tensor(normaliser.arrays[name]) for name in ("vectors", "trained"))
+    vectors, trained = (torch.tensor(text.arrays[name]) for name in ("vectors", "trained"))
     return vectors * (6 / vectors[trained].norm(dim=1).mean())
 
 
-def moved_offsets(earlier: Normaliser, present: Normaliser) -> tuple[np.ndarray, Tensor]:
+def moved_offsets(earlier: TextInput, present: TextInput) -> tuple[np.ndarray, Tensor]:
     """Each word's earlier row of `Words.offsets`, and the change that keeps its tuned vector."""
 
-    def rows(normaliser: Normaliser) -> dict[object, int]:
-        words, trained = normaliser.facts.get("words", []), normaliser.arrays["trained"].tolist()
+    def rows(text: TextInput) -> dict[object, int]:
+        words, trained = text.state.words, text.arrays["trained"].tolist()
         names = (words[row] if row < len(words) else row - len(words) for row in trained)
         return {name: place for place, name in enumerate([None, *names])}
 
-    def fixed(normaliser: Normaliser) -> Tensor:
-        return functional.pad(
-            _scaled_vectors(normaliser)[normaliser.arrays["trained"]], (0, 0, 1, 0)
-        )
+    def fixed(text: TextInput) -> Tensor:
+        return functional.pad(_scaled_vectors(text)[text.arrays["trained"]], (0, 0, 1, 0))
 
     before = rows(earlier)
     sources = np.array([before.get(name, -1) for name in rows(present)])
@@ -55,12 +56,12 @@ class Words(nn.Module):
     vectors: Tensor
     offset_row: Tensor
 
-    def __init__(self, normaliser: Normaliser, settings: Model, matches: bool) -> None:
+    def __init__(self, text: TextInput, settings: Model, matches: bool) -> None:
         super().__init__()
-        vectors, trained = _scaled_vectors(normaliser), torch.tensor(normaliser.arrays["trained"])
+        vectors, trained = _scaled_vectors(text), torch.tensor(text.arrays["trained"])
         self.register_buffer("vectors", vectors, persistent=False)
         self.offsets = None
-        if settings.tune_vectors or normaliser.facts["learnt"]:
+        if settings.tune_vectors or text.state.learnt:
             rows = torch.zeros(len(vectors), dtype=torch.long)
             rows[trained] = torch.arange(len(trained)) + 1
             self.register_buffer("offset_row", rows, persistent=False)
@@ -68,7 +69,7 @@ class Words(nn.Module):
             nn.init.zeros_(self.offsets.weight)
         self.project = nn.Linear(vectors.shape[1], settings.hidden, bias=False)
         self.match = None
-        if matches and settings.enhanced and normaliser.facts["pairs"]:
+        if matches and settings.enhanced and text.state.pairs:
             self.match = nn.Linear(3, settings.hidden)
 
     def forward(self, batch: Batch, sides: Sides) -> Tensor:
@@ -114,18 +115,18 @@ def _classifier(inputs: int, settings: Model, head: Head, layers: int) -> nn.Seq
     return feed_forward(inputs, settings, layers).append(head(settings.hidden))
 
 
-def _side_count(normaliser: Normaliser) -> int:
-    return 2 if normaliser.facts["pairs"] else 1
+def _side_count(text: TextInput) -> int:
+    return 2 if text.state.pairs else 1
 
 
 class Bag(nn.Module):
     """Each text is the pool of its words, whatever their order."""
 
-    def __init__(self, normaliser: Normaliser, settings: Model, head: Head) -> None:
+    def __init__(self, text: TextInput, settings: Model, head: Head) -> None:
         super().__init__()
         self.enhanced = settings.enhanced
-        self.words = Words(normaliser, settings, matches=False)
-        views = 1 if _side_count(normaliser) == 1 else 4 if settings.enhanced else 2
+        self.words = Words(text, settings, matches=False)
+        views = 1 if _side_count(text) == 1 else 4 if settings.enhanced else 2
         self.classify = _classifier(
             views * (1 + settings.enhanced) * settings.hidden, settings, head, 2
         )
@@ -182,17 +183,15 @@ class IntraAttention(nn.Module):
 class Decomposable(Aligner):
     """Attend, compare, aggregate (Parikh et al., 2016)."""
 
-    def __init__(
-        self, normaliser: Normaliser, settings: Model, head: Head, intra: bool = False
-    ) -> None:
+    def __init__(self, text: TextInput, settings: Model, head: Head, intra: bool = False) -> None:
         super().__init__()
         self.enhanced, hidden = settings.enhanced, settings.hidden
-        self.words = Words(normaliser, settings, matches=True)
+        self.words = Words(text, settings, matches=True)
         self.intra = IntraAttention(settings) if intra else None
         self.attend = feed_forward(hidden, settings)
         self.compare = feed_forward((4 if self.enhanced else 2) * hidden, settings, overwrites=True)
         self.classify = _classifier(
-            _side_count(normaliser) * (1 + self.enhanced) * hidden, settings, head, 2
+            _side_count(text) * (1 + self.enhanced) * hidden, settings, head, 2
         )
 
     def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -225,15 +224,15 @@ class BothWays(nn.Module):
 class Esim(Aligner):
     """Encode, align, compose and pool (Chen et al., 2017). `hidden` spans both directions."""
 
-    def __init__(self, normaliser: Normaliser, settings: Model, head: Head) -> None:
+    def __init__(self, text: TextInput, settings: Model, head: Head) -> None:
         super().__init__()
         self.enhanced, hidden = settings.enhanced, settings.hidden
-        self.words = Words(normaliser, settings, matches=True)
+        self.words = Words(text, settings, matches=True)
         self.dropout = Dropout(settings.dropout)
         self.encode = BothWays(hidden)
         self.compare = feed_forward(4 * hidden, settings, layers=1, overwrites=True)
         self.compose = BothWays(hidden)
-        self.classify = _classifier(_side_count(normaliser) * 2 * hidden, settings, head, 1)
+        self.classify = _classifier(_side_count(text) * 2 * hidden, settings, head, 1)
 
     def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
         sides = Sides(batch)
@@ -253,10 +252,10 @@ class Esim(Aligner):
 class Ensemble(Aligner):
     """ESIM and decomposable attention, trained side by side with a loss each, then averaged."""
 
-    def __init__(self, normaliser: Normaliser, settings: Model, head: Head) -> None:
+    def __init__(self, text: TextInput, settings: Model, head: Head) -> None:
         super().__init__()
         self.members = nn.ModuleList(
-            [Esim(normaliser, settings, head), Decomposable(normaliser, settings, head)]
+            [Esim(text, settings, head), Decomposable(text, settings, head)]
         )
 
     def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -268,9 +267,9 @@ class Ensemble(Aligner):
 READ_GRIDS = (Bag, Decomposable, Esim, Ensemble)  # a project's own model expects real tokens
 
 
-def _network(kind: Callable[..., nn.Module], **options: Any) -> Callable[[Any], nn.Module]:
+def _network(kind: Callable[..., nn.Module], **options: Any) -> Callable[["Learner"], nn.Module]:
     return lambda learner: kind(
-        learner.normaliser, learner.settings.model, learner.target.head, **options
+        learner.text, learner.settings.model, learner.target.head, **options
     )
 
 

@@ -7,23 +7,18 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import say, say_skipped
-from stagework.inputs.text.tokens import encoder_batch, sequences
 from stagework.sources.files import SourceFile, input_source, is_path
 from stagework.sources.streams import encoding_of, read_lines
 from stagework.sources.tables.read import ENDINGS, read_rows
 from stagework.sources.tables.rows import Layout, NoHeader, as_text
 from stagework.sources.tables.text_columns import choose_columns, explain_columns
 from stagework.store.batching import SORTED_TOGETHER
-from stagework.store.columns import Table
-from stagework.supervised.predictor import Arrays, Examples, TargetPredictor
+from stagework.supervised.predictor import TargetPredictor
 from stagework.supervised.text.data_settings import Ingest
 
-_WORDS = "the a is not was it good bad my card when why 12 ? , café 雨"
 Entry = tuple[object, list[str]]  # an id and its one or two texts
 
 
@@ -31,7 +26,7 @@ class Predictor(TargetPredictor):
     options = ("text", "text_pair", "encoding", "separator")
 
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
-        names = ["text", "text_pair"] if self.facts["pairs"] else ["text"]
+        names = self.network.inputs[""].shown
         if inputs is None or is_path(inputs):
             entries = self._from_files(inputs, options, len(names))
         else:
@@ -51,31 +46,8 @@ class Predictor(TargetPredictor):
                         f"and {name} has {len(texts)}."
                     )
             columns = {name: [texts[side] for _, texts in block] for side, name in enumerate(names)}
-            yield {"id": [name for name, _ in block], **columns, **self.network.answers(columns)}
-
-    @staticmethod
-    def arrays(plan: Mapping[str, Any], table: Table, rows: np.ndarray) -> Arrays:
-        texts = [
-            np.split(table["tokens"][row], table["lengths"][row].cumsum()[:-1]) for row in rows
-        ]
-        if "encoder" in plan:
-            return encoder_batch(plan["encoder"], texts)
-        arrays: Arrays = {}
-        for side in range(len(texts[0])):
-            padded = sequences([[-1 - side, 0]], texts, side)
-            arrays |= {f"{name}{side}": padded[f"{name}{side}"] for name in ("ids", "mask")}
-        return arrays
-
-    def synthetic_examples(self, rng: np.random.Generator) -> Examples:
-        words = [*self.facts.get("words", [])[:2000], *_WORDS.split()]
-        lengths = {"text": [9, 14, 1, 40, 600, 2, 5], "text_pair": [4, 23, 1, 3, 500, 70, 6]}
-        return {
-            name: [
-                " ".join(words[place] for place in rng.integers(len(words), size=count))
-                for count in counts
-            ]
-            for name, counts in lengths.items()
-        }
+            answers = self.network.answers(columns, output)
+            yield {"id": [name for name, _ in block], **columns, **answers}
 
     def _from_files(self, inputs: Any, options: dict[str, Any], sides: int) -> Iterator[Entry]:
         source = input_source(inputs)

@@ -5,35 +5,29 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from stagework import task
-from stagework.inputs.text.vocabulary import Vocabulary
 from stagework.report.pictures import picture, short
+from stagework.supervised import reporter
 from stagework.supervised.reporter import answer_titles
+from stagework.supervised.text.learner import Learner
 from stagework.supervised.text.models import Aligner
-from stagework.supervised.text.settings import Settings
+from stagework.targets.target import Mistakes
+from stagework.task import Evaluation
 
 _MOST_TOKENS_DRAWN = 30
 
 
-class Reporter(task.Reporter[Settings]):
-    shown = ("text", "text_pair", "label")
+class Reporter(reporter.Reporter):
+    learner: Learner
 
-    def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
-        texts = ["text", "text_pair"] if evaluation.examples.meta["pairs"] else ["text"]
-        self.learner.target.report(
-            evaluation, plots, details, self.settings.evaluate.mistakes, texts
-        )
-        if isinstance(evaluation.model, Aligner):
-            self._draw_attention(plots / "attention.png", evaluation, evaluation.model)
-        return {}
-
-    def _draw_attention(self, path: Path, evaluation: task.Evaluation, model: Aligner) -> None:
+    def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
         """The first test example of each of up to three labels, the same in every run."""
+        if not isinstance(model := evaluation.model, Aligner):
+            return
         results, examples = evaluation.results, evaluation.examples
-        vocabulary = Vocabulary(self.learner.normaliser.facts)
+        vocabulary = self.learner.text.vocabulary
         shown = np.unique(results["label"], return_index=True, axis=0)[1][:3]
         titles = answer_titles(evaluation, self.learner.target, shown, 24)
-        with picture(path, 4.2 * len(shown), 5) as figure:
+        with picture(plots / "attention.png", 4.2 * len(shown), 5) as figure:
             for axes, row, title in zip(
                 figure.subplots(1, len(shown), squeeze=False)[0], shown, titles, strict=True
             ):

@@ -1,9 +1,9 @@
 """The schema of all of `tasks.text`, and the recipes of its models."""
 
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat
 
-from stagework.config.section import OneOrMore, Section, Share, Units, stored_only
-from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.section import OneOrMore, Share, Units, stored_only
+from stagework.config.settings import Recipe, ReportSettings, TaskSettings
 from stagework.config.train import EncoderModelSettings, EncoderTrainSettings, Schedule
 from stagework.config.tuning import Tuning
 from stagework.supervised.text.data_settings import DataSections
@@ -24,10 +24,6 @@ class Train(EncoderTrainSettings):
     symmetric_labels: OneOrMore[str] = []
 
 
-class Evaluate(Section):
-    mistakes: NonNegativeInt = 1000
-
-
 class Settings(DataSections, TaskSettings):
     recipes = {
         "decomposable": Recipe(lr=1e-3, epochs=10),
@@ -44,4 +40,4 @@ class Settings(DataSections, TaskSettings):
 
     model: Model
     train: Train
-    evaluate: Evaluate
+    evaluate: ReportSettings

@@ -2,17 +2,10 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat
-
 from stagework.config import data
 from stagework.config.data import ScanSettings
-from stagework.config.section import Auto, Pattern, Range, Section
-
-USUAL_MOST_PATCH = 64  # voxels along an axis
-USUAL_WINDOW = (-1000, 400)
-
-
-Modality = Literal["ct", "mri", "bytes"]
+from stagework.config.section import Pattern
+from stagework.inputs.volume.settings import Normalise
 
 
 class Ingest(ScanSettings):
@@ -20,17 +13,9 @@ class Ingest(ScanSettings):
     mask_alignment: Literal["header", "array"] = "header"
 
 
-class Normalise(Section):
-    needed_for_inference = ("window",)
-
-    modality: Modality | list[Modality] | None = None
-    window: Range | Auto = "auto"
-    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | Auto = "auto"
-
-
 class DataSections(data.DataSections):
     default_data = "hippocampus"
-    linear_features = "volume"
+    input_kind = "volume"
 
     ingest: Ingest
     normalise: Normalise

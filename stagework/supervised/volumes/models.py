@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from stagework.layers.common import Dropout, Residual, convolution
 from stagework.supervised.volumes.settings import Model
 from stagework.targets.target import Head
 from stagework.task import Batch
+
+if TYPE_CHECKING:
+    from stagework.supervised.volumes.learner import Learner
 
 
 def _widths(settings: Model, strides: list[Stride]) -> list[int]:
@@ -129,14 +132,14 @@ _SEGMENTERS: dict[str, Callable[..., nn.Module]] = {"unet": UNet}
 _CLASSIFIERS: dict[str, Callable[..., nn.Module]] = {"poolnet": Poolnet, "resnet": Resnet}
 
 
-def _network(name: str, learner: Any) -> nn.Module:
-    suited = _SEGMENTERS if learner.segments else _CLASSIFIERS
+def _network(name: str, learner: "Learner") -> nn.Module:
+    suited = _SEGMENTERS if learner.target.labels.per_position else _CLASSIFIERS
     if name not in suited:
         raise StageworkError(
             f"model: {name} does not suit this data's labels. Use {' or '.join(suited)}."
         )
-    channels = learner.normaliser.facts["channels"]
-    network = suited[name](channels, learner.settings.model, learner.strides, learner.target.head)
+    channels, strides = learner.scan.state.channels, learner.scan.strides
+    network = suited[name](channels, learner.settings.model, strides, learner.target.head)
     return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 

@@ -10,24 +10,17 @@ import numpy as np
 from stagework.config.data import ScanSettings
 from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import Unreadable, listing
-from stagework.core.files import write_csv
 from stagework.core.log import say, say_skipped
-from stagework.inputs.volume.boxes import cut, volume
 from stagework.inputs.volume.cases import Case, read_case
+from stagework.inputs.volume.input import VolumeState
 from stagework.inputs.volume.layout import find_scans, with_masks
-from stagework.inputs.volume.scan_names import mask_name
-from stagework.inputs.volume.scans import Scan, write_nifti
 from stagework.sources.arrays import is_array_file
 from stagework.sources.files import Source, input_source
-from stagework.store.columns import Table
-from stagework.store.labels import spelt_labels
-from stagework.supervised.predictor import Arrays, Examples, TargetPredictor
+from stagework.supervised.predictor import TargetPredictor
 from stagework.supervised.volumes.labels import channels_among
 from stagework.supervised.volumes.reader import from_arrays, scan_columns
-from stagework.targets.masks.segmenting import window_of
 
-_NEEDED = ("id", "voxels", "shape", "spacing")
-_LEGEND = "mask_values.csv"
+_NEEDED = ("id", "voxels", "shape", "spacing", "affine")
 _BLOCK_BYTES = 1 << 26
 
 
@@ -38,52 +31,27 @@ class Predictor(TargetPredictor):
         source = input_source(inputs)
         with mistakes_in("the options"):
             given = validate(ScanSettings, options).channels
-        files = _from_files(source, self.settings.ingest.mask, given, self.facts)
+        files = _from_files(source, self.settings.ingest.mask, given, self._state.channel_files)
         scans = filter(self._suits, chain(from_arrays(source, source.skips), files))
-        if "mask_values" in self.facts:
-            legend = list(zip(self.facts["mask_values"], spelt_labels(self.facts), strict=True))
-            for scan in scans:
-                path = output / mask_name(scan["id"][0])
-                write_nifti(path, self.network.mask(scan), scan["affine"][0])
-                if legend:  # with the first mask
-                    header = ["value", "structure"]
-                    write_csv(output / _LEGEND, header, legend)
-                    legend.clear()
-                yield {"id": scan.pop("id"), "output": [str(path)]}
-                scan.clear()  # before the next is read
-            return
-        while block := _next_block(scans, self.network.batch_size):
+        most = 1 if self.network.labels.per_position else self.network.batch_size
+        while block := _next_block(scans, most):
             columns = _joined(block)
-            yield {"id": columns["id"], **self.network.answers(columns)}
+            yield {"id": columns["id"], **self.network.answers(columns, output)}
+            for scan in (*block, columns):
+                scan.clear()  # before the next is read
+
+    @property
+    def _state(self) -> VolumeState:
+        return self.network.inputs[""].state
 
     def _suits(self, scan: dict[str, Any]) -> bool:
-        found, wanted = scan["shape"][0, 0], self.facts["channels"]
+        found, wanted = scan["shape"][0, 0], self._state.channels
         if found != wanted:
-            names = listing(self.facts.get("channel_files", []))
+            names = listing(self._state.channel_files)
             advice = f": a file each for {names}, or for those in -S channels=[…]" * bool(names)
             reason = f"it has {found} channels, and the model takes {wanted}{advice}"
             say_skipped(scan["id"][0], reason)
         return bool(found == wanted)
-
-    @staticmethod
-    def arrays(plan: Mapping[str, Any], table: Table, rows: np.ndarray) -> Arrays:
-        """The box at each scan's centre: the patch, or for masks a window of the largest scan."""
-        shapes = table["shape"][rows]
-        size = np.array(window_of(shapes.max(0), plan) if "mask_values" in plan else plan["patch"])
-        starts = shapes // 2 - size // 2
-        boxes = [
-            cut(volume(table, "voxels", row), start, size)
-            for row, start in zip(rows, starts, strict=True)
-        ]
-        return {"voxels": np.stack(boxes).astype(np.float32)}
-
-    def synthetic_examples(self, rng: np.random.Generator) -> Examples:
-        scans, spacing = [], np.array(self.facts["spacing"])
-        for share in (1, 0.7, 1.3):
-            shape = np.rint(share * np.minimum(self.facts["usual_shape"], 128)).clip(1).astype(int)
-            voxels = rng.uniform(0, 255, (self.facts["channels"], *shape)).astype(np.float32)
-            scans.append(scan_columns("", Scan(voxels, spacing, np.eye(4))))
-        return _joined(scans)
 
 
 def _joined(scans: list[dict[str, Any]]) -> dict[str, Any]:
@@ -104,10 +72,10 @@ def _next_block(scans: Iterator[dict[str, Any]], most: int) -> list[dict[str, An
 
 
 def _from_files(
-    source: Source, pattern: str | None, given: Sequence[str] | None, facts: Mapping[str, Any]
+    source: Source, pattern: str | None, given: Sequence[str] | None, trained: Sequence[str]
 ) -> Iterator[dict[str, Any]]:
     scans, masks = find_scans(source, pattern)
-    channels = given or channels_among(scans, facts.get("channel_files", []))
+    channels = given or channels_among(scans, trained)
     layout = with_masks(scans, masks, channels, pattern)
     for name, _, reason in source.skips.entries:
         say_skipped(name, reason)

@@ -157,6 +157,7 @@ class Reader(task.Reader[DataSections]):
             # The header or the name may give the patient that the table lacks.
             split = NOT_GIVEN if origin and entry.split == NEVER_TESTED else entry.split
             structures.see(mask)
+            self.meta |= {} if mask is None else {"target": "mask"}
             outlined = [structures.values.get(name.lower(), 0) for name in case.masks]
             return {
                 **scan_columns(entry.name, replace(scan, is_ct=said_ct | scan.is_ct)),

@@ -1,39 +1,28 @@
 """The target's report and, for labels, slices of the scans that went worst."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from stagework import task
 from stagework.inputs.volume.boxes import volume
 from stagework.report.pictures import picture
+from stagework.supervised import reporter
 from stagework.supervised.reporter import answer_titles
-from stagework.supervised.volumes.settings import Settings
-from stagework.targets.masks.report import report_masks
+from stagework.targets.target import Mistakes
+from stagework.task import Evaluation
 
 _CLASSIFIED_SHOWN = 6
 
 
-class Reporter(task.Reporter[Settings]):
-    shown = ("label",)
-
-    def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
-        target = self.learner.target
-        if self.learner.segments:
-            mask_of = partial(self.learner.scored_mask, evaluation.model)
-            report_masks(evaluation, target, mask_of, plots, details)
-        else:
-            target.report(evaluation, plots, details, self.settings.evaluate.mistakes, ())
-            self._draw_classified(plots / "slices.png", evaluation)
-        return {}
-
-    def _draw_classified(self, path: Path, evaluation: task.Evaluation) -> None:
+class Reporter(reporter.Reporter):
+    def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
         """The scans with the highest loss."""
+        if self.learner.target.labels.per_position:  # whose own report shows slices
+            return
         results = evaluation.results
         shown = np.argsort(-results["loss"], kind="stable")[:_CLASSIFIED_SHOWN]
         titles = answer_titles(evaluation, self.learner.target, shown, 12)
-        with picture(path, 1.2 + 1.6 * len(shown), 4.2) as figure:
+        with picture(plots / "slices.png", 1.2 + 1.6 * len(shown), 4.2) as figure:
             grid = figure.subplots(2, len(shown), squeeze=False)
             for (middle, brightest), case, title in zip(grid.T, shown, titles, strict=True):
                 voxels = volume(evaluation.chunks.table, "voxels", results["row"][case])[0].astype(

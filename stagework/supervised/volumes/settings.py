@@ -11,18 +11,16 @@ from pydantic import (
     PositiveInt,
 )
 
-from stagework.config.section import Auto, Channels, Section, Share, SideLength
-from stagework.config.settings import Recipe, TaskSettings
+from stagework.config.section import Channels, Share
+from stagework.config.settings import Recipe, ReportSettings, TaskSettings
 from stagework.config.train import AugmentSettings, ClassifierTrainSettings, Norm, Schedule
+from stagework.inputs.volume.settings import Geometry
 from stagework.supervised.volumes.data_settings import DataSections
+from stagework.targets.labels import labels_type
 
-USUAL_LEVELS = 3
 
-
-class Model(Section):
+class Model(Geometry):
     width: Channels = 16
-    levels: Annotated[int, Field(ge=1, le=6)] | Auto = "auto"
-    patch: tuple[SideLength, SideLength, SideLength] | Auto = "auto"
     dropout: Share = 0.2
     norm: Norm = "batch"
     pooling: Literal["mean", "max", "log_mean_exp"] | None = None
@@ -40,10 +38,6 @@ class Train(ClassifierTrainSettings):
     foreground_share: Annotated[float, Field(ge=0, le=1)] = 0.5
 
 
-class Evaluate(Section):
-    mistakes: NonNegativeInt = 1000
-
-
 class Settings(DataSections, TaskSettings):
     recipes = {
         "unet": Recipe(lr=6e-3, batch_size=4, epochs=14),
@@ -54,7 +48,7 @@ class Settings(DataSections, TaskSettings):
 
     @classmethod
     def default_model(cls, facts: Mapping[str, Any]) -> str:
-        return "poolnet" if facts and "mask_values" not in facts else "unet"
+        return "poolnet" if facts and not labels_type(facts).per_position else "unet"
 
     def model_defaults(self, model: str) -> dict[str, Any]:
         """With a softer pooling, `resnet` takes too long to find a small region."""
@@ -63,4 +57,4 @@ class Settings(DataSections, TaskSettings):
 
     model: Model
     train: Train
-    evaluate: Evaluate
+    evaluate: ReportSettings

@@ -1,44 +1,68 @@
-"""Finding the classes of the training split, and numbering them."""
+"""Find the classes of the training split, and number them."""
 
 from collections import Counter
-from collections.abc import Collection
-from typing import Any
+from typing import ClassVar, Self
 
 import numpy as np
 
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
+from stagework.inputs.input import Arrays, Columns
 from stagework.store.columns import Table, each
 from stagework.store.labels import sorted_labels, spelt_cell
+from stagework.targets.labels import Labels
+from stagework.task import Calibration
 
 
-def fit_classes(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
-    """Return the normaliser's `labels` and `label_counts`."""
-    counts = Counter(each(examples, train, "label"))
-    labels = sorted_labels(counts)
-    unseen: dict[str, str] = {}
-    for label, row in zip(each(examples, held_out, "label"), held_out, strict=True):
-        if label not in counts:
-            unseen.setdefault(label, examples["id"][row])
-    found = listing(f"'{spelt_cell(label, examples.meta)}' ({counts[label]:,})" for label in labels)
-    if unseen:
-        where = listing(
-            (f"'{label}' (first at {example})" for label, example in unseen.items()), 10
+class ClassLabels(Labels):
+    noun = "a class"
+    is_one_class = True
+    extras: ClassVar[tuple[str, ...]] = ("confidence", "top_k", "abstain")
+
+    @classmethod
+    def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
+        counts = Counter(each(examples, train, "label"))
+        labels = sorted_labels(counts)
+        unseen: dict[str, str] = {}
+        for label, row in zip(each(examples, held_out, "label"), held_out, strict=True):
+            if label not in counts:
+                unseen.setdefault(label, examples["id"][row])
+        found = listing(
+            f"'{spelt_cell(label, examples.meta)}' ({counts[label]:,})" for label in labels
         )
-        raise StageworkError(
-            f"the validation or test split has labels that the training split lacks: {where}. "
-            f"The training labels are {found}. Correct those examples, or add some for training."
-        )
-    if len(labels) < 2:
-        raise StageworkError(
-            f"the training split has only the label {found}, and a classifier needs two or more. "
-            "Check the label column and what ingest skipped."
-        )
-    say(f"Training labels: {found}")
-    return {"labels": labels, "label_counts": [counts[label] for label in labels]}
+        if unseen:
+            where = listing(
+                (f"'{label}' (first at {example})" for label, example in unseen.items()), 10
+            )
+            raise StageworkError(
+                f"the validation or test split has labels that the training split lacks: {where}. "
+                f"The training labels are {found}. Fix those examples, or add some for training."
+            )
+        if len(labels) < 2:
+            raise StageworkError(
+                f"the training split has only the label {found}, and a classifier needs two or "
+                "more. Check the label column and what ingest skipped."
+            )
+        say(f"Training labels: {found}")
+        return cls(labels=labels, label_counts=[counts[label] for label in labels])
+
+    def truth_columns(self, block: Table, inputs: Columns) -> Columns:
+        """A label that training never saw becomes -1."""
+        numbers = {label: number for number, label in enumerate(self.classes)}
+        return {"label": np.array([numbers.get(label, -1) for label in block["label"]], np.int32)}
+
+    def answer_columns(self, predictions: Table) -> Columns:
+        names, probabilities = self.names, predictions["probabilities"]
+        chosen = predictions.columns.get("predicted", probabilities.argmax(1))
+        shares = {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
+        return {"label": [names[number] for number in chosen], **shares}
+
+    def answers_differ(
+        self, expected: Table, found: Arrays, chosen: Calibration, tie: float
+    ) -> bool:
+        answers = found["probabilities"].argmax(1)[:, None]
+        of_answers = np.take_along_axis(expected["probabilities"], answers, 1)[:, 0]
+        return bool((expected["probabilities"].max(1) - of_answers > tie).any())
 
 
-def class_columns(cells: Collection[str], facts: dict[str, Any]) -> np.ndarray:
-    """Number the labels. One that training never saw becomes -1."""
-    number_of = {label: number for number, label in enumerate(facts["labels"])}
-    return np.array([number_of.get(label, -1) for label in cells], np.int32)
+LABELS = ClassLabels

@@ -26,7 +26,7 @@ def linear_classifier(features: Any) -> Any:
     return LogisticRegression(max_iter=100, warm_start=True)
 
 
-def fit_classifier(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
+def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
     model, is_sparse = linear_classifier(train), sparse.issparse(train)
     best, best_rank = model, (-1.0, 0.0)
     for cost in _SVM_COSTS if is_sparse else _LOGISTIC_COSTS:

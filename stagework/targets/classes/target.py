@@ -15,10 +15,12 @@ from stagework.config.train import ClassifierTrainSettings
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
 from stagework.store.columns import Table, each
-from stagework.store.labels import label_index, spelt_labels
+from stagework.store.labels import label_index
 from stagework.targets.classes.calibration import calibrated_columns, fit_calibration
+from stagework.targets.classes.labels import ClassLabels
 from stagework.targets.classes.measures import AUC, CALIBRATION_ERROR, class_measures, predicted
-from stagework.targets.target import Crop, ExampleTarget, Mistakes, Outputs
+from stagework.targets.labels import Labels
+from stagework.targets.target import Crop, Mistakes, Outputs, Run, Target
 from stagework.task import Batch, Calibration, Evaluation, Objective
 
 
@@ -40,38 +42,35 @@ class ClassPrior(nn.Module):
         return self.log_shares.expand(values.shape[0], *grid, -1).movedim(-1, 1)
 
 
-def class_weights(facts: dict[str, Any], settings: ClassifierTrainSettings) -> np.ndarray | None:
+def class_weights(labels: Labels, settings: ClassifierTrainSettings) -> np.ndarray | None:
     """Each class's weight in the loss, or None if all count alike."""
     if settings.class_weights == "balanced":
-        counts = np.array(facts["label_counts"], np.float32)
+        counts = np.array(labels.counts, np.float32)
         return np.asarray(counts.mean() / counts.clip(1))
     if not settings.class_weights:
         return None
-    weights = np.ones(len(facts["labels"]), np.float32)
+    weights = np.ones(len(labels.classes), np.float32)
     for label, weight in settings.class_weights.items():
-        weights[label_index(label, facts["labels"], "class_weights")] = weight
+        weights[label_index(label, labels.classes, "class_weights")] = weight
     return weights
 
 
-class ClassTarget(ExampleTarget):
+class ClassTarget(Target[ClassLabels]):
     unknown_labels_effect = "so they count as mistakes"
 
-    def __init__(
-        self, facts: dict[str, Any], settings: ClassifierTrainSettings, auc_first: bool = False
-    ) -> None:
-        """`facts` are the normaliser's. With `auc_first`, AUC is the headline, not accuracy."""
-        self.facts, self.settings, self.auc_first = facts, settings, auc_first
-        self.labels, self.calibrates = spelt_labels(facts), settings.calibrate
+    def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
+        super().__init__(facts, settings)
+        self.calibrates = settings.calibrate
 
     @cached_property
     def _weights(self) -> np.ndarray | None:
-        return class_weights(self.facts, self.settings)
+        return class_weights(self.labels, self.settings)
 
     def head(self, features: int) -> nn.Module:
-        return nn.Linear(features, len(self.labels))
+        return nn.Linear(features, len(self.labels.classes))
 
     def prior(self, input_name: str) -> nn.Module:
-        return ClassPrior(self.facts["label_counts"], input_name)
+        return ClassPrior(self.labels.counts, input_name)
 
     def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
         labels = chunks.table["label"][rows].astype(np.int64)
@@ -107,20 +106,27 @@ class ClassTarget(ExampleTarget):
         return {"label": batch["label"], **self.predict(outputs)}
 
     def calibrate(self, valid: Table) -> Calibration:
-        emphasis = np.ones(len(self.labels)) if self._weights is None else self._weights
+        emphasis = np.ones(len(self.labels.classes)) if self._weights is None else self._weights
         if self.settings.balanced_sampling:
-            emphasis = emphasis / self.facts["label_counts"]
+            emphasis = emphasis / self.labels.counts
         is_even = np.allclose(emphasis, emphasis[0], atol=0)
         return fit_calibration(
             valid["probabilities"], valid["label"], None if is_even else emphasis
         )
 
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
-        has_auc = self.auc_first or len(self.labels) == 2
+        has_auc = self.auc_first or len(self.labels.classes) == 2
         return calibrated_columns(predictions, calibration, has_auc)
 
+    def averaged(self, parts: Sequence[Table], runs: Sequence[Run]) -> dict[str, Any]:
+        columns = super().averaged(parts, runs)
+        if all("offsets" in run.learner.calibration for run in runs):
+            # Their answers favour the rare classes, as their probabilities no longer do.
+            columns["predicted"] = np.mean([part["ranking"] for part in parts], 0).argmax(1)
+        return columns
+
     def measures(self) -> dict[str, Measure]:
-        return ({"auc": AUC} if self.auc_first else {}) | class_measures(self.facts["labels"])
+        return ({"auc": AUC} if self.auc_first else {}) | class_measures(self.labels.classes)
 
     def test_measures(self) -> dict[str, Measure]:
         return {"calibration_error": CALIBRATION_ERROR}
@@ -129,14 +135,14 @@ class ClassTarget(ExampleTarget):
         return predicted(results) == results["label"]
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
-        known = set(self.facts["labels"])
+        known = set(self.labels.classes)
         return Counter(label for label in each(examples, rows, "label") if label not in known)
 
     def with_unknown_labels(self, results: Table, examples: Table) -> Table:
         """They are numbered after the known ones."""
         labels, unknown = results["label"].copy(), np.flatnonzero(results["label"] < 0)
         cells = examples["label"].take(results["example"][unknown])
-        labels[unknown] = len(self.labels) + cells.numbered()[1] if len(unknown) else 0
+        labels[unknown] = len(self.labels.classes) + cells.numbered()[1] if len(unknown) else 0
         return Table(results.columns | {"label": labels})
 
     def findings(self, evaluation: Evaluation) -> list[str]:
@@ -161,7 +167,10 @@ class ClassTarget(ExampleTarget):
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
     ) -> Mistakes:
-        from stagework.targets.classes.report import report_classes  # `train` draws nothing
+        from stagework.targets.classes.report import report_classes
 
-        trained = self.facts["label_counts"]
-        return report_classes(evaluation, self.labels, trained, plots, details, most, shown)
+        names, trained = self.labels.names, self.labels.counts
+        return report_classes(evaluation, names, trained, plots, details, most, shown)
+
+
+TARGET = ClassTarget

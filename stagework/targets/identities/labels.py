@@ -1,18 +1,33 @@
-"""Who is in each example, and which of a person's examples enrol them."""
+"""Record who is in each example, and which of a person's examples enrol them."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from stagework.core.hashing import stable_hash
+from stagework.inputs.input import Arrays, Columns
 from stagework.store.columns import Table
-from stagework.targets.classes.labels import fit_classes
+from stagework.targets.classes.labels import ClassLabels
+from stagework.task import Calibration
 
 
-def fit_identities(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
-    """The people of the training split become classes. `split` has kept the others apart."""
-    return fit_classes(examples, train, held_out[:0])
+class IdentityLabels(ClassLabels):
+    noun = "an embedding, for verification"
+    extras = ()
+
+    @classmethod
+    def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
+        """The people of the training split become classes. `split` has kept the others apart."""
+        return super().fit(examples, train, held_out[:0])
+
+    def answer_columns(self, predictions: Table) -> Columns:
+        return {f"e_{index}": column for index, column in enumerate(predictions["embedding"].T)}
+
+    def answers_differ(
+        self, expected: Table, found: Arrays, chosen: Calibration, tie: float
+    ) -> bool:
+        return False
 
 
 def identity_columns(block: Table, seen: Counter[str]) -> dict[str, Any]:
@@ -27,3 +42,6 @@ def identity_columns(block: Table, seen: Counter[str]) -> dict[str, Any]:
         "identity": np.array([stable_hash(label) for label in labels]),
         "enrols": block.columns.get("enrols", np.array(in_turn)),
     }
+
+
+LABELS = IdentityLabels

@@ -36,7 +36,7 @@ def fit_whitening(
     return ((axes * scales(_SHRINKAGES[best])) @ axes.T).astype(np.float32), separations[best]
 
 
-def fit_verifier(
+def fit_linear(
     train: np.ndarray, truth: Table, valid: np.ndarray, valid_truth: Table
 ) -> tuple[Callable[[np.ndarray, Table], dict[str, np.ndarray]], str]:
     matrix, separation = fit_whitening(train, truth, valid, valid_truth)

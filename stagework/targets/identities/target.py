@@ -12,18 +12,21 @@ from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
 from stagework.store.columns import Table
 from stagework.targets.classes.target import ClassTarget
+from stagework.targets.identities.labels import IdentityLabels
 from stagework.targets.identities.linear import fit_whitening
 from stagework.targets.identities.measures import probes, trials, verification_measures
-from stagework.targets.target import Crop, ExampleTarget, Mistakes, Outputs
+from stagework.targets.target import Crop, Mistakes, Outputs, Target
 from stagework.task import Batch, Evaluation, Objective
 
 
-class IdentityTarget(ExampleTarget):
+class IdentityTarget(Target[IdentityLabels]):
     monitor = "separation"
     needs_embedding = True
+    can_average = False
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
-        self.facts, self._people = facts, ClassTarget(facts, settings)
+        super().__init__(facts, settings)
+        self._people = ClassTarget(facts, settings)
 
     def head(self, features: int) -> nn.Module:
         return self._people.head(features)
@@ -62,6 +65,9 @@ class IdentityTarget(ExampleTarget):
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
     ) -> Mistakes:
-        from stagework.targets.identities.report import report_identities  # `train` draws nothing
+        from stagework.targets.identities.report import report_identities
 
         return report_identities(evaluation, plots, details, most)
+
+
+TARGET = IdentityTarget

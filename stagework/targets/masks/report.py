@@ -42,13 +42,13 @@ def report_masks(
     results, examples = evaluation.results, evaluation.examples
     names = list(examples["id"].take(results["example"]))
     ranked = np.argsort(target.example_scores(results), kind="stable").tolist()
-    _write_tables(evaluation, names, ranked, target.names[1:], details)
+    _write_tables(evaluation, names, ranked, target.labels.names[1:], details)
     titles = {ranked[-1]: "best", ranked[len(ranked) // 2]: "median", ranked[0]: "worst"}
     typical, worst = {}, {case: list[_Slice]() for case in ranked[:_WORST_SHOWN]}
     for case, (row, example) in enumerate(zip(results["row"], results["example"], strict=True)):
         predicted = mask_of(row)
         path = details / "masks" / mask_name(names[case])
-        write_nifti(path, target.mask_values(predicted), examples["affine"][example])
+        write_nifti(path, target.labels.file_values(predicted), examples["affine"][example])
         truth = evaluation.chunks.table["truth"][row].reshape(predicted.shape)
         if case in titles:
             typical[case] = _slice(evaluation, example, truth, predicted, 0, truth > 0)
@@ -71,7 +71,7 @@ def report_masks(
             _show(line[0], f"{title}: {_brief(names[case])}", shown, 0 * shown.truth)
             _show(line[1], "truth", shown, shown.truth)
             _show(line[2], f"prediction ({scores(case)})", shown, shown.predicted)
-        _legend(figure, target.names)
+        _legend(figure, target.labels.names)
     with picture(plots / "most_mistaken_slices.png", 9, 0.8 + 2.6 * len(worst)) as figure:
         figure.suptitle("The worst cases. The prediction is filled, and the truth is outlined.")
         lines = figure.subplots(len(worst), 3, squeeze=False)
@@ -80,7 +80,7 @@ def report_masks(
                 _show(axes, plane, shown, shown.predicted, opacity=0.35)
                 _outline(axes, shown.truth)
             line[0].set_ylabel(f"{_brief(names[case])}\n{scores(case)}")
-        _legend(figure, target.names)
+        _legend(figure, target.labels.names)
 
 
 def _write_tables(

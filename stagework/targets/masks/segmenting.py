@@ -1,38 +1,24 @@
 """From a network's probabilities for boxes to a scan's mask. An export uses it without torch."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from stagework.inputs.volume.boxes import slide
-from stagework.targets.masks.labels import nearest
+from stagework.inputs.volume.input import VolumeInput
 
 _WIDEST_WINDOW = 1.5  # patches; a scan that fits in one window is predicted in one pass
 
 Predict = Callable[[np.ndarray], np.ndarray]  # a box's probabilities, shaped (classes, x, y, z)
 
 
-def window_of(shape: Sequence[int] | np.ndarray, plan: Mapping[str, Any]) -> list[int]:
-    """`plan` has the `patch`, and the `step` that a window's sides are multiples of."""
-    patch, step = np.array(plan["patch"]), np.array(plan["step"])
+def window_of(shape: Sequence[int] | np.ndarray, scans: Sequence[VolumeInput]) -> list[int]:
+    """Choose a window that the networks of all these inputs can take."""
+    step = np.lcm.reduce([scan.step for scan in scans])
+    patch = -(-scans[0].patch // step) * step
     whole = -(-np.maximum(shape, patch) // step) * step
     return np.where(shape <= _WIDEST_WINDOW * patch, whole, patch).tolist()
-
-
-def segment(
-    predict: Predict, voxels: np.ndarray, own_shape: Sequence[int], plan: Mapping[str, Any]
-) -> np.ndarray:
-    """The class of each voxel, on the scan's own grid.
-
-    The `plan` also has the normaliser's facts, and what validation chose.
-    """
-    predict = mirrored(predict, plan.get("mirror", ()))
-    classes = slide(predict, voxels, window_of(voxels.shape[1:], plan))
-    classes = (smoothly if plan.get("smooth_masks") else nearest)(classes, own_shape)
-    return with_largest_components(classes, plan.get("largest_component", ()))
 
 
 def mirrored(predict: Predict, axes: Sequence[int]) -> Predict:
@@ -85,3 +71,15 @@ def _between(old: int, new: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
     lower = places.astype(int)
     return lower, np.minimum(lower + 1, old - 1), (places - lower).astype(np.float32)
+
+
+def nearest(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Resample labels to another grid that spans the same space."""
+    return values[
+        np.ix_(
+            *(
+                ((np.arange(new) + 0.5) * old / new).astype(int)
+                for old, new in zip(values.shape, shape, strict=True)
+            )
+        )
+    ]

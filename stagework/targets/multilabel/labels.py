@@ -1,35 +1,67 @@
-"""Finding the labels of the training split, and marking each example's."""
+"""Find the labels of the training split, and mark each example's."""
 
 from collections import Counter
-from collections.abc import Collection
 from itertools import chain
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
+from stagework.inputs.input import Arrays, Columns
 from stagework.store.columns import Table, each
-from stagework.store.labels import separate_labels, sorted_labels, spelt_cell
+from stagework.store.labels import joined_labels, separate_labels, sorted_labels, spelt_cell
+from stagework.targets.labels import Labels
+from stagework.task import Calibration
 
 
-def fit_multilabel(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
-    counts = _count(examples, train)
-    if not counts:
-        raise StageworkError(
-            "no example of the training split has a label. "
-            "Check the label column and what ingest skipped."
-        )
-    labels = sorted_labels(counts)
-    say("Training labels: " + listing(f"'{label}' ({counts[label]:,})" for label in labels))
-    for note in unseen_labels(examples, held_out, labels):
-        say(f"Warning: {note}")
-    return {
-        "label_kind": "multilabel",
-        "labels": labels,
-        "label_counts": [counts[label] for label in labels],
-        "examples": len(train),
-    }
+class MultiLabels(Labels):
+    noun = "several labels"
+    extras = ("top_k",)
+
+    examples: int  # in the training split
+
+    @classmethod
+    def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
+        counts = _count(examples, train)
+        if not counts:
+            raise StageworkError(
+                "no example of the training split has a label. "
+                "Check the label column and what ingest skipped."
+            )
+        labels = sorted_labels(counts)
+        say("Training labels: " + listing(f"'{label}' ({counts[label]:,})" for label in labels))
+        for note in unseen_labels(examples, held_out, labels):
+            say(f"Warning: {note}")
+        sizes = [counts[label] for label in labels]
+        return cls(labels=labels, label_counts=sizes, examples=len(train))
+
+    def truth_columns(self, block: Table, inputs: Columns) -> Columns:
+        place = {label: number for number, label in enumerate(self.classes)}
+        marks = np.zeros((len(block), len(place)), np.uint8)
+        for row, cell in zip(marks, block["label"], strict=True):
+            row[[place[label] for label in separate_labels(cell) if label in place]] = 1
+        return {"label": marks}
+
+    def named(self, marks: np.ndarray) -> list[str]:
+        """Join each row's marked labels into one text."""
+        names = np.array(self.names, object)
+        return [joined_labels(names[np.flatnonzero(row)]) for row in marks]
+
+    def thresholds(self, calibration: Calibration) -> np.ndarray:
+        chosen = calibration.get("thresholds", {})
+        return np.array([chosen.get(name, 0.5) for name in self.names])
+
+    def answer_columns(self, predictions: Table) -> Columns:
+        columns = zip(self.names, predictions["probabilities"].T, strict=True)
+        shares = {f"p_{name}": column for name, column in columns}
+        return {"labels": self.named(predictions["predicted"]), **shares}
+
+    def answers_differ(
+        self, expected: Table, found: Arrays, chosen: Calibration, tie: float
+    ) -> bool:
+        margins = np.abs(expected["probabilities"] - self.thresholds(chosen))
+        return bool((margins[found["predicted"] != expected["predicted"]] > tie).any())
 
 
 def _count(examples: Table, rows: np.ndarray) -> Counter[str]:
@@ -49,9 +81,4 @@ def unseen_labels(examples: Table, rows: np.ndarray, labels: list[str]) -> list[
     return [f"{start}: {listing(unseen, 10)}."] if unseen else []
 
 
-def multilabel_columns(cells: Collection[str], facts: dict[str, Any]) -> np.ndarray:
-    place = {label: number for number, label in enumerate(facts["labels"])}
-    marks = np.zeros((len(cells), len(place)), np.uint8)
-    for row, cell in zip(marks, cells, strict=True):
-        row[[place[label] for label in separate_labels(cell) if label in place]] = 1
-    return marks
+LABELS = MultiLabels

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stagework.report.pictures import picture, short
+from stagework.targets.multilabel.labels import MultiLabels
 from stagework.targets.multilabel.measures import average_precisions, label_counts
 from stagework.targets.report_tables import (
     MISTAKES,
@@ -18,15 +18,12 @@ from stagework.targets.report_tables import (
 from stagework.targets.target import Mistakes
 from stagework.task import Evaluation
 
-if TYPE_CHECKING:
-    from stagework.targets.multilabel.target import MultilabelTarget
-
 _MOST_LABELS_DRAWN = 40
 
 
 def report_labels(
     evaluation: Evaluation,
-    target: "MultilabelTarget",
+    labels: MultiLabels,
     plots: Path,
     details: Path,
     most: int,
@@ -42,14 +39,12 @@ def report_labels(
         }
     more = {
         "average_precision": average_precisions(results),
-        "threshold": target.thresholds(evaluation.calibration),
+        "threshold": labels.thresholds(evaluation.calibration),
     }
-    trained = target.facts["label_counts"]
-    write_label_table(details, target.labels, trained, right, true, predicted, more)
+    trained = labels.counts
+    write_label_table(details, labels.names, trained, right, true, predicted, more)
     order = np.argsort(-np.array(trained), kind="stable")
-    names = [
-        f"{short(label)} ({count:,})" for label, count in zip(target.labels, true, strict=True)
-    ]
+    names = [f"{short(label)} ({count:,})" for label, count in zip(labels.names, true, strict=True)]
     _draw_labels(plots / "labels.png", names, rates, order[:_MOST_LABELS_DRAWN])
 
     truth, answers = results["label"], results["predicted"]
@@ -60,12 +55,12 @@ def report_labels(
     is_doubted = (answers & ~truth & (results["probabilities"] >= SURE)).any(1)
     for name, rows in ((MISTAKES, worst), (WRONG_LABELS, worst[is_doubted[worst]])):
         columns = {
-            "predicted": target.named(answers[rows]),
-            "missed": target.named(truth[rows] & ~answers[rows]),
-            "added": target.named(answers[rows] & ~truth[rows]),
+            "predicted": labels.named(answers[rows]),
+            "missed": labels.named(truth[rows] & ~answers[rows]),
+            "added": labels.named(answers[rows] & ~truth[rows]),
         }
         write_examples(evaluation, details / name, rows, shown, columns)
-    return worst, target.named(answers[worst])
+    return worst, labels.named(answers[worst])
 
 
 def _draw_labels(

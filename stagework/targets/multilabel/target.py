@@ -15,38 +15,35 @@ from stagework.config.train import ClassifierTrainSettings
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
 from stagework.store.columns import Table
-from stagework.store.labels import spelt_labels
-from stagework.targets.answers import named_marks
 from stagework.targets.classes.target import class_weights
-from stagework.targets.multilabel.labels import count_unseen, unseen_labels
+from stagework.targets.multilabel.labels import MultiLabels, count_unseen, unseen_labels
 from stagework.targets.multilabel.measures import MEASURES, choose_thresholds, example_f1
-from stagework.targets.target import Constant, Crop, ExampleTarget, Mistakes, Outputs
+from stagework.targets.target import Constant, Crop, Mistakes, Outputs, Target
 from stagework.task import Batch, Calibration, Evaluation, Objective
 
 
-class MultilabelTarget(ExampleTarget):
+class MultilabelTarget(Target[MultiLabels]):
     trivial_baseline = "priors"
     calibrates = needs_calibration = True
     example_score_name = "F1"
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
-        self.facts, self.settings = facts, settings
-        self.labels = spelt_labels(facts)
+        super().__init__(facts, settings)
         # Half an example more each way keeps the logit finite for a label that all examples have.
-        self._priors = (np.array(facts["label_counts"], np.float32) + 0.5) / (facts["examples"] + 1)
+        self._priors = (np.array(self.labels.counts, np.float32) + 0.5) / (self.labels.examples + 1)
 
     @cached_property
     def _true_weights(self) -> np.ndarray | None:
         """How much each label's true examples count against its others."""
         if self.settings.class_weights == "balanced":
             return (1 - self._priors) / self._priors
-        return class_weights(self.facts, self.settings)
+        return class_weights(self.labels, self.settings)
 
     def start_logits(self) -> Tensor:
         return torch.from_numpy(self._priors).logit()
 
     def head(self, features: int) -> nn.Module:
-        layer = nn.Linear(features, len(self.labels))
+        layer = nn.Linear(features, len(self.labels.classes))
         layer.bias.data.copy_(self.start_logits())
         return layer
 
@@ -73,14 +70,14 @@ class MultilabelTarget(ExampleTarget):
 
     def calibrate(self, valid: Table) -> Calibration:
         thresholds = choose_thresholds(valid["probabilities"], valid["label"])
-        return {"thresholds": dict(zip(self.labels, thresholds.tolist(), strict=True))}
-
-    def thresholds(self, calibration: Calibration) -> np.ndarray:
-        chosen = calibration.get("thresholds", {})
-        return np.array([chosen.get(label, 0.5) for label in self.labels])
+        return {"thresholds": dict(zip(self.labels.names, thresholds.tolist(), strict=True))}
 
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
-        return {"predicted": predictions["probabilities"] >= self.thresholds(calibration)}
+        return {"predicted": predictions["probabilities"] >= self.labels.thresholds(calibration)}
+
+    def joint_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
+        mean = np.mean([self.labels.thresholds(chosen) for chosen in calibrations], 0)
+        return {"thresholds": dict(zip(self.labels.names, mean.tolist(), strict=True))}
 
     def measures(self) -> dict[str, Measure]:
         return dict(MEASURES)
@@ -88,26 +85,23 @@ class MultilabelTarget(ExampleTarget):
     def example_scores(self, results: Table) -> np.ndarray:
         return example_f1(results)
 
-    def named(self, marks: np.ndarray) -> list[str]:
-        return named_marks(self.labels, marks)
-
     def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
-        found, thresholds = self.predict(outputs), torch.tensor(self.thresholds(calibration))
+        found, thresholds = self.predict(outputs), torch.tensor(self.labels.thresholds(calibration))
         return found | {"predicted": found["probabilities"].double() >= thresholds}
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
-        return count_unseen(examples, rows, self.facts["labels"])
+        return count_unseen(examples, rows, self.labels.classes)
 
     def findings(self, evaluation: Evaluation) -> list[str]:
         tested = evaluation.results["example"]
-        return unseen_labels(evaluation.examples, tested, self.facts["labels"])
+        return unseen_labels(evaluation.examples, tested, self.labels.classes)
 
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
     ) -> Mistakes:
-        from stagework.targets.multilabel.report import report_labels  # `train` draws nothing
+        from stagework.targets.multilabel.report import report_labels
 
-        return report_labels(evaluation, self, plots, details, most, shown)
+        return report_labels(evaluation, self.labels, plots, details, most, shown)
 
 
 def _cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
@@ -121,3 +115,6 @@ def _cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
         reduction="none",
     )
     return losses.sum(2).mean(1)
+
+
+TARGET = MultilabelTarget

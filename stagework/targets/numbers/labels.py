@@ -1,32 +1,52 @@
-"""The mean and deviation of the training split's numbers."""
+"""Find the mean and standard deviation of the training split's numbers."""
 
-from collections.abc import Collection
-from typing import Any
+from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from stagework.core.errors import StageworkError
 from stagework.core.log import say
+from stagework.inputs.input import Columns
 from stagework.store.columns import Table, each
+from stagework.targets.labels import Labels
 
 
-def fit_numbers(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict[str, Any]:
-    values = np.fromiter(map(float, each(examples, train, "label")), np.float64)
-    low, high = values.min(), values.max()
-    with np.errstate(over="ignore"):
-        mean, deviation = float(values.mean()), float(values.std())
-    if low == high or not 0 < deviation < np.inf:
-        raise StageworkError(
-            f"the training split's numbers run from {low:.15g} to {high:.15g}, which leaves "
-            "nothing that can be learnt. Check the label column and what ingest skipped."
+class NumberLabels(Labels):
+    noun = "a number"
+    is_geometric = True
+
+    mean: float = Field(alias="label_mean")
+    deviation: float = Field(alias="label_deviation")
+
+    @classmethod
+    def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
+        values = np.fromiter(map(float, each(examples, train, "label")), np.float64)
+        low, high = values.min(), values.max()
+        with np.errstate(over="ignore"):
+            mean, deviation = float(values.mean()), float(values.std())
+        if low == high or not 0 < deviation < np.inf:
+            raise StageworkError(
+                f"the training split's numbers run from {low:.15g} to {high:.15g}, which leaves "
+                "nothing that can be learnt. Check the label column and what ingest skipped."
+            )
+        say(
+            f"Training numbers: from {low:.7g} to {high:.7g}, with the median "
+            f"{np.median(values):.7g}, the mean {mean:.7g} and the standard deviation "
+            f"{deviation:.7g}"
         )
-    say(
-        f"Training numbers: from {low:.7g} to {high:.7g}, with the median {np.median(values):.7g}, "
-        f"the mean {mean:.7g} and the deviation {deviation:.7g}"
-    )
-    return {"label_kind": "number", "label_mean": mean, "label_deviation": deviation}
+        return cls(label_mean=mean, label_deviation=deviation)
+
+    @property
+    def scale(self) -> float:
+        return self.deviation
+
+    def truth_columns(self, block: Table, inputs: Columns) -> Columns:
+        """In their own units, and in double precision, which a date or a large price needs."""
+        return {"label": np.fromiter(map(float, block["label"]), np.float64, len(block))}
+
+    def answer_columns(self, predictions: Table) -> Columns:
+        return {name: predictions[name] for name in ("value", "low", "high")}
 
 
-def number_columns(cells: Collection[str], facts: dict[str, Any]) -> np.ndarray:
-    """In their own units, and in double precision, which a date or a large price needs."""
-    return np.fromiter(map(float, cells), np.float64, len(cells))
+LABELS = NumberLabels

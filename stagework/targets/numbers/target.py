@@ -15,6 +15,7 @@ from stagework.core.errors import StageworkError
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
 from stagework.store.columns import Table
+from stagework.targets.numbers.labels import NumberLabels
 from stagework.targets.numbers.measures import (
     FEWEST_RESIDUALS,
     MEASURES,
@@ -23,7 +24,7 @@ from stagework.targets.numbers.measures import (
     half_width,
     residuals,
 )
-from stagework.targets.target import Constant, Crop, ExampleTarget, Mistakes, Outputs
+from stagework.targets.target import Constant, Crop, Mistakes, Outputs, Target
 from stagework.task import Batch, Calibration, Evaluation, Objective
 
 _LOSSES: dict[str, Callable[..., Tensor]] = {
@@ -33,7 +34,7 @@ _LOSSES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-class NumberTarget(ExampleTarget):
+class NumberTarget(Target[NumberLabels]):
     default_objectives = ("mse",)
     trivial_baseline = "mean"
     calibrates = needs_calibration = True
@@ -43,9 +44,8 @@ class NumberTarget(ExampleTarget):
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
         if settings.class_weights:
             raise StageworkError("train.class_weights: a number has no classes. Leave it empty.")
-        self.facts, self.settings = facts, settings
-        self.mean: float = facts["label_mean"]
-        self.deviation: float = facts["label_deviation"]
+        super().__init__(facts, settings)
+        self.mean, self.deviation = self.labels.mean, self.labels.deviation
 
     def head(self, features: int) -> nn.Module:
         return nn.Linear(features, 1)
@@ -86,6 +86,11 @@ class NumberTarget(ExampleTarget):
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
         return bounds(predictions["value"], calibration.get("half_width"))
 
+    def joint_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
+        widths = [chosen.get("half_width") for chosen in calibrations]
+        known = [width for width in widths if width is not None]
+        return {"half_width": np.mean(known).item()} if known else {}
+
     def measures(self) -> dict[str, Measure]:
         return dict(MEASURES)
 
@@ -118,6 +123,9 @@ class NumberTarget(ExampleTarget):
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]
     ) -> Mistakes:
-        from stagework.targets.numbers.report import report_numbers  # `train` draws nothing
+        from stagework.targets.numbers.report import report_numbers
 
         return report_numbers(evaluation, self.rounded, plots, details, most, shown)
+
+
+TARGET = NumberTarget

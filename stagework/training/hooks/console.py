@@ -11,7 +11,7 @@ from stagework.config.settings import Settings
 from stagework.core.log import clock, figure, progress, say, say_table
 from stagework.devices.finite import tensors_in
 from stagework.devices.precision import step_precision
-from stagework.pretrained.encoder import Encoder
+from stagework.pretrained.network import Encoder
 from stagework.task import Batch
 from stagework.training.hooks.timing import Timing
 from stagework.training.trainer import Hook, Trainer

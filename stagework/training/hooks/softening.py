@@ -4,12 +4,12 @@ A probe that fits the training split leaves gradients only at the odd and the mi
 and an encoder that is tuned on those alone gets no better.
 """
 
-from stagework.pretrained.model import OnEncoder
+from stagework.pretrained.model import EncoderModel
 from stagework.training.trainer import Hook, Trainer
 
 
 class Softening(Hook):
-    def __init__(self, model: OnEncoder) -> None:
+    def __init__(self, model: EncoderModel) -> None:
         self._model = model
 
     def before_step(self, trainer: Trainer) -> None:

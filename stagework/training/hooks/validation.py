@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from torch import nn
 
 from stagework.evaluation.scoring import ScoringStopped
-from stagework.pretrained.model import OnEncoder
-from stagework.task import Calibrated, Calibration
+from stagework.pretrained.model import encoders_of
+from stagework.task import Calibration
 from stagework.training.hooks.checkpointing import Checkpointing, is_snapshot_due
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.initialise import set_training
@@ -42,13 +42,8 @@ class Validation(Hook):
         if state.is_finished or (train.continue_from and not history):
             return True
         if state.step == 0:
-            return train.starts_trained or isinstance(trainer.model, OnEncoder)
-        learner = trainer.context.learner
-        if (
-            isinstance(learner, Calibrated)
-            and learner.needs_calibration
-            and is_snapshot_due(trainer)
-        ):
+            return train.starts_trained or encoders_of(trainer.model).starts_as_probe
+        if trainer.context.learner.needs_calibration and is_snapshot_due(trainer):
             return True  # a snapshot needs a calibration of its own
         every = train.validate_every_steps or train.validate_every_epochs * state.steps_per_epoch
         return state.step % every == 0
@@ -59,8 +54,9 @@ class Validation(Hook):
             return
         self._losses.read()  # a bad step must be named before its weights are scored
         model = trainer.evaluated_model
-        if isinstance(model, OnEncoder) and not state.step and not trainer.settings.starts_trained:
-            model = model.probe()  # which spares a pass of the encoder
+        encoders = encoders_of(model)
+        if encoders.starts_as_probe and not (state.step or trainer.settings.starts_trained):
+            model = encoders.probe()  # which spares a pass of the encoder
         sets, calibration = self.measure(trainer, model)
         training = {}
         if state.step:

@@ -1,10 +1,10 @@
-"""An encoder with its own pooling, which gives each example one vector."""
+"""Run a pretrained text encoder, with its own pooling."""
 
-import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
+import safetensors.numpy
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,10 @@ from torch.nn import functional
 
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
+from stagework.pretrained.network import Encoder
 from stagework.pretrained.unpadded import gains_by_unpadding, unpadded_states
+from stagework.task import Batch
 
-Batch = dict[str, Tensor]
 _PLAIN_ATTENTION = ("bert", "roberta", "xlm-roberta", "distilbert")  # each token sees all others
 
 
@@ -45,20 +46,6 @@ POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     ),
 }
 _ACTIVATIONS = {"Identity": nn.Identity, "Tanh": nn.Tanh, "ReLU": nn.ReLU, "GELU": nn.GELU}
-
-
-class Encoder(nn.Module):
-    """It never leaves evaluation mode: there is no dropout, and batch statistics stay as they are.
-
-    So fine-tuning starts from exactly the embeddings that the probe was fitted on.
-    """
-
-    def __init__(self, network: Any, folder: Path, description: dict[str, Any]) -> None:
-        super().__init__()
-        self.network, self.description = network, description
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(False)
 
 
 class TextEncoder(Encoder):
@@ -133,26 +120,4 @@ def _dense(folder: Path) -> nn.Module:
     return nn.Sequential(layer, _ACTIVATIONS[activation]())
 
 
-class ImageEncoder(Encoder):
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, network: Any, folder: Path, description: dict[str, Any]) -> None:
-        super().__init__(network, folder, description)
-        for name in ("mean", "deviation"):
-            values = torch.tensor(description["preprocessing"][name]).view(-1, 1, 1)
-            self.register_buffer(name, values, persistent=False)
-        accepted = set(inspect.signature(network.forward).parameters)
-        self._options = dict.fromkeys(accepted & {"interpolate_pos_encoding"}, True)
-
-    def forward(self, batch: Batch) -> tuple[Tensor, None]:
-        """A transformer gives its class token beside the mean of its patches."""
-        pixels = (batch["images"] - self.mean) / self.deviation
-        states = self.network(pixel_values=pixels, **self._options).last_hidden_state.float()
-        if states.ndim == 4:
-            return states.mean((2, 3)), None
-        patches = states[:, 1 + getattr(self.network.config, "num_register_tokens", 0) :]
-        return torch.cat([states[:, 0], patches.mean(1)], 1), None
-
-
-ENCODERS: dict[str, type[Encoder]] = {"text": TextEncoder, "image": ImageEncoder}
+ENCODER = TextEncoder

@@ -1,20 +1,19 @@
-"""Texts as an encoder's tokens, or as rows of a table of word vectors cut to the training split."""
+"""Build a text input's table of word vectors from the training split."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stagework import task
 from stagework.core import paths
 from stagework.core.errors import StageworkError, choices, listing
 from stagework.core.log import say
 from stagework.core.tracking import tracked_path
 from stagework.inputs.text.hub_vectors import read_hub_model
-from stagework.inputs.text.tokens import TextInputs
+from stagework.inputs.text.settings import Normalise
 from stagework.inputs.text.vectors import read_vectors
 from stagework.inputs.text.vocabulary import (
     STRETCHES_KEPT,
@@ -24,12 +23,8 @@ from stagework.inputs.text.vocabulary import (
     tokenise,
 )
 from stagework.pretrained.description import optional_json
-from stagework.pretrained.embeddings import fit_embeddings, prepared_encoder
 from stagework.sources.downloads import Download
-from stagework.store.columns import Ragged, Table, ranges
-from stagework.store.normaliser import Normaliser
-from stagework.supervised.text.data_settings import DataSections, Normalise
-from stagework.targets.labels import fit_labels, label_columns
+from stagework.store.columns import Table
 
 _KEY = "tasks.text.normalise.vectors"
 NAMED_VECTORS = {
@@ -50,93 +45,47 @@ NAMED_VECTORS = {
 }
 
 
-class Preprocessor(task.Preprocessor[DataSections]):
-    _cut = 0  # texts since the last note
+def fit_vectors(
+    examples: Table, train: np.ndarray, settings: Normalise
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the state's fields, and the arrays `vectors` and `trained` (the rows in use)."""
+    settings = _as_locked(settings)
+    fields: dict[str, Any] = {"learnt": settings.vectors == "none"}
+    if settings.vectors and settings.vectors.startswith("hf:"):
+        tokenizer, vectors = read_hub_model(settings.vectors.removeprefix("hf:"))
+        fields |= {"vectors": settings.vectors, "tokenizer": tokenizer}
+        trained = _trained_tokens(Vocabulary([], tokenizer), examples, train)
+        vectors = normalise_vectors(vectors, trained, settings)
+    else:
+        fields["words"], vectors, trained = _word_vectors(examples, train, settings)
+    return fields, {"vectors": vectors, "trained": trained}
 
-    def fit(self, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Normaliser:
-        settings = _as_locked(self.settings.normalise)
-        facts = fit_labels(examples, train, held_out) | {"pairs": examples.meta["pairs"]}
-        if encoder := prepared_encoder():
-            if settings.vectors:
-                say(f"{_KEY} is not used, since the model is built on the encoder.")
-            return fit_embeddings(facts, encoder, train)
-        facts["learnt"] = settings.vectors == "none"
-        if settings.vectors and settings.vectors.startswith("hf:"):
-            facts["vectors"] = settings.vectors
-            facts["tokenizer"], vectors = read_hub_model(settings.vectors.removeprefix("hf:"))
-            trained = _trained_tokens(Vocabulary(facts), examples, train)
-            vectors = normalise_vectors(vectors, trained, settings)
-        else:
-            facts["words"], vectors, trained = self._word_vectors(examples, train, settings)
-        return Normaliser(facts, {"vectors": vectors, "trained": trained})
 
-    def _word_vectors(
-        self, examples: Table, train: np.ndarray, settings: Normalise
-    ) -> tuple[list[str], np.ndarray, np.ndarray]:
-        counts = _count_words(examples, train)
-        if settings.vectors == "none":
-            lower: Counter[str] = Counter()
-            for word, count in counts.items():
-                lower[word.lower()] += count
-            words = sorted(word for word, count in lower.items() if count >= settings.min_count)
-            vectors = _random_unit_vectors(len(words), settings.dimensions, seed=1)
-        else:
-            path, member = _locate(settings)
-            # A held-out word gets no vector that it would not have in a new text.
-            wanted = {*counts, *(word.lower() for word in counts)}
-            words, vectors = read_vectors(path, wanted, settings.keep_common, member)
+def _word_vectors(
+    examples: Table, train: np.ndarray, settings: Normalise
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    counts = _count_words(examples, train)
+    if settings.vectors == "none":
+        lower: Counter[str] = Counter()
+        for word, count in counts.items():
+            lower[word.lower()] += count
+        words = sorted(word for word, count in lower.items() if count >= settings.min_count)
+        vectors = _random_unit_vectors(len(words), settings.dimensions, seed=1)
+    else:
+        path, member = _locate(settings)
+        # A held-out word gets no vector that it would not have in a new text.
+        wanted = {*counts, *(word.lower() for word in counts)}
+        words, vectors = read_vectors(path, wanted, settings.keep_common, member)
 
-        ids = WordIds(words)
-        _report_coverage(counts, ids, settings)
-        trained = np.unique([ids[word] for word in counts if ids[word] < ids.known])
-        if settings.vectors != "none":
-            vectors = normalise_vectors(vectors, trained, settings)
-        usual_length = np.linalg.norm(vectors[trained], axis=1).mean()
-        unknown = usual_length * _random_unit_vectors(UNKNOWN_ROWS, vectors.shape[1], seed=0)
-        trained = np.concatenate([trained, len(words) + np.arange(UNKNOWN_ROWS)])
-        return words, np.concatenate([vectors, unknown]), trained
-
-    def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
-        if "encoder" in normaliser.facts:
-            inputs = TextInputs(normaliser.encoder_folder, normaliser.facts["encoder"])
-            return lambda block: inputs(block) | label_columns(block, normaliser.facts)
-        vocabulary, limit = Vocabulary(normaliser.facts), self.settings.chunk.max_tokens
-        names = ["text", "text_pair"] if normaliser.facts["pairs"] else ["text"]
-
-        def transform(block: Table) -> dict[str, Any]:
-            texts = vocabulary.encode(
-                chain.from_iterable(zip(*(block[name] for name in names), strict=True))
-            )
-            self._cut += int((texts.lengths > limit).sum())
-            lengths = np.minimum(texts.lengths, limit).astype(np.int32).reshape(len(block), -1)
-            kept = texts.values[ranges(texts.lengths) < limit]
-            return {
-                "tokens": Ragged.from_lengths(kept, lengths.sum(1)),
-                "lengths": lengths,
-                **label_columns(block, normaliser.facts),
-            }
-
-        return transform
-
-    def check_new(self, examples: Table, normaliser: Normaliser) -> None:
-        if examples.meta["pairs"] and not normaliser.facts["pairs"]:
-            raise StageworkError(
-                "the model takes single texts, and these are pairs. To score the first of each, "
-                "use -S text_pair=none."
-            )
-        if normaliser.facts["pairs"] and not examples.meta["pairs"]:
-            raise StageworkError(
-                "the model takes pairs of texts. Name the second's column with -S text_pair=NAME."
-            )
-
-    def notes(self) -> list[str]:
-        if not self._cut:  # with an encoder, `embed` counts them
-            return []
-        cut, self._cut = self._cut, 0
-        return [
-            f"{cut:,} texts cut to {self.settings.chunk.max_tokens} tokens "
-            "(tasks.text.chunk.max_tokens)"
-        ]
+    ids = WordIds(words)
+    _report_coverage(counts, ids, settings)
+    trained = np.unique([ids[word] for word in counts if ids[word] < ids.known])
+    if settings.vectors != "none":
+        vectors = normalise_vectors(vectors, trained, settings)
+    usual_length = np.linalg.norm(vectors[trained], axis=1).mean()
+    unknown = usual_length * _random_unit_vectors(UNKNOWN_ROWS, vectors.shape[1], seed=0)
+    trained = np.concatenate([trained, len(words) + np.arange(UNKNOWN_ROWS)])
+    return words, np.concatenate([vectors, unknown]), trained
 
 
 def normalise_vectors(

@@ -1,0 +1,159 @@
+"""The interface of an input: everything that follows from what a model reads.
+
+Each kind of input has a folder with these modules:
+
+    input.py     INPUT            this interface. It has no torch, so an export can carry it
+    body.py      BATCHER, BODY    its tensors, and its network in a model of several inputs
+    features.py  make_features    its features for the linear baseline
+    encoder.py   EMBEDDER         only if it can use a pretrained encoder
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from stagework.config import registry
+from stagework.config.data import DataSections
+from stagework.config.section import Section
+from stagework.core import paths
+from stagework.core.errors import StageworkError
+from stagework.store.batching import BatchRng, HostChunks
+from stagework.store.columns import Table
+from stagework.store.input_keys import by_input, input_table, prefixed, unprefixed
+from stagework.store.normaliser import Normaliser, State
+
+Columns = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+class InputState(State):
+    """What `normalise` learnt about one input."""
+
+    encoder: dict[str, Any] = {}  # the description of its pretrained encoder, if it has one
+    workload: dict[str, Any] = {}  # the size of one pass of that encoder
+
+
+StateType = TypeVar("StateType", bound=InputState)
+Options = TypeVar("Options", bound=Section)
+
+
+class Input(ABC, Generic[StateType, Options]):
+    state_type: type[StateType]
+    options_type: type[Options]  # its keys are looked up in all of the task's sections
+    state: StateType  # from `fit`, or from a saved normaliser
+    arrays: Arrays  # the part of the state that is too large for JSON
+    encoder_folder: Path
+    shown: Sequence[str] = ()  # the examples' columns that lists of mistakes show
+
+    def __init__(self, sections: DataSections, per_position: bool = False) -> None:
+        """With `per_position`, the target has an answer for each token, pixel or voxel."""
+        values = {name: value for _, section in sections for name, value in section}
+        wanted = values.keys() & self.options_type.model_fields
+        self.options = self.options_type.model_construct(**{name: values[name] for name in wanted})
+        self.per_position = per_position
+
+    def read(self, cell: str) -> dict[str, Any]:
+        """Turn a table's cell into one example's values. Raise `Unreadable` for a bad cell."""
+        raise StageworkError("ingest.columns: a table cannot have this kind of column yet.")
+
+    @abstractmethod
+    def fit_state(self, examples: Table, train: np.ndarray) -> tuple[StateType, Arrays]:
+        """Fit on the `train` rows. An input with a pretrained encoder may return no arrays."""
+
+    @abstractmethod
+    def transform(self, block: Table) -> Columns:
+        """Turn examples into model-ready columns, for `chunk`, `predict` and exports alike."""
+
+    @abstractmethod
+    def collate(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Columns:
+        """Gather a batch. Without `rng`, the result is also an exported graph's input."""
+
+    def lengths(self, table: Table) -> np.ndarray | None:
+        """Return a sort key for each row, if batches should hold rows of similar length."""
+        return None
+
+    def check_new(self, examples: Table) -> None:
+        """Raise if new examples do not suit the fitted state."""
+
+    def notes(self) -> list[str]:
+        """Return what the user should know about the rows transformed since the last call."""
+        return []
+
+    @abstractmethod
+    def synthetic_examples(self, rng: np.random.Generator) -> Columns:
+        """Make examples of many sizes to check an export on. A table's column makes seven."""
+
+    def choose_encoder(self, default: str, examples: Table) -> str:
+        """Pick the pretrained encoder when the user has named none."""
+        return default
+
+    def encoder_options(self) -> dict[str, Any]:
+        """Return the settings that change a pretrained encoder's embeddings."""
+        return {}
+
+
+class InputSet(dict[str, Input[Any, Any]]):
+    """A task's inputs by key. Each sees its own columns under their plain names."""
+
+    plain_columns: Sequence[str] = ()  # that a custom task's exported graph takes in their place
+
+    @classmethod
+    def create(
+        cls, sections: DataSections, description: dict[str, Any], per_position: bool = False
+    ) -> Self:
+        """`description` is the examples' `meta`, or a normaliser's facts."""
+        kinds = input_kinds(sections, description).items()
+        types = {key: registry.plugin("inputs", kind, "input").INPUT for key, kind in kinds}
+        inputs = cls({key: make(sections, per_position) for key, make in types.items()})
+        for key, input in inputs.items():
+            input.encoder_folder = paths.ENCODER / key
+        return inputs
+
+    @classmethod
+    def load(cls, sections: DataSections, normaliser: Normaliser, per_position: bool) -> Self:
+        inputs = cls.create(sections, normaliser.facts, per_position)
+        for key, input in inputs.items():
+            input.state = input.state_type.model_validate(by_input(normaliser.facts)[key])
+            input.arrays = unprefixed(key, normaliser.arrays)
+            input.encoder_folder = normaliser.encoder_folder / key
+        return inputs
+
+    def transform(self, block: Table) -> Columns:
+        """Embeddings that the stage `embed` has cached are passed on."""
+        columns: Columns = {}
+        for key, input in self.items():
+            view = input_table(block, key)
+            cached = {"embedding": view["embedding"]} if "embedding" in view else {}
+            columns |= prefixed(key, input.transform(view) | cached)
+        return columns
+
+    def collate(self, chunks: HostChunks, rows: np.ndarray) -> Arrays:
+        arrays = {name: chunks.read(name, rows) for name in self.plain_columns}
+        for key, input in self.items():
+            arrays |= prefixed(key, input.collate(chunks.of_input(key), rows, None))
+        return arrays
+
+    def lengths(self, table: Table) -> np.ndarray | None:
+        """Those of the first input that has any."""
+        keys = (input.lengths(input_table(table, key)) for key, input in self.items())
+        return next((lengths for lengths in keys if lengths is not None), None)
+
+    def synthetic_examples(self, rng: np.random.Generator) -> Columns:
+        columns: Columns = {}
+        for key, input in self.items():
+            columns |= prefixed(key, input.synthetic_examples(rng))
+        return columns
+
+    def shown(self) -> list[str]:
+        return [name for key in self for name in prefixed(key, dict.fromkeys(self[key].shown))]
+
+
+def input_kinds(sections: DataSections, description: dict[str, Any]) -> dict[str, str]:
+    """Return each input's kind by its key. A custom task has no inputs of this sort."""
+    if sections.input_kind:
+        return {"": sections.input_kind}
+    entries = by_input(description) if sections.column_kinds else {}
+    return {key: entry["kind"] for key, entry in entries.items()}

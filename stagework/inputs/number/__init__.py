@@ -1,0 +1,1 @@
+"""A table's column of numbers."""

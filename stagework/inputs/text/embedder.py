@@ -1,0 +1,169 @@
+"""Describe a pretrained text encoder, and embed texts with it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stagework.core.errors import StageworkError
+from stagework.inputs.text.encoder import pair_features
+from stagework.inputs.text.languages import card_languages, foreign_languages, sample_texts
+from stagework.inputs.text.tokens import (
+    TOKENIZER,
+    EncoderTokenizer,
+    encoder_batch,
+    read_tokenizer,
+    sequence_template,
+    sequences,
+)
+from stagework.pretrained.description import optional_json, sentence_modules
+from stagework.pretrained.embedders import Embedder, Embeddings, Progress
+from stagework.pretrained.network import LOCAL, loading
+from stagework.store.columns import Table
+
+_FEWEST_JOINT_PAIRS = 15_000
+_BATCH_TOKENS = (1024, 16_384)  # on a CPU, whose caches a larger batch overflows, and elsewhere
+
+
+def describe(
+    name: str, source: Path, folder: Path, network: Any, options: dict[str, Any], examples: Table
+) -> dict[str, Any]:
+    with loading(name) as transformers:
+        own = transformers.AutoTokenizer.from_pretrained(source, **LOCAL)
+        own.save_pretrained(folder)
+    # Without any files, transformers makes up a tokenizer that has only the special tokens.
+    if not (folder / TOKENIZER).is_file() or len(own) <= len(own.all_special_ids):
+        raise StageworkError(f"encoder: {name} has no tokenizer. Add its {TOKENIZER}.")
+    if len(own) > network.get_input_embeddings().num_embeddings:
+        raise StageworkError(f"encoder: the tokenizer of {name} has more tokens than its model.")
+
+    modules, pairs = sentence_modules(name, source), None
+    if examples.meta.get("pairs"):
+        # An encoder of sentences compares them well at once, and learns to read both only slowly.
+        starts_apart = "pooling" in modules and len(examples) < _FEWEST_JOINT_PAIRS
+        pairs = options["pairs"] or ("apart" if starts_apart else "joint")
+    template = sequence_template(read_tokenizer(folder), 2 if pairs == "joint" else 1)
+    sentence = optional_json(source / "sentence_bert_config.json")
+    limits = [sentence.get("max_seq_length"), own.model_max_length, _positions(network)]
+    own_limit = min(limit for limit in limits if limit)
+    if options["max_tokens"] < len(template):
+        raise StageworkError(
+            f"tasks.text.chunk.max_tokens must be at least {len(template)} for this encoder."
+        )
+    return {
+        "pooling": ["cls", "mean"],
+        "dense": [],
+        "unit_length": False,
+        **modules,
+        "pairs": pairs,
+        "template": template,
+        "lower_case": bool(sentence.get("do_lower_case")),
+        "max_tokens": min(options["max_tokens"], own_limit),
+        "is_at_own_limit": own_limit <= options["max_tokens"],
+    }
+
+
+def _positions(network: Any) -> int | None:
+    """RoBERTa and its kin number the positions from just after the padding token."""
+    table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    positions = getattr(network.config, "max_position_embeddings", None)
+    return positions and positions - (0 if padding is None else padding + 1)
+
+
+def sample_batch(description: dict[str, Any]) -> tuple[dict[str, Tensor], int]:
+    """Return the smallest batch that the encoder takes, and its number of tokens."""
+    arrays = encoder_batch(description, [[np.zeros(1, np.int64)] * 2])
+    tokens = sum(array.size for name, array in arrays.items() if name.startswith("ids"))
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}, tokens
+
+
+class TextEmbedder(Embedder):
+    columns = ("text", "text_pair")
+
+    def __init__(self, encoder: Any, folder: Path, device: torch.device) -> None:
+        super().__init__(encoder, folder, device)
+        self._inputs = EncoderTokenizer(folder, self.description)
+
+    def usual_units(self, examples: Table) -> float:
+        tokens = (examples[name].lengths // 4 for name in self.columns)
+        return float(sum(own.clip(1, self.description["max_tokens"]).mean() for own in tokens))
+
+    def embed(self, block: Table, progress: Progress) -> Embeddings:
+        """Each distinct sequence is encoded once, in batches of like length."""
+        ids, lengths, cut = self._inputs.encode(block)
+        template, is_apart = self.description["template"], self.description["pairs"] == "apart"
+        texts_in_one = 1 if is_apart else lengths.shape[1]
+        places: dict[tuple[tuple[int, ...], ...], int] = {}
+        place = [
+            places.setdefault(tuple(map(tuple, ids[first : first + texts_in_one])), len(places))
+            for first in range(0, len(ids), texts_in_one)
+        ]
+        special, distinct = sum(token >= 0 for token, _ in template), list(places)
+        sizes = np.array([special + sum(map(len, texts)) for texts in distinct])
+
+        def embed(rows: np.ndarray) -> Any:
+            arrays = sequences(template, [distinct[row] for row in rows], 0)
+            return self.encoder.embed_sequences({name: self.send(arrays[name]) for name in arrays})
+
+        order = list(_by_token_budget(sizes, _BATCH_TOKENS[self.is_accelerated]))
+        vectors = self.in_batches(embed, order, progress)[np.argsort(np.concatenate(order))[place]]
+        return {
+            "embedding": (
+                pair_features(vectors[::2], vectors[1::2]) if is_apart else vectors
+            ).numpy(),
+            "units": sizes[place].reshape(len(block), -1).sum(1),
+            "cut": cut,
+        }
+
+    def first_notes(self, examples: Table) -> list[str]:
+        texts = sample_texts(examples)
+        known, cause = card_languages(self.folder), None
+        if known and (foreign := foreign_languages(texts, known)):
+            cause = f"they look like {foreign}"
+        elif (share := _unknown_share(texts, self.folder)) > 0.05:
+            cause = f"{share:.0%} of their tokens are unknown to it"
+        advice = "An encoder for their language, or a multilingual one, should do better."
+        start = "The texts do not look like a language that the encoder knows"
+        said = [f"{start}: {cause}. {advice}"] if cause else []
+        if pairs := self.description["pairs"]:
+            how = "apart" if pairs == "apart" else "as one sequence"
+            said.append(f"The texts of a pair are encoded {how} (tasks.text.chunk.pairs: {pairs}).")
+        return said
+
+    def last_notes(self, examples: int, cut: int) -> list[str]:
+        sides = 2 if self.description["pairs"] else 1
+        if not cut:
+            return []
+        limit = (
+            "the encoder's own limit"
+            if self.description["is_at_own_limit"]
+            else "tasks.text.chunk.max_tokens"
+        )
+        return [
+            f"{cut:,} of {sides * examples:,} texts were cut short, to fit "
+            f"{self.description['max_tokens']} tokens ({limit})."
+        ]
+
+
+def _by_token_budget(sizes: np.ndarray, budget: int) -> Iterator[np.ndarray]:
+    """The longest come first, so that a lack of memory shows at once."""
+    order = np.argsort(-sizes, kind="stable")
+    while len(order):
+        rows, order = np.split(order, [max(budget // max(sizes[order[0]], 1), 1)])
+        yield rows
+
+
+def _unknown_share(texts: list[str], folder: Path) -> float:
+    tokenizer = read_tokenizer(folder)
+    unknown = {tokenizer.token_to_id(token) for token in ("[UNK]", "<unk>")}
+    ids = [
+        token for found in tokenizer.encode_batch_fast(texts, False, False) for token in found.ids
+    ]
+    return sum(token in unknown for token in ids) / max(len(ids), 1)
+
+
+EMBEDDER = TextEmbedder

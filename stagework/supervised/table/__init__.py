@@ -1,0 +1,1 @@
+"""The preset for a table, whose columns are the inputs."""
