@@ -7,9 +7,9 @@ import numpy as np
 
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
-from stagework.pretrained.hub import CONFIG
 from stagework.store.columns import Table
 
+CONFIG = "config.json"
 DESCRIPTION = "stagework.json"  # what `embed` worked out, kept beside the encoder's own files
 _VARIANCE_FLOOR = 0.01  # of the mean variance: some dimensions of real encoders are constant
 _NOUNS = {"text": "texts", "image": "images"}

@@ -14,8 +14,8 @@ from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
 from stagework.core.hashing import file_digest
 from stagework.core.tracking import tracked_path
+from stagework.pretrained.description import CONFIG
 
-CONFIG = "config.json"
 _COMMIT = re.compile("[0-9a-f]{40}")
 # Only data: never code, pickles, or the other frameworks' copies of the weights.
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "README.md"]

@@ -49,7 +49,9 @@ def custom_task_parts(folder: Path) -> tuple[Any, Any, Any]:
         importer, path = (scope or {}).get("__file__") or "", folder.joinpath(*name.split("."))
         top = name.partition(".")[0]
         is_left_out = top == package and not (path.is_dir() or path.with_suffix(".py").is_file())
-        if Path(importer).is_relative_to(folder) and (top in HEAVY or is_left_out):
+        if Path(importer).absolute().is_relative_to(folder.absolute()) and (
+            top in HEAVY or is_left_out
+        ):
             return placeholder
         return usual(name, scope, *more, **options)
 
