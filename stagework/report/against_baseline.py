@@ -1,4 +1,4 @@
-"""Whether the model beats the strongest baseline, in plain words."""
+"""Say whether the model beats the strongest baseline."""
 
 import math
 from collections.abc import Mapping
@@ -6,12 +6,13 @@ from typing import Any
 
 from stagework.config.encoder import DEFAULT_ENCODERS
 from stagework.core.log import SMALLEST_FIGURE, figure
-from stagework.evaluation.differences import differences, verdict
+from stagework.evaluation.differences import Difference, differences, verdict
 from stagework.evaluation.measures import Measure
 from stagework.evaluation.stored_results import StoredResults
 from stagework.store.columns import Table
 
 _RESAMPLES = 400
+_WITHIN_NOISE = " That is within the noise."
 
 
 def against_baselines(
@@ -21,9 +22,9 @@ def against_baselines(
     settings: dict[str, Any],
     input_kind: str | None,
 ) -> list[str]:
-    """A paragraph on the strongest baseline, and one on the linear if that is another.
+    """Return the verdict on the strongest baseline, and a second line if there is more to say.
 
-    `settings` are the model's.
+    That line has the verdict on the linear baseline, if it is not the strongest, and what to try.
     """
     name, measure = next(iter(measures.items()))
     values = {baseline: measure.compute(results) for baseline, results in baselines.items()}
@@ -31,23 +32,33 @@ def against_baselines(
     if not defined or not math.isfinite(measure.compute(record.results)):
         return []
     strongest = (max if measure.maximise else min)(defined, key=values.__getitem__)
-    paragraphs, advice = [], f" {_advice(settings, input_kind)}"
+    sentences, beats_all = [], True
     for baseline in dict.fromkeys([strongest, *({"linear"} & set(defined))]):
-        theirs, ours = ([(own, {name: measure})] for own in (baselines[baseline], record.results))
-        found = differences(theirs, ours, record.units(), _RESAMPLES)[name]
-        figures = f"test {name} {figure(found.b)} against {figure(found.a)}"
-        if SMALLEST_FIGURE < (width := found.half_width()) < math.inf:
-            figures += f", a difference of {figure(found.value, '+')} ± {figure(width)}"
-        model, rival = f"The model ({settings['model']})", f"the {baseline} baseline"
-        if (outcome := verdict(found.value, found.p_value, measure)) == "better":
-            is_sample = baselines[baseline].meta.get("is_sample")
-            caveat = " The baseline saw only a sample of the training split." if is_sample else ""
-            paragraphs.append(f"{model} beats {rival}: {figures}.{caveat}")
+        theirs, ours = [(baselines[baseline], {name: measure})], [(record.results, {name: measure})]
+        gap = differences(theirs, ours, record.units(), _RESAMPLES)[name]
+        outcome = verdict(gap.value, gap.p_value, measure)
+        claim = f"{'beats' if outcome == 'better' else 'does not beat'} the {baseline} baseline"
+        if baseline == strongest:
+            reason = {"better": "", "worse": " It is worse."}.get(outcome, _WITHIN_NOISE)
+            sentence = f"The model ({settings['model']}) {claim}: {_figures(name, gap)}.{reason}"
         else:
-            why = "It is worse" if outcome == "worse" else "The difference is within the noise"
-            paragraphs.append(f"{model} does not beat {rival}: {figures}. {why}.{advice}")
-            advice = ""
-    return paragraphs
+            sentence = f"It {claim} ({figure(gap.a)})."
+        if outcome != "better":
+            beats_all = False
+        elif baselines[baseline].meta.get("is_sample"):
+            sentence += " That baseline was fitted on only part of the data."
+        sentences.append(sentence)
+    if not beats_all:
+        sentences.append(_advice(settings, input_kind))
+    first, *rest = sentences
+    return [first, " ".join(rest)] if rest else [first]
+
+
+def _figures(measure_name: str, gap: Difference) -> str:
+    figures = f"test {measure_name} {figure(gap.b)} against {figure(gap.a)}"
+    if SMALLEST_FIGURE < (width := gap.half_width()) < math.inf:
+        figures += f", a difference of {figure(gap.value, '+')} ± {figure(width)}"
+    return figures
 
 
 def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
@@ -59,8 +70,6 @@ def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
             f"-S encoder={DEFAULT_ENCODERS[input_kind]}"
         )
     if settings["model"] != "probe":
-        return "Try more epochs, another lr, or an encoder that is larger or nearer to your data."
-    tie = (
-        "A probe is the same kind of model, so a tie is expected. " if input_kind == "image" else ""
-    )
-    return f"{tie}Try -S model=finetune, or an encoder that is larger or nearer to your data."
+        return "Try more epochs, another lr, or a larger or more specialised encoder."
+    tie = "A probe is linear too, so a tie is expected. " if input_kind == "image" else ""
+    return f"{tie}Try -S model=finetune, or a larger or more specialised encoder."

@@ -1,4 +1,4 @@
-"""The picture of a run's learning curves."""
+"""Plot a run's learning curves."""
 
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) 
     if not curves["step"].any():  # such as a probe, which is fitted without steps
         return
     monitor = learner.settings.train.monitor or learner.monitor or next(iter(learner.measures()))
-    with picture(path, 10, 3) as sheet:
-        losses, monitored = sheet.subplots(1, 2)
+    with picture(path, 10, 3) as figure:
+        losses, monitored = figure.subplots(1, 2)
         for column, split in (("train_loss", "training"), ("valid_loss", "validation")):
             losses.plot(curves["epoch"], curves[column], marker=".", label=split)
         losses.set(xlabel="epoch", ylabel="loss", title=f"Loss: {short(_formula(learner), 60)}")
@@ -30,7 +30,7 @@ def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) 
 
 
 def _formula(learner: Learner[Any]) -> str:
-    """Such as `xent - dice`, which shows why a loss can be below 0."""
+    """Write the loss as a formula, such as `xent - dice`, which shows why it can be negative."""
     terms = (
         f"{'-' if factor < 0 else '+'} {f'{abs(factor):g} × ' * (abs(factor) != 1)}{name}"
         for name, factor in Loss(learner).factors.items()

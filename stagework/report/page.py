@@ -1,4 +1,4 @@
-"""`report.html`: one file, with its pictures, style and script inside."""
+"""Write `report.html`, a single file that embeds its pictures, style and script."""
 
 import base64
 import hashlib
@@ -47,7 +47,7 @@ class Column:
 
 
 def columns_of(rows: Iterable[Sequence[object]]) -> list[Column]:
-    """From a header and rows. The columns `x_low` and `x_high` become the interval of `x`."""
+    """Turn a header and rows into columns. `x_low` and `x_high` become the interval of `x`."""
     header, *body = [list(map(str, row)) for row in rows] or [[]]
     cells = dict(zip(header, map(list, zip(*body, strict=True)), strict=False))
     intervals = {
@@ -78,7 +78,7 @@ def csv_columns(path: Path, most: int = _MOST_ROWS) -> list[Column] | None:
 
 
 def tally(path: Path, by: list[str], example: list[str]) -> list[Column] | None:
-    """How often each kind of row occurs, with the first of each."""
+    """Count a CSV file's rows by the columns `by`, and name the first row of each kind."""
     if not path.exists():
         return None
     counts: Counter[tuple[str, ...]] = Counter()
@@ -108,33 +108,36 @@ class ReportHeader:
 
 def write_report(
     root: Path,
-    opening: ReportHeader,
+    header: ReportHeader,
     measured: MetricSummary,
     record: StoredResults,
     score_name: str,
     settings: dict[str, Any],
 ) -> None:
-    """`root` has a project's layout, with the plots, the details and what `ingest` skipped."""
+    """Write the report under `root`, from the plots, details and skipped files that are there."""
     details = root / paths.DETAILS
     mistakes = csv_columns(details / "mistakes.csv")
     structures = csv_columns(details / "structures.csv")
-    in_own_table = (name for name, own in measured.measures.items() if own.interval)
+    shown_elsewhere = (name for name, measure in measured.measures.items() if measure.interval)
     pictures = sorted(
         (root / paths.PLOTS).glob("*.png"), key=lambda path: (path.stem == "learning_curves", path)
     )
     environment = jinja2.Environment(
-        autoescape=True, finalize=_harmless, trim_blocks=True, undefined=jinja2.StrictUndefined
+        autoescape=True,
+        finalize=_printable_cell,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    script = _part(".js")
-    page = environment.from_string(_part(".html")).render(
-        style=Markup(_part(".css")),
+    script = _template(".js")
+    page = environment.from_string(_template(".html")).render(
+        style=Markup(_template(".css")),
         script=Markup(script),
         # The browser runs this script and no other, whatever the data holds.
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
-        opening=opening,
-        warnings=opening.warnings[:_MOST_NOTES],
-        measures=columns_of(measured.table(settings["model"], measured.without(in_own_table))),
-        covers=measured.interval_note,
+        header=header,
+        warnings=header.warnings[:_MOST_NOTES],
+        measures=columns_of(measured.table(settings["model"], measured.without(shown_elsewhere))),
+        interval_note=measured.interval_note,
         pairs=csv_columns(details / "confused_pairs.csv", _MOST_PAIRS),
         labels=csv_columns(details / "labels.csv", MOST_LABELS),
         mistakes=mistakes,
@@ -152,15 +155,15 @@ def write_report(
 
 
 def is_report(start: bytes) -> bool:
-    """Whether a file that begins so is one of these pages."""
+    """Whether these are the first bytes of a report."""
     return start.lstrip().startswith(b"<!doctype html>") and b"script-src 'sha256-" in start
 
 
-def _part(suffix: str) -> str:
+def _template(suffix: str) -> str:
     return Path(__file__).with_suffix(suffix).read_text("utf-8")
 
 
-def _harmless(value: object) -> object:
+def _printable_cell(value: object) -> object:
     return printable(shortened(value, 3000)) if type(value) is str else value
 
 

@@ -1,4 +1,4 @@
-"""Drawing PNG files that are the same bytes every time."""
+"""Draw PNG files reproducibly: the same input gives the same bytes."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ _STYLE = {"text.parse_math": False, "font.size": 9}
 
 @contextmanager
 def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
-    """A figure that ignores the user's matplotlibrc and reads no `$` as mathematics."""
+    """Yield a figure and then save it. It ignores matplotlibrc, and never reads `$` as math."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -31,12 +31,12 @@ def short(text: str, most: int = 24) -> str:
 
 
 def draw_weights(path: Path, weights: Mapping[str, np.ndarray]) -> None:
-    """A histogram of each weight tensor, beside the tensor itself as a matrix."""
+    """Draw a histogram and a heat map of each weight tensor."""
     with picture(path, 9, 0.4 + 1.3 * len(weights)) as figure:
         grid = figure.subplots(len(weights), 2, squeeze=False)
-        for (spread, matrix), (name, values) in zip(grid, weights.items(), strict=True):
+        for (histogram, matrix), (name, values) in zip(grid, weights.items(), strict=True):
             limit = float(np.abs(values).max()) or 1.0
-            spread.hist(values.ravel(), bins=60, range=(-limit, limit))
-            spread.set(title=f"{name} {list(values.shape)}", yticks=[])
+            histogram.hist(values.ravel(), bins=60, range=(-limit, limit))
+            histogram.set(title=f"{name} {list(values.shape)}", yticks=[])
             rows = values.reshape(len(values), -1)
             matrix.imshow(rows, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")

@@ -26,7 +26,7 @@ def page():
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda message: faults.append(message.text))
-        page.on("request", lambda own: own.url.startswith("file:") or faults.append(own.url))
+        page.on("request", lambda sent: sent.url.startswith("file:") or faults.append(sent.url))
         yield page
         assert not faults
 
@@ -41,9 +41,9 @@ def write_report(project, classes):
         for n in range(count)
     )
     project.write("data/raw/own.csv", "text,label\n" + "".join(rows) + "no label,\n")
-    own = {"tasks.text.normalise.vectors": "none", "tasks.text.model.hidden": 96, "lr": 0.01}
-    own |= {"tasks.text.model.dropout": 0.0}
-    project.set({"task": "text", "data": "data/raw/own.csv", "model": "bag", "epochs": 4, **own})
+    more = {"tasks.text.normalise.vectors": "none", "tasks.text.model.hidden": 96, "lr": 0.01}
+    more |= {"tasks.text.model.dropout": 0.0}
+    project.set({"task": "text", "data": "data/raw/own.csv", "model": "bag", "epochs": 4, **more})
     project.run(*STAGES)
     return project.root / paths.REPORT
 
@@ -57,7 +57,7 @@ def test_the_report_can_be_read_sorted_and_filtered(project, page, classes):
     report = write_report(project, classes)
     assert report.stat().st_size < 4e6
     pairs, mistakes = (
-        project.table(paths.DETAILS / f"{own}.csv") for own in ("confused_pairs", "mistakes")
+        project.table(paths.DETAILS / f"{name}.csv") for name in ("confused_pairs", "mistakes")
     )
     for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 740})
@@ -78,7 +78,7 @@ def test_the_report_can_be_read_sorted_and_filtered(project, page, classes):
         too_wide = "box => box.scrollWidth > box.clientWidth + 1"
         assert not page.locator("html").evaluate(too_wide)
         assert not page.locator(".scroll").evaluate_all(f"boxes => boxes.filter({too_wide}).length")
-        assert page.locator("img").evaluate_all("images => images.every(own => own.naturalWidth)")
+        assert page.locator("img").evaluate_all("images => images.every(img => img.naturalWidth)")
         assert page.locator("#mistakes td.prose").first.bounding_box()["width"] > 0.3 * min(
             width, 1100
         )

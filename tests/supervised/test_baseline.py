@@ -118,10 +118,9 @@ def test_a_model_that_does_not_beat_it_is_told_so_first(prepared, task, settings
     project = prepared(task).set(settings).run("train")
     capsys.readouterr()
     metrics = project.run("evaluate").metrics()
-    assert re.search(said, capsys.readouterr().out.splitlines()[1])
-    assert re.search(
-        f'<div class="answer">\\s*<p>[^<]*</p>\\s*<p>[^<]*{said}', paths.REPORT.read_text()
-    )
+    assert re.search(said, " ".join(capsys.readouterr().out.splitlines()[1:3]))
+    page = re.sub(r"</p>\s*<p>", " ", paths.REPORT.read_text())
+    assert re.search(f'<div class="answer">\\s*<p>[^<]*{said}', page)
     assert list(metrics["baseline"]) == ["linear", "majority"]
     assert metrics["baseline"]["linear"]["accuracy"] == pytest.approx(accuracy(), abs=1e-6)
 
