@@ -1,4 +1,4 @@
-"""Notes as bars over time and pitch."""
+"""Draw piano rolls: notes as bars over time and pitch."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ Voices = Mapping[str, np.ndarray]  # rows that begin (start, end, pitch), with t
 def draw_rolls(
     path: Path, panels: Mapping[str, Voices], span: tuple[float, float], legend: Sequence[str]
 ) -> None:
-    """Draw a roll in each panel. The voices in `legend` are coloured, and shifted in a unison."""
+    """Draw a roll in each panel. Voices in `legend` get a colour, and an offset to show unisons."""
     palette = colormaps["tab10" if len(legend) <= 10 else "tab20"]
     with picture(path, 10, 0.7 + 1.7 * len(panels)) as figure:
         grid = figure.subplots(len(panels), sharex=True, sharey=True, squeeze=False)[:, 0]
@@ -25,13 +25,8 @@ def draw_rolls(
                 place = legend.index(name) if name in legend else None
                 colour = "0.25" if place is None else palette(place % palette.N)
                 lift = 0 if place is None else 0.6 * (0.5 - place / len(legend))
-                axes.barh(
-                    shown[:, 2] + lift,
-                    0.94 * (shown[:, 1] - shown[:, 0]),
-                    1.1,
-                    shown[:, 0],
-                    color=colour,
-                )
+                starts, ends, pitches = shown.T[:3]
+                axes.barh(pitches + lift, 0.94 * (ends - starts), 1.1, starts, color=colour)
             axes.set_title(short(title, 110), loc="left")
             axes.set(xlim=span, ylabel="MIDI pitch")
         grid[-1].set_xlabel("quarter notes")

@@ -98,7 +98,7 @@ def test_a_model_learns_who_stands_in_and_predict_takes_the_choice(mine):  # noq
     model = stagework.load("models/current/best")
     for instruments, voices in (("Violin, Cello", [2, 1]), (["Violin:1", "Cello"], [1, 1])):
         (output,) = model.predict("in.musicxml", instruments=instruments)["output"]
-        midi, xml = (read_score(Path(output).with_suffix(own)) for own in (".mid", ".musicxml"))
+        midi, xml = (read_score(Path(output).with_suffix(end)) for end in (".mid", ".musicxml"))
         assert [part.name for part in xml.parts] == ["Violin", "Cello"]
         assert [piano_roll(part.notes, 999).sum(1).max() for part in midi.parts] == voices
         assert set(midi.parts[0].notes[:, 3]) == {33}

@@ -112,14 +112,14 @@ def test_variants_of_a_tune_share_a_group(tunes):
 
 def test_lookback_cues_by_definition():
     events = np.random.default_rng(0).integers(0, 3, (1, 60))
-    found = dict(zip(CUES, cues(events)[0].T.tolist(), strict=True))
+    by_name = dict(zip(CUES, cues(events)[0].T.tolist(), strict=True))
     padded = [NOTHING] * 40 + events[0].tolist()
-    assert (found["previous"], found["event_1"], found["event_2"]) == (
+    assert (by_name["previous"], by_name["event_1"], by_name["event_2"]) == (
         padded[39:-1],
         padded[24:-16],
         padded[8:-32],
     )
-    assert found["repeat_1"][1:] == [padded[40 + step] == padded[24 + step] for step in range(59)]
+    assert by_name["repeat_1"][1:] == [padded[40 + n] == padded[24 + n] for n in range(59)]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -154,15 +154,15 @@ def test_measures_count_real_steps_only(tunes):
     table = Table(
         {"events": events, "cues": [row.numpy() for row in rows], "example": np.arange(3)}
     )
-    found = measure_all(learner.measures(), score_rows(learner, network, Chunks(table, CPU)))
+    measured = measure_all(learner.measures(), score_rows(learner, network, Chunks(table, CPU)))
     logits, true = (
         torch.cat([network({"cues": row[None]})[0] for row in rows]),
         torch.tensor(np.concatenate(events)),
     )
-    assert found["perplexity"] == pytest.approx(
+    assert measured["perplexity"] == pytest.approx(
         float(torch.nn.functional.cross_entropy(logits, true).exp()), rel=1e-5
     )
-    assert found["accuracy"] == pytest.approx(float((logits.argmax(1) == true).float().mean()))
+    assert measured["accuracy"] == pytest.approx(float((logits.argmax(1) == true).float().mean()))
 
 
 def test_the_ngram_is_a_distribution_that_follows_its_counts(tunes):
@@ -207,18 +207,20 @@ def test_a_continuation_is_played_as_its_primer_is(tunes, key):
     tunes.set({"model": "counts"}).run("train")
     table = stagework.load("models/current/best").predict("primer.mid", count=20, temperature=0.5)
     samples = [read_score(Path(name)) for name in table["output"]]
-    made, pitches = samples[0], np.concatenate([own.parts[0].notes[:, 2] for own in samples])
+    made, pitches = samples[0], np.concatenate([score.parts[0].notes[:, 2] for score in samples])
     assert (made.tempos, made.metres, made.keys) == (primer.tempos, primer.metres, primer.keys)
     (part,) = made.parts
     assert (part.name, part.program, set(part.notes[:, 3])) == ("Oboe", 68, {50})
-    assert {int(own - 7 * key) % 12 for own in pitches} == {0, 2, 4, 5, 7, 9, 11}
+    assert {int(pitch - 7 * key) % 12 for pitch in pitches} == {0, 2, 4, 5, 7, 9, 11}
 
 
 def test_a_listed_primer_is_moved_to_c_only_if_it_is_in_another_key():
     for pitches, shift in (([62, -2, 66, 69, 73], -2), ([67, 71, -1, 74], 0), ([], 0)):
         melody = read_primer(pitches, 9)[0]
         assert melody.shift == shift
-        assert notes_of(melody.events, shift)[:, 2].tolist() == [own for own in pitches if own > 0]
+        assert notes_of(melody.events, shift)[:, 2].tolist() == [
+            pitch for pitch in pitches if pitch > 0
+        ]
 
 
 def test_the_table_of_counts_by_hand():

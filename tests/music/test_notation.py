@@ -26,12 +26,12 @@ SCORE = Score(
 
 def test_music21_reads_back_what_was_written(tmp_path):
     write_musicxml(path := tmp_path / "a.musicxml", SCORE)
-    found = read_score(path)
+    read = read_score(path)
     for name in ("tempos", "metres", "pickup", "keys", "dynamics"):
-        assert getattr(found, name) == getattr(SCORE, name)
-    for ours, theirs in zip(SCORE.parts, found.parts, strict=True):
+        assert getattr(read, name) == getattr(SCORE, name)
+    for ours, theirs in zip(SCORE.parts, read.parts, strict=True):
         assert (ours.name, ours.program) == (theirs.name, theirs.program)
-        assert with_dynamics(theirs.notes, found.dynamics) == pytest.approx(ours.notes)
+        assert with_dynamics(theirs.notes, read.dynamics) == pytest.approx(ours.notes)
     oboe, cello = music21.converter.parse(path, forceSource=True).parts
     assert [pitch.name for pitch in oboe.pitches[:4]] == ["D", "F#", "A", "F#"]
     assert "B-" in {pitch.name for pitch in oboe.pitches}
@@ -52,8 +52,8 @@ def test_any_performance_gives_full_bars_of_real_note_values(tmp_path, seed):
     (part,) = music21.converter.parse(path, forceSource=True).parts
     assert {bar.duration.quarterLength for bar in part["Measure"]} == {4 * metre[0] / metre[1]}
     assert all(note.duration.linked for note in part.recurse().notesAndRests)  # type fits length
-    (found,) = read_score(path).parts
-    ours, theirs = (own[own[:, 2].argsort()] for own in (notes, found.notes))
+    (read,) = read_score(path).parts
+    ours, theirs = (rows[rows[:, 2].argsort()] for rows in (notes, read.notes))
     assert theirs[:, 0] == pytest.approx(ours[:, 0], abs=0.09)
     assert theirs[:, 1:3] == pytest.approx(ours[:, 1:3], abs=0.35)
 

@@ -52,7 +52,7 @@ def ingested():
 def test_measures_by_hand():
     probabilities = torch.tensor([[0.8, 0.4, 0.2, 0.0], [0.0] * 4, [1.0, 0, 0, 0]])
     target = torch.tensor([[1.0, 1, 0, 0], [0.0] * 4, [1.0, 0, 0, 0]])
-    found = frame_measures(probabilities, target, sounding=torch.tensor([2.0, 0, 2]))
+    measured = frame_measures(probabilities, target, sounding=torch.tensor([2.0, 0, 2]))
     expected = {
         "accuracy": [1.2 / 2.2, 1, 0.5],
         "hard_accuracy": [0.5, 1, 0.5],
@@ -62,7 +62,7 @@ def test_measures_by_hand():
         "true_accuracy": [0.75, 1, 1],
         "xent": [-np.log(0.8 * 0.4 * 0.8) / 4, 0, 0],
     }
-    assert {name: values.tolist() for name, values in found.items()} == {
+    assert {name: values.tolist() for name, values in measured.items()} == {
         name: pytest.approx(values, abs=1e-6) for name, values in expected.items()
     }
 
@@ -95,8 +95,8 @@ def test_an_arrangement_keeps_timing_that_is_off_the_grid(music):
 def test_a_baseline_can_be_the_model_and_skips_training(music, model):
     music.set({"model": model}).run("train", "evaluate")
     assert music.curves()["step"].tolist() == [0]
-    found = music.metrics()
-    assert found.pop("baseline")[model] == found
+    measured = music.metrics()
+    assert measured.pop("baseline")[model] == measured
 
 
 def test_no_window_crosses_pieces_and_silence_is_no_target(mine):
@@ -309,7 +309,7 @@ def test_a_map_beside_a_score_names_its_instruments(mine):
 )
 def test_instruments_by_name_or_program(name, program, expected):
     assert [
-        found for found, _ in instruments_of(Part(name, program, note_array([])), {})
+        instrument for instrument, _ in instruments_of(Part(name, program, note_array([])), {})
     ] == expected
 
 

@@ -61,7 +61,9 @@ def test_bank_127_holds_drums_only_in_xg(reset, is_drum):
 
 @pytest.mark.parametrize("programs", [[n % 15 for n in range(24)], list(range(40))])
 def test_many_parts_never_give_one_channel_two_programs(tmp_path, programs):
-    parts = [Part(f"P{n}", own, note_array([[0, 1, 30 + n, 80]])) for n, own in enumerate(programs)]
+    parts = [
+        Part(f"P{n}", code, note_array([[0, 1, 30 + n, 80]])) for n, code in enumerate(programs)
+    ]
     write_midi(tmp_path / "a.mid", Score(parts))
     played = {}
     for track in mido.MidiFile(tmp_path / "a.mid").tracks:
@@ -72,7 +74,7 @@ def test_many_parts_never_give_one_channel_two_programs(tmp_path, programs):
     assert max(played)[0] == (len(set(programs)) - 1) // 15
     read = read_midi((tmp_path / "a.mid").read_bytes())
     assert [(part.program, part.notes[0, 2]) for part in read.parts] == [
-        (own, 30 + n) for n, own in enumerate(programs)
+        (code, 30 + n) for n, code in enumerate(programs)
     ]
 
 

@@ -22,7 +22,7 @@ CUES = {
     "second_previous": CLASSES + 1,
     **{f"event_{bars}": CLASSES + 1 for bars in BARS_BACK},  # that many bars before the next step
     **{f"repeat_{bars}": 2 for bars in BARS_BACK[:2]},  # the previous event was such a repeat
-    **{f"run_{bars}": STRENGTHS for bars in BARS_BACK},  # for how many notes it has been
+    **{f"run_{bars}": STRENGTHS for bars in BARS_BACK},  # how many notes have matched
     "event_longest": CLASSES + 1,  # what followed the longest earlier match of the latest notes
     "run_longest": STRENGTHS,
     "event_similar": CLASSES + 1,  # what followed in the bar that is most like this one
@@ -74,11 +74,8 @@ def melodies_of(score: Score, most_steps: int, key: int | None = None) -> Iterat
             events[phrase[:-1, END] - first] = OFF
             events[phrase[:, START] - first] = event_of(phrase[:, PITCH] + shift)
             lead_in = np.stack([np.arange(place), np.full(place, length)], 1)
-            yield Melody(
-                events,
-                np.concatenate([lead_in, bars[phrase[0, START] : last]]).astype(np.int16),
-                shift,
-            )
+            phrase_bars = np.concatenate([lead_in, bars[phrase[0, START] : last]])
+            yield Melody(events, phrase_bars.astype(np.int16), shift)
 
 
 def event_of(pitches: np.ndarray) -> np.ndarray:
@@ -129,11 +126,10 @@ def _shift_to_c(notes: np.ndarray, key: int | None) -> int:
 
 
 def listed_melody(pitches: np.ndarray, bars: np.ndarray) -> Melody:
-    """From a value for each step: a pitch, -2 for hold or -1 for off. C is kept if it fits."""
+    """Build a melody from each step's pitch, -2 (hold) or -1 (off). C is kept if it fits."""
     starts = np.flatnonzero(pitches >= 0)
-    notes = np.stack(
-        [starts, np.append(starts[1:], len(pitches))[: len(starts)], pitches[starts]], 1
-    )
+    ends = np.append(starts, len(pitches))[1:]
+    notes = np.stack([starts, ends, pitches[starts]], 1)
     shift = _shift_to_c(notes, 0) if best_tonic(notes, 0) else 0
     events = np.select([pitches == -2, pitches == -1], [HOLD, OFF], event_of(pitches + shift))
     return Melody(events, bars, shift)

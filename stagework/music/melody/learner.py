@@ -1,4 +1,4 @@
-"""Batches of melodies, and measures that never count padding."""
+"""Build batches of melodies, and measure them without counting the padding."""
 
 import numpy as np
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from stagework.store.columns import Table
 from stagework.task import Batch, Objective
 
 
-def _surprise(logits: Tensor, batch: Batch) -> Tensor:
+def _summed_loss(logits: Tensor, batch: Batch) -> Tensor:
     """Each melody's summed negative log-likelihood."""
     losses = functional.cross_entropy(
         logits.flatten(0, 1), batch["events"].flatten(), reduction="none"
@@ -41,10 +41,8 @@ class Learner(task.Learner[Settings]):
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         index, real = chunks.table["events"].grid(rows)
         if rng and (more := chunks.padded_length(real.shape[1]) - real.shape[1]):
-            index, real = (
-                np.pad(index, ((0, 0), (0, more)), "edge"),
-                np.pad(real, ((0, 0), (0, more))),
-            )
+            index = np.pad(index, ((0, 0), (0, more)), "edge")
+            real = np.pad(real, ((0, 0), (0, more)))
         return {
             "cues": chunks.take("cues", index),
             "events": chunks.take("events", index).long(),
@@ -53,11 +51,13 @@ class Learner(task.Learner[Settings]):
         }
 
     def objectives(self) -> dict[str, Objective]:
-        return {"xent": Objective(lambda logits, batch: _surprise(logits, batch) / batch["weight"])}
+        return {
+            "xent": Objective(lambda logits, batch: _summed_loss(logits, batch) / batch["weight"])
+        }
 
     def score(self, model: nn.Module, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         right = (outputs.argmax(2) == batch["events"]) & batch["real"]
-        return {"surprise": _surprise(outputs, batch), "right": right.sum(1)}
+        return {"surprise": _summed_loss(outputs, batch), "right": right.sum(1)}
 
     def measures(self) -> dict[str, Measure]:
         return {

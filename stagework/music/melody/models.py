@@ -25,9 +25,9 @@ _RECALL = tuple(name for name in CUES if name != "second_previous")
 
 
 class CountTable(nn.Module):
-    """Each longer context is blended with the one before it, by Witten and Bell's method.
+    """Counts events by context, with Witten-Bell smoothing from longer to shorter contexts.
 
-    Only what was seen is stored, as sorted keys.
+    Only the contexts that were seen are stored, as sorted keys.
     """
 
     keys: Tensor
@@ -48,7 +48,7 @@ class CountTable(nn.Module):
         return (key * len(self.contexts) + level) * _BASE
 
     def count(self, cues: Tensor, events: Tensor) -> None:
-        """Add these steps."""
+        """Add these steps to the counts."""
         new = torch.cat([self._keys(cues, level) + events for level in range(len(self.contexts))])
         self.keys, places = torch.cat([self.keys, new]).unique(return_inverse=True)
         counts = torch.cat([self.counts, torch.ones(len(new))])

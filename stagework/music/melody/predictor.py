@@ -1,4 +1,4 @@
-"""New melodies as MIDI, continued from a primer by sampling or by beam search."""
+"""Generate melodies as MIDI, by continuing a primer with sampling or beam search."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -28,6 +28,9 @@ from stagework.music.scores.score import START, VELOCITY, Part, Score, with_dyna
 from stagework.music.scores.write_midi import write_midi
 from stagework.sources.files import input_source, is_path
 
+_COMMON_TIME = 16  # steps a bar
+_TEMPO = 120
+
 
 class Predictor(task.Predictor[Settings]):
     options = tuple(Evaluate.model_fields)
@@ -35,31 +38,24 @@ class Predictor(task.Predictor[Settings]):
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
         if not isinstance(self.model, EventModel):
             raise StageworkError("this model carries no state, so it cannot generate.")
-        primer = (
-            {} if inputs is None else {"primer": str(inputs) if is_path(inputs) else list(inputs)}
-        )
-        settings = validate(Evaluate, options | primer)
+        if inputs is not None:
+            options["primer"] = str(inputs) if is_path(inputs) else list(inputs)
+        settings = validate(Evaluate, options)
         given = settings.primer
         if isinstance(given, str):
-            input_source(given)  # which refuses a path that does not exist
-        start, manner = read_primer(
-            Path(given) if isinstance(given, str) else given, settings.length
-        )
-        for number, melody in enumerate(
-            generate(self.model, start, settings, self.device) if settings.count else [], 1
-        ):
+            input_source(given)  # raises if the path does not exist
+        source = Path(given) if isinstance(given, str) else given
+        primer, manner = read_primer(source, settings.length)
+        melodies = generate(self.model, primer, settings, self.device) if settings.count else []
+        for number, melody in enumerate(melodies, 1):
             path = output / f"sample_{number}.mid"
             write_midi(path, as_score(melody, manner))
             yield {"id": [number], "output": [str(path)]}
 
 
-_COMMON_TIME = 16  # steps a bar
-_TEMPO = 120
-
-
 @dataclass(frozen=True)
 class Manner:
-    """How the primer is played, and so its continuation."""
+    """The primer's instrument, loudness, tempo, key and metre, which its continuation keeps."""
 
     name: str = "Melody"
     program: int = 0
@@ -72,12 +68,9 @@ class Manner:
 def _manner_of(score: Score) -> Manner:
     part = score.pitched[0]
     start = part.notes[0, START]
-    tempos, keys = (
-        [value for time, value in changes if time <= start]
-        for changes in (score.tempos, score.keys)
-    )
+    tempo = [_TEMPO, *(tempo for time, tempo in score.tempos if time <= start)][-1]
+    key = [None, *(int(key) for time, key in score.keys if time <= start)][-1]
     velocity = round(np.median(with_dynamics(part.notes, score.dynamics)[:, VELOCITY]))
-    tempo, key = [_TEMPO, *tempos][-1], int(keys[-1]) if keys else None
     metres = {
         4 * STEPS_PER_QUARTER * beats / unit: (beats, unit) for _, beats, unit in score.metres
     }
@@ -85,7 +78,7 @@ def _manner_of(score: Score) -> Manner:
 
 
 def read_primer(primer: Path | list[int], most_steps: int) -> tuple[Melody, Manner]:
-    """A score's first melody, or a list of pitches with -2 for hold and -1 for off."""
+    """Read a score's first melody, or a list of pitches with -2 for hold and -1 for off."""
     if isinstance(primer, list):
         bars = _bars_after(np.empty((0, 2), int), len(primer))
         return listed_melody(np.array(primer, int), bars), Manner()
@@ -140,13 +133,10 @@ def generate(
         if step < len(primer.events):
             events[:, step] = primer.events[step]
         else:
-            log_probabilities = (
-                logits[:, 0].log_softmax(1).cpu().numpy().reshape(count, beam, CLASSES)
-            )
+            log_probabilities = logits[:, 0].log_softmax(1).cpu().numpy().reshape(count, beam, -1)
             allowed = _proposals(log_probabilities, settings, rng)
-            scores = np.where(allowed, totals[..., None] + log_probabilities, -np.inf).reshape(
-                count, -1
-            )
+            scores = np.where(allowed, totals[..., None] + log_probabilities, -np.inf)
+            scores = scores.reshape(count, -1)
             best = np.argsort(-scores, 1, kind="stable")[:, :beam]
             totals = np.take_along_axis(scores, best, 1)
             parents = (best // CLASSES + beam * np.arange(count)[:, None]).ravel()

@@ -1,7 +1,7 @@
-"""Melodies with the cues that a model is given before each step.
+"""Compute the cues: the features that a melody model is given before each step.
 
-The cues follow from the earlier events alone. Nothing is fitted: `ingest` has moved every melody
-to C.
+They depend only on the earlier events. Nothing is fitted, since `ingest` has moved every melody to
+C.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,6 +25,8 @@ from stagework.store.columns import Ragged, Table
 from stagework.store.normaliser import Normaliser
 
 _MELODIES_AT_ONCE = 256  # their memory fits the processor's cache
+_MEMORY = 512  # steps
+_FADE = 0.97  # the decay of `likeness` per step
 
 
 class Preprocessor(task.Preprocessor[DataSections]):
@@ -41,14 +43,8 @@ def _transform(block: Table) -> dict[str, Any]:
         rows = np.arange(first, min(first + _MELODIES_AT_ONCE, len(block)))
         index, real = block["events"].grid(rows)
         cues.append(cues_of(block["events"].values[index], block["bars"].values[index])[real])
-    return {
-        "events": block["events"],
-        "cues": Ragged(np.concatenate(cues), block["events"].offsets),
-    }
-
-
-_MEMORY = 512  # steps
-_FADE = 0.97  # a step
+    events = block["events"]
+    return {"events": events, "cues": Ragged(np.concatenate(cues), events.offsets)}
 
 
 class Memory:
@@ -68,37 +64,35 @@ class Memory:
 
     def cues(self, place: np.ndarray, bar_length: np.ndarray) -> np.ndarray:
         """Give the cues for the next step, shaped (melodies, cues)."""
-        each = np.arange(len(self.earlier))
+        rows = np.arange(len(self.earlier))
+        previous = self.earlier[:, 0]
         cues: dict[str, np.ndarray] = {
-            "previous": self.earlier[:, 0],
+            "previous": previous,
             "second_previous": self.earlier[:, 1],
             "pitch": self.pitch,
         }
         for bars in BARS_BACK:
             lag = np.minimum(bars * bar_length, _MEMORY - 1)
-            cues[f"event_{bars}"] = self.earlier[each, lag - 1]
-            cues[f"repeat_{bars}"] = (self.earlier[each, lag] == self.earlier[:, 0]) & (
-                self.earlier[:, 0] != NOTHING
-            )
-            cues[f"run_{bars}"] = _strength(self.runs[each, lag - 1])
+            cues[f"event_{bars}"] = self.earlier[rows, lag - 1]
+            cues[f"repeat_{bars}"] = (self.earlier[rows, lag] == previous) & (previous != NOTHING)
+            cues[f"run_{bars}"] = _strength(self.runs[rows, lag - 1])
         longest = self.runs.argmax(1)
-        cues["event_longest"] = np.where(
-            self.runs[each, longest] > 0, self.earlier[each, longest], NOTHING
-        )
-        cues["run_longest"] = _strength(self.runs[each, longest])
+        run = self.runs[rows, longest]
+        cues["event_longest"] = np.where(run > 0, self.earlier[rows, longest], NOTHING)
+        cues["run_longest"] = _strength(run)
         whole_bars = np.minimum(bar_length[:, None] * np.arange(1, 65), _MEMORY) - 1
-        similar = whole_bars[each, np.take_along_axis(self.likeness, whole_bars, 1).argmax(1)]
-        cues["event_similar"] = self.earlier[each, similar]
-        cues["likeness"] = np.minimum(self.likeness[each, similar] * 0.7, STRENGTHS - 1)
+        similar = whole_bars[rows, np.take_along_axis(self.likeness, whole_bars, 1).argmax(1)]
+        cues["event_similar"] = self.earlier[rows, similar]
+        cues["likeness"] = np.minimum(self.likeness[rows, similar] * 0.7, STRENGTHS - 1)
         cues["place"], cues["bar_length"] = np.minimum([place, bar_length], LONGEST_BAR - 1)
         cues["bar_number"] = self.bar_number % PHRASE
         return np.stack([cues[name].astype(np.uint8) for name in CUES], 1)
 
     def push(self, events: np.ndarray, ends_bar: np.ndarray) -> None:
         same = self.earlier == events[:, None]
-        telling = (events != HOLD)[:, None]  # holds agree everywhere, so they count for nothing
-        self.runs = np.minimum(self.runs + telling, 1000, dtype=np.int16) * same
-        self.likeness = self.likeness * np.float32(_FADE) + (same & telling)
+        is_change = (events != HOLD)[:, None]  # holds agree everywhere, so they count for nothing
+        self.runs = np.minimum(self.runs + is_change, 1000, dtype=np.int16) * same
+        self.likeness = self.likeness * np.float32(_FADE) + (same & is_change)
         self.earlier = np.concatenate([events[:, None].astype(np.uint8), self.earlier[:, :-1]], 1)
         self.pitch = np.where(events >= FIRST_PITCH, events, self.pitch)
         self.bar_number = self.bar_number + ends_bar

@@ -1,4 +1,4 @@
-"""Melodies from any folder of scores."""
+"""Read melodies from a folder of scores."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -28,8 +28,8 @@ from stagework.store.identity import SPLIT_ANCHOR
 from stagework.store.splits import linked_groups
 
 _INTERVALS = 9  # in a figure
-_SHARED = 0.2  # of the plainer melody's figures
-_MOST_HOLDERS = 100  # compared for one figure, which bounds the work on stock figures
+_SHARED = 0.2  # the share of the smaller melody's figures that makes two melodies variants
+_MOST_HOLDERS = 100  # melodies compared for one figure, which bounds the work on common ones
 _SCALE = np.array([60, 62, 64, 65, 67, 69, 71, 72, 74, 76])
 _BEATS = [[1.0], [0.5, 0.5]]
 _TUNES = 40
@@ -38,7 +38,7 @@ _BLOCK_MELODIES = 256
 
 
 def _figures(events: np.ndarray) -> np.ndarray:
-    """Number each run of pitch intervals, which another key, octave or rhythm leaves alone."""
+    """Encode each run of pitch intervals as a number that ignores key, octave and rhythm."""
     intervals = np.mod(np.diff(events[events >= FIRST_PITCH].astype(np.int64)), 12)
     intervals = intervals[intervals != 0]
     length = min(len(intervals), _INTERVALS)
@@ -47,48 +47,24 @@ def _figures(events: np.ndarray) -> np.ndarray:
 
 def variant_pairs(melodies: Iterable[np.ndarray]) -> Iterator[tuple[int, int]]:
     figures = [_figures(events) for events in melodies]
-    sizes, every = np.array([len(own) for own in figures]), np.concatenate(figures)
-    holders = np.repeat(np.arange(len(figures), dtype=np.int32), sizes)[
-        every.argsort(kind="stable")
-    ]
+    sizes = np.array(list(map(len, figures)))
+    every = np.concatenate(figures)
+    holders = np.arange(len(figures), dtype=np.int32).repeat(sizes)[every.argsort(kind="stable")]
     every.sort()
-    for index, own in enumerate(figures):
-        first = every.searchsorted(own)
-        counts = np.minimum(every.searchsorted(own, "right") - first, _MOST_HOLDERS)
+    for index, codes in enumerate(figures):
+        first = every.searchsorted(codes)
+        counts = np.minimum(every.searchsorted(codes, "right") - first, _MOST_HOLDERS)
         others = holders[np.repeat(first, counts) + ranges(counts)]
         others, shared = np.unique(others[others < index], return_counts=True)
         for other in others[shared >= _SHARED * np.minimum(sizes[index], sizes[others])]:
             yield int(other), index
 
 
-def write_toy(folder: Path) -> None:
-    rng = np.random.default_rng(0)
-    for number in range(_TUNES):
-        lengths: list[float] = []
-        degrees: list[int] = []
-        for _ in range(2):
-            rhythm = [length for beat in rng.integers(0, 2, 8) for length in _BEATS[beat]]
-            lengths += 2 * rhythm
-            degrees += 2 * rng.integers(0, len(_SCALE), len(rhythm)).tolist()
-        ends = np.cumsum(lengths)
-        pitches = _SCALE[degrees] + rng.integers(-5, 6)
-        notes = note_array(
-            np.stack([ends - np.array(lengths), ends, pitches, np.full(len(ends), 90)], 1)
-        )
-        write_midi(
-            folder / f"tune_{number + 1:02}.mid",
-            Score([Part("Flute", 73, notes)], [(0, 110)], [(0, 4, 4)]),
-        )
-
-
 def _usable(score: Score, settings: Ingest) -> list[Melody] | Unreadable:
     if not score.pitched:
         return Unsuitable("it has only drums" if score.parts else "it has no notes")
-    long = [
-        melody
-        for melody in melodies_of(score, settings.max_steps)
-        if melody.bar_count >= settings.min_bars
-    ]
+    melodies = melodies_of(score, settings.max_steps)
+    long = [melody for melody in melodies if melody.bar_count >= settings.min_bars]
     if not long:
         return Unsuitable(f"no line runs for {settings.min_bars} bars without a bar of silence")
     varied = [melody for melody in long if melody.pitch_classes >= settings.min_pitch_classes]
@@ -110,28 +86,39 @@ class Reader(task.Reader[DataSections]):
     named_sets = {"folk": lambda: corpus_source("oneills1850/*.abc", "ryansMammoth/*.abc")}
 
     def write_toy(self, folder: Path) -> None:
-        write_toy(folder)
+        rng = np.random.default_rng(0)
+        for number in range(1, _TUNES + 1):
+            lengths: list[float] = []
+            degrees: list[int] = []
+            for _ in range(2):
+                rhythm = [length for beat in rng.integers(0, 2, 8) for length in _BEATS[beat]]
+                lengths += 2 * rhythm
+                degrees += 2 * rng.integers(0, len(_SCALE), len(rhythm)).tolist()
+            ends = np.cumsum(lengths)
+            pitches = _SCALE[degrees] + rng.integers(-5, 6)
+            notes = np.stack([ends - np.array(lengths), ends, pitches, np.full(len(ends), 90)], 1)
+            score = Score([Part("Flute", 73, note_array(notes))], [(0, 110)], [(0, 4, 4)])
+            write_midi(folder / f"tune_{number:02}.mid", score)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         # Groups are known only once every tune is read, so the tunes wait on disk.
         self.meta["groups_from"] = "being lines or variants of one tune"
         with closing(TemporaryFolder()) as folder:
-            found = self._melodies(source, skips)
+            records = self._melodies(source, skips)
             with TableWriter(folder.path / "melodies.h5") as writer:
-                while block := list(islice(found, _BLOCK_MELODIES)):
+                while block := list(islice(records, _BLOCK_MELODIES)):
                     writer.append(Table(dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))))
             if not writer.rows:
                 return
             melodies = read_table(writer.path)
             groups = _with_variants(list(melodies["group"]), melodies["events"])
-            for rows, some in melodies.blocks(np.arange(len(melodies))):
-                yield {**some.columns, "group": groups[rows].tolist()}
+            for rows, stored in melodies.blocks(np.arange(len(melodies))):
+                yield {**stored.columns, "group": groups[rows].tolist()}
 
     def _melodies(self, source: Source, skips: Skips) -> Iterator[tuple[Any, ...]]:
         files = score_files(source, skips)
-        parsed = parse_all(
-            partial(_parse, settings=self.settings.ingest), [file.path for file in files]
-        )
+        parse = partial(_parse, settings=self.settings.ingest)
+        parsed = parse_all(parse, [file.path for file in files])
         for file, tunes in zip(files, parsed, strict=True):
             outcomes = [tunes] if isinstance(tunes, Unreadable) else tunes
             for number, melodies in enumerate(outcomes, 1):

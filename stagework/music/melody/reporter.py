@@ -1,4 +1,4 @@
-"""A few new melodies, and how much of them is copied from the training tunes."""
+"""Generate a few melodies, and measure how much of them is copied from the training tunes."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,6 +17,7 @@ from stagework.music.piano_rolls import draw_rolls
 from stagework.music.scores.write_midi import write_midi
 
 _MOST_DRAWN = 6
+STRETCH = 12  # notes
 
 
 class Reporter(task.Reporter[Settings]):
@@ -32,22 +33,17 @@ class Reporter(task.Reporter[Settings]):
         samples = generate(model, primer, settings, evaluation.chunks.device)
 
         made = [sample.events[len(primer.events) :] for sample in samples]
-        shares = copied_shares(
-            [*made, *evaluation.chunks.table["events"]], evaluation.train["events"]
-        )
+        tested = evaluation.chunks.table["events"]
+        shares = copied_shares([*made, *tested], evaluation.train["events"])
         names = [f"sample_{number + 1}.mid" for number in range(len(samples))]
         panels = {}
         for name, sample, share in zip(names, samples, shares, strict=False):
             score = as_score(sample, manner)
             write_midi(details / name, score)
-            panels[f"{name}: {share:.0%} of its new notes are copied from training tunes"] = {
-                "": score.parts[0].notes
-            }
-        write_csv(
-            details / "samples.csv",
-            ["file", "copied"],
-            zip(names, np.round(shares, 4), strict=False),
-        )
+            title = f"{name}: {share:.0%} of its new notes are copied from training tunes"
+            panels[title] = {"": score.parts[0].notes}
+        rows = zip(names, np.round(shares, 4), strict=False)
+        write_csv(details / "samples.csv", ["file", "copied"], rows)
         span = (0, settings.length / STEPS_PER_QUARTER)
         draw_rolls(plots / "samples.png", dict(list(panels.items())[:_MOST_DRAWN]), span, legend=[])
         return {
@@ -56,11 +52,8 @@ class Reporter(task.Reporter[Settings]):
         }
 
 
-STRETCH = 12  # notes
-
-
 def _stretches(events: np.ndarray) -> list[bytes]:
-    """Pitches and the times between them, for the stretch that starts at each note."""
+    """Encode the pitches and gaps of the `STRETCH` notes that start at each note."""
     onsets = np.flatnonzero(events >= FIRST_PITCH)
     if len(onsets) < STRETCH:
         return []
@@ -71,11 +64,7 @@ def _stretches(events: np.ndarray) -> list[bytes]:
 def copied_shares(melodies: Sequence[np.ndarray], sources: Iterable[np.ndarray]) -> list[float]:
     """For each melody, the share of its notes that lie in a stretch that some source has too."""
     stretches = [_stretches(events) for events in melodies]
-    sought = {stretch for own in stretches for stretch in own}
-    found = {stretch for source in sources for stretch in _stretches(source) if stretch in sought}
-    return [
-        float((np.convolve([stretch in found for stretch in own], np.ones(STRETCH)) > 0).mean())
-        if own
-        else 0.0
-        for own in stretches
-    ]
+    sought = set().union(*stretches)
+    copied = {stretch for source in sources for stretch in _stretches(source) if stretch in sought}
+    marks = ([stretch in copied for stretch in of_melody] for of_melody in stretches)
+    return [float((np.convolve(row, np.ones(STRETCH)) > 0).mean()) if row else 0.0 for row in marks]

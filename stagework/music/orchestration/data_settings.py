@@ -8,7 +8,6 @@ from stagework.config import data
 from stagework.config.data import IngestSettings
 from stagework.config.section import Section
 
-PITCHES = 128
 SPAN_EDGES = [1, 2, 3, 5, 9, 17, 33]  # frames
 SPANS = 2 * (len(SPAN_EDGES) + 1)  # the kinds of span: sounding or silent, and how long
 WINDOWS = (1, 4, 16, 64)  # quarters

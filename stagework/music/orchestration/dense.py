@@ -1,28 +1,15 @@
 """The arrangers' input layers, and the dense arrangers: an MLP, a GRU and a NADE."""
 
-from typing import Protocol
-
 import torch
 from torch import Tensor, nn
 
 from stagework.layers.common import Dropout
 from stagework.music.orchestration.data_settings import LOUDNESS, TEXTURES
-from stagework.store.normaliser import Normaliser
+from stagework.music.orchestration.settings import Model
+from stagework.music.orchestration.state import OrchestrationState
 from stagework.task import Batch
 
 Outputs = dict[str, Tensor]  # `logits`, and from a NADE in training also `hidden`
-
-
-class Sizes(Protocol):
-    """What the arrangers need of `tasks.orchestration.model`."""
-
-    hidden: int | None
-    dropout: float
-    temporal_order: int
-    duration: bool
-    num_ordering: int
-    instruments: bool
-    context: bool
 
 
 class Piano(nn.Module):
@@ -31,10 +18,10 @@ class Piano(nn.Module):
     shift: Tensor
     matrix: Tensor
 
-    def __init__(self, normaliser: Normaliser, settings: Sizes, hidden: int) -> None:
+    def __init__(self, fitted: OrchestrationState, settings: Model, hidden: int) -> None:
         super().__init__()
-        for name in ("shift", "matrix"):
-            self.register_buffer(name, torch.tensor(normaliser.arrays[name]), persistent=False)
+        self.register_buffer("shift", torch.tensor(fitted.shift), persistent=False)
+        self.register_buffer("matrix", torch.tensor(fitted.matrix), persistent=False)
         self.with_duration = settings.duration
         self.embed = nn.Linear(self.matrix.shape[1] + settings.duration, hidden)
 
@@ -47,12 +34,12 @@ class Piano(nn.Module):
 
 
 class Setting(nn.Module):
-    """Embeds what else is known of a frame: who plays, the texture, and whose the past is."""
+    """Embeds a frame's context: who plays, the texture, and whether the past is predicted."""
 
-    def __init__(self, normaliser: Normaliser, settings: Sizes, hidden: int) -> None:
+    def __init__(self, fitted: OrchestrationState, settings: Model, hidden: int) -> None:
         super().__init__()
         widths = {
-            "instruments": len(normaliser.facts["instruments"]) * settings.instruments,
+            "instruments": len(fitted.instruments) * settings.instruments,
             "texture": TEXTURES * settings.context,
         }
         self.names = [name for name, width in widths.items() if width]
@@ -72,39 +59,37 @@ class Setting(nn.Module):
         return embedded
 
 
-def setting_if_wanted(normaliser: Normaliser, settings: Sizes, hidden: int) -> Setting | None:
+def setting_if_wanted(fitted: OrchestrationState, settings: Model, hidden: int) -> Setting | None:
     is_wanted = settings.instruments or settings.context
-    return Setting(normaliser, settings, hidden) if is_wanted else None
+    return Setting(fitted, settings, hidden) if is_wanted else None
 
 
 class Links(nn.Module):
-    """Each unit's own bias, and its direct links from its pitch on the piano and its last value."""
+    """A bias for each unit, plus direct links from its piano key and its previous value."""
 
     pitch: Tensor
 
-    def __init__(self, normaliser: Normaliser) -> None:
+    def __init__(self, fitted: OrchestrationState) -> None:
         super().__init__()
-        self.register_buffer(
-            "pitch", torch.tensor(normaliser.arrays["units"][:, 1]), persistent=False
-        )
+        self.register_buffer("pitch", torch.tensor(fitted.units[:, 1]), persistent=False)
         self.bias, self.piano, self.last = (
             nn.Parameter(torch.full(self.pitch.shape, v)) for v in (-1.0, 0.75, 0.25)
         )
 
     def forward(self, batch: Batch) -> Tensor:
         on_piano = batch["piano"].index_select(1, self.pitch)
-        # These logits must grow large, which small steps on plain weights would take too long for.
+        # These logits must grow large, and the factor gets them there in fewer steps.
         linked: Tensor = 8 * (self.bias + self.piano * on_piano + self.last * batch["past"][:, -1])
         return linked
 
 
 class Mlp(nn.Module):
-    """Reads the past frames side by side."""
+    """Reads the past frames concatenated."""
 
-    def __init__(self, normaliser: Normaliser, settings: Sizes) -> None:
+    def __init__(self, fitted: OrchestrationState, settings: Model) -> None:
         super().__init__()
-        self.units, self.hidden = len(normaliser.arrays["units"]), settings.hidden or 256
-        self.piano = Piano(normaliser, settings, self.hidden)
+        self.units, self.hidden = len(fitted.units), settings.hidden or 256
+        self.piano = Piano(fitted, settings, self.hidden)
         self.past = self.past_reader(settings)
         self.mix = nn.Sequential(
             nn.ReLU(),
@@ -114,10 +99,10 @@ class Mlp(nn.Module):
             Dropout(settings.dropout),
         )
         self.output = nn.Linear(self.hidden, self.units, bias=False)
-        self.links = Links(normaliser)
-        self.setting = setting_if_wanted(normaliser, settings, self.hidden)
+        self.links = Links(fitted)
+        self.setting = setting_if_wanted(fitted, settings, self.hidden)
 
-    def past_reader(self, settings: Sizes) -> nn.Module:
+    def past_reader(self, settings: Model) -> nn.Module:
         return nn.Sequential(
             nn.Flatten(), nn.Linear((settings.temporal_order - 1) * self.units, self.hidden)
         )
@@ -140,15 +125,15 @@ class LastState(nn.GRU):
 class Recurrent(Mlp):
     """Reads the past frames with a GRU."""
 
-    def past_reader(self, settings: Sizes) -> nn.Module:
+    def past_reader(self, settings: Model) -> nn.Module:
         return LastState(self.units, self.hidden, batch_first=True)
 
 
 class Nade(Mlp):
     """An orderless NADE: each unit also depends on the units of its frame that are known so far."""
 
-    def __init__(self, normaliser: Normaliser, settings: Sizes) -> None:
-        super().__init__(normaliser, settings)
+    def __init__(self, fitted: OrchestrationState, settings: Model) -> None:
+        super().__init__(fitted, settings)
         self.orderings, width = settings.num_ordering, self.hidden // 2
         self.start = nn.Linear(self.hidden, width)
         self.value, self.mask, self.correction = (
@@ -171,9 +156,9 @@ class Nade(Mlp):
         return base + state.relu() @ self.correction.T
 
     def sample(self, base: Tensor, state: Tensor) -> Tensor:
-        """Each unit's probability when its turn comes, averaged over random orders.
+        """Sample the units one at a time, and average their probabilities over random orders.
 
-        All frames and all orderings advance together, a unit at a time.
+        All frames and all orders are computed in parallel.
         """
         order = torch.rand(self.orderings, self.units, device=base.device).argsort(1).T
         bases = base.T[order][..., None]  # (turn, ordering, frame, 1)
@@ -185,10 +170,10 @@ class Nade(Mlp):
             self.value[order][:, :, None],
             self.mask[order][:, :, None],
         )
-        for own, threshold, correction, value, mask in zip(
+        for bias, threshold, correction, value, mask in zip(
             bases, thresholds, *weights, strict=True
         ):
-            logits.append(torch.baddbmm(own, state.relu(), correction))
+            logits.append(torch.baddbmm(bias, state.relu(), correction))
             state.add_(torch.where(logits[-1] > threshold, value, 0).add_(mask))
         by_turn = torch.stack(logits)[..., 0].sigmoid()
         return by_turn.gather(0, order.argsort(0)[..., None].expand_as(by_turn)).mean(1).T

@@ -1,4 +1,4 @@
-"""Batches of frames, and their objectives and measures."""
+"""Build batches of frames, and define their objectives and measures."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +14,6 @@ from stagework import task
 from stagework.config.train import ObjectiveSettings
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure, mean
-from stagework.music.orchestration.data_settings import PITCHES
 from stagework.music.orchestration.dense import Nade, Outputs
 from stagework.music.orchestration.frames import (
     MEASURES,
@@ -32,7 +31,9 @@ from stagework.music.orchestration.rollout import (
     with_own_past,
 )
 from stagework.music.orchestration.settings import Settings
+from stagework.music.orchestration.state import OrchestrationState
 from stagework.music.scores.instruments import limits_of
+from stagework.music.scores.score import PITCHES
 from stagework.store.batching import BatchRng, batches_in_order
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
@@ -51,7 +52,8 @@ class Learner(task.Learner[Settings]):
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)
-        self.units = len(normaliser.arrays["units"])
+        self.fitted = OrchestrationState.of(normaliser)
+        self.units = len(self.fitted.units)
         self.past_frames = settings.model.temporal_order - 1
         self._cues = WeakKeyDictionary[Chunks, tuple[np.ndarray, np.ndarray]]()
 
@@ -60,15 +62,15 @@ class Learner(task.Learner[Settings]):
         if self.settings.train.own_past:
             players = cache(self.players)
             model.register_forward_pre_hook(
-                lambda own, given: with_own_past(
-                    self, own, given[0], players(given[0]["piano"].device)
+                lambda module, inputs: with_own_past(
+                    self, module, inputs[0], players(inputs[0]["piano"].device)
                 )
             )
 
     def trust_in_past(self, model: nn.Module) -> float | None:
-        """The weight of the model's answer with its own past, against the one without a past.
+        """The weight for blending the answer with a predicted past and the one with no past.
 
-        A model that learnt on true pasts believes its own mistakes, and drifts. No other needs it.
+        Only a model that was trained on true pasts alone needs it, since its mistakes accumulate.
         """
         drifts = not self.settings.train.own_past and next(model.parameters(), None) is not None
         return self.settings.model.trust_own_past if drifts else None
@@ -76,16 +78,16 @@ class Learner(task.Learner[Settings]):
     def players(
         self, device: torch.device, voices: Mapping[int, int] | None = None
     ) -> Players | None:
-        """The instruments that `voices` has, or all. None if the model need not be playable."""
+        """Build the limits of the instruments in `voices`, or of all. None means no limits."""
         if voices is None and not self.settings.model.playable:
             return None
         limits = {}
-        for number, known in enumerate(self.normaliser.facts["instruments"]):
+        for number, instrument in enumerate(self.fitted.instruments):
             if voices is None or number in voices:
-                lowest, highest, most = limits_of(known["name"])[:3]
-                usual = min(known.get("voices", most), most)
+                lowest, highest, most = limits_of(instrument.name)[:3]
+                usual = min(instrument.voices or most, most)
                 limits[number] = lowest, highest, (voices or {}).get(number) or usual
-        return Players.of(self.normaliser.arrays["units"], limits, device)
+        return Players.of(self.fitted.units, limits, device)
 
     def cues(self, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
         """The rows at which the piano changes, and for how long each lasts."""
@@ -106,7 +108,7 @@ class Learner(task.Learner[Settings]):
             "piano": take_bits(chunks, "piano", rows, PITCHES),
             "duration": chunks.take("duration", rows),
         }
-        model, owners = self.settings.model, self.normaliser.arrays["units"][:, 0]
+        model, owners = self.settings.model, self.fitted.units[:, 0]
         if model.context:
             batch |= {name: chunks.take(name, rows) for name in ("spans", "texture")}
         is_told = np.zeros((*rows.shape, 1), bool) if told is None else told[..., None]
@@ -122,7 +124,7 @@ class Learner(task.Learner[Settings]):
     def _own_past_inputs(
         self, chunks: Chunks, rows: np.ndarray, told: np.ndarray, rng: BatchRng
     ) -> Batch:
-        """Some examples get their cue's inputs and those of the cues before, as in running free."""
+        """Gather the inputs, and those of the previous cues, for training on a predicted past."""
         is_own = rng.uniform("own past") < self.settings.train.own_past
         cues, durations = self.cues(chunks)
         places = np.searchsorted(cues, rows, "right") - 1
@@ -137,7 +139,7 @@ class Learner(task.Learner[Settings]):
             **batch,
             "duration": chunks.send(lasting),
             "is_own": chunks.send(is_own.astype(np.float32)),
-            **{EARLIER + name: own for name, own in earlier.items()},
+            **{EARLIER + name: values for name, values in earlier.items()},
         }
 
     def truth(self, chunks: Chunks, rows: np.ndarray) -> Batch:
@@ -158,9 +160,8 @@ class Learner(task.Learner[Settings]):
         if rng and self._reveals:
             # Each unit's turn in a random order. From none to all but one are revealed.
             turns = rng.uniform("order", self.units)
-            last = np.take_along_axis(
-                turns, (rng.uniform("count", 1) * self.units).astype(int) % self.units, 1
-            )
+            count = (rng.uniform("count", 1) * self.units).astype(int) % self.units
+            last = np.take_along_axis(turns, count, 1)
             batch["revealed"] = chunks.send((turns < last).astype(np.float32))
         return batch
 
@@ -198,13 +199,12 @@ class Learner(task.Learner[Settings]):
         return (train.objectives or usual) | penalty
 
     def score(self, model: nn.Module, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
-        return frame_measures(
-            self.probabilities(outputs, batch), batch["target"], batch["sounding"]
-        )
+        probabilities = self.probabilities(outputs, batch)
+        return frame_measures(probabilities, batch["target"], batch["sounding"])
 
     @property
     def _free_runs(self) -> dict[str, bool]:
-        """Whether each is given the piece's instruments."""
+        """The runs from the piano alone, and whether each is told the piece's instruments."""
         return {"free": False} | ({"given": True} if self.settings.model.instruments else {})
 
     def score_whole(
@@ -216,8 +216,8 @@ class Learner(task.Learner[Settings]):
         runs = run_free(self, model, chunks, self.players(chunks.device), list(told.values()))
         for run, bits in zip(told, runs, strict=True):
             frames = (
-                (own, chunks.send(np.unpackbits(bits[own], 1, self.units)).float())
-                for own in batches_in_order(np.arange(len(bits)), None, self.score_batch_size)
+                (block, chunks.send(np.unpackbits(bits[block], 1, self.units)).float())
+                for block in batches_in_order(np.arange(len(bits)), None, self.score_batch_size)
             )
             columns |= self._scored(run, frames, chunks, rows)
         return columns
@@ -230,22 +230,22 @@ class Learner(task.Learner[Settings]):
         rows: np.ndarray,
     ) -> dict[str, np.ndarray]:
         columns = {measure: np.zeros(len(chunks.table), np.float32) for measure in MEASURES}
-        for found, probabilities in frames:
-            for name, values in frame_measures(probabilities, **self.truth(chunks, found)).items():
-                columns[name][found] = values.cpu().numpy()
+        for block, probabilities in frames:
+            for name, values in frame_measures(probabilities, **self.truth(chunks, block)).items():
+                columns[name][block] = values.cpu().numpy()
         return {f"{run}_{measure}": values[rows] for measure, values in columns.items()}
 
     def measures(self) -> dict[str, Measure]:
-        def of_run(run: str | None, names: tuple[str, ...]) -> Iterator[tuple[str, Measure]]:
+        free = dict.fromkeys(self._free_runs, _FREE_MEASURES)
+        measures = {}
+        for run, names in [(None, MEASURES), ("long", MEASURES), *free.items()]:
             for name in names:
-                column, is_share = f"{run}_{name}" if run else name, name != "xent"
+                column = f"{run}_{name}" if run else name
+                is_share = name != "xent"
                 is_minor = run in ("long", "given") and name != "accuracy"
                 measure = mean(column, is_share, "free" if run == "given" else run)
-                yield column, replace(measure, is_share=is_share, is_minor=is_minor)
-
-        free = [(run, _FREE_MEASURES) for run in self._free_runs]
-        runs = [(None, MEASURES), ("long", MEASURES), *free]
-        return dict(entry for run, names in runs for entry in of_run(run, names))
+                measures[column] = replace(measure, is_share=is_share, is_minor=is_minor)
+        return measures
 
     def example_scores(self, results: Table) -> np.ndarray:
         return results["accuracy"]

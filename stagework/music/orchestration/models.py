@@ -8,23 +8,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.music.orchestration.data_settings import PITCHES
-from stagework.music.orchestration.dense import Mlp, Nade, Outputs, Recurrent, Sizes
+from stagework.music.orchestration.dense import Mlp, Nade, Outputs, Recurrent
 from stagework.music.orchestration.pitchwise import Pitchwise
-from stagework.store.normaliser import Normaliser
+from stagework.music.scores.score import PITCHES
 from stagework.task import Batch
 
 CERTAIN = 20.0  # a logit
 _MOST_NEW = 24  # notes in a frame. Counting them would make a GPU wait
 # In semitones: what each note that an instrument already has adds to the cost of another.
 _BUSY, _IMPOSSIBLE = 24.0, 1e4
-# Of giving the top note to the lowest instrument. Its own past it trusts less than a true one.
+# The cost of giving the top note to the lowest instrument. It is higher with a predicted past.
 _OUT_OF_ORDER, _OUT_OF_ORDER_WHEN_FREE = 5.0, 60.0
 
 
 class Rule(nn.Module):
-    """An instrument keeps the notes that the piano still holds. Each new note goes to the
-    instrument whose last pitch and register are nearest, and to a free one if it can."""
+    """A baseline in which an instrument keeps the notes that the piano still holds.
+
+    Each new note goes to the instrument with the nearest last pitch and register, preferably one
+    that is silent.
+    """
 
     instrument: Tensor
     pitch: Tensor
@@ -37,9 +39,10 @@ class Rule(nn.Module):
         count = int(instrument.max()) + 1
         unit = torch.full((PITCHES, count), len(pitch))
         unit[pitch, instrument] = torch.arange(len(pitch))
-        ranges = (pitch[instrument == own].float() for own in range(count))
+        ranges = (pitch[instrument == number].float() for number in range(count))
         # Of two with one range, the first in the score plays higher.
-        register = torch.stack([own.quantile(0.3) for own in ranges]) - 1e-3 * torch.arange(count)
+        register = torch.stack([pitches.quantile(0.3) for pitches in ranges])
+        register -= 1e-3 * torch.arange(count)
         named = {"instrument": instrument, "pitch": pitch, "unit": unit, "register": register}
         for name, values in named.items():
             self.register_buffer(name, values, persistent=False)
@@ -64,12 +67,12 @@ class Rule(nn.Module):
         costs = (heights - last[:, None]).abs() + _IMPOSSIBLE * (1 - allowed)
         weight = _OUT_OF_ORDER_WHEN_FREE if "is_own" in batch else _OUT_OF_ORDER
         costs += weight * (in_chord[..., None] - in_ensemble[:, None]).abs()
-        each = torch.arange(len(piano), device=piano.device)
+        rows = torch.arange(len(piano), device=piano.device)
         for _ in range(min(int(is_new.sum(1).max()), _MOST_NEW) if piano.is_cpu else _MOST_NEW):
             now = costs + _BUSY * played.sum(1, keepdim=True) + _IMPOSSIBLE * ~is_new[..., None]
             cost, place = now.flatten(1).min(1)
             pitch, instrument = place // len(self.register), place % len(self.register)
-            played[each, pitch, instrument] += (cost < _IMPOSSIBLE).float()
+            played[rows, pitch, instrument] += (cost < _IMPOSSIBLE).float()
             is_new.scatter_(1, pitch[:, None], False)
         return {"logits": CERTAIN * (2 * played[:, self.pitch, self.instrument] - 1)}
 
@@ -84,16 +87,12 @@ class Random(nn.Module):
         return {"logits": torch.zeros_like(batch["past"][:, -1])}
 
 
-def _network(kind: Callable[[Normaliser, Sizes], nn.Module]) -> Callable[[Any], nn.Module]:
-    return lambda learner: kind(learner.normaliser, learner.settings.model)
-
-
 MODELS: dict[str, Callable[[Any], nn.Module]] = {
-    "pitchwise": _network(Pitchwise),
-    "recurrent": _network(Recurrent),
-    "mlp": _network(Mlp),
-    "nade": _network(Nade),
+    "pitchwise": lambda learner: Pitchwise(learner.fitted, learner.settings.model),
+    "recurrent": lambda learner: Recurrent(learner.fitted, learner.settings.model),
+    "mlp": lambda learner: Mlp(learner.fitted, learner.settings.model),
+    "nade": lambda learner: Nade(learner.fitted, learner.settings.model),
     "random": lambda learner: Random(),
     "repeat": lambda learner: Repeat(),
-    "rule": lambda learner: Rule(learner.normaliser.arrays["units"]),
+    "rule": lambda learner: Rule(learner.fitted.units),
 }

@@ -20,7 +20,7 @@ _MOVEMENT = re.compile(
 _NUMBERED = re.compile(r"(?<=/)([1-9]|0[1-9]|[ivx]+)([\W_][^/]*)?$", re.IGNORECASE)
 _SCALE = 2520  # keeps the scores whole numbers
 _OPEN, _EXTEND = 3 * _SCALE, _SCALE
-_MOST_CELLS = 2 * 10**9  # the way back takes a byte for each
+_MOST_CELLS = 2 * 10**9  # the traceback takes a byte for each
 _SKIP_FIRST, _SKIP_SECOND, _FIRST_GOES_ON, _SECOND_GOES_ON = 1, 2, 4, 8
 
 
@@ -30,10 +30,14 @@ class Piece:
     ensemble: SourceFile
     piano: SourceFile | None = None  # None: the piano part is the ensemble's reduction
 
+    @property
+    def files(self) -> list[SourceFile]:
+        return [self.ensemble, self.piano] if self.piano else [self.ensemble]
+
 
 def find_pieces(files: Sequence[SourceFile], skips: Skips) -> list[Piece]:
     """Pair files whose paths differ only in a word such as `piano`, or that share a folder."""
-    roles = {file: found[-1] for file in files if (found := list(_ROLE.finditer(file.stem)))}
+    roles = {file: words[-1] for file in files if (words := list(_ROLE.finditer(file.stem)))}
     pieces = []
     unpaired = list(roles)
     for by_folder in (False, True):
@@ -81,7 +85,7 @@ def similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def align(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The matched pairs of positions, with affine gaps and free ends."""
+    """Align two sequences with affine gaps and free ends. Return the matched pairs of positions."""
     if len(first) * len(second) > _MOST_CELLS:
         raise Unreadable(
             f"{len(first):,} by {len(second):,} events are too many to align; divide the piece"
@@ -135,26 +139,23 @@ def _walk_back(way: np.ndarray, row: int, column: int) -> np.ndarray:
 
 
 def align_frames(piano: np.ndarray, ensemble: np.ndarray) -> np.ndarray:
-    """For each piano frame of a matched event, the ensemble's frame. Both are pitch-class rolls."""
+    """Align two pitch-class rolls. Return the matched (piano frame, ensemble frame) pairs."""
     bounds = [np.append(np.flatnonzero(changes(roll)), len(roll)) for roll in (piano, ensemble)]
     frames = [np.empty((0, 2), np.int64)]
-    for own, other in align(piano[bounds[0][:-1]], ensemble[bounds[1][:-1]]):
-        (start, end), (first, last) = bounds[0][own : own + 2], bounds[1][other : other + 2]
+    for event, other in align(piano[bounds[0][:-1]], ensemble[bounds[1][:-1]]):
+        (start, end), (first, last) = bounds[0][event : event + 2], bounds[1][other : other + 2]
         offsets = np.arange(end - start)
-        frames.append(
-            np.stack([start + offsets, first + offsets * (last - first) // len(offsets)], 1)
-        )
+        stretched = offsets * (last - first) // len(offsets)
+        frames.append(np.stack([start + offsets, first + stretched], 1))
     return np.concatenate(frames)
 
 
 def match_score(piano: np.ndarray, ensemble: np.ndarray, frames: np.ndarray) -> float:
-    """From 0 to 1: the pitch classes shared in matched frames, over the sounding piano frames.
+    """Score an alignment from 0 to 1, by the pitch classes that the matched frames share.
 
-    If the ensemble plays an excerpt, its own length is the measure.
+    The total is divided by the shorter side's sounding frames, so that an excerpt can score 1.
     """
     first, second = piano[frames[:, 0]], ensemble[frames[:, 1]]
     shared = _count(first & second) / np.maximum(_count(first | second), 1)
-    whole = max(
-        min(np.count_nonzero(piano), np.count_nonzero(ensemble)), np.count_nonzero(first), 1
-    )
-    return float(shared.sum() / whole)
+    shorter = min(np.count_nonzero(piano), np.count_nonzero(ensemble))
+    return float(shared.sum() / max(shorter, np.count_nonzero(first), 1))

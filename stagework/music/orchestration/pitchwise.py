@@ -6,9 +6,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.layers.common import Dropout, EmbeddingSum
-from stagework.music.orchestration.data_settings import HEIGHTS, PITCHES, SPANS
-from stagework.music.orchestration.dense import Outputs, Piano, Sizes, setting_if_wanted
-from stagework.store.normaliser import Normaliser
+from stagework.music.orchestration.data_settings import HEIGHTS, SPANS
+from stagework.music.orchestration.dense import Outputs, Piano, setting_if_wanted
+from stagework.music.orchestration.settings import Model
+from stagework.music.orchestration.state import OrchestrationState
+from stagework.music.scores.score import PITCHES
 from stagework.task import Batch
 
 # Semitones seen on each side: in the present and last frames, and in older ones.
@@ -101,35 +103,34 @@ class Pitchwise(nn.Module):
     summaries: Tensor
     remoteness: Tensor
 
-    def __init__(self, normaliser: Normaliser, settings: Sizes) -> None:
+    def __init__(self, fitted: OrchestrationState, settings: Model) -> None:
         super().__init__()
         hidden, frames = settings.hidden or 96, settings.temporal_order - 1
-        count = len(normaliser.facts["instruments"])
-        self.candidates = min(normaliser.facts["most_pitches"], _MOST_CANDIDATES)
-        instrument, pitch = torch.tensor(normaliser.arrays["units"]).T
+        count = len(fitted.instruments)
+        self.candidates = min(fitted.most_pitches, _MOST_CANDIDATES)
+        instrument, pitch = torch.tensor(fitted.units).T
         # For each pitch and instrument its unit, or one past the last if it has none.
         unit = torch.full((PITCHES, count), len(pitch))
         unit[pitch, instrument] = torch.arange(len(pitch))
         owner = functional.one_hot(instrument, count).float()
         places = _places(unit, len(pitch), frames)
-        # The other way round. The last column takes what a pitch does not see.
-        columns = torch.full(
-            (PITCHES + frames * len(pitch) + 1, PITCHES), places.shape[1] + 3 + count
-        )
+        # The inverse of `places`. The last column collects the inputs that a pitch does not see.
+        last_column = places.shape[1] + 3 + count
+        columns = torch.full((PITCHES + frames * len(pitch) + 1, PITCHES), last_column)
         columns[places, torch.arange(PITCHES)[:, None]] = torch.arange(places.shape[1])
         for name, values in {
             "unit": unit,
             "unit_pitch": pitch,
-            # The columns added here are overwritten with what no look-up gives.
+            # `forward` overwrites the added columns with computed features.
             "places": functional.pad(places, (0, 4 + count)),
             "columns": columns,
             "summaries": torch.cat([owner, owner * (pitch[:, None] - 60) / 12], 1),
-            # It settles ties, which devices would otherwise settle differently.
+            # Breaks ties in `topk`, which would otherwise differ between devices.
             "remoteness": (torch.arange(PITCHES) - 62.3).abs() / 128,
         }.items():
             self.register_buffer(name, values, persistent=False)
 
-        self.piano = Piano(normaliser, settings, hidden)
+        self.piano = Piano(fitted, settings, hidden)
         self.players = nn.Linear(2 * frames * count + 1, hidden)
         self.pitch = nn.Embedding(PITCHES, hidden)
         nn.init.normal_(self.pitch.weight, std=0.05)
@@ -137,7 +138,7 @@ class Pitchwise(nn.Module):
         self.exchanges = nn.Sequential(*(Exchange(hidden, settings.dropout) for _ in range(2)))
         self.output = nn.Linear(hidden, count)
         self.elsewhere = nn.Parameter(torch.full((len(pitch),), -1.0))
-        self.setting = setting_if_wanted(normaliser, settings, hidden)
+        self.setting = setting_if_wanted(fitted, settings, hidden)
         self.spans = Spans(hidden) if settings.context else None
 
     def _likeliest(self, piano: Tensor, last: Tensor) -> Tensor:
@@ -183,9 +184,8 @@ class Pitchwise(nn.Module):
         seen[..., -4 - count : -count] = torch.stack(
             [below / 4, above / 4, below <= 1, above == 0], 2
         )
-        seen[..., -count:] = ((pitches[..., None] - 60) / 12 - height[:, -1:]) * notes[
-            :, -1:
-        ].clamp(max=1)
+        interval = (pitches[..., None] - 60) / 12 - height[:, -1:]
+        seen[..., -count:] = interval * notes[:, -1:].clamp(max=1)
         state = self.pitch(pitches).add_(self.surroundings(seen)).add_(frame[:, None])
         state = state + self.spans(batch, pitches) if self.spans else state
 

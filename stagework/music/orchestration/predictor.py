@@ -1,4 +1,4 @@
-"""An arrangement, as MIDI and MusicXML, for each piano score."""
+"""Arrange each piano score, and write it as MIDI and MusicXML."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -17,7 +17,6 @@ from stagework.core.errors import Unreadable
 from stagework.core.log import say_skipped
 from stagework.devices.chunks import Chunks
 from stagework.devices.setup import seed_torch
-from stagework.music.orchestration.data_settings import PITCHES
 from stagework.music.orchestration.learner import Learner
 from stagework.music.orchestration.preprocessor import piano_context, piano_rows
 from stagework.music.orchestration.rollout import run_free
@@ -28,6 +27,7 @@ from stagework.music.scores.score import (
     END,
     FRAMES_PER_QUARTER,
     PITCH,
+    PITCHES,
     START,
     VELOCITY,
     Part,
@@ -56,9 +56,8 @@ class Predictor(task.Predictor[Settings]):
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
         with mistakes_in("the options"):
             wanted = validate(Options, options).instruments
-        names = [known["name"] for known in self.learner.normaliser.facts["instruments"]]
-        voices, source = chosen_voices(wanted, names) or None, input_source(inputs)
-        for file in (file for file in source.files if file.ending in ENDINGS):
+        voices = chosen_voices(wanted, self.learner.fitted.names) or None
+        for file in (file for file in input_source(inputs).files if file.ending in ENDINGS):
             try:
                 score = read_score(file.path)
                 if not score.pitched:
@@ -73,11 +72,8 @@ class Predictor(task.Predictor[Settings]):
             midi, xml = (output / (stem + end) for end in _ENDINGS)
             write_midi(midi, replace(score, parts=parts))
             write_musicxml(xml, replace(score, parts=parts))
-            yield {
-                "id": [file.name],
-                "output": [str(midi)],
-                "instruments": [", ".join(part.name for part in parts)],
-            }
+            instruments = ", ".join(part.name for part in parts)
+            yield {"id": [file.name], "output": [str(midi)], "instruments": [instruments]}
 
 
 @torch.no_grad()
@@ -88,16 +84,16 @@ def arrange(
     device: torch.device,
     voices: Mapping[int, int] | None = None,
 ) -> list[Part]:
-    """Arrange the piano's notes, with the model's own frames as the past.
+    """Arrange the piano's notes, feeding the model's frames back as its past.
 
-    `voices` has the chosen instruments by number. One with 0 gets as many voices as is usual.
+    `voices` maps the chosen instruments' numbers to their voices, where 0 means the usual number.
     """
     level = learner.settings.chunk.level
     roll = piano_roll(piano, frame_count(piano))
     kept = changes(roll) | (level == "frame")
     columns = piano_rows(roll, kept, level) | piano_context(piano, len(roll), np.flatnonzero(kept))
     if voices:
-        numbers = np.arange(len(learner.normaliser.facts["instruments"]))
+        numbers = np.arange(len(learner.fitted.instruments))
         columns["playing"] = np.tile(np.isin(numbers, list(voices)), (kept.sum(), 1))
     seed_torch(device, "arrange")
     players = learner.players(device, voices)
@@ -108,15 +104,9 @@ def arrange(
 
 
 def _repeated(notes: np.ndarray) -> np.ndarray:
-    """When one key is struck again just as it is released, with no other note holding it."""
-    return np.array(
-        [
-            start
-            for start in notes[:, START]
-            if notes[notes[:, START] < start, END].max(initial=-1) == start
-        ],
-        int,
-    )
+    """Find the times at which a key is struck again just as it is released."""
+    starts, ends = notes[:, START], notes[:, END]
+    return np.array([time for time in starts if ends[starts < time].max(initial=-1) == time], int)
 
 
 def _parts(learner: Learner, frames: np.ndarray, piano: np.ndarray, holds: bool) -> list[Part]:
@@ -131,12 +121,10 @@ def _parts(learner: Learner, frames: np.ndarray, piano: np.ndarray, holds: bool)
     loudness = loudness[np.maximum.accumulate(np.where(loudness > 0, np.arange(len(frames)), 0))]
 
     of_keys = (grid[grid[:, PITCH] == pitch] for pitch in range(PITCHES))
-    strikes = [_repeated(own) if holds else own[:, START] for own in of_keys]
-    instruments = learner.normaliser.facts["instruments"]
+    strikes = [_repeated(notes) if holds else notes[:, START] for notes in of_keys]
+    instruments = learner.fitted.instruments
     notes: list[list[tuple[float, ...]]] = [[] for _ in instruments]
-    for (instrument, pitch), column in zip(
-        learner.normaliser.arrays["units"], frames.T, strict=True
-    ):
+    for (instrument, pitch), column in zip(learner.fitted.units, frames.T, strict=True):
         edges = np.flatnonzero(np.diff(column, prepend=0, append=0))
         struck = strikes[pitch]
         bounds = np.union1d(edges, struck[column[struck] > 0])
@@ -146,7 +134,7 @@ def _parts(learner: Learner, frames: np.ndarray, piano: np.ndarray, holds: bool)
             if column[start]
         ]
     return [
-        Part(known["name"], known["program"], note_array(own))
-        for known, own in zip(instruments, notes, strict=True)
-        if own
+        Part(instrument.name, instrument.program, note_array(played))
+        for instrument, played in zip(instruments, notes, strict=True)
+        if played
     ]

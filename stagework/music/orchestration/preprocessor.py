@@ -1,4 +1,4 @@
-"""Pieces as rows of binary frames, and the piano normaliser."""
+"""Turn pieces into rows of binary frames, and fit the piano's normaliser."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,17 +9,18 @@ from scipy import ndimage
 from stagework import task
 from stagework.core.errors import StageworkError, listing
 from stagework.music.orchestration.data_settings import (
-    PITCHES,
     SPAN_EDGES,
     SPANS,
     WINDOWS,
     DataSections,
     Normalise,
 )
+from stagework.music.orchestration.state import OrchestrationState
 from stagework.music.scores.score import (
     END,
     FRAMES_PER_QUARTER,
     PITCH,
+    PITCHES,
     START,
     VELOCITY,
     changes,
@@ -33,15 +34,15 @@ from stagework.store.identity import DYNAMICS
 from stagework.store.normaliser import Normaliser
 
 _LEAST_DEVIATION = 0.1  # or a pitch that hardly ever sounds would swamp the rest
-_USUAL_CHORDS = 0.98  # the share of an instrument's frames that its voices must suffice for
+_USUAL_CHORDS = 0.98  # the quantile of an instrument's chord sizes that sets its voices
 _INSTRUMENT = VELOCITY  # the column of an ensemble's notes
 
 
 def piano_context(notes: np.ndarray, count: int, frames: np.ndarray) -> dict[str, np.ndarray]:
-    """The columns for these of the piece's `count` frames.
+    """Compute the `spans` and `texture` columns for some of a piece's `count` frames.
 
-    `spans` has a byte for each pitch and then for each pitch class. Its halves tell for how long
-    that has been sounding or silent, and for how long it will go on.
+    `spans` has a byte for each pitch and then for each pitch class. Its two halves say how long
+    that pitch has been sounding or silent, and how long it will stay so.
     """
     # A key is struck once. A reduction's doubled notes would tell how many instruments play.
     grid = on_grid(notes, FRAMES_PER_QUARTER)
@@ -51,8 +52,8 @@ def piano_context(notes: np.ndarray, count: int, frames: np.ndarray) -> dict[str
     for start, end, pitch in grid[:, [START, END, PITCH]].tolist():
         sounds[start:end, pitch] = struck[start, pitch] = True
     columns: list[Any] = [(sounds[:, pitch], struck[:, pitch]) for pitch in range(PITCHES)]
-    columns += [(sounds[:, own::12].any(1), np.zeros(count, bool)) for own in range(12)]
-    spans = np.stack([_spans(own, strikes, frames) for own, strikes in columns], 1)
+    columns += [(sounds[:, note::12].any(1), np.zeros(count, bool)) for note in range(12)]
+    spans = np.stack([_spans(held, strikes, frames) for held, strikes in columns], 1)
     return {"spans": spans, "texture": _texture(grid, sounds)[frames].astype(np.float16)}
 
 
@@ -62,30 +63,31 @@ def _spans(sounds: np.ndarray, struck: np.ndarray, frames: np.ndarray) -> np.nda
     turns = np.concatenate([[-far], turns, [2 * far]])
     following = np.searchsorted(turns, frames, "right")
     since, until = (
-        np.digitize(own, SPAN_EDGES) + SPANS // 2 * sounds[frames]
-        for own in (frames - turns[following - 1], turns[following] - frames - 1)
+        np.digitize(length, SPAN_EDGES) + SPANS // 2 * sounds[frames]
+        for length in (frames - turns[following - 1], turns[following] - frames - 1)
     )
     return (since * SPANS + until).astype(np.uint8)
 
 
 def _texture(grid: np.ndarray, sounds: np.ndarray) -> np.ndarray:
-    count, sizes = len(sounds), [own * FRAMES_PER_QUARTER for own in WINDOWS]
+    count = len(sounds)
+    sizes = [quarters * FRAMES_PER_QUARTER for quarters in WINDOWS]
     is_heard = sounds.any(1)
     top = np.where(is_heard, PITCHES - 1 - sounds[:, ::-1].argmax(1), 60)
     bottom = np.where(is_heard, sounds.argmax(1), 60)
 
     def mean(values: np.ndarray, weights: Any, size: int) -> np.ndarray:
         total, weight = (
-            ndimage.uniform_filter1d(own.astype(float), size, mode="constant")
-            for own in (values * weights, weights)
+            ndimage.uniform_filter1d(series.astype(float), size, mode="constant")
+            for series in (values * weights, weights)
         )
         return np.asarray(total / (weight + 1e-6))
 
-    heights = [mean((own - 60) / 12, is_heard, size) for own in (top, bottom) for size in sizes]
+    heights = [mean((line - 60) / 12, is_heard, size) for line in (top, bottom) for size in sizes]
     strikes = np.bincount(grid[:, START], minlength=count)
     loudness, lengths = (
-        np.bincount(grid[:, START], own, count) / strikes.clip(1)
-        for own in (grid[:, VELOCITY], np.log2(grid[:, END] - grid[:, START]))
+        np.bincount(grid[:, START], values, count) / strikes.clip(1)
+        for values in (grid[:, VELOCITY], np.log2(grid[:, END] - grid[:, START]))
     )
     everywhere = np.ones(count)
     means = [
@@ -117,16 +119,13 @@ class Preprocessor(task.Preprocessor[DataSections]):
             examples.release()
             events = changes(piano) | changes(ensemble)
             frames = piano[events].astype(np.float64)
-            count, total, products = (
-                count + len(frames),
-                total + frames.sum(0),
-                products + frames.T @ frames,
-            )
+            count += len(frames)
+            total += frames.sum(0)
+            products += frames.T @ frames
             played |= ensemble.any(0)
             np.add.at(voices, (np.arange(len(known)), ensemble[events].sum(2)), 1)
-            thickness += np.bincount(
-                (piano | ensemble.any(1))[events].sum(1), minlength=PITCHES + 1
-            )
+            pitch_counts = (piano | ensemble.any(1))[events].sum(1)
+            thickness += np.bincount(pitch_counts, minlength=PITCHES + 1)
 
         instruments: list[dict[str, Any]] = []
         units = []
@@ -137,39 +136,29 @@ class Preprocessor(task.Preprocessor[DataSections]):
             usual = {"voices": 1 + int(np.searchsorted(chords, _USUAL_CHORDS * chords[-1]))}
             instruments.append({key: known[index][key] for key in ("name", "program")} | usual)
         mean = total / count
-        shift, matrix = _piano_map(
-            mean, products / count - np.outer(mean, mean), self.settings.normalise
-        )
-        most_pitches = int(np.searchsorted(thickness.cumsum(), 0.998 * count))
-        return Normaliser(
-            {"instruments": instruments, "most_pitches": max(most_pitches, 1)},
-            {
-                "units": np.array(units),
-                "shift": shift.astype(np.float32),
-                "matrix": matrix.astype(np.float32),
-            },
-        )
+        covariance = products / count - np.outer(mean, mean)
+        shift, matrix = _piano_map(mean, covariance, self.settings.normalise)
+        most_pitches = max(int(np.searchsorted(thickness.cumsum(), 0.998 * count)), 1)
+        arrays = {"shift": shift.astype(np.float32), "matrix": matrix.astype(np.float32)}
+        facts = {"instruments": instruments, "most_pitches": most_pitches}
+        return Normaliser(facts, {"units": np.array(units), **arrays})
 
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
-        instrument, pitch = normaliser.arrays["units"].T
+        fitted, level = OrchestrationState.of(normaliser), self.settings.chunk.level
+        instrument, pitch = fitted.units.T
 
         def transform_piece(block: Table, row: int) -> dict[str, np.ndarray]:
-            names = [known["name"] for known in block.meta["instruments"]]
-            trained = [known["name"] for known in normaliser.facts["instruments"]]
-            names += [name for name in trained if name not in names]  # silent in new pieces
-            source = np.array([names.index(name) for name in trained])
+            names = instrument_names(block)
+            names += [name for name in fitted.names if name not in names]  # silent in new pieces
+            source = np.array([names.index(name) for name in fitted.names])
             piano, ensemble = _rolls(block, row, len(names))
-            kept = (
-                (changes(piano) | changes(ensemble))
-                if self.settings.chunk.level == "event"
-                else np.ones(len(piano), bool)
-            )
+            kept = changes(piano) | changes(ensemble) | (level == "frame")
             target = ensemble[kept][:, source[instrument], pitch]
             sounding = ensemble[kept].sum((1, 2))
             self._outside += int(sounding.sum() - target.sum())
             notes, frames = played_piano(block, row), block["frames"][row][kept, 0]
             return {
-                **piano_rows(piano, kept, self.settings.chunk.level),
+                **piano_rows(piano, kept, level),
                 **piano_context(notes, frame_count(notes, block["ensemble"][row]), frames),
                 "ensemble": np.packbits(target, 1),
                 "sounding": sounding.astype(np.int16),  # also counts notes that have no unit
@@ -184,23 +173,21 @@ class Preprocessor(task.Preprocessor[DataSections]):
         return transform
 
     def check_new(self, examples: Table, normaliser: Normaliser) -> None:
-        found, trained = (
-            [known["name"] for known in facts["instruments"]]
-            for facts in (examples.meta, normaliser.facts)
-        )
-        if not set(found) & set(trained):
+        given, trained = instrument_names(examples), OrchestrationState.of(normaliser).names
+        if not set(given) & set(trained):
             raise StageworkError(
                 f"the model arranges for {listing(trained)}, and these scores are for "
-                f"{listing(found)}. To rename their tracks, use -S instruments=..."
+                f"{listing(given)}. To rename their tracks, use -S instruments=..."
             )
 
     def notes(self) -> list[str]:
         outside, self._outside = self._outside, 0
-        return (
-            [f"{outside:,} notes outside the training split's ranges count as missed"]
-            if outside
-            else []
-        )
+        note = f"{outside:,} notes outside the training split's ranges count as missed"
+        return [note] if outside else []
+
+
+def instrument_names(examples: Table) -> list[str]:
+    return [instrument["name"] for instrument in examples.meta["instruments"]]
 
 
 def played_piano(examples: Table, row: int) -> np.ndarray:
@@ -214,13 +201,13 @@ def piano_rows(piano: np.ndarray, kept: np.ndarray, level: str) -> dict[str, np.
         "piano": np.packbits(piano[kept], 1),
         "position": np.arange(kept.sum(), dtype=np.int32),
         "duration": np.diff(np.flatnonzero(kept), append=len(piano)).astype(np.float32),
-        # The rows that someone who has only the piano part would know of.
+        # Marks the rows that exist at prediction time, when only the piano part is known.
         "cue": changes(piano)[kept] | (level == "frame"),
     }
 
 
 def _rolls(examples: Table, row: int, instruments: int) -> tuple[np.ndarray, np.ndarray]:
-    """The matched frames: (frames, pitches) and (frames, instruments, pitches)."""
+    """Make the aligned piano rolls: (frames, pitches) and (frames, instruments, pitches)."""
     piano, notes, frames = (examples[name][row] for name in ("piano", "ensemble", "frames"))
     count = frame_count(piano, notes)
     ensemble = np.zeros((len(frames), instruments, PITCHES), bool)
@@ -236,8 +223,7 @@ def _piano_map(
     if settings.method == "none":
         return np.zeros(PITCHES), np.eye(PITCHES)
     if settings.method == "standardise":
-        return mean, np.diag(
-            1 / np.maximum(np.sqrt(covariance.diagonal().clip(0)), _LEAST_DEVIATION)
-        )
+        deviation = np.sqrt(covariance.diagonal().clip(0))
+        return mean, np.diag(1 / np.maximum(deviation, _LEAST_DEVIATION))
     axes = np.linalg.eigh(covariance).eigenvectors[:, ::-1][:, : settings.components]
     return mean, axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])])

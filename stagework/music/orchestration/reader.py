@@ -1,8 +1,8 @@
-"""Piano parts and their arrangements, from pairs of scores or from ensemble scores alone."""
+"""Read piano parts and their arrangements, from pairs of scores or from ensemble scores alone."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,30 +37,6 @@ _GOOD_AS_GIVEN = 0.8
 _WORTH_ALIGNING = 0.1  # the least gain in match score
 
 
-def write_toy(folder: Path) -> None:
-    rng = np.random.default_rng(0)
-    for number in range(_PIECES):
-        ends = np.cumsum(rng.choice([0.5, 1.0, 2.0], _CHORDS))
-        starts = np.concatenate([[0], ends[:-1]])
-        roots = rng.integers(0, 7, _CHORDS)
-
-        low, middle, high = (
-            note_array(
-                np.stack(
-                    [starts, ends, lowest + _SCALE[(roots + degree) % 7], np.full(_CHORDS, 80)], 1
-                )
-            )
-            for lowest, degree in ((48, 0), (60, 2), (72, 4))
-        )
-        piano = [Part("Piano", 0, note_array(np.concatenate([low, middle, high])))]
-        ensemble = [Part("Flute", 73, high), Part("Violin", 40, middle), Part("Cello", 42, low)]
-        for name, parts in (("piano", piano), ("orchestra", ensemble)):
-            write_midi(
-                folder / f"piece_{number + 1:02}" / f"{name}.mid",
-                Score(parts, [(0, 100)], [(0, 4, 4)]),
-            )
-
-
 def _quartets() -> Source:
     source = corpus_source("haydn/**/*.mxl", "mozart/**/*.mxl", "beethoven/**/*.mxl")
     voices = [("Violin", 40), ("Violin 2", 40), ("Viola", 41), ("Cello", 42)]
@@ -81,7 +57,21 @@ class Reader(task.Reader[DataSections]):
     }
 
     def write_toy(self, folder: Path) -> None:
-        write_toy(folder)
+        rng = np.random.default_rng(0)
+        for number in range(1, _PIECES + 1):
+            ends = np.cumsum(rng.choice([0.5, 1.0, 2.0], _CHORDS))
+            starts = np.concatenate([[0], ends[:-1]])
+            roots = rng.integers(0, 7, _CHORDS)
+            lines = (48 + 12 * voice + _SCALE[(roots + 2 * voice) % 7] for voice in range(3))
+            low, middle, high = (
+                note_array(np.stack([starts, ends, pitches, np.full(_CHORDS, 80)], 1))
+                for pitches in lines
+            )
+            piano = [Part("Piano", 0, note_array(np.concatenate([low, middle, high])))]
+            ensemble = [Part("Flute", 73, high), Part("Violin", 40, middle), Part("Cello", 42, low)]
+            for name, parts in (("piano", piano), ("orchestra", ensemble)):
+                score = Score(parts, [(0, 100)], [(0, 4, 4)])
+                write_midi(folder / f"piece_{number:02}" / f"{name}.mid", score)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         settings = self.settings.ingest
@@ -89,9 +79,8 @@ class Reader(task.Reader[DataSections]):
         parse = partial(parse_piece, settings=settings, voices=source.hints.get("voices"))
         programs: dict[str, int] = {}
         matches = []
-        for piece, work, parsed in zip(
-            pieces, _works(pieces, settings.works), parse_all(parse, pieces), strict=True
-        ):
+        works = _works(pieces, settings.works)
+        for piece, work, parsed in zip(pieces, works, parse_all(parse, pieces), strict=True):
             if isinstance(parsed, Unreadable):
                 skips.failed(piece.ensemble.name, parsed)
                 if piece.piano:
@@ -112,9 +101,7 @@ class Reader(task.Reader[DataSections]):
                 "id": [piece.name],
                 "group": [work],
                 "fingerprint": [stable_hash(ensemble.tobytes())],
-                SAVED_HASH: [
-                    files_hash(*(own.path for own in (piece.ensemble, piece.piano) if own))
-                ],
+                SAVED_HASH: [files_hash(*(file.path for file in piece.files))],
                 SPLIT_ANCHOR: [stable_hash(work_of(piece, settings.works))],
                 "piano": [parsed.piano],
                 "ensemble": [ensemble],  # notes with the instrument in place of the velocity
@@ -145,8 +132,7 @@ def _works(pieces: list[Piece], rule: str) -> list[str]:
     uses = [
         (index, work_of(piece, rule), file_digest(file.path) if file.path.is_file() else file.name)
         for index, piece in enumerate(pieces)
-        for file in (piece.ensemble, piece.piano)
-        if file
+        for file in piece.files
     ]
     if not uses:
         return []
@@ -161,12 +147,12 @@ class Parsed:
     parts: list[tuple[Instrument, np.ndarray]]
     frames: np.ndarray  # matched: the piano's frame and the ensemble's
     match: float
-    ignored: list[tuple[str, str]] = field(default_factory=list)  # file and reason
-    used: list[str] = field(default_factory=list)  # beside the ensemble's file
+    ignored: list[tuple[str, str]]  # file and reason
+    used: list[str]  # the files that were read besides the ensemble's
 
 
 def parse_piece(piece: Piece, settings: Ingest, voices: list[Instrument] | None) -> Parsed:
-    """`voices` names the parts of a named set by their order."""
+    """Read and align a piece. For a named data set, `voices` names the parts in order."""
     ensemble = _read(piece.ensemble, piece, settings)
     given, ignored = dict(settings.instruments), []
     used = [piece.piano.name] if piece.piano else []
@@ -194,15 +180,8 @@ def parse_piece(piece: Piece, settings: Ingest, voices: list[Instrument] | None)
         if len(parts) < 2:
             raise Unsuitable("it has one part only, so there is nothing to arrange")
         frames = np.arange(frame_count(played)).repeat(2).reshape(-1, 2)
-        return Parsed(
-            played,
-            replace(ensemble, parts=[]),
-            _numbered(parts),
-            frames,
-            1.0,
-            ignored,
-            used,
-        )
+        timing = replace(ensemble, parts=[])
+        return Parsed(played, timing, _numbered(parts), frames, 1.0, ignored, used)
 
     solo = _read(piece.piano, piece, settings)
     if not solo.pitched:
@@ -224,13 +203,11 @@ def _read(file: SourceFile, piece: Piece, settings: Ingest) -> Score:
 
 
 def _map_beside(score: Path) -> Path | None:
-    return next(
-        (path for ending in (".csv", ".CSV") if (path := score.with_suffix(ending)).exists()), None
-    )
+    return next(filter(Path.exists, map(score.with_suffix, (".csv", ".CSV"))), None)
 
 
 def _numbered(parts: list[tuple[Instrument, np.ndarray]]) -> list[tuple[Instrument, np.ndarray]]:
-    """Number repeated instruments, so that a second violin is a part of its own."""
+    """Number repeated instruments, so that a second violin is a separate part."""
     seen: Counter[str] = Counter()
     numbered = []
     for (name, program), notes in parts:
@@ -248,8 +225,6 @@ def _matched_frames(piano: np.ndarray, ensemble: np.ndarray, rule: str) -> tuple
         return given, given_match
     aligned = pairing.align_frames(*(np.trim_zeros(roll, "b") for roll in rolls))
     match = pairing.match_score(rolls[0], rolls[1], aligned)
-    return (
-        (aligned, match)
-        if rule == "always" or match > given_match + _WORTH_ALIGNING
-        else (given, given_match)
-    )
+    if rule == "always" or match > given_match + _WORTH_ALIGNING:
+        return aligned, match
+    return given, given_match

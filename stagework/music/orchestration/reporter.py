@@ -1,12 +1,13 @@
-"""The first test piece, arranged from its piano part: as MIDI, as MusicXML and as a picture."""
+"""Arrange the first test piece, and write it as MIDI, MusicXML and a picture."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from stagework import task
 from stagework.music.orchestration.predictor import arrange
-from stagework.music.orchestration.preprocessor import played_piano
+from stagework.music.orchestration.preprocessor import instrument_names, played_piano
 from stagework.music.orchestration.settings import Settings
 from stagework.music.piano_rolls import draw_rolls
 from stagework.music.scores.score import END, FRAMES_PER_QUARTER, START, VELOCITY, Part, Score
@@ -21,10 +22,8 @@ class Reporter(task.Reporter[Settings]):
         examples, row = evaluation.examples, evaluation.results["example"][0]
         piano, truth = played_piano(examples, row), examples["ensemble"][row]
         frames = examples["frames"][row]
-        tempos, metres = [
-            [tuple(change) for change in examples[name][row].tolist()]
-            for name in ("tempos", "metres")
-        ]
+        tempos: list[Any] = list(map(tuple, examples["tempos"][row].tolist()))
+        metres: list[Any] = list(map(tuple, examples["metres"][row].tolist()))
         voices, chunks = None, evaluation.chunks
         if self.learner.settings.model.instruments:
             playing = chunks.table["playing"][evaluation.results["row"][0]]
@@ -40,20 +39,14 @@ class Reporter(task.Reporter[Settings]):
             truth[:, START : END + 1] = np.interp(
                 truth[:, START : END + 1], quarters[:, 1], quarters[:, 0]
             )
-        names = [known["name"] for known in examples.meta["instruments"]]
+        names = instrument_names(examples)
+        given = "and the instruments" if voices else "alone"
+        panels = {
+            f"Input: the piano part of {examples['id'][row]}": {"": piano},
+            "Truth": {name: truth[truth[:, VELOCITY] == index] for index, name in enumerate(names)},
+            f"Prediction, from the piano part {given}": {part.name: part.notes for part in parts},
+        }
         start = max(piano[0, START], quarters[0, 0])
-        draw_rolls(
-            plots / "piano_roll.png",
-            {
-                f"Input: the piano part of {examples['id'][row]}": {"": piano},
-                "Truth": {
-                    name: truth[truth[:, VELOCITY] == index] for index, name in enumerate(names)
-                },
-                f"Prediction, from the piano part {'and the instruments' if voices else 'alone'}": {
-                    part.name: part.notes for part in parts
-                },
-            },
-            (start, start + _QUARTERS_DRAWN),
-            [known["name"] for known in self.learner.normaliser.facts["instruments"]],
-        )
+        span = (start, start + _QUARTERS_DRAWN)
+        draw_rolls(plots / "piano_roll.png", panels, span, self.learner.fitted.names)
         return {}

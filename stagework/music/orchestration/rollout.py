@@ -16,16 +16,16 @@ from stagework.store.batching import batches_in_order
 from stagework.task import Batch
 
 _LEAST_PROBABILITY = 1e-4
-EARLIER = "earlier_"  # starts the names of the inputs at the cues before
+EARLIER = "earlier_"  # the prefix of the batch keys that hold the previous cues' inputs
 GAP = 5
 _PIECES_AT_ONCE = 64
 _FRAMES_AT_ONCE = 2048  # gathered together, and read back from the device together
 
 
 def likeliest_notes(probabilities: Tensor) -> Tensor:
-    """As many of the likeliest notes as give the best expected accuracy.
+    """Choose the number of likeliest notes that maximises the expected accuracy.
 
-    A fixed threshold would fall silent when the model is unsure who plays.
+    A fixed threshold would give silence when the model is unsure who plays.
     """
     ranked = probabilities.sort(1, descending=True).values
     right = ranked.cumsum(1)
@@ -48,21 +48,21 @@ class Players:
     def of(
         cls, units: np.ndarray, limits: Mapping[int, tuple[int, int, int]], device: torch.device
     ) -> Self:
-        """`limits` has the lowest and highest pitch and the voices of those that play."""
+        """`limits` maps each playing instrument to its lowest pitch, highest pitch and voices."""
         instrument, pitch = units.T
         sizes = np.bincount(instrument)
         lowest, highest, voices = np.array([limits.get(n, (1, 0, 0)) for n in range(len(sizes))]).T
-        own = np.full((len(sizes), sizes.max()), len(units))
-        own[np.arange(sizes.max()) < sizes[:, None]] = np.arange(len(units))
+        padded = np.full((len(sizes), sizes.max()), len(units))
+        padded[np.arange(sizes.max()) < sizes[:, None]] = np.arange(len(units))
         in_range = (lowest[instrument] <= pitch) & (pitch <= highest[instrument])
         has_voice = np.arange(min(voices.max(), sizes.max())) < voices[:, None]
-        arrays = (instrument, pitch, in_range, own, has_voice)
+        arrays = (instrument, pitch, in_range, padded, has_voice)
         return cls(*(torch.tensor(array, device=device) for array in arrays))
 
     def choose(self, probabilities: Tensor, last: Tensor, held: Tensor) -> Tensor:
-        """`last` is the ensemble's frame before, and `held` marks the pitches the piano holds.
+        """Choose playable notes, given the ensemble's `last` frame and the piano's `held` pitches.
 
-        An instrument keeps such a note, unless it moves on to another.
+        An instrument keeps a note that the piano holds, unless it moves on to another.
         """
         probabilities = probabilities * self.in_range
         wanted = likeliest_notes(probabilities * self._within_voices(probabilities))
@@ -76,9 +76,8 @@ class Players:
         best = padded[:, self.units].topk(self.has_voice.shape[1], 2).indices
         units = self.units.expand(len(scores), -1, -1).gather(2, best)
         marks = torch.zeros_like(padded, dtype=torch.bool)
-        return marks.scatter_(1, units.flatten(1), self.has_voice.expand_as(units).flatten(1))[
-            :, :-1
-        ]
+        marks.scatter_(1, units.flatten(1), self.has_voice.expand_as(units).flatten(1))
+        return marks[:, :-1]
 
 
 class Arranging(Protocol):
@@ -114,9 +113,11 @@ def fill_gaps(
             batch = {**learner.inputs(chunks, rows), "past": past}
             probabilities = learner.probabilities(model(batch), batch)
             yield rows, probabilities
-            goes_on = np.flatnonzero(position[rows + 1] % GAP)
-            past = _push(past, torch.bernoulli(probabilities)).index_select(0, chunks.send(goes_on))
-            rows = rows[goes_on] + 1
+            continuing = np.flatnonzero(position[rows + 1] % GAP)
+            past = _push(past, torch.bernoulli(probabilities)).index_select(
+                0, chunks.send(continuing)
+            )
+            rows = rows[continuing] + 1
 
 
 def _decide(
@@ -128,13 +129,12 @@ def _decide(
 ) -> Tensor:
     """Choose the notes of the next frame. The ensemble rests when the piano does."""
     if players:
-        batch = batch | {
-            "mask": players.in_range * batch.get("mask", torch.ones_like(batch["past"][:, 0]))
-        }
+        mask = batch.get("mask", torch.ones_like(batch["past"][:, 0]))
+        batch = batch | {"mask": players.in_range * mask}
     if trust is None:
         logits = model(batch | {"is_own": torch.ones_like(batch["duration"])})["logits"]
     else:
-        both = {name: torch.cat([own, own * (name != "past")]) for name, own in batch.items()}
+        both = {name: torch.cat([data, data * (name != "past")]) for name, data in batch.items()}
         with_past, without = model(both)["logits"].chunk(2)
         logits = torch.lerp(without, with_past, trust)
     probabilities = learner.probabilities({"logits": logits}, batch)
@@ -169,7 +169,7 @@ def run_free(
             inputs = learner.inputs(chunks, cues[now], np.take(told, run))
             inputs["duration"] = chunks.send(durations[now])
             sizes, played = np.bincount(step).tolist(), []
-            for parts in zip(*(own.split(sizes) for own in inputs.values()), strict=True):
+            for parts in zip(*(values.split(sizes) for values in inputs.values()), strict=True):
                 batch = dict(zip(inputs, parts, strict=True)) | {"past": past[: len(parts[0])]}
                 played.append(_decide(learner, model, batch, players, trust))
                 past = _push(batch["past"], played[-1])
@@ -182,20 +182,20 @@ def with_own_past(
     learner: Arranging, model: nn.Module, batch: Batch, players: Players | None
 ) -> Batch:
     """Replace the past of the examples marked `is_own` by what the model plays, from silence."""
-    earlier = {name[len(EARLIER) :]: own for name, own in batch.items() if name.startswith(EARLIER)}
+    earlier = {key[len(EARLIER) :]: batch[key] for key in batch if key.startswith(EARLIER)}
     if not (earlier and model.training):
         return batch
     is_own = batch["is_own"] > 0
-    # Picking them would make a GPU wait, so there all are played.
+    # Selecting rows would force a GPU to synchronise, so there all rows are played.
     chosen = (
         is_own.nonzero()[:, 0] if is_own.is_cpu else torch.arange(len(is_own), device=is_own.device)
     )
     if not len(chosen):
         return batch
     past = torch.zeros_like(batch["past"][chosen])
-    unknown = dict.fromkeys(("revealed", "target"), past[:, 0])  # a NADE's
+    unknown = dict.fromkeys(("revealed", "target"), past[:, 0])  # inputs that a NADE needs
     for step in range(learner.past_frames):
-        inputs = {name: own[chosen, step] for name, own in earlier.items()}
+        inputs = {name: data[chosen, step] for name, data in earlier.items()}
         frame = _decide(learner, model.forward, inputs | unknown | {"past": past}, players, None)
         past = _push(past, frame * inputs["exists"][:, None])
     past = batch["past"].index_copy(0, chosen, past)

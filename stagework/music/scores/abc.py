@@ -1,4 +1,4 @@
-"""ABC through the abc2midi that symusic ships. Repeats are played out, and ornaments are not."""
+"""Read ABC with symusic's abc2midi. Repeats are played out, and ornaments are dropped."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ import numpy as np
 
 from stagework.core.errors import Unreadable
 from stagework.music.scores.midi import read_midi
-from stagework.music.scores.score import END, START, VELOCITY, Score
+from stagework.music.scores.score import START, VELOCITY, Score
 
 _FIELD = re.compile(r"[A-Za-z+]:|%")
 # A decoration's name, unlike the notes that may stand between two line breaks written as "!".
@@ -71,22 +71,22 @@ def _has_music(lines: list[str]) -> bool:
 
 
 def _numbered_voices(lines: list[str]) -> tuple[list[str], list[str]]:
-    """The lines with the voices numbered in their order, and the names of those that have notes."""
+    """Number the voices in order. Return the new lines, and the names of voices with notes."""
     names: dict[str, str] = {}
     sounding, voice, numbered = set(), None, []
     for line in lines:
         pieces = re.split(r"(?=\[V:)", line if line.startswith("%") else line.partition("%")[0])
         for place, piece in enumerate(pieces):
-            if found := _VOICE.match(piece):
-                group = 1 if found[1] else 3
-                voice, named = found[group], _VOICE_NAME.search(found[group + 1])
+            if match := _VOICE.match(piece):
+                group = 1 if match[1] else 3
+                voice, named = match[group], _VOICE_NAME.search(match[group + 1])
                 names[voice] = (named[1] or named[2] or "") if named else names.get(voice, voice)
                 number = list(names).index(voice) + 1
-                pieces[place] = f"{piece[: found.start(group)]}{number}{piece[found.end(group) :]}"
+                pieces[place] = f"{piece[: match.start(group)]}{number}{piece[match.end(group) :]}"
             if not _FIELD.match(line) and re.search("[A-Ga-g]", re.sub(r"\[\w:.*?\]", "", piece)):
                 sounding.add(voice or next(iter(names), None))
         numbered.append("".join(pieces))
-    return numbered, [name for own, name in names.items() if own in sounding]
+    return numbered, [name for label, name in names.items() if label in sounding]
 
 
 def _read_tune(lines: list[str], defaults: str) -> Score:
@@ -103,9 +103,7 @@ def _read_tune(lines: list[str], defaults: str) -> Score:
     parts, names = [], iter(voices)  # abc2midi names a track after the title
     for part in score.parts:
         notes = part.notes.copy()
-        notes[:, START : END + 1] = (
-            np.round(notes[:, START : END + 1] * 96) / 96
-        )  # it starts notes a tick late
+        notes[:, :2] = np.round(notes[:, :2] * 96) / 96  # abc2midi starts notes a tick late
         parts.append(replace(part, name=next(names, ""), notes=notes))
     title = next((line[2:].strip() for line in lines if line.startswith("T:")), "")
     score = replace(score, parts=parts, title=title)
@@ -119,7 +117,7 @@ def _abc2midi(tune: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tune.abc").write_text(tune, "utf-8")
         try:
-            said = subprocess.run(
+            log = subprocess.run(
                 [program, "tune.abc", "-o", "tune.mid"],
                 cwd=folder,
                 capture_output=True,
@@ -129,9 +127,7 @@ def _abc2midi(tune: str) -> bytes:
         except subprocess.TimeoutExpired:
             raise Unreadable("the ABC tune takes too long to play out") from None
         if not Path(folder, "tune.mid").exists():
-            raise Unreadable(
-                f"it is not valid ABC ({said.strip().splitlines()[-1:] or 'no notes'})"
-            )
+            raise Unreadable(f"it is not valid ABC ({log.strip().splitlines()[-1:] or 'no notes'})")
         return Path(folder, "tune.mid").read_bytes()
 
 

@@ -60,23 +60,20 @@ def _key(name: str) -> str:
 
 def _named(name: str) -> Instrument | None:
     """Find an instrument in a track's name. The longest match wins: English horn, not horn."""
-    found = [
+    matches = [
         (len(match.group()), instrument, programs[0])
         for instrument, (programs, pattern) in _INSTRUMENTS.items()
         if (match := re.search(rf"\b(?:{pattern})", _plain(name)))
     ]
-    return max(found, key=lambda entry: entry[0])[1:] if found else None
+    return max(matches, key=lambda entry: entry[0])[1:] if matches else None
 
 
 def instruments_of(part: Part, given: Mapping[str, str]) -> list[Instrument]:
     """Return no instrument for unpitched percussion, and several for a mapped "A and B"."""
     program = part.program or 0
     if mapped := {_key(track): name for track, name in given.items()}.get(_key(part.name)):
-        names = [
-            name
-            for name in re.split(r"\s+and\s+", mapped, flags=re.IGNORECASE)
-            if not _UNPITCHED.search(_plain(name))
-        ]
+        listed = re.split(r"\s+and\s+", mapped, flags=re.IGNORECASE)
+        names = [name for name in listed if not _UNPITCHED.search(_plain(name))]
         return list(
             dict.fromkeys(_named(name) or (_key(name).capitalize(), program) for name in names)
         )
@@ -112,10 +109,10 @@ def read_map(path: Path, encoding: str | None = None) -> dict[str, str]:
 
 
 def chosen_voices(wanted: Iterable[str], known: Sequence[str]) -> dict[int, int]:
-    """From texts such as `Oboe:1, Cello`: each one's place in `known`, and its voices or 0."""
+    """Parse texts such as `Oboe:1, Cello` into {index in `known`: voices, or 0 if not given}."""
     places, voices = {name.casefold(): place for place, name in enumerate(known)}, {}
     for entry in filter(str.strip, ",".join(wanted).split(",")):
-        name, colon, count = (" ".join(own.split()) for own in entry.partition(":"))
+        name, colon, count = (" ".join(text.split()) for text in entry.partition(":"))
         usual = (_named(name) or ("",))[0]
         place = places.get(name.casefold(), places.get(usual.casefold()))
         if place is None:
@@ -178,5 +175,5 @@ _UNKNOWN = Limits(0, 127, 128)
 
 
 def limits_of(name: str) -> Limits:
-    """`Violin 2` has those of a violin."""
+    """Look up an instrument's limits. `Violin 2` has those of a violin."""
     return _LIMITS.get(name.rstrip("0123456789 "), _UNKNOWN)

@@ -1,4 +1,4 @@
-"""Reading Standard MIDI Files.
+"""Read Standard MIDI Files.
 
 symusic drops notes that are never released, loses those after a system exclusive message under
 running status, and plays a type 2 file's tracks at once. mido refuses files that players accept.
@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from stagework.core.errors import Unreadable
 from stagework.music.scores.score import Part, Score, note_array
@@ -59,19 +60,13 @@ def read_midi(content: bytes) -> Score:
     if len(tracks) < count:
         raise Unreadable(f"it is cut off: it has {len(tracks)} of its {count} tracks")
 
-    changes = sorted(
-        (change for track in tracks for change in track.changes), key=lambda change: change[0]
-    )
-    return Score(
-        [part for track in tracks for part in _parts(track, changes, quarter)],
-        [
-            (tick / quarter, 6e7 / a)
-            for tick, what, a, _ in changes
-            if what == "tempo" and not in_seconds
-        ],
-        [(tick / quarter, a, b) for tick, what, a, b in changes if what == "metre"],
-        keys=[*{tick / quarter: a for tick, what, a, _ in changes if what == "key"}.items()],
-    )
+    changes = sorted((change for track in tracks for change in track.changes), key=itemgetter(0))
+    parts = [part for track in tracks for part in _parts(track, changes, quarter)]
+    timed = [(tick / quarter, what, a, b) for tick, what, a, b in changes]
+    tempos = [(time, 6e7 / a) for time, what, a, _ in timed if what == "tempo" and not in_seconds]
+    metres = [(time, beats, unit) for time, what, beats, unit in timed if what == "metre"]
+    keys = {time: sharps for time, what, sharps, _ in timed if what == "key"}
+    return Score(parts, tempos, metres, keys=list(keys.items()))
 
 
 def _track_chunks(content: bytes, at: int) -> Iterator[bytes]:
@@ -147,9 +142,8 @@ def _long_message(track: _Track, tick: int, meta: int | None, data: bytes) -> No
         track.changes.append((tick, "key", sharps, 0))
     elif meta is None and len(data) > 7 and data[2:5] == b"\x42\x12\x40" and data[6] == 0x15:
         block = data[5] & 0x0F  # Roland GS makes a part drums; its block 0 is channel 10
-        track.changes.append(
-            (tick, "drums", 9 if block == 0 else block - (block < 10), data[7] > 0)
-        )
+        channel = 9 if block == 0 else block - (block < 10)
+        track.changes.append((tick, "drums", channel, data[7] > 0))
 
 
 def _paired(strokes: list[tuple[int, int]], end: float) -> Iterator[tuple[int, float, int]]:
@@ -178,17 +172,12 @@ def _parts(
         for start, stop, velocity in _paired(strokes, end):
             is_drum = bool(_in_force(drums, "drums", channel, start, channel == 9))
             notes[channel, is_drum].append((start / quarter, stop / quarter, pitch, velocity))
-    for (channel, is_drum), found in sorted(notes.items()):
-        array = note_array(found)
+    for (channel, is_drum), rows in sorted(notes.items()):
+        array = note_array(rows)
         first = round(array[0, 0] * quarter)
         # Large scores share channels, so the track's own program comes first.
-        program = _in_force(
-            track.changes,
-            "program",
-            channel,
-            first,
-            _in_force(changes, "program", channel, first, None),
-        )
+        of_any_track = _in_force(changes, "program", channel, first, None)
+        program = _in_force(track.changes, "program", channel, first, of_any_track)
         yield Part(track.name, program, array, is_drum)
 
 

@@ -1,4 +1,4 @@
-"""MusicXML through music21, at sounding pitch. Repeats are not played out."""
+"""Read MusicXML with music21, at sounding pitch. Repeats are not played out."""
 
 import gc
 import io
@@ -16,8 +16,8 @@ from stagework.sources.files import is_clutter
 _VELOCITY = 80
 _CONTAINER = "META-INF/container.xml"
 _STEPS = "CcDdEFfGgAaB"  # a small letter is a sharp
-# music21 spends most of its time on how the page looks.
-_LOOKS = {
+# music21 spends most of its time on the page's layout.
+_LAYOUT_TAGS = {
     "measure": {"print", "barline", "harmony", "figured-bass"},
     "note": {"beam", "stem", "notations", "lyric", "accidental", "notehead"},
 }
@@ -46,10 +46,12 @@ def _parse(content: bytes) -> Any:
     root = ElementTree.fromstring(content.lstrip())
     if root.tag != "score-partwise":
         raise Unreadable(f"it is XML with the root <{root.tag}>, not a <score-partwise>")
-    for tag, looks in _LOOKS.items():
+    for tag, ignored in _LAYOUT_TAGS.items():
         for element in root.iter(tag):
             element[:] = [
-                child for child in element if child.tag not in looks and not _is_mere_sign(child)
+                child
+                for child in element
+                if child.tag not in ignored and not _is_unused_direction(child)
             ]
     for part in root.iterfind("part"):
         _as_it_sounds(part)
@@ -59,7 +61,7 @@ def _parse(content: bytes) -> Any:
 
 
 def _unzipped(content: bytes) -> bytes:
-    """The score that a `.mxl` file's container names. The parts may lie beside it."""
+    """Extract the score that a `.mxl` file's container names, ignoring any separate parts."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         UnpackLimit(len(content)).take_zip(archive)
         names = [name for name in archive.namelist() if not is_clutter(name)]
@@ -68,13 +70,13 @@ def _unzipped(content: bytes) -> bytes:
             container = ElementTree.fromstring(archive.read(_CONTAINER).lstrip())
             roots = [root.get("full-path") for root in container.iterfind(".//{*}rootfile")]
         scores = [name for name in names if name.lower().endswith("xml") and name != _CONTAINER]
-        if not (found := [name for name in roots[:1] if name in names] or scores):
+        if not (candidates := [name for name in roots[:1] if name in names] or scores):
             raise Unreadable("it is a zip file that holds no score")
-        return archive.read(found[0])
+        return archive.read(candidates[0])
 
 
 def _as_it_sounds(part: ElementTree.Element) -> None:
-    """Mend what music21 misreads: cue notes, notes without a staff, and transpositions."""
+    """Fix what music21 misreads: cue notes, notes without a staff, and transpositions."""
     shifts: dict[str | None, int] = {}  # by staff, and under None for all of them
     has_staves = part.find(".//staves") is not None
     for measure in part:
@@ -111,7 +113,7 @@ def _transpose(pitch: ElementTree.Element, shift: int) -> None:
         ElementTree.SubElement(pitch, tag).text = str(value)
 
 
-def _is_mere_sign(element: ElementTree.Element) -> bool:
+def _is_unused_direction(element: ElementTree.Element) -> bool:
     is_tempo = element.find(".//metronome") is not None or element.find("sound[@tempo]") is not None
     return element.tag == "direction" and not is_tempo and element.find(".//dynamics") is None
 
@@ -121,21 +123,20 @@ def _convert(stream: Any) -> Score:
     bars = [list(staff.getElementsByClass("Measure")) for staff in staves]
     # Bars start together in all parts, even where one part's bar is too short or too long.
     count = max(map(len, bars), default=0)
-    lengths = [max(float(own[n].highestTime) for own in bars if n < len(own)) for n in range(count)]
+    lengths = [max(float(row[n].highestTime) for row in bars if n < len(row)) for n in range(count)]
     starts = [0.0, *accumulate(lengths)]
 
     parts, tempos, metres, keys, dynamics = [], {}, {}, dict[float, int](), {}
-    for staff, own in zip(staves, bars, strict=True):
+    for staff, measures in zip(staves, bars, strict=True):
         instrument = staff.getInstrument()
         notes: list[list[float]] = []
         tied: dict[int, list[float]] = {}
-        for start, bar in zip(starts, own, strict=False):
+        for start, bar in zip(starts, measures, strict=False):
             flat = bar.flatten()
             for element in flat:
                 time = start + float(flat.elementOffset(element))
-                if element.classSet & {"Note", "Chord"} and (
-                    length := float(element.quarterLength)
-                ):
+                is_note = element.classSet & {"Note", "Chord"}
+                if is_note and (length := float(element.quarterLength)):
                     for note in getattr(element, "notes", [element]):
                         _add(notes, tied, note, time, length)
                 elif "TimeSignature" in element.classSet:
@@ -147,14 +148,8 @@ def _convert(stream: Any) -> Score:
                 elif "Dynamic" in element.classSet and element.value in DYNAMICS:
                     dynamics[time] = DYNAMICS[element.value]
         if notes:
-            parts.append(
-                Part(
-                    staff.partName or "",
-                    instrument.midiProgram,
-                    note_array(notes),
-                    instrument.midiChannel == 9,
-                )
-            )
+            name, is_drum = staff.partName or "", instrument.midiChannel == 9
+            parts.append(Part(name, instrument.midiProgram, note_array(notes), is_drum))
 
     _, beats, unit = metres.get(0.0, (0, 4, 4))
     pickup = lengths[0] if len(lengths) > 1 and lengths[0] < 4 * beats / unit else 0.0
@@ -163,11 +158,7 @@ def _convert(stream: Any) -> Score:
 
 
 def _add(
-    notes: list[list[float]],
-    tied: dict[int, list[float]],
-    note: Any,
-    time: float,
-    length: float,
+    notes: list[list[float]], tied: dict[int, list[float]], note: Any, time: float, length: float
 ) -> None:
     pitch = round(note.pitch.ps)
     row = tied.pop(pitch, None)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stagework.core.errors import Unreadable
-from stagework.music.orchestration.data_settings import PITCHES
 
+PITCHES = 128
 START, END, PITCH, VELOCITY = range(4)
 DYNAMICS = {"ppp": 16, "pp": 33, "p": 49, "mp": 64, "mf": 80, "f": 96, "ff": 112, "fff": 126}
 LONGEST = 20_000  # quarters, or nearly three hours at 120 a minute
@@ -32,7 +32,7 @@ class Score:
     title: str = ""
     keys: list[tuple[float, int]] = field(default_factory=list)  # time, sharps or minus flats
     dynamics: list[tuple[float, int]] = field(default_factory=list)  # time, velocity of a mark
-    bar_lines: list[float] = field(default_factory=list)  # where the file has its own
+    bar_lines: list[float] = field(default_factory=list)  # only if the file gives them
 
     def __post_init__(self) -> None:
         length = max((part.notes[:, END].max() for part in self.parts), default=0)
@@ -60,7 +60,7 @@ def on_grid(notes: np.ndarray, per_quarter: int) -> np.ndarray:
 def with_dynamics(
     notes: np.ndarray, dynamics: Sequence[Sequence[float]] | np.ndarray
 ) -> np.ndarray:
-    """The notes, each as loud as the last mark before it says."""
+    """Set each note's velocity from the last dynamic mark before it."""
     if not len(dynamics):
         return notes
     times, velocities = np.transpose(dynamics)
@@ -89,10 +89,8 @@ def changes(roll: np.ndarray) -> np.ndarray:
 def best_tonic(notes: np.ndarray, preferred: int | None = None) -> int:
     """The pitch class of the major key that fits best, or of the `preferred` key if it ties."""
     pitches = notes[:, PITCH].astype(int) % 12
-    sound, tonics = (
-        np.bincount(pitches, notes[:, END] - notes[:, START], 12),
-        np.arange(12)[:, None],
-    )
+    sound = np.bincount(pitches, notes[:, END] - notes[:, START], 12)
+    tonics = np.arange(12)[:, None]
     fit = sound[(tonics + _MAJOR) % 12].sum(1)
     if preferred is not None and fit[7 * preferred % 12] >= fit.max():
         return 7 * preferred % 12

@@ -1,4 +1,4 @@
-"""Writing a score as a Standard MIDI File."""
+"""Write a score as a Standard MIDI File."""
 
 import io
 from pathlib import Path
@@ -26,11 +26,8 @@ def write_midi(path: Path, score: Score) -> None:
     for part in score.parts:
         track = symusic.Track(part.name, part.program or 0, part.is_drum)
         for start, end, pitch, velocity in part.notes.tolist():
-            track.notes.append(
-                symusic.Note(
-                    ticks(start), max(ticks(end) - ticks(start), 1), int(pitch), int(velocity)
-                )
-            )
+            length = max(ticks(end) - ticks(start), 1)
+            track.notes.append(symusic.Note(ticks(start), length, int(pitch), int(velocity)))
         written.tracks.append(track)
     path.parent.mkdir(parents=True, exist_ok=True)
     content = written.dumps_midi()
@@ -39,20 +36,20 @@ def write_midi(path: Path, score: Score) -> None:
 
 
 def _with_pickup(score: Score) -> list[tuple[float, int, int]]:
-    """MIDI has no pickup, so that is a short bar with a metre of its own."""
-    unit = next((own for own in (4, 8, 16, 32) if not score.pickup * own % 4), None)
+    """List the metres. MIDI has no pickup, so it becomes a short bar with a separate metre."""
+    unit = next((unit for unit in (4, 8, 16, 32) if not score.pickup * unit % 4), None)
     if not (score.pickup and unit):
         return score.metres
-    _, *first = next((own for own in score.metres if not own[0]), (0, 4, 4))
-    later = {own[0]: own for own in score.metres if own[0] >= score.pickup}
+    _, *first = next((metre for metre in score.metres if not metre[0]), (0, 4, 4))
+    later = {metre[0]: metre for metre in score.metres if metre[0] >= score.pickup}
     metres = {score.pickup: (score.pickup, first[0], first[1])} | later
     return [(0, round(score.pickup * unit / 4), unit), *metres.values()]
 
 
 def _sharing_channels(content: bytes) -> bytes:
-    """symusic starts over after 15 parts, so that two programs would meet on one channel.
+    """Share a channel among parts with the same program, and use more ports for more programs.
 
-    Here parts with the same program share a channel, and further programs go to further ports.
+    symusic starts over after 15 parts, which would put two programs on one channel.
     """
     import mido
 

@@ -1,4 +1,4 @@
-"""Writing a score as MusicXML, at sounding pitch."""
+"""Write a score as MusicXML, at sounding pitch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,13 +49,13 @@ class Value:
 
     @property
     def written(self) -> tuple[str, bool]:
-        """Its type, and whether it has a dot."""
+        """The note's type, and whether it is dotted."""
         length = (self.end - self.start) * (3 if self.is_triplet else 2) // 2
         return (_TYPES[length], False) if length in _TYPES else (_TYPES[length * 2 // 3], True)
 
 
 class Grid:
-    """Each quarter is divided in eight, or in six where that suits the notes' starts better."""
+    """Quantises times. A quarter has eight steps, or six where triplets fit the notes better."""
 
     def __init__(self, score: Score) -> None:
         notes = np.concatenate([np.zeros((0, 4)), *(part.notes for part in score.parts)])
@@ -76,7 +76,7 @@ class Grid:
         self._points = np.sort(points)
 
     def placed(self, notes: np.ndarray) -> np.ndarray:
-        """Rows of start, end and pitch. A player's short breath before a note is not written."""
+        """Quantise notes to rows of (start, end, pitch). A short gap before a note is closed."""
         starts, ends = notes[:, [START, END]].T * QUARTER
         following = np.append(self._starts, np.inf)[self._starts.searchsorted(ends - 1e-6)]
         is_breath = following - ends <= np.minimum((ends - starts) / 4, QUARTER / 4)
@@ -88,19 +88,19 @@ class Grid:
     def values(self, bar: Bar, turns: list[int]) -> Iterator[Value]:
         """Note values that fill the bar, and break at each of the `turns`."""
         quarters = range(bar.start, bar.end, QUARTER)
-        around = {own + n for own in quarters if own in self._in_triplets for n in (0, QUARTER)}
+        around = {time + n for time in quarters if time in self._in_triplets for n in (0, QUARTER)}
         for start, end in pairwise(sorted({bar.start, bar.end, *turns, *around})):
             while start < end:
                 place = (start - bar.start) % QUARTER
                 is_triplet = start - place in self._in_triplets and end - start < QUARTER
                 room = min(end - start, QUARTER - place) if place else end - start
-                length = next(own for own in (_TRIPLETS if is_triplet else _PLAIN) if own <= room)
+                length = max(n for n in (_TRIPLETS if is_triplet else _PLAIN) if n <= room)
                 yield Value(start, start + length, is_triplet, place)
                 start += length
 
 
 def _bars(score: Score, length: float) -> Iterator[Bar]:
-    """A new metre starts a bar. None is shorter than a thirty-second note."""
+    """Divide the score into bars. A new metre starts one, and none is shorter than a 32nd note."""
 
     def steps(quarters: float) -> int:
         return _PLAIN_STEP * round(quarters * QUARTER / _PLAIN_STEP)
@@ -129,9 +129,8 @@ def write_musicxml(path: Path, score: Score) -> None:
         _add(entry, "part-name", printable(part.name))
         instrument = _add(entry, "score-instrument", id=f"I{number}")
         _add(instrument, "instrument-name", printable(part.name))
-        _add(
-            _add(entry, "midi-instrument", id=f"I{number}"), "midi-program", (part.program or 0) + 1
-        )
+        midi = _add(entry, "midi-instrument", id=f"I{number}")
+        _add(midi, "midi-program", (part.program or 0) + 1)
         marks = [*_dynamics(score, part, grid), *(_tempos(score) if number == 1 else ())]
         _add(root, "part", id=f"P{number}").extend(_measures(part, grid, keys, marks))
     ElementTree.indent(root, " ")
@@ -157,19 +156,19 @@ def _tempos(score: Score) -> Iterator[Mark]:
 
 
 def _dynamics(score: Score, part: Part, grid: Grid) -> Iterator[Mark]:
-    """A mark wherever the part's loudness changes. That of a performance is taken bar by bar."""
+    """Yield a mark wherever the loudness changes. A performance is measured bar by bar."""
     starts, written = grid.placed(part.notes)[:, 0], ""
     lines = np.array([bar.start for bar in grid.bars])
     spans = part.notes[:, START] if score.dynamics else lines.searchsorted(starts, "right")
-    for own in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(spans)) + 1):
-        if not len(own):
+    for indices in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(spans)) + 1):
+        if not len(indices):
             continue
-        loudness = np.median(part.notes[own, VELOCITY])
+        loudness = np.median(part.notes[indices, VELOCITY])
         if (name := min(DYNAMICS, key=lambda name: abs(DYNAMICS[name] - loudness))) != written:
             direction, written = Element("direction", placement="below"), name
             _add(_add(_add(direction, "direction-type"), "dynamics"), name)
             _add(direction, "sound", dynamics=f"{loudness / 0.9:.0f}")  # percent of forte
-            yield int(starts[own[0]]), direction
+            yield int(starts[indices[0]]), direction
 
 
 def _measures(
@@ -180,10 +179,9 @@ def _measures(
     first = grid.bars[0]
     has_pickup = len(grid.bars) > 1 and first.end < 4 * QUARTER * first.metre[0] / first.metre[1]
     for number, bar in enumerate(grid.bars, not has_pickup):
-        measure = Element(
-            "measure", {"number": f"{number:d}"} | ({} if number else {"implicit": "yes"})
-        )
-        key = [keys[0][1], *(own for time, own in keys if time * QUARTER < bar.start + 1)][-1]
+        implicit = {} if number else {"implicit": "yes"}
+        measure = Element("measure", {"number": f"{number:d}", **implicit})
+        key = [keys[0][1], *(sharps for time, sharps in keys if time * QUARTER < bar.start + 1)][-1]
         if (key, bar.metre) != before:
             measure.append(_attributes(part, bar, key, before))
             before = key, bar.metre
@@ -221,7 +219,7 @@ def _attributes(part: Part, bar: Bar, key: int, before: tuple[object, object]) -
 
 
 def _chord(notes: np.ndarray, value: Value, key: int) -> Iterator[Element]:
-    """A rest if there are no notes. Those that outlast the value are tied."""
+    """Yield the notes of one value, or a rest. Notes that last longer are tied."""
     spans = {pitch: (start, end) for start, end, pitch in notes.tolist()}
     for place, pitch in enumerate(sorted(spans) or [None]):
         note, ties = Element("note"), []
@@ -231,8 +229,8 @@ def _chord(notes: np.ndarray, value: Value, key: int) -> Iterator[Element]:
             _add(note, "rest")
         else:
             spelt, (start, end) = _add(note, "pitch"), spans[pitch]
-            for tag, own in zip(("step", "alter", "octave"), _spelling(pitch, key), strict=True):
-                _add(spelt, tag, own)
+            for tag, text in zip(("step", "alter", "octave"), _spelling(pitch, key), strict=True):
+                _add(spelt, tag, text)
             ties = ["stop"] * (start < value.start) + ["start"] * (end > value.end)
         _add(note, "duration", value.end - value.start)
         for tie in ties:
@@ -249,12 +247,12 @@ def _chord(notes: np.ndarray, value: Value, key: int) -> Iterator[Element]:
             ends = {"start": value.place, "stop": value.place + value.end - value.start - QUARTER}
             signs += [("tuplet", name) for name, gap in ends.items() if not gap and not place]
         if signs:
-            _add(note, "notations").extend(Element(tag, type=own) for tag, own in signs)
+            _add(note, "notations").extend(Element(tag, type=text) for tag, text in signs)
         yield note
 
 
 def _spelling(pitch: int, key: int) -> tuple[str, int, int]:
-    """Of the twelve notes around the key on the line of fifths: in C, E flat to G sharp."""
+    """Spell a pitch as (step, alter, octave). In C, the notes run from E flat to G sharp."""
     fifths = (7 * pitch - key + 3) % 12 + key - 3
     alter, letter = divmod(fifths + 1, 7)
     return "FCGDAEB"[letter], alter, max((pitch - alter) // 12 - 1, 0)
