@@ -15,13 +15,13 @@ def add_format(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=["table", "markdown", "json"],
         default="table",
-        help="(default: %(default)s)",
+        help="the output format (default: %(default)s)",
     )
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="a folder such as models/current/best"
+        "model", type=Path, metavar="MODEL", help="a model's folder, such as models/current/best"
     )
     add_trust(parser)
 
@@ -30,7 +30,7 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust-code",
         action="store_true",
-        help="run the task's or model's own code that the folder carries",
+        help="allow the custom Python code in the model's folder to run",
     )
 
 

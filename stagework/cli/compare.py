@@ -5,27 +5,27 @@ from typing import Any
 
 from stagework.cli.arguments import add_format, positive
 
-SUMMARY = "Say whether two runs really differ, given the test sample and the seeds."
+SUMMARY = "Test whether two runs differ significantly, given the test sample and the seeds."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="a branch, commit or experiment")
     parser.add_argument(
-        "b", metavar="B", nargs="?", default="workspace", help="another (default: the workspace)"
+        "b", metavar="B", nargs="?", default="workspace", help="the other one (default: workspace)"
     )
     parser.add_argument(
         "--seeds",
         type=positive,
         metavar="N",
-        help="first train each side's missing seeds, as experiments, until it has N",
+        help="first train more seeds, as experiments, until A and B each have N",
     )
     parser.add_argument(
-        "--measure", action="append", default=[], help="compare just this one; may be repeated"
+        "--measure", action="append", default=[], help="compare only this measure; repeatable"
     )
     parser.add_argument(
         "--examples",
         type=positive,
-        help="fixed and broken ones to list (default: 10, and none in Markdown, which gets posted)",
+        help="how many fixed and broken examples to list (default: 10, or 0 in Markdown)",
     )
     parser.add_argument(
         "--fail-if-worse",

@@ -6,7 +6,7 @@ from typing import Any
 
 from stagework.cli.arguments import add_trust
 
-SUMMARY = "Gather the models of several folds or seeds, so that they predict as one."
+SUMMARY = "Combine the models of several folds or seeds into an ensemble."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

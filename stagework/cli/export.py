@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quantize",
         action="store_true",
-        help="make it int8, and report the change in size, speed and validation measure",
+        help="quantize to int8, and report the change in size, speed and validation measure",
     )
     parser.add_argument(
         "--data",

@@ -11,25 +11,27 @@ SUMMARY = "Make a git and DVC project for your own data, tasks and models."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "folder", type=Path, metavar="DIR", help="where; nothing in it is overwritten"
+        "folder", type=Path, metavar="DIR", help="the project's folder; no file is overwritten"
     )
     parser.add_argument(
         "--task", help="orchestration (the default), text, melody, images or volumes"
     )
     parser.add_argument(
-        "--data", metavar="PATH", help="a file or folder to copy into data/raw, or a set's name"
+        "--data",
+        metavar="PATH",
+        help="a file or folder to copy into data/raw, or a data set's name",
     )
     parser.add_argument(
         "--link",
         action="store_true",
-        help="link the data's files and copy nothing; colleagues then need the same paths",
+        help="link the data instead of copying it; colleagues then need the same paths",
     )
     parser.add_argument(
         "--encoder",
         metavar="NAME",
         help="a Hugging Face name, a folder to copy, or none (default: one that suits your data)",
     )
-    add_settings(parser, "a key of params.yaml, such as tasks.text.ingest.label=Stars")
+    add_settings(parser, "set a key of params.yaml, such as tasks.text.ingest.label=Stars")
 
 
 def run(**options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Parsing the command line. A command imports its libraries only when it runs, so help is quick."""
+"""Parse the command line. A command imports its libraries only when it runs, so help is quick."""
 
 import argparse
 import io
@@ -42,7 +42,7 @@ _COMMANDS = {
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="stagework",
-        description="Tools beside the pipeline, which 'dvc repro' runs.",
+        description="Set up projects, compare runs and use trained models. 'dvc repro' trains.",
     )
     parser.add_argument("--version", action="version", version=f"stagework {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -56,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(build_parser().parse_args(arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a letter
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
     keep_to_quota()
     with explained():
         _COMMANDS[options.pop("command")].run(**options)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
-    """An export's `predict.py` takes these too."""
+    """Add the arguments that an export's `predict.py` shares with this command."""
     parser.add_argument(
         "input",
         type=Path,
@@ -30,7 +30,9 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .csv file or a folder (default: print the table; put files in predictions/)",
     )
     add_settings(
-        parser, "text: text, text_pair (columns); melody: temperature, length, count, seed, beam"
+        parser,
+        "set an option of the task. text: the columns text and text_pair; "
+        "melody: temperature, length, count, seed, beam; orchestration: instruments",
     )
     parser.add_argument(
         "--confidence", action="store_true", help="add the probability that each label is right"
@@ -40,7 +42,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         "--abstain",
         type=float,
         metavar="ACCURACY",
-        help="give no label where unsure, so that the others reach this accuracy, such as 0.98",
+        help="leave unsure inputs unlabelled, so that the rest reach this accuracy, such as 0.98",
     )
 
 

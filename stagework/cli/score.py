@@ -15,10 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "input", type=Path, metavar="INPUT", help="a file, folder or archive, as for training"
     )
     parser.add_argument(
-        "--against", type=Path, metavar="MODEL", help="say whether it is better than this one"
+        "--against", type=Path, metavar="MODEL", help="compare it with this other model"
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="also write the HTML report")
-    add_settings(parser, "a key of the task's ingest section, such as label=Stars")
+    add_settings(parser, "set a key of the task's ingest section, such as label=Stars")
     add_format(parser)
 
 

@@ -10,7 +10,7 @@ SUMMARY = "Rank this commit's experiments, with seeds and folds averaged."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--all-commits", action="store_true", help="take every commit's experiments"
+        "--all-commits", action="store_true", help="include every commit's experiments"
     )
     add_format(parser)
 

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=positive,
         default=20,
         metavar="N",
-        help="in all, with those that the same search has finished (default: %(default)s)",
+        help="the total number of trials, counting those already finished (default: %(default)s)",
     )
     add_settings(
         parser,

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "run",
         nargs="?",
         default="",
-        help="a folder's name in .stagework/runs, if several are running",
+        help="the run's folder name in .stagework/runs, needed if several are running",
     )
 
 

@@ -1,7 +1,7 @@
-"""How uncertain a difference is, given the test sample and the luck of training.
+"""Test whether a difference is significant, given the test sample and the variance across seeds.
 
-This is the Multi-Bootstrap (Sellam et al. 2022). Each draw of the test groups serves every seed of
-both sides. What resampling the seeds would add is known without drawing: their variance.
+This is the Multi-Bootstrap (Sellam et al. 2022). Each resample of the test groups serves every seed
+of both sides. Seeds are not resampled, since their variance can be computed directly.
 """
 
 import math
@@ -21,33 +21,33 @@ _LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one measure's means over the seeds. The three variances add up to that of `value`."""
+    """The difference between two means over seeds. Its variance is the sum of the three parts."""
 
     a: float
     b: float
-    of_sample: float  # falls with more test data
-    of_seeds: float  # falls with more seeds
-    of_both: float  # a seed's luck on these very examples, which falls with either
-    freedom: float
+    sample_variance: float  # falls with more test data
+    seed_variance: float  # falls with more seeds
+    joint_variance: float  # a seed's effect on single examples, which falls with either
+    freedom: float  # degrees of freedom
 
     @property
     def value(self) -> float:
         return self.b - self.a
 
     def half_width(self, more_seeds: float = 1, more_data: float = 1) -> float:
-        """Of the 95% interval, as it is or with that many times the seeds or the test data."""
+        """Half the 95% interval's width, optionally with that many times the seeds or test data."""
         variance = (
-            self.of_sample / more_data
-            + self.of_seeds / more_seeds
-            + self.of_both / (more_seeds * more_data)
+            self.sample_variance / more_data
+            + self.seed_variance / more_seeds
+            + self.joint_variance / (more_seeds * more_data)
         )
-        has_luck = self.of_seeds + self.of_both > SMALLEST_FIGURE**2
-        freedom = self.freedom * (more_seeds if has_luck else more_data)
+        seeds_vary = self.seed_variance + self.joint_variance > SMALLEST_FIGURE**2
+        freedom = self.freedom * (more_seeds if seeds_vary else more_data)
         return float(stdtrit(freedom, 1 - _LEVEL / 2) * math.sqrt(variance))
 
     @property
     def p_value(self) -> float:
-        deviation = math.sqrt(self.of_sample + self.of_seeds + self.of_both)
+        deviation = math.sqrt(self.sample_variance + self.seed_variance + self.joint_variance)
         if not abs(self.value) > SMALLEST_FIGURE or not math.isfinite(deviation):
             return 1.0
         return float(2 * stdtr(self.freedom, -abs(self.value) / deviation)) if deviation else 0.0
@@ -56,61 +56,66 @@ class Difference:
 def differences(
     a: Sequence[Run], b: Sequence[Run], units: Units, resamples: int = 1000
 ) -> dict[str, Difference]:
-    """Each side has a run for each seed. All hold the same examples, in the same order."""
-    runs, found = [*a, *b], {}
+    """Compute B minus A for each measure. All runs hold the same examples in the same order."""
+    runs = [*a, *b]
     measured = [measure_all(measures, results) for results, measures in runs]
-    for name, draws in zip(a[0][1], bootstrap(runs, units, resamples), strict=True):
-        values = np.array([own[name] for own in measured])
-        found[name] = difference(values, draws, len(a), len(units.rows))
-    return found
+    return {
+        name: difference(np.array([run[name] for run in measured]), draws, len(a), len(units.rows))
+        for name, draws in zip(a[0][1], bootstrap(runs, units, resamples), strict=True)
+    }
 
 
 def difference(values: np.ndarray, draws: np.ndarray, first: int, units: int) -> Difference:
-    """`values` has a number for each run, and `draws` a column. The `first` ones are side A."""
+    """Compute one measure's difference from each run's value and its column of resampled values.
+
+    The `first` runs are side A, and the rest are side B.
+    """
     draws, sides = draws[np.isfinite(draws).all(1)], (slice(first), slice(first, None))
     a, b = (float(values[side].mean()) for side in sides)
     if units < 2 or len(draws) < 2 or not math.isfinite(b - a):
         return Difference(a, b, math.inf, 0, 0, 1)
     unbiased = units / (units - 1)
-    of_test = unbiased * (draws[:, sides[1]].mean(1) - draws[:, sides[0]].mean(1)).var()
+    test_variance = unbiased * (draws[:, sides[1]].mean(1) - draws[:, sides[0]].mean(1)).var()
 
-    # A side with one run is taken to be as lucky as the other, so then it counts there.
+    # For a side with one seed, use the other side's variance across seeds.
     repeated = [side for side in sides if len(values[side]) > 1]
-    lone, shared, terms = len(sides) - len(repeated), 0.0, []
+    unrepeated, shared, terms = len(sides) - len(repeated), 0.0, []
     for side in repeated:
-        seeds, own = len(values[side]), draws[:, side]
-        weight = 1 / seeds + lone
-        on_examples = unbiased * (own - own.mean(0)).var(1, ddof=1).mean()
+        seeds, side_draws = len(values[side]), draws[:, side]
+        weight = 1 / seeds + unrepeated
+        on_examples = unbiased * (side_draws - side_draws.mean(0)).var(1, ddof=1).mean()
         shared += weight * on_examples
-        # Seeds that tie on the measure, yet differ on the examples, tie by chance.
-        spread = values[side].var(ddof=1)
-        terms.append((weight * (spread if spread > SMALLEST_FIGURE**2 else on_examples), seeds - 1))
-    # A seed's luck on these examples is in the draws and in the seeds' variance. It counts once.
-    luck, of_sample = sum(variance for variance, _ in terms), max(of_test - shared, 0.0)
-    freedom = _freedom(terms, of_sample, units - 1)
-    return Difference(a, b, of_sample, max(luck - shared, 0.0), min(luck, shared), freedom)
+        # Seeds can tie on the measure by chance. Their variance on single examples is used then.
+        across = values[side].var(ddof=1)
+        terms.append((weight * (across if across > SMALLEST_FIGURE**2 else on_examples), seeds - 1))
+    # `shared` is part of both the resampled variance and the variance across seeds. Count it once.
+    seed_variance = sum(variance for variance, _ in terms)
+    sample_variance = max(test_variance - shared, 0.0)
+    freedom = _freedom(terms, sample_variance, units - 1)
+    seeds_only, joint = max(seed_variance - shared, 0.0), min(seed_variance, shared)
+    return Difference(a, b, sample_variance, seeds_only, joint, freedom)
 
 
-def _freedom(of_seeds: list[tuple[float, int]], of_sample: float, sample_freedom: int) -> float:
-    """The degrees of freedom of the variances' sum. Each of `of_seeds` comes with its own."""
-    luck = sum(variance for variance, _ in of_seeds)
-    if luck < SMALLEST_FIGURE**2:
+def _freedom(terms: list[tuple[float, int]], sample_variance: float, sample_freedom: int) -> float:
+    """The total variance's degrees of freedom. `terms` are the sides' (variance, freedom) pairs."""
+    seed_variance = sum(variance for variance, _ in terms)
+    if seed_variance < SMALLEST_FIGURE**2:
         return sample_freedom
-    # Welch's own formula (1947). Satterthwaite's is too cautious with three seeds a side.
-    welch = 1 / sum((variance / luck) ** 2 / (freedom + 2) for variance, freedom in of_seeds) - 2
-    seeds_freedom = min(welch, sum(freedom for _, freedom in of_seeds))
+    # Welch's formula (1947). Satterthwaite's is too cautious with three seeds a side.
+    welch = 1 / sum((part / seed_variance) ** 2 / (freedom + 2) for part, freedom in terms) - 2
+    seeds_freedom = min(welch, sum(freedom for _, freedom in terms))
     # Satterthwaite would square the shares, and Cochran and Cox would not. In simulation the
     # first gives too many false alarms and the second too few.
-    share = luck / (luck + of_sample)
+    share = seed_variance / (seed_variance + sample_variance)
     return 1 / (share**1.5 / seeds_freedom + (1 - share) ** 1.5 / sample_freedom)
 
 
-def adjusted_p_values(found: Mapping[str, Difference]) -> dict[str, float]:
-    """The first measure stands alone. The others are corrected for their number, by Holm's rule."""
-    headline, *others = found
-    adjusted, highest = {headline: found[headline].p_value}, 0.0
-    for rank, name in enumerate(sorted(others, key=lambda name: found[name].p_value)):
-        highest = adjusted[name] = min(max(highest, (len(others) - rank) * found[name].p_value), 1)
+def adjusted_p_values(gaps: Mapping[str, Difference]) -> dict[str, float]:
+    """Apply Holm's correction to every measure but the first, which is the headline."""
+    headline, *others = gaps
+    adjusted, highest = {headline: gaps[headline].p_value}, 0.0
+    for rank, name in enumerate(sorted(others, key=lambda name: gaps[name].p_value)):
+        highest = adjusted[name] = min(max(highest, (len(others) - rank) * gaps[name].p_value), 1)
     return adjusted
 
 

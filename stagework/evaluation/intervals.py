@@ -1,4 +1,4 @@
-"""95% intervals, by resampling whole groups of the results."""
+"""Compute 95% confidence intervals by a bootstrap over whole groups of results."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -49,11 +49,9 @@ def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
     _, sizes = np.unique(example, return_counts=True)
     if examples < _ENOUGH_UNITS and sizes.max() >= 2 * length:
         counts = np.maximum(sizes // length, 1)
-        passage = np.repeat(np.cumsum(counts) - counts, sizes) + ranges(sizes) * np.repeat(
-            counts, sizes
-        ) // np.repeat(sizes, sizes)
+        within_example = ranges(sizes) * counts.repeat(sizes) // sizes.repeat(sizes)
         return _units(
-            passage,
+            (np.cumsum(counts) - counts).repeat(sizes) + within_example,
             f"{few} {counts.sum()} passages of its {examples} examples. "
             "They cover more material like these, not new groups.",
         )
@@ -68,11 +66,11 @@ def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
 
 def _units(unit_of_row: np.ndarray, interval_note: str) -> Units:
     sizes = np.unique(unit_of_row, return_counts=True)[1]
-    return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), covers)
+    return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), interval_note)
 
 
 class Resampled(Table):
-    """Rows of a table. Only the columns that a measure asks for are gathered."""
+    """A view of some rows of a table. A column is gathered only when a measure reads it."""
 
     def __init__(self, table: Table, rows: np.ndarray) -> None:
         self.origin, self.rows, self.meta = table, rows, table.meta
@@ -96,15 +94,16 @@ class Resampled(Table):
 
 
 def bootstrap(runs: Sequence[Run], units: Units, resamples: int) -> np.ndarray:
-    """Shaped (the first run's measures, resamples, runs). All runs get the same draws."""
-    names, count, rng = list(runs[0][1]), len(units.rows), np.random.default_rng(0)
+    """Measure all runs on the same resamples. The result is shaped (measures, resamples, runs)."""
+    names, count = list(runs[0][1]), len(units.rows)
+    rng = np.random.default_rng(0)
     values = np.empty((resamples, len(runs), len(names)))
     with progress("Resampling", resamples) as advance:
         for done, resample in enumerate(values, 1):
             rows = units.rows.take(rng.integers(0, count, count)).values
-            for found, (results, measures) in zip(resample, runs, strict=True):
+            for run_values, (results, measures) in zip(resample, runs, strict=True):
                 measured = measure_all(measures, Resampled(results, rows))
-                found[:] = [measured[name] for name in names]
+                run_values[:] = [measured[name] for name in names]
             advance(done, "")
     return values.transpose(2, 0, 1)
 
@@ -124,16 +123,17 @@ def intervals(
 
 
 def _interval(value: float, draws: np.ndarray, units: int, measure: Measure) -> Interval | None:
-    """The spread is the bootstrap's, scaled by Student's t.
+    """Scale the bootstrap's standard deviation by Student's t.
 
     Plain percentiles are too narrow when the units are few.
     """
     draws = draws[np.isfinite(draws)]
     if units < 2 or len(draws) < 2 or not math.isfinite(value):
         return None
-    quantile, deviation = stdtrit(units - 1, 0.975), draws.std() * math.sqrt(units / (units - 1))
+    quantile = stdtrit(units - 1, 0.975)
+    deviation = draws.std() * math.sqrt(units / (units - 1))
     if measure.is_share:
-        # As many independent trials would spread as much (Korn and Graubard 1998).
+        # Wilson's interval with the effective sample size (Korn and Graubard 1998).
         is_spread = deviation > SMALLEST_FIGURE and 0 < value < 1
         trials = value * (1 - value) / deviation**2 if is_spread else units
         return wilson_interval(min(max(value, 0), 1), trials, quantile)

@@ -25,10 +25,10 @@ class Measure:
     needs: str | None = None
     has_direction: bool = True  # False where neither more nor less is simply better
     is_share: bool = False  # whether it runs from 0 to 1, as its interval then must
-    is_of_class: bool = False  # whether it is one of those that each class has
+    is_of_class: bool = False  # whether it is a per-class measure
     is_minor: bool = False  # whether only `measures.csv` and the report have it
-    columns: tuple[str, ...] = ()  # those it reads that an earlier release's results lack
-    # Its 95% interval, if a formula gives one. None stands for an interval that is undefined.
+    columns: tuple[str, ...] = ()  # result columns that it needs and older results may lack
+    # A formula for the 95% interval, used instead of the bootstrap. It returns None if undefined.
     interval: Callable[[Table], tuple[float, float] | None] | None = None
 
 
@@ -39,7 +39,9 @@ def mean(column: str, maximise: bool = True, needs: str | None = None) -> Measur
 def main_measures(
     measures: Mapping[str, Measure], also: Collection[str] = ()
 ) -> dict[str, Measure]:
-    return {name: own for name, own in measures.items() if not own.is_minor or name in also}
+    return {
+        name: measure for name, measure in measures.items() if not measure.is_minor or name in also
+    }
 
 
 def measure_all(measures: Mapping[str, Measure], results: Table) -> dict[str, float]:
@@ -49,9 +51,11 @@ def measure_all(measures: Mapping[str, Measure], results: Table) -> dict[str, fl
 def as_metrics(values: Mapping[str, float]) -> dict[str, float]:
     """Round the values for a metrics file, and leave out undefined ones: JSON has no NaN."""
     # A name may hold a label, and DVC prints it as it is.
-    return {printable(name): _rounded(own) for name, own in values.items() if math.isfinite(own)}
+    return {
+        printable(name): _rounded(value) for name, value in values.items() if math.isfinite(value)
+    }
 
 
 def _rounded(value: float) -> float:
-    """To six decimals, or to four digits for a number in small units."""
+    """Round to six decimals, or to four significant digits for a small number."""
     return float(f"{value:.4g}") if SMALLEST_FIGURE < abs(value) < 1e-3 else round(value, 6)

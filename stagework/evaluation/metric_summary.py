@@ -1,4 +1,4 @@
-"""A model's measures with their intervals, beside its baselines'."""
+"""Summarise a model's measures with their intervals, beside those of its baselines."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ from stagework.store.columns import Table
 @dataclass(frozen=True)
 class MetricSummary:
     measures: Mapping[str, Measure]  # the first is the headline measure
-    values: dict[str, float]  # of those, and of any that the task's reporter adds
+    values: dict[str, float]  # also holds the values that the task's reporter adds
     intervals: dict[str, Interval | None]
     baselines: dict[str, dict[str, float]]
     examples: int
@@ -37,25 +37,27 @@ class MetricSummary:
             measures,
             {**measure_all(measures, results), **(more or {})},
             intervals(results, measures, units),
-            {name: measure_all(measures, own) for name, own in baselines.items()},
+            {name: measure_all(measures, table) for name, table in baselines.items()},
             len(np.unique(results["example"])),
             units.interval_note,
         )
 
     def answer(self, examples: str) -> str:
-        """One sentence. `examples` says what they are."""
+        """State the headline measure in one sentence. `examples` is a noun: "test examples"."""
         name, tested = next(iter(self.measures)), f"{self.examples:,} {examples}"
         if not math.isfinite(self.values[name]):
             return f"The {tested} give no {name}."
         interval = written_interval(self.intervals[name])
-        doubt = f" (95% interval {interval})" if interval else ""
-        return f"On {tested}, {name} is {figure(self.values[name])}{doubt}."
+        suffix = f" (95% interval {interval})" if interval else ""
+        return f"On {tested}, {name} is {figure(self.values[name])}{suffix}."
 
     def without(self, names: Iterable[str]) -> list[str]:
-        """The names of the other values that are defined."""
+        """List the measures that have a finite value, except for `names`."""
         unwanted = set(names)
         return [
-            name for name, own in self.values.items() if name not in unwanted and math.isfinite(own)
+            name
+            for name, value in self.values.items()
+            if name not in unwanted and math.isfinite(value)
         ]
 
     def main_names(self) -> list[str]:
@@ -63,22 +65,22 @@ class MetricSummary:
 
     def table(self, model: str, names: Iterable[str]) -> list[list[str]]:
         """A header, and a row for each of the measures."""
-        rivals = [f"{name} (baseline)" for name in self.baselines]
+        baseline_headers = [f"{name} (baseline)" for name in self.baselines]
         rows = (
             [name, _cell(self.values[name]), written_interval(self.intervals.get(name))]
-            + [_cell(found.get(name, math.nan)) for found in self.baselines.values()]
+            + [_cell(values.get(name, math.nan)) for values in self.baselines.values()]
             for name in names
         )
-        return [["measure", model, "95% interval", *rivals], *rows]
+        return [["measure", model, "95% interval", *baseline_headers], *rows]
 
     def save(self, path: Path) -> None:
         rows = (
             [name, _cell(value), *map(_cell, self.intervals.get(name) or [math.nan] * 2)]
-            + [_cell(found.get(name, math.nan)) for found in self.baselines.values()]
+            + [_cell(values.get(name, math.nan)) for values in self.baselines.values()]
             for name, value in self.values.items()
         )
-        rivals = (f"baseline.{name}" for name in self.baselines)
-        write_csv(path, ["measure", "value", "low", "high", *rivals], rows)
+        baseline_headers = (f"baseline.{name}" for name in self.baselines)
+        write_csv(path, ["measure", "value", "low", "high", *baseline_headers], rows)
 
 
 def _cell(value: float) -> str:

@@ -18,12 +18,12 @@ from stagework.store.identity import NOT_CONTENT, example_hashes
 from stagework.store.labels import spelt_cell
 from stagework.task import Learner
 
-_SCORE_COLUMN = "merit"  # as the stored results call an example's score
+_SCORE_COLUMN = "merit"  # the stored name of an example's score
 
 
 @dataclass(frozen=True)
 class StoredResults:
-    """Stored examples may lack the column `content`, and may mark some as `trained_on`."""
+    """A model's test results. Older ones may lack `content`, and may have `trained_on`."""
 
     results: Table  # a row for each scored row
     examples: Table  # a row for each test example: `id`, `about`, `group` and its score
@@ -73,7 +73,7 @@ class StoredResults:
         return Ragged.from_lengths(np.argsort(self.results["example"], kind="stable"), sizes)
 
     def take(self, places: np.ndarray) -> Self:
-        """The record of these examples, in this order."""
+        """Select these examples, in this order, with their results."""
         rows = self.rows_of_examples().take(places)
         numbered = {"example": np.repeat(np.arange(len(places)), rows.lengths)}
         results = Table(self.results.take(rows.values).columns | numbered, self.results.meta)
@@ -99,7 +99,7 @@ def score_name(learner: Learner[Any]) -> str:
 
 
 def shown_score(score: float, name: str) -> float | str:
-    """The score as people know it. An error is kept negated, so that higher is always better."""
+    """Convert a score for display. Errors are stored negated, so that higher is always better."""
     if name == "right":  # over several seeds it is a share
         return {0.0: "wrong", 1.0: "right"}.get(score, f"{score:.0%} right")
     return 0.0 - score if name in ("loss", "absolute error") else float(score)
@@ -119,18 +119,20 @@ def _digest(examples: Table, tested: np.ndarray, sizes: np.ndarray) -> str:
 
 
 def shared_examples(records: Sequence[StoredResults]) -> np.ndarray:
-    """Shaped (records, shared examples): their places in each, in the order of the first."""
-    # Results without `content` know only their whole test set, whose examples another may name.
-    of_set = {own.examples.meta["test_set"]: own for own in records if "content" in own.examples}
-    if len({record.examples.meta["test_set"] for record in records}) == 1:
+    """Find the examples that all records have. Return their indices, shaped (records, examples)."""
+    test_sets = [record.examples.meta["test_set"] for record in records]
+    if len(set(test_sets)) == 1:
         return np.tile(np.arange(len(records[0].examples)), (len(records), 1))
-    places = [_places(of_set.get(own.examples.meta["test_set"], own)) for own in records]
-    shared = [key for key in places[0] if all(key in own for own in places)]
-    return np.array([[own[key] for key in shared] for own in places], int)
+    # Older results lack `content`, and borrow it from a record with the same test set.
+    pairs = list(zip(test_sets, records, strict=True))
+    with_content = {key: record for key, record in pairs if "content" in record.examples}
+    places = [_places(with_content.get(key, record)) for key, record in pairs]
+    shared = [key for key in places[0] if all(key in lookup for lookup in places)]
+    return np.array([[lookup[key] for key in shared] for lookup in places], int)
 
 
 def _places(record: StoredResults) -> dict[tuple[int, int, int], int]:
-    """By content, by the number of scored rows, and by which of several copies it is."""
+    """Index the examples by (content hash, number of scored rows, copy number)."""
     if "content" not in record.examples:
         return {}
     places, copies = {}, Counter[tuple[int, int]]()

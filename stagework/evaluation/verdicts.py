@@ -1,4 +1,4 @@
-"""Whether the difference between two sides is real. A side has a run for each of its seeds."""
+"""Decide whether two sides differ significantly. Each side has one run for each of its seeds."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -31,9 +31,9 @@ def tested_run(
     name: str, record: StoredResults, learner: Learner[Any], settings: dict[str, Any]
 ) -> TestedRun:
     measures = {
-        name: own
-        for name, own in tested_measures(learner).items()
-        if all(column in record.results for column in own.columns)
+        name: measure
+        for name, measure in tested_measures(learner).items()
+        if all(column in record.results for column in measure.columns)
     }
     listed = listed_measures(learner, measures)
     return TestedRun(name, record, measures, set(listed), settings, score_name(learner))
@@ -50,7 +50,7 @@ def check_comparable(first: TestedRun, second: TestedRun, chosen: Sequence[str])
             "so their measures cannot be compared."
         )
     if not is_same_task or not shared_examples([first.record, second.record]).size:
-        raise StageworkError(_why_not(first, second))
+        raise StageworkError(_mismatch_message(first, second))
     shared = [name for name in first.measures if name in second.measures]
     for name in chosen:
         if name not in shared:
@@ -64,10 +64,10 @@ def compare(
     examples: int = 10,
     about: str = "",
 ) -> dict[str, Any]:
-    """Each side's first run is the one that was named.
+    """Compare side B with side A. Each side's first run is the one that the user named.
 
-    `about` is `same` where nothing differs, `seed` where nothing else does, and `files` for two
-    models that are given as such.
+    `about` is `same` if nothing differs, `seed` if only the seed does, and `files` for two model
+    folders.
     """
     runs, first, second = [*a, *b], a[0], b[0]
     check_comparable(first, second, chosen)
@@ -79,11 +79,12 @@ def compare(
         (record.results, {name: run.measures[name] for name in names})
         for run, record in zip(runs, records, strict=True)
     ]
-    units, measures = records[0].units(), measured[0][1]
-    found = differences(measured[: len(a)], measured[len(a) :], units)
-    p_values = adjusted_p_values(found)
-    if about == "seed":  # whatever these two models do, a seed is no change
-        p_values = dict.fromkeys(found, 1.0)
+    units = records[0].units()
+    measures = measured[0][1]
+    gaps = differences(measured[: len(a)], measured[len(a) :], units)
+    p_values = adjusted_p_values(gaps)
+    if about == "seed":  # a different seed is never reported as better or worse
+        p_values = dict.fromkeys(gaps, 1.0)
 
     ours, theirs = first.settings, second.settings
     comparison = {
@@ -98,14 +99,14 @@ def compare(
             for key in ours | theirs
             if ours.get(key) != theirs.get(key) and (key != "seed" or len(runs) == 2)
         },
-        "measures": {name: _row(found[name], p_values[name], measures[name]) for name in names},
+        "measures": {name: _row(gaps[name], p_values[name], measures[name]) for name in names},
         "main_measures": list(main_measures(measures, chosen)),
         "covers": units.interval_note,
         "score": first.score_name,
         **_changed_examples(records[: len(a)], records[len(a) :], examples),
     }
     comparison["summary"] = headline_sentence(comparison)
-    comparison["notes"] = explanation(comparison, found[names[0]])
+    comparison["notes"] = explanation(comparison, gaps[names[0]])
     return comparison
 
 
@@ -116,11 +117,11 @@ def _seeds(side: Sequence[TestedRun]) -> list[int]:
 def _on_shared_examples(
     runs: Sequence[TestedRun], second: TestedRun
 ) -> tuple[list[StoredResults], dict[str, int]]:
-    """The records of the examples that all runs tested and none trained on, and their counts."""
+    """Keep the examples that all runs tested and none trained on. Also return their counts."""
     first, records = runs[0], [run.record for run in runs]
     places = shared_examples(records)
     pairs = list(zip(records, places, strict=True))
-    is_trained_on = np.any([record.trained_on[own] for record, own in pairs], 0)
+    is_trained_on = np.any([record.trained_on[indices] for record, indices in pairs], 0)
     if not (is_kept := ~is_trained_on).any():
         raise StageworkError(
             f"each of the {len(is_kept):,} examples that {first.name} and {second.name} share was "
@@ -134,10 +135,10 @@ def _on_shared_examples(
         "trained_on": int(is_trained_on.sum()),
         "compared": int(is_kept.sum()),
     }
-    return [record.take(own[is_kept]) for record, own in pairs], counts
+    return [record.take(indices[is_kept]) for record, indices in pairs], counts
 
 
-def _why_not(first: TestedRun, second: TestedRun) -> str:
+def _mismatch_message(first: TestedRun, second: TestedRun) -> str:
     described = (
         f"{run.name} has {len(run.record.examples):,} examples of "
         f"{run.settings['task']} from {run.settings['data']}"
@@ -148,43 +149,37 @@ def _why_not(first: TestedRun, second: TestedRun) -> str:
         f"The results of {old[0]} are from an earlier release, and do not say which examples they "
         "hold. Run 'dvc repro' there."
         if old
-        else "They share none. 'stagework summary' sets folds side by side, and 'stagework score' "
-        "compares two models on any data."
+        else "They share none. Use 'stagework summary' for folds, or 'stagework score --against'."
     )
     return f"the test sets differ: {', and '.join(described)}. {advice}"
 
 
-def _row(found: Difference, p_value: float, measure: Measure) -> dict[str, Any]:
-    width = found.half_width()
+def _row(gap: Difference, p_value: float, measure: Measure) -> dict[str, Any]:
+    width = gap.half_width()
     numbers = {
-        "a": found.a,
-        "b": found.b,
-        "difference": found.value,
-        "low": found.value - width,
-        "high": found.value + width,
+        "a": gap.a,
+        "b": gap.b,
+        "difference": gap.value,
+        "low": gap.value - width,
+        "high": gap.value + width,
         "smallest_visible": width,
     }
     return {
         **{key: value if math.isfinite(value) else None for key, value in numbers.items()},
-        "verdict": verdict(found.value, p_value, measure),
+        "verdict": verdict(gap.value, p_value, measure),
     }
 
 
 def _changed_examples(a: list[StoredResults], b: list[StoredResults], most: int) -> dict[str, Any]:
     before, after = (np.mean([record.scores for record in side], 0) for side in (a, b))
-    gains, examples = after - before, b[0].examples
+    gains = after - before
+    ids, about = b[0].examples["id"], b[0].examples["about"]
 
     def changed(sign: int) -> dict[str, Any]:
         count = int((sign * gains > SMALLEST_FIGURE).sum())
         rows = np.argsort(-sign * gains, kind="stable")[: min(count, most)]
         listed = [
-            {
-                "id": examples["id"][row],
-                "a": before[row],
-                "b": after[row],
-                "about": examples["about"][row],
-            }
-            for row in rows
+            {"id": ids[row], "a": before[row], "b": after[row], "about": about[row]} for row in rows
         ]
         return {"count": count, "examples": listed}
 

@@ -1,7 +1,7 @@
 """Run DVC experiments, such as more seeds, in a temporary clone that shares the cache.
 
-Only `train` and `evaluate` run, on the revision's own cached chunks. So the files that it was
-made from may since have grown or gone.
+More seeds run only `train` and `evaluate`, on the revision's cached chunks, so the raw data may
+have changed or been deleted since.
 """
 
 import json
@@ -26,12 +26,12 @@ from stagework.core.temporary import TemporaryFolder
 from stagework.experiments.revisions import WORKSPACE, commit_of, open_repository
 from stagework.project.guards import is_outdated
 
-# Lines that would seem to speak of the user's workspace.
-_OF_THE_CLONE = (
+# DVC's lines about the clone, which users would take to be about their workspace.
+_HIDDEN_LINES = (
     *("Experiment results have been applied", "The report is", "Updating lock file"),
     *("To track the changes", "To enable auto staging", "Use `dvc push`", "\t"),
 )
-# If this process is killed, DVC must not go on in a folder that is being deleted.
+# If this process is killed, DVC must not keep running in a folder that is being deleted.
 _ATTACHED_DVC = (
     "import sys; from stagework.core.interrupts import stop_when_orphaned; stop_when_orphaned(); "
     "from dvc.cli import main; sys.exit(main())"
@@ -47,11 +47,12 @@ def clone_of(revision: str) -> Iterator["Clone"]:
 
 class Clone:
     def __init__(self, repository: Repo, revision: str, folder: Path) -> None:
-        self._revision, self._origin = revision, Path(repository.scm.root_dir)
+        self._revision = revision
+        self._origin = Path(repository.scm.root_dir)
         self._root, self._pause_file = folder / "clone", folder / "paused"
         self.project = self._root / Path(repository.root_dir).relative_to(self._origin)
         commit = commit_of(repository, "HEAD" if revision == WORKSPACE else revision)
-        # An experiment's own are listed beside it, under the commit that it started from.
+        # New experiments are listed under the commit that the revision's experiment started from.
         self._baseline = repository.experiments.get_baseline(commit) or commit
         self._check_out(commit)
         for key, value in {
@@ -89,7 +90,7 @@ class Clone:
         run_in(self._root, "git", "add", "--all", "--force")
 
     def _link_untracked(self) -> None:
-        """Link the files that neither git nor DVC holds, and the place of the checkpoints."""
+        """Link the files that neither git nor DVC holds, and the checkpoint folders."""
 
         def link(source: str, copy: str) -> None:
             if not os.path.lexists(copy):
@@ -110,9 +111,12 @@ class Clone:
             (self.project / paths.scratch().name / name).symlink_to(paths.scratch() / name)
 
     def run(
-        self, arguments: Sequence[str], show: Callable[[str], object], more: Mapping[str, str] = {}
+        self,
+        arguments: Sequence[str],
+        show: Callable[[str], object],
+        environment: Mapping[str, str] = {},
     ) -> bool:
-        """Run DVC with `more` variables, and give `show` each line. Return whether it succeeded."""
+        """Run DVC, and pass each line of output to `show`. Return whether it succeeded."""
         variables = {
             # The stages run PATH's Python, which must be this one.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
@@ -124,7 +128,7 @@ class Clone:
         with subprocess.Popen(
             [sys.executable, "-c", _ATTACHED_DVC, *arguments],
             cwd=self.project,
-            env={**os.environ, **variables, **more},
+            env={**os.environ, **variables, **environment},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
@@ -133,26 +137,26 @@ class Clone:
             while code is None:
                 try:
                     for line in process.stdout:
-                        if line.strip() and not line.startswith(_OF_THE_CLONE):
+                        if line.strip() and not line.startswith(_HIDDEN_LINES):
                             show(line.rstrip())
                     code = process.wait()
-                except KeyboardInterrupt:  # it reaches the training too, which then saves
+                except KeyboardInterrupt:  # training gets the signal too, and saves a checkpoint
                     is_interrupted = True
         if is_interrupted or self._pause_file.exists():
             raise Paused(
-                "the finished runs and the last checkpoint are kept. Run the same command."
+                "finished runs and the last checkpoint are kept. Run the same command to resume."
             )
         return code == 0
 
     def hand_over(self, experiment: str) -> None:
-        """Make a finished experiment one of the user's."""
+        """Copy a finished experiment into the user's repository."""
         ref = f"refs/exps/{self._baseline[:2]}/{self._baseline[2:]}/{experiment}"
         fetch = ["git", "fetch", "--quiet", "--no-write-fetch-head"]
         run_in(self._origin, *fetch, self._root, f"+{ref}:{ref}")
 
 
 def train_seeds(revision: str, names: Mapping[int, str]) -> None:
-    """`names` has each seed's experiment."""
+    """Train each seed as an experiment. `names` maps a seed to its experiment's name."""
     with clone_of(revision) as clone:
         _check_current(clone, revision)
         for seed, name in names.items():
@@ -160,14 +164,14 @@ def train_seeds(revision: str, names: Mapping[int, str]) -> None:
             command = ["exp", "run", "--single-item", "--name", name, "-S", f"++seed={seed}"]
             if not clone.run([*command, *_STAGES], say):
                 raise StageworkError(
-                    f"seed {seed} of {revision} did not finish; the cause is above. The same "
-                    "command goes on, with the finished seeds and the last checkpoint."
+                    f"seed {seed} of {revision} did not finish; the cause is above. "
+                    "Run the same command to resume."
                 )
             clone.hand_over(name)
 
 
 def _check_current(clone: Clone, revision: str) -> None:
-    """New seeds must follow the recipe that made the revision's own results."""
+    """Check that the revision's code and data are still those that its model was trained with."""
     if is_outdated(read_yaml(clone.project / paths.PIPELINE)["stages"]):
         raise StageworkError(
             f"{revision} is of an earlier release, so no seeds can be added to it. Compare without "
@@ -190,5 +194,5 @@ def _check_current(clone: Clone, revision: str) -> None:
     if changed:
         raise StageworkError(
             f"in {revision}, {listing(changed)} changed after the model was trained, "
-            "so more seeds would be of something else. Run 'dvc repro' there first."
+            "so new seeds would not be comparable. Run 'dvc repro' there first."
         )

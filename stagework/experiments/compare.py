@@ -1,4 +1,4 @@
-"""Comparing the test results of two revisions, each with all its seeds."""
+"""Compare the test results of two revisions, each with all its seeds."""
 
 import json
 import sys
@@ -24,20 +24,15 @@ def compare_revisions(
     format: str,
     fail_if_worse: bool,
 ) -> None:
-    with redirect_stdout(sys.stderr):  # so that only the comparison is piped on
-        found = _compare(
-            RevisionRuns(a),
-            RevisionRuns(b),
-            measure,
-            examples or examples_listed(format),
-            seeds or 1,
-        )
+    examples = examples or examples_listed(format)
+    with redirect_stdout(sys.stderr):  # keep stdout for the comparison, which may be piped
+        comparison = _compare(RevisionRuns(a), RevisionRuns(b), measure, examples, seeds or 1)
     if format == "json":
-        print(json.dumps(found, indent=2))
+        print(json.dumps(comparison, indent=2))
     else:
-        show_comparison(found, format)
-    decisive = measure or [found["headline"]]
-    if fail_if_worse and any(found["measures"][name]["verdict"] == "worse" for name in decisive):
+        show_comparison(comparison, format)
+    decisive = (comparison["measures"][name] for name in measure or [comparison["headline"]])
+    if fail_if_worse and any(row["verdict"] == "worse" for row in decisive):
         raise SystemExit(_WORSE_EXIT_CODE)
 
 
@@ -46,19 +41,18 @@ def _compare(
 ) -> dict[str, Any]:
     check_comparable(a.runs[0], b.runs[0], chosen)  # before any training
     if a.recipe == b.recipe:
-        found = compare(
-            a.runs, b.runs, chosen, examples, about="seed" if a.seeds != b.seeds else "same"
-        )
+        about = "seed" if a.seeds != b.seeds else "same"
+        comparison = compare(a.runs, b.runs, chosen, examples, about)
         if seeds > 1:
-            found["notes"].append("No seed was trained, since there is no change to judge.")
-        return found
+            comparison["notes"].append("No seed was trained, since there is no change to judge.")
+        return comparison
     for side in (a, b):
         add_seeds(side, seeds)
     return compare(a.runs, b.runs, chosen, examples)
 
 
 def add_seeds(side: RevisionRuns, wanted: int) -> None:
-    """Find all that exist, and train more if they are too few."""
+    """Find the side's existing seeds, and train more until it has `wanted`."""
     side.find_seeds()
     free = (seed for seed in count() if seed not in side.seeds)
     if missing := list(islice(free, max(wanted - len(side.seeds), 0))):
@@ -67,5 +61,5 @@ def add_seeds(side: RevisionRuns, wanted: int) -> None:
         if len(side.seeds) < wanted:
             raise StageworkError(
                 f"{side.name} now trains with other settings or files than it did, so the new "
-                "seeds do not count as its own. Run 'dvc repro' there first."
+                "seeds are not comparable. Run 'dvc repro' there first."
             )

@@ -1,4 +1,4 @@
-"""`stagework ensemble`: gathering models into a folder that `predict` and `score` take as one."""
+"""Collect several models in one folder, which `predict` and `score` use as an ensemble."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
         raise StageworkError("an ensemble needs two models or more.")
     output.resolve().parent.mkdir(parents=True, exist_ok=True)
     with closing(TemporaryFolder(output.resolve().parent)) as scratch:
-        whole, loaded, folders = scratch.path / "ensemble", {}, []
+        ensemble, loaded, folders = scratch.path / "ensemble", {}, []
         for number, name in enumerate(names, 1):
             folder = Path(name)
             if not folder.is_dir() and paths.PIPELINE.exists():
@@ -37,11 +37,11 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
                 raise StageworkError(f"{output} is inside {folder}. Choose a folder beside it.")
             loaded[name] = SavedModel.load(folder, torch.device("cpu"), trust_code)
             folders.append(f"{number}-" + re.sub(r"[^\w-]+", "-", name).strip("-")[-40:])
-            whole.mkdir(exist_ok=True)
-            copy_tree(folder, whole / folders[-1])
+            ensemble.mkdir(exist_ok=True)
+            copy_tree(folder, ensemble / folders[-1])
         check_members(loaded)
-        write_json(whole / ENSEMBLE, {"format_version": FORMAT_VERSION, "members": folders})
-        whole.replace(output.resolve())
+        write_json(ensemble / ENSEMBLE, {"format_version": FORMAT_VERSION, "members": folders})
+        ensemble.replace(output.resolve())
     say(f"{output} holds {listing(names, 10)}. Give it to 'stagework predict' or 'score'.")
 
 
@@ -59,6 +59,6 @@ def _repeats() -> list[str]:
             "exp run --queue -S fold=0,1,2,3,4' and 'dvc exp run --run-all', or name the models."
         )
     if len(groups) > 1:
-        found = "; ".join(" ".join(names) for names in groups)
-        raise StageworkError(f"several recipes have been repeated, so name the models: {found}.")
+        listed = "; ".join(" ".join(names) for names in groups)
+        raise StageworkError(f"several recipes have been repeated, so name the models: {listed}.")
     return groups[0]

@@ -1,4 +1,4 @@
-"""Opening a revision's test results, and finding its other seeds."""
+"""Load a revision's test results, and find the runs that differ from it only in the seed."""
 
 import tempfile
 from collections.abc import Iterator
@@ -34,11 +34,13 @@ def open_run(name: str, revision: str | None = None) -> TestedRun:
         record = StoredResults.load(root / paths.DETAILS)
         normaliser = Normaliser.load(root / paths.BEST_MODEL)
     stored = migrate_settings(record.examples.meta, normaliser.facts)
-    task, sections = stored["task"], stored_sections(stored, f"the settings of {name}")
-    # A key that an earlier release lacked had its default, so it is no difference.
-    own = {part: getattr(sections, part).model_dump(mode="json") for part in stored["tasks"][task]}
+    task = stored["task"]
+    sections = stored_sections(stored, f"the settings of {name}")
+    # Fill in the keys that an earlier release lacked, or they would show as differences.
+    parts = stored["tasks"][task]
+    effective = {part: getattr(sections, part).model_dump(mode="json") for part in parts}
     settings = as_asked(record.examples.meta | {"settings": stored})
-    for key, value in flattened({"tasks": {task: own}}).items():
+    for key, value in flattened({"tasks": {task: effective}}).items():
         settings.setdefault(key, value)
     return tested_run(name, record, make_learner(task, sections, normaliser), settings)
 
@@ -51,9 +53,8 @@ class RevisionRuns:
         with open_repository() as repository:
             self._training = _training(repository, name)
         self._settings = _without_seed(self.runs[0].settings)
-        self.recipe = stable_hash(
-            repr(sorted(self._settings.items())), *self._inputs(self._training)
-        )
+        self._input_hashes = self._inputs(self._training)
+        self.recipe = stable_hash(repr(sorted(self._settings.items())), *self._input_hashes)
 
     @property
     def seeds(self) -> list[int]:
@@ -63,13 +64,11 @@ class RevisionRuns:
         return f"seed-{seed}-{self.recipe % 16**8:08x}"
 
     def find_seeds(self) -> None:
-        """Among all experiments, the branches' last commits and the workspace."""
+        """Add the runs with other seeds, from all experiments, branch heads and the workspace."""
         with open_repository() as repository:
-            found = [
-                (name, own, _training(repository, own)) for name, own in _revisions(repository)
-            ]
-        for name, revision, training in found:
-            seed = _written(training).get("seed") or 0
+            stages = [(entry, _training(repository, entry[1])) for entry in _revisions(repository)]
+        for (name, revision), training in stages:
+            seed = _locked_params(training).get("seed") or 0
             if seed in self.seeds or not self._is_alike(training):
                 continue
             with suppress(StageworkError):  # such as one whose results are no longer in the cache
@@ -78,13 +77,13 @@ class RevisionRuns:
                     self.runs.append(run)
 
     def _is_alike(self, training: dict[str, Any]) -> bool:
-        """By the lock alone, which is quick. An empty key may stand for the other's value."""
-        ours, theirs = (_without_seed(_written(own)) for own in (self._training, training))
+        """Check quickly, from `dvc.lock` alone, whether a run may match. Empty keys match all."""
+        ours, theirs = _without_seed(_locked_params(self._training)), _locked_params(training)
         differs = any(
-            None not in (own, theirs.get(key)) and own != theirs[key] for key, own in ours.items()
+            None not in (value, theirs.get(key)) and value != theirs[key]
+            for key, value in ours.items()
         )
-        is_same_input = self._inputs(training) == self._inputs(self._training)
-        return bool(training) and is_same_input and not differs
+        return bool(training) and self._inputs(training) == self._input_hashes and not differs
 
     def _inputs(self, training: dict[str, Any]) -> list[str]:
         """The hashes of the chunks, the code and the other files that a model was trained with."""
@@ -98,7 +97,7 @@ def _without_seed(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key != "seed"}
 
 
-def _written(training: dict[str, Any]) -> dict[str, Any]:
+def _locked_params(training: dict[str, Any]) -> dict[str, Any]:
     return flattened(training.get("params", {}).get(paths.PARAMS.name, {}))
 
 
@@ -117,6 +116,6 @@ def _training(repository: Repo, revision: str) -> dict[str, Any]:
 
 def _revisions(repository: Repo) -> Iterator[tuple[str, str]]:
     by_commit = repository.experiments.ls(all_commits=True)
-    yield from sorted(entry for found in by_commit.values() for entry in found if entry[1])
+    yield from sorted(entry for entries in by_commit.values() for entry in entries if entry[1])
     for name in ("HEAD", *sorted(repository.scm.list_branches()), WORKSPACE):
         yield name, name

@@ -1,4 +1,4 @@
-"""Reading what a branch, a commit or an experiment produced, without touching the workspace."""
+"""Read the outputs of a branch, commit or experiment without touching the workspace."""
 
 import logging
 import shutil
@@ -43,7 +43,7 @@ def commit_of(repository: Repo, revision: str) -> str:
 
 
 def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
-    """A folder that holds the wanted files and folders as they are in the revision."""
+    """Copy the revision's `wanted` paths into `folder`. Return the root under which they are."""
     if revision == WORKSPACE:
         for path in wanted:
             if not path.exists():
@@ -57,16 +57,14 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
         for path in wanted:
             try:
                 name = f"/{path.as_posix()}"
-                for own in files.find(name) if files.isdir(name) else [name]:
-                    (target := folder / own.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
-                    with files.open(own, "rb") as source, target.open("wb") as copy:
+                for file in files.find(name) if files.isdir(name) else [name]:
+                    (target := folder / file.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+                    with files.open(file, "rb") as source, target.open("wb") as copy:
                         shutil.copyfileobj(source, copy)
             except (OSError, DvcException, DataIndexDirError):
                 raise StageworkError(
                     f"the results of {revision} are not in the cache ({path} is missing). "
-                    "If they were "
-                    "pushed, get them with 'dvc fetch --all-commits' or 'dvc exp pull'. "
-                    "Otherwise check "
-                    f"{revision} out, run 'dvc repro' and commit dvc.lock."
+                    "Get them with 'dvc fetch --all-commits' or 'dvc exp pull', or check it out, "
+                    "run 'dvc repro' and commit dvc.lock."
                 ) from None
     return folder

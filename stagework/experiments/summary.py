@@ -1,4 +1,4 @@
-"""Reading the results of DVC's experiments, and summarising them."""
+"""Read the results of DVC experiments and rank them, averaged over seeds and folds."""
 
 import json
 import statistics
@@ -22,24 +22,21 @@ from stagework.core.markdown import show
 from stagework.experiments.revisions import fetch, open_repository
 
 _CARD = paths.BEST_MODEL / "card.json"
-_MADE_BY_STAGES = {
-    str(path)
-    for path in (
-        paths.INGESTED,
-        paths.SPLIT,
-        paths.ENCODER,
-        paths.EMBEDDED,
-        paths.NORMALISER,
-        paths.CHUNKS,
-    )
+_STAGE_OUTPUTS = {
+    paths.INGESTED,
+    paths.SPLIT,
+    paths.ENCODER,
+    paths.EMBEDDED,
+    paths.NORMALISER,
+    paths.CHUNKS,
 }
 
 
 @dataclass(frozen=True)
 class Experiment:
     name: str
-    recipe: dict[str, Any]  # all that shaped it but the seed and the fold
-    repeat: tuple[int, int | None]
+    recipe: dict[str, Any]  # its settings and input hashes, except for the seed and the fold
+    repeat: tuple[int, int | None]  # the seed and the fold
     headline: dict[str, Any]
     valid: float
     test: float
@@ -52,22 +49,14 @@ def rank_experiments(runs: list[Experiment]) -> list[dict[str, Any]]:
     )
     for run in runs:
         # Folds test other examples than the plain split does, so the two are not averaged.
-        kind = (
-            run.recipe["task"],
-            run.recipe["data"],
-            run.headline["name"],
-            "one split" if run.repeat[1] is None else "folds",
-        )
+        tested = "one split" if run.repeat[1] is None else "folds"
+        kind = (run.recipe["task"], run.recipe["data"], run.headline["name"], tested)
         sets[kind][json.dumps(run.recipe)].setdefault(run.repeat, run)
     rankings = []
     for (task, data, measure, tested), by_recipe in sets.items():
         groups = [list(repeats.values()) for repeats in by_recipe.values()]
-        recipes = [group[0].recipe for group in groups]
-        varying = [
-            key
-            for key in recipes[0]
-            if any(recipe.get(key) != recipes[0][key] for recipe in recipes)
-        ]
+        first, *others = [group[0].recipe for group in groups]
+        varying = [key for key in first if any(other.get(key) != first[key] for other in others)]
         rows: list[dict[str, Any]] = [
             {
                 "settings": {key: group[0].recipe.get(key) for key in varying},
@@ -91,10 +80,9 @@ def _spread(values: list[float]) -> dict[str, float | None]:
     }
 
 
-def _written(spread: dict[str, Any]) -> str:
-    return figure(spread["mean"]) + (
-        f" ± {figure(spread['deviation'])}" if spread["deviation"] else ""
-    )
+def _format_spread(spread: dict[str, Any]) -> str:
+    deviation = f" ± {figure(spread['deviation'])}" if spread["deviation"] else ""
+    return figure(spread["mean"]) + deviation
 
 
 def show_rankings(rankings: list[dict[str, Any]], style: str) -> None:
@@ -104,19 +92,15 @@ def show_rankings(rankings: list[dict[str, Any]], style: str) -> None:
                 " ".join(f"{key}={value}" for key, value in group["settings"].items())
                 or "(all alike)",
                 len(group["experiments"]),
-                _written(group["valid"]),
-                _written(group["test"]),
+                _format_spread(group["valid"]),
+                _format_spread(group["test"]),
                 ", ".join(group["experiments"]),
             ]
             for group in ranking["groups"]
         ]
-        title = "{task} on {data}, {tested_on}: {measure} as mean ± deviation, by validation"
-        show(
-            style,
-            title.format(**ranking),
-            ["settings", "runs", "valid", "test", "experiments"],
-            rows,
-        )
+        title = "{task} on {data}, {tested_on}: {measure} as mean ± std, ranked by validation"
+        header = ["settings", "runs", "valid", "test", "experiments"]
+        show(style, title.format(**ranking), header, rows)
 
 
 def _read(name: str, revision: str) -> Experiment:
@@ -124,11 +108,11 @@ def _read(name: str, revision: str) -> Experiment:
         root = fetch(revision, [_CARD, paths.LOCK, paths.METRICS, paths.VALIDATION], Path(folder))
         card, stages = read_json(root / _CARD), read_yaml(root / paths.LOCK)["stages"]
         recipe = as_asked(card)
-        values = [
+        valid, test = [
             read_json(root / path).get(recipe["task"], {}).get(card["headline"]["name"])
             for path in (paths.VALIDATION, paths.METRICS)
         ]
-    if None in values:
+    if valid is None or test is None:
         raise StageworkError(f"it has no {card['headline']['name']}")
     deps = (
         dep
@@ -137,36 +121,26 @@ def _read(name: str, revision: str) -> Experiment:
         for dep in entry.get("deps", [])
     )
     inputs = sorted(
-        {f"{dep['path']} {dep['md5']}" for dep in deps if dep["path"] not in _MADE_BY_STAGES}
+        {f"{dep['path']} {dep['md5']}" for dep in deps if Path(dep["path"]) not in _STAGE_OUTPUTS}
     )
     recipe["code and files"] = f"{stable_hash(*inputs):016x}"[:6]
-    return Experiment(
-        name,
-        recipe,
-        (recipe.pop("seed"), recipe.pop("fold")),
-        card["headline"],
-        values[0],
-        values[1],
-    )
+    repeat = recipe.pop("seed"), recipe.pop("fold")
+    return Experiment(name, recipe, repeat, card["headline"], valid, test)
 
 
 def read_experiments(all_commits: bool) -> Iterator[Experiment]:
     with open_repository() as repository:
         by_commit = repository.experiments.ls(rev="HEAD", all_commits=all_commits)
         # 'dvc exp run --run-all' exits with 0 whatever became of its runs.
-        if failed := [
-            entry.name
-            for entry in repository.experiments.celery_queue.failed_stash.stash_revs.values()
-        ]:
+        stash = repository.experiments.celery_queue.failed_stash
+        if failed := [entry.name for entry in stash.stash_revs.values()]:
             say(
                 f"Warning: {len(failed)} queued run(s) failed, and are not counted: "
                 f"{listing(failed, 10)}. 'dvc queue logs NAME' has the cause, and "
                 "'dvc queue remove --failed' forgets them."
             )
-    for name, revision in [
-        *sorted(entry for found in by_commit.values() for entry in found),
-        ("HEAD", "HEAD"),
-    ]:
+    experiments = sorted(entry for entries in by_commit.values() for entry in entries)
+    for name, revision in [*experiments, ("HEAD", "HEAD")]:
         try:
             yield _read(name, revision or name)
         except StageworkError as error:

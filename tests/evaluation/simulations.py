@@ -59,17 +59,23 @@ class Recipes:
     """Two ways to train a classifier. It is right where a sum of normal terms is above 0."""
 
     examples: int
-    luck: tuple[float, float]  # the deviation of a seed's effect on all examples, on each side
+    seed_effect: tuple[
+        float, float
+    ]  # standard deviation of a seed's effect on all examples, by side
     taste: float = 0.0  # that of a recipe's effect on one example
     noise: tuple[float, float] = (0.7, 0.7)  # that of a seed's effect on one example
 
     def results(self, rng, seeds, accuracies):
         """Shaped (examples, runs)."""
         ease, sides = rng.normal(0, 2, (self.examples, 1)), []
-        for luck, noise, accuracy in zip(self.luck, self.noise, accuracies, strict=True):
-            level = ndtri(accuracy) * np.linalg.norm([2, luck, noise, self.taste])
-            own = self.taste * rng.normal(size=ease.shape) + luck * rng.normal(size=seeds)
-            sides.append(level + ease + own + noise * rng.normal(size=(self.examples, seeds)) > 0)
+        for seed_effect, noise, accuracy in zip(
+            self.seed_effect, self.noise, accuracies, strict=True
+        ):
+            level = ndtri(accuracy) * np.linalg.norm([2, seed_effect, noise, self.taste])
+            offset = self.taste * rng.normal(size=ease.shape) + seed_effect * rng.normal(size=seeds)
+            sides.append(
+                level + ease + offset + noise * rng.normal(size=(self.examples, seeds)) > 0
+            )
         return np.concatenate(sides, 1).astype(float)
 
     def verdicts(self, seeds, trials, gain=0.0, resamples=200):
@@ -78,16 +84,16 @@ class Recipes:
         weights = rng.multinomial(size, np.full(size, 1 / size), resamples) / size
         for _ in range(trials):
             results = self.results(rng, seeds, (0.75, 0.75 + gain))
-            found = difference(results.mean(0), weights @ results, seeds, size)
-            count += found.p_value < 0.05 and (not gain or found.value > 0)
+            gap = difference(results.mean(0), weights @ results, seeds, size)
+            count += gap.p_value < 0.05 and (not gain or gap.value > 0)
         return count / trials
 
 
 RECIPES = {
-    "one recipe, little luck": Recipes(500, (0.05, 0.05)),
-    "one recipe, much luck": Recipes(500, (0.25, 0.25)),
+    "one recipe, low variance across seeds": Recipes(500, (0.05, 0.05)),
+    "one recipe, high variance across seeds": Recipes(500, (0.25, 0.25)),
     "recipes that suit different examples": Recipes(500, (0.1, 0.1), 0.6),
     "the same, with 80 test examples": Recipes(80, (0.1, 0.1), 0.6),
-    "one side three times as lucky": Recipes(500, (0.1, 0.3), 0.3),
+    "one side's seeds vary three times as much": Recipes(500, (0.1, 0.3), 0.3),
     "one side without a seed, as a probe": Recipes(500, (0, 0.15), 0.6, (0, 0.7)),
 }

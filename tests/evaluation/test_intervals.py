@@ -36,9 +36,9 @@ def test_so_are_equal_recipes_with_several_seeds(name, seeds):
     assert 0.025 < RECIPES[name].verdicts(seeds, 1000) < 0.08
 
 
-def test_one_run_a_side_mistakes_luck_for_a_gain_and_seeds_find_a_real_one():
-    assert RECIPES["one recipe, much luck"].verdicts(1, 300) > 0.25
-    assert RECIPES["one recipe, little luck"].verdicts(5, 300, gain=0.05) > 0.9
+def test_one_run_a_side_mistakes_noise_for_a_gain_and_seeds_find_a_real_one():
+    assert RECIPES["one recipe, high variance across seeds"].verdicts(1, 300) > 0.25
+    assert RECIPES["one recipe, low variance across seeds"].verdicts(5, 300, gain=0.05) > 0.9
 
 
 def test_ignoring_the_groups_would_raise_false_alarms():
@@ -49,20 +49,22 @@ def test_ignoring_the_groups_would_raise_false_alarms():
 def test_pairing_finds_a_small_gain_and_the_width_is_the_textbooks():
     rng = np.random.default_rng(0)
     first, gain = rng.normal(size=400), rng.normal(0.02, 0.05, 400)
-    found = differences(runs(first), runs(first + gain), each_alone(400))["m"]
-    assert found.half_width() == pytest.approx(1.966 * gain.std(ddof=1) / 20, rel=0.07)
+    result = differences(runs(first), runs(first + gain), each_alone(400))["m"]
+    assert result.half_width() == pytest.approx(1.966 * gain.std(ddof=1) / 20, rel=0.07)
     kinds = mean("x"), mean("x", maximise=False), Measure(len, has_direction=False)
-    said = [verdict(found.value, found.p_value, measure) for measure in kinds]
+    said = [verdict(result.value, result.p_value, measure) for measure in kinds]
     assert said == ["better", "worse", "higher"]
 
 
 def test_where_only_the_seeds_vary_it_is_students_test():
     a, b = np.array([0.0, 1, 2]), np.array([3.0, 4, 5])
     same = np.random.default_rng(0).normal(size=50)
-    found = differences(runs(*(same + a[:, None])), runs(*(same + b[:, None])), each_alone(50))["m"]
-    assert found.p_value == pytest.approx(stats.ttest_ind(a, b).pvalue)
-    assert found.half_width(more_data=4) == pytest.approx(found.half_width())
-    assert found.half_width(more_seeds=4) < found.half_width() / 2
+    result = differences(runs(*(same + a[:, None])), runs(*(same + b[:, None])), each_alone(50))[
+        "m"
+    ]
+    assert result.p_value == pytest.approx(stats.ttest_ind(a, b).pvalue)
+    assert result.half_width(more_data=4) == pytest.approx(result.half_width())
+    assert result.half_width(more_seeds=4) < result.half_width() / 2
 
 
 def test_where_the_seeds_agree_it_is_the_test_of_one_run_a_side():
@@ -72,10 +74,10 @@ def test_where_the_seeds_agree_it_is_the_test_of_one_run_a_side():
     assert three.half_width(more_seeds=4) == pytest.approx(one.half_width())
 
 
-def test_a_lone_run_is_taken_to_be_as_lucky_as_the_other_side():
+def test_a_lone_run_is_assumed_to_vary_as_much_as_the_other_side():
     values = np.array([9.0, 0, 1, 2, 3])
-    found = difference(values, np.tile(values, (10, 1)), 1, 100)
-    assert found.p_value == pytest.approx(stats.ttest_ind(values[:1], values[1:]).pvalue)
+    result = difference(values, np.tile(values, (10, 1)), 1, 100)
+    assert result.p_value == pytest.approx(stats.ttest_ind(values[:1], values[1:]).pvalue)
 
 
 def test_seeds_that_tie_by_chance_do_not_make_one_example_significant():
@@ -89,16 +91,16 @@ def test_secondary_measures_follow_holms_rule():
         return Difference(0, stats.t.isf(p_value / 2, 99), 1, 0, 0, 99)
 
     given = {"headline": 0.04, "a": 0.04, "b": 0.01, "c": 0.03}
-    found = adjusted_p_values({name: with_p(own) for name, own in given.items()})
-    assert found == pytest.approx({"headline": 0.04, "a": 0.06, "b": 0.03, "c": 0.06})
+    result = adjusted_p_values({name: with_p(p_value) for name, p_value in given.items()})
+    assert result == pytest.approx({"headline": 0.04, "a": 0.06, "b": 0.03, "c": 0.06})
 
 
 @pytest.mark.parametrize("right", [0, 1, 70, 99, 100])
 def test_a_share_has_an_interval_even_if_every_answer_is_right(right):
     share = {"m": Measure(lambda results: results["value"].mean(), is_share=True)}
-    found = intervals(Table({"value": np.arange(100) < right}), share, each_alone(100))["m"]
+    result = intervals(Table({"value": np.arange(100) < right}), share, each_alone(100))["m"]
     expected = stats.binomtest(right, 100).proportion_ci(method="wilson")
-    assert found == pytest.approx(expected, abs=0.01)
+    assert result == pytest.approx(expected, abs=0.01)
 
 
 def test_another_measure_that_never_varies_has_no_interval():

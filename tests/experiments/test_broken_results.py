@@ -77,7 +77,7 @@ def test_nan_that_no_loss_shows_fails_the_run(text, monkeypatch, fault):
             model.register_buffer("unused", torch.tensor(torch.nan))
         else:
             model.register_forward_hook(
-                lambda own, _, out: out if own.training else out * torch.nan
+                lambda module, _, out: out if module.training else out * torch.nan
             )
         return model
 
@@ -108,7 +108,7 @@ def test_control_characters_and_huge_cells_reach_no_output_raw(ingest, project, 
     ingest("text", {"train\x1b.csv": rows, "test.csv": huge.format("a") + huge.format("b")[11:]})
     project.set({**SMALL["text"], "tasks.text.normalise.vectors": "none"}).run(*STAGES[1:])
     outputs = project.outputs(["reports", "data/ingested", "data/split"])
-    texts = [own.decode() for name, own in outputs.items() if name.endswith((".csv", ".html"))]
+    texts = [data.decode() for name, data in outputs.items() if name.endswith((".csv", ".html"))]
     for shown in [
         *texts,
         capsys.readouterr().out,
@@ -116,7 +116,7 @@ def test_control_characters_and_huge_cells_reach_no_output_raw(ingest, project, 
         *project.metrics("validation"),
     ]:
         assert not re.search("[\x07\x1b\x9b\u202e]", shown)
-    assert max(len(own) for name, own in outputs.items() if name.startswith("reports")) < 1e6
+    assert max(len(data) for name, data in outputs.items() if name.startswith("reports")) < 1e6
     assert "How the data was read" in outputs["reports/report.html"].decode()
 
 
@@ -144,8 +144,8 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(
     path = project.write(f"data/raw/mine/{name}", b"P5 60000 60000 255\n")
     if name == "a.zip":
         with (
-            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as own,
-            own.open("a.csv", "w") as file,
+            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
+            archive.open("a.csv", "w") as file,
         ):
             write_bomb(file)
     elif name == "a.csv.gz":
@@ -157,6 +157,6 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(
         path.write_text(table(40_000, row="t {n},id{n}"))
     chosen = {"task": "text", "data": "data/raw/mine", "tasks.text.normalise.vectors": "none"}
     project.with_code().set(chosen | settings)
-    stages = " && ".join(f"python -m stages {own}" for own in ("ingest", "split", "normalise"))
+    stages = " && ".join(f"python -m stages {name}" for name in ("ingest", "split", "normalise"))
     # Limits on each process's data in kB, and on its processor time in seconds.
     assert message in project.shell(f"ulimit -d 1000000 -t 30 && {stages}", fails=True)

@@ -37,18 +37,18 @@ def run(project, capsys, *arguments, code=0):
 
 def test_a_real_gain_is_called_better_and_nothing_is_touched(compared, capsys):
     before = compared.shell("git status --porcelain --ignored"), compared.outputs()
-    found = json.loads(
+    comparison = json.loads(
         run(compared, capsys, "compare", "main", "--format", "json", "--fail-if-worse")
     )
-    assert found["settings"] == {"lr": [0.001, 0.01], "epochs": [1, 10]}
-    accuracy = found["measures"]["accuracy"]
+    assert comparison["settings"] == {"lr": [0.001, 0.01], "epochs": [1, 10]}
+    accuracy = comparison["measures"]["accuracy"]
     assert accuracy["verdict"] == "better"
     assert accuracy["b"] == pytest.approx(compared.metrics()["accuracy"], abs=1e-6)
     assert 0 < accuracy["low"] < accuracy["difference"] < accuracy["high"]
-    assert (found["fixed"]["count"] - found["broken"]["count"]) / 90 == pytest.approx(
+    assert (comparison["fixed"]["count"] - comparison["broken"]["count"]) / 90 == pytest.approx(
         accuracy["difference"]
     )
-    assert " | The " in found["fixed"]["examples"][0]["about"]
+    assert " | The " in comparison["fixed"]["examples"][0]["about"]
     assert (compared.shell("git status --porcelain --ignored"), compared.outputs()) == before
 
 

@@ -25,7 +25,7 @@ def grown(tmp_path_factory):
     """On main a model that learns nothing. In the workspace, more data and one that does."""
     folder = Project(tmp_path_factory.mktemp("seeds"))
     folder.write("own.csv", reviews(range(400)))
-    options = " ".join(f"-S {own}" for own in SETTINGS.split())
+    options = " ".join(f"-S {setting}" for setting in SETTINGS.split())
     folder.shell(
         f"stagework init mine --task text --data own.csv --encoder none {options} -S lr=1e-9"
     )
@@ -49,48 +49,52 @@ def compare(project, arguments):
 
 def state(project):
     files = project.outputs(["data", "models", "reports", "stagework.locks"])
-    times = [(project.root / own).stat().st_mtime_ns for own in (paths.PARAMS, paths.LOCK)]
+    times = [(project.root / path).stat().st_mtime_ns for path in (paths.PARAMS, paths.LOCK)]
     return files, times, project.shell("git status --porcelain; git stash list; git rev-parse HEAD")
 
 
 def test_missing_seeds_are_trained_once_and_the_workspace_is_left_alone(copy):
-    found, _ = compare(copy, "main")
-    assert (found["about"], found["seeds"]) == ("models", {"a": [0], "b": [0]})
-    assert 0.9 * found["examples"]["a"] <= found["examples"]["compared"] < found["examples"]["b"]
+    comparison, _ = compare(copy, "main")
+    assert (comparison["about"], comparison["seeds"]) == ("models", {"a": [0], "b": [0]})
+    assert (
+        0.9 * comparison["examples"]["a"]
+        <= comparison["examples"]["compared"]
+        < comparison["examples"]["b"]
+    )
 
     copy.shell("dvc exp run -n by-hand -S seed=7 && dvc exp apply learns")
     copy.write("notes.txt", "untracked")
     before = state(copy)
-    found, log = compare(copy, "main --seeds 3")
+    comparison, log = compare(copy, "main --seeds 3")
     assert re.findall(r"Training seed (\d) of (\w+)", log) == [
         ("1", "main"),
         ("2", "main"),
         ("1", "workspace"),
     ]
     assert "applied to your workspace" not in log
-    assert found["seeds"] == {"a": [0, 1, 2], "b": [0, 1, 7]}
-    assert (found["about"], found["settings"]) == ("change", {"lr": [1e-9, 0.02]})
-    assert found["measures"]["accuracy"]["verdict"] == "better"
-    assert not any("Warning" in note for note in found["notes"])
+    assert comparison["seeds"] == {"a": [0, 1, 2], "b": [0, 1, 7]}
+    assert (comparison["about"], comparison["settings"]) == ("change", {"lr": [1e-9, 0.02]})
+    assert comparison["measures"]["accuracy"]["verdict"] == "better"
+    assert not any("Warning" in note for note in comparison["notes"])
     assert state(copy) == before
     assert not list(copy.root.glob(".stagework/stagework-*"))
 
-    assert compare(copy, "main --seeds 3") == (found, "")
-    assert compare(copy, "main learns")[0]["measures"] == found["measures"]
+    assert compare(copy, "main --seeds 3") == (comparison, "")
+    assert compare(copy, "main learns")[0]["measures"] == comparison["measures"]
     shown = json.loads(copy.shell("stagework summary --format json"))[0]["groups"]
     assert [group["test"]["mean"] for group in shown[1:]] == pytest.approx(
-        [found["measures"]["accuracy"]["a"]], abs=0.03
+        [comparison["measures"]["accuracy"]["a"]], abs=0.03
     )
     assert [len(group["experiments"]) for group in shown] == [3, 3]
 
 
 def test_an_experiment_gets_seeds_and_a_seed_alone_never_fails(copy):
     copy.shell("git checkout -q . && dvc checkout -q")
-    found, _ = compare(copy, "learns main --seeds 2")
-    assert found["seeds"] == {"a": [0, 1], "b": [0, 1]}
+    comparison, _ = compare(copy, "learns main --seeds 2")
+    assert comparison["seeds"] == {"a": [0, 1], "b": [0, 1]}
     for name in re.findall(r"seed-1-\w+", copy.shell("dvc exp list")):
         pair = [compare(copy, f"{other} {name}")[0] for other in ("main", "learns")]
-        (alike,) = (own for own in pair if own["about"] == "seed")
+        (alike,) = (result for result in pair if result["about"] == "seed")
         assert {row["verdict"] for row in alike["measures"].values()} == {"cannot tell"}
         copy.shell(f"stagework compare {alike['a']} {name} --fail-if-worse")
 

@@ -196,7 +196,7 @@ def test_a_search_prunes_survives_a_kill_and_names_a_winner_that_applies(mine):
 
     found, log = search(mine, f"--trials 9 {space}")
     trials = found["trials"]
-    assert "Going on after 1 finished" in log
+    assert "Resuming after 1 finished" in log
     assert "Running stage 'chunk'" not in "".join(
         path.read_text() for path in mine.root.glob(".stagework/tune/*/trial-*")
     )

@@ -1,4 +1,4 @@
-"""What a search found: a table, a plot, and the commands that come next."""
+"""Show a search's results: a table, a plot, and the commands to run next."""
 
 import json
 import os
@@ -49,41 +49,38 @@ def _brief(key: str) -> str:
 
 
 def outcomes(study: Any) -> list[Outcome]:
-    """Of the trials that have ended."""
+    """Collect the outcomes of the trials that have ended."""
     sign = -1 if study.user_attrs.get("monitor", {}).get("maximise") else 1
-    found = []
+    ended = []
     for trial in study.trials:
         if state := _STATES.get(trial.state.name):
-            noted, costs = trial.user_attrs, trial.intermediate_values
+            attrs, costs = trial.user_attrs, trial.intermediate_values
             cost = trial.value if state == "finished" else min(costs.values(), default=None)
-            pruned = f"pruned after epoch {noted.get(PRUNED, 0):.3g}" * (state == "pruned")
-            found.append(
-                Outcome(
-                    trial.number,
-                    state,
-                    None if cost is None or state == "failed" else sign * cost,
-                    noted["settings"],
-                    noted.get("experiment"),
-                    noted.get("cause", pruned),
-                    {part / PARTS: sign * own for part, own in sorted(costs.items())},
-                )
+            pruned = f"pruned after epoch {attrs.get(PRUNED, 0):.3g}" * (state == "pruned")
+            value = None if cost is None or state == "failed" else sign * cost
+            curve = {part / PARTS: sign * costs[part] for part in sorted(costs)}
+            experiment, note = attrs.get("experiment"), attrs.get("cause", pruned)
+            ended.append(
+                Outcome(trial.number, state, value, attrs["settings"], experiment, note, curve)
             )
-    return found
+    return ended
 
 
 def show_results(
-    found: list[Outcome],
+    ended: list[Outcome],
     monitor: dict[str, Any],
     space: Space,
     fixed: dict[str, Any],
     folder: Path,
     format: str,
 ) -> None:
-    """`fixed` has the values that were given for all trials."""
-    name, sign, order = monitor["name"], -1 if monitor["maximise"] else 1, list(_STATES.values())
-    ranked = sorted(found, key=lambda own: (order.index(own.state), sign * (own.value or 0)))
-    best, start, plot = ranked[0], found[0], os.path.relpath(folder / "trials.png")
-    _draw(folder / "trials.png", found, best, name, space)
+    """Print the ranked trials. `fixed` has the settings that all trials share."""
+    name, sign = monitor["name"], -1 if monitor["maximise"] else 1
+    order = list(_STATES.values())
+    ranked = sorted(ended, key=lambda trial: (order.index(trial.state), sign * (trial.value or 0)))
+    best, start = ranked[0], ended[0]
+    plot = os.path.relpath(folder / "trials.png")
+    _draw(folder / "trials.png", ended, best, name, space)
     commands = {}
     if best is not start:
         # 'dvc exp apply' would also put the data and the code back to what the search saw.
@@ -96,24 +93,24 @@ def show_results(
             )
     if format == "json":
         about = {"measure": name, "maximise": monitor["maximise"], "best": best.number}
-        trials = [asdict(own) for own in found]
+        trials = [asdict(trial) for trial in ended]
         print(json.dumps({**about, "trials": trials, "plot": plot, **commands}, indent=2))
         return
 
     rows = [
         [
-            own.number,
-            "" if own.value is None else own.value,
-            *map(str, own.settings.values()),
-            own.experiment or (own.note if own.state == "pruned" else "failed"),
+            trial.number,
+            "" if trial.value is None else trial.value,
+            *map(str, trial.settings.values()),
+            trial.experiment or (trial.note if trial.state == "pruned" else "failed"),
         ]
-        for own in ranked
+        for trial in ranked
     ]
     header = ["trial", f"valid {name}", *map(_brief, space), "experiment"]
-    show(format, f"{len(found)} trials, ranked on the validation split:", header, rows)
-    for own in found:
-        if own.state == "failed":
-            show(format, f"Trial {own.number} failed: {own.note}")
+    show(format, f"{len(ended)} trials, ranked on the validation split:", header, rows)
+    for trial in ended:
+        if trial.state == "failed":
+            show(format, f"Trial {trial.number} failed: {trial.note}")
     show(format, f"The plot is {plot}")
     if best is start:
         show(format, "No trial beat the present settings, which are trial 0.")
@@ -122,25 +119,25 @@ def show_results(
     show(
         format,
         f"Trial {best.number} is the best, at {figure(best.value or 0)}. The present settings "
-        f"{before}. The best of many is partly lucky, so expect less of it on the test split.",
+        f"{before}. The best of many trials is optimistic, so expect less on the test split.",
     )
     for purpose, command in commands.items():
         say(f"To {purpose} it: " + (f"`{command}`\n" if format == "markdown" else command))
 
 
-def _draw(path: Path, found: list[Outcome], best: Outcome, name: str, space: Space) -> None:
-    measured = [own for own in found if own.value is not None]
+def _draw(path: Path, ended: list[Outcome], best: Outcome, name: str, space: Space) -> None:
+    measured = [trial for trial in ended if trial.value is not None]
     rows = -(-(2 + len(space)) // 3)
     with picture(path, 10.5, 3 * rows) as canvas:
         panels = [canvas.add_subplot(rows, 3, place + 1) for place in range(2 + len(space))]
-        for own in measured:
-            style, value = _STYLES[own.state] | (_BEST if own is best else {}), own.value or 0
-            label = "best" if own is best else own.state
+        for trial in measured:
+            style, value = _STYLES[trial.state] | (_BEST if trial is best else {}), trial.value or 0
+            label = "best" if trial is best else trial.state
             is_first = label not in panels[0].get_legend_handles_labels()[1]
-            panels[0].plot(own.number, value, ls="", label=label if is_first else "", **style)
-            panels[1].plot(list(own.curve), list(own.curve.values()), lw=1, ms=2, **style)
+            panels[0].plot(trial.number, value, ls="", label=label if is_first else "", **style)
+            panels[1].plot(list(trial.curve), list(trial.curve.values()), lw=1, ms=2, **style)
             for axes, (key, values) in zip(panels[2:], space.items(), strict=True):
-                if (place := _place(values, own.settings[key])) is not None:
+                if (place := _place(values, trial.settings[key])) is not None:
                     axes.plot(place, value, ls="", **style)
         panels[0].legend()
         panels[0].xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -152,7 +149,7 @@ def _draw(path: Path, found: list[Outcome], best: Outcome, name: str, space: Spa
 
 
 def _place(values: Range | Choice, value: Any) -> float | None:
-    """On the key's axis. The present settings need not lie on it."""
+    """A value's position on its axis, or None if it lies outside, as trial 0's may."""
     if isinstance(values, Choice):
         return values.examples.index(value) if value in values.examples else None
     is_shown = isinstance(value, int | float) and (value > 0 or not values.is_logarithmic)
@@ -161,7 +158,9 @@ def _place(values: Range | Choice, value: Any) -> float | None:
 
 def _scale(axes: Axes, values: Range | Choice) -> None:
     if isinstance(values, Choice):
-        axes.set_xticks(range(len(values.examples)), [short(str(own)) for own in values.examples])
+        axes.set_xticks(
+            range(len(values.examples)), [short(str(value)) for value in values.examples]
+        )
         axes.set_xlim(-0.5, len(values.examples) - 0.5)
     elif values.is_logarithmic:
         axes.set_xscale("log")

@@ -10,7 +10,7 @@ from stagework.config.settings import parse_settings, settings_for_training
 from stagework.core.errors import StageworkError
 
 _NUMBER = r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
-# With these, trials would not be measured alike, or would differ by luck alone.
+# These change what a trial is measured on, or only its random numbers.
 _NOT_SEARCHED = r"task|data|seed|fold|split\..*|.*\.(ingest|evaluate)\..*|.*train\.(monitor|mode)"
 _LOGARITHMIC_FROM = 10  # times the lower end
 
@@ -45,7 +45,7 @@ class Choice:
     examples: list[Any]
 
     def suggest(self, trial: Any, key: str) -> Any:
-        # By their places, since Optuna stores only plain values.
+        # Suggest an index, since Optuna stores only plain values.
         return self.examples[trial.suggest_categorical(key, range(len(self.examples)))]
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ Space = dict[str, Range | Choice]
 
 
 def parse_space(given: Iterable[str]) -> tuple[dict[str, Any], Space]:
-    """The values that are fixed for all trials, and those that are searched."""
+    """Parse the `-S` arguments into fixed values and ranges to search."""
     fixed, space = dict[str, Any](), Space()
     for text in given:
         key, _, value = text.lstrip("+").partition("=")
@@ -76,17 +76,17 @@ def parse_space(given: Iterable[str]) -> tuple[dict[str, Any], Space]:
         if re.fullmatch(_NOT_SEARCHED, key):
             raise StageworkError(
                 f"-S {key}: that cannot be searched, since it changes what the trials are measured "
-                "on, or only their luck. Give it one value."
+                "on, or only their random numbers. Give it one value."
             )
     return fixed, space
 
 
 def check_space(params: str, space: Space) -> None:
-    """A wrong key or end should cost no trial."""
+    """Reject a wrong key or range before any trial is spent on it."""
     written = overridden(params, {})
-    own_train = ((written.get("tasks") or {}).get(written.get("task")) or {}).get("train") or {}
+    task_train = ((written.get("tasks") or {}).get(written.get("task")) or {}).get("train") or {}
     for key, values in space.items():
-        if key.startswith("train.") and own_train.get(name := key.split(".")[1]) is not None:
+        if key.startswith("train.") and task_train.get(name := key.split(".")[1]) is not None:
             raise StageworkError(
                 f"-S {key}: tasks.{written['task']}.train.{name} overrides it. Search that key."
             )
@@ -95,21 +95,25 @@ def check_space(params: str, space: Space) -> None:
 
 
 def default_space(params: str) -> Space:
-    """Around the model's own recipe, whatever `lr` is written. Call it in a prepared project."""
+    """Build a space around the model's default learning rate. The data must be prepared."""
     settings = settings_for_training(overridden(params, {}))
-    usual = settings_for_training(overridden(params, {"lr": None})).lr
-    own, size = f"tasks.{settings.task}", settings.batch_size
+    default_lr = settings_for_training(overridden(params, {"lr": None})).lr
+    task_key = f"tasks.{settings.task}"
     tunes_encoder = settings.encoder and settings.model != "probe"
-    reach = 5 if tunes_encoder else 10  # a high rate undoes what an encoder knows
-    space: Space = {"lr": _around(usual, reach), f"{own}.train.weight_decay": Range(1e-3, 0.3)}
+    reach = 5 if tunes_encoder else 10  # a high learning rate undoes the pretraining
+    space: Space = {
+        "lr": _around(default_lr, reach),
+        f"{task_key}.train.weight_decay": Range(1e-3, 0.3),
+    }
     if settings.model != "probe":
+        size = settings.batch_size
         space["batch_size"] = Choice(sorted({max(size // 2, 1), size, 2 * size}))
     if tunes_encoder:
-        space[f"{own}.train.head_lr"] = _around(settings.sections.train.head_lr, 10)
+        space[f"{task_key}.train.head_lr"] = _around(settings.sections.train.head_lr, 10)
     elif not settings.encoder and hasattr(settings.sections.model, "dropout"):
-        space[f"{own}.model.dropout"] = Range(0.0, 0.5)
+        space[f"{task_key}.model.dropout"] = Range(0.0, 0.5)
     if tunes_encoder and settings.model == "lora":
-        space[f"{own}.model.lora_rank"] = Choice([4, 16, 64])
+        space[f"{task_key}.model.lora_rank"] = Choice([4, 16, 64])
     return space
 
 

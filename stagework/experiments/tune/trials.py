@@ -1,4 +1,4 @@
-"""Running a search's trials, so that a killed search can go on."""
+"""Run a search's trials, so that an interrupted search can resume."""
 
 import json
 import os
@@ -28,7 +28,7 @@ from stagework.training.checkpoint.run_folder import try_lock
 from stagework.training.hooks.pruning import PRUNED, TRIAL, open_study, report_until, running_trial
 
 _RANDOM_TRIALS = 6  # before the sampler relies on its model of the results
-_FAILURES_IN_A_ROW = 4  # so many point to a fault that other settings will not mend
+_FAILURES_IN_A_ROW = 4  # this many suggest a fault that other settings will not fix
 
 
 def tune(trials: int, settings: list[str], format: str) -> None:
@@ -43,13 +43,16 @@ def tune(trials: int, settings: list[str], format: str) -> None:
         with try_lock(search.folder) as is_held:
             if not is_held:
                 raise StageworkError("the same search is running already. Wait for it, or stop it.")
-            found = search.run(trials)
+            ended = search.run(trials)
     monitor = search.study.user_attrs["monitor"]
-    show_results(found, monitor, search.space, fixed, search.folder, format)
+    show_results(ended, monitor, search.space, fixed, search.folder, format)
 
 
 class Search:
-    """Trial 0 has the present settings. The same settings, space, data and code share a study."""
+    """An Optuna study, which resumes if settings, space, data and code are unchanged.
+
+    Trial 0 has the current settings.
+    """
 
     def __init__(self, clone: Clone, params: str, space: Space) -> None:
         self._clone, self._params = clone, params
@@ -69,31 +72,31 @@ class Search:
     def run(self, count: int) -> list[Outcome]:
         say("Searching " + "; ".join(f"{key}: {values}" for key, values in self.space.items()))
         if done := len(outcomes(self.study)):
-            say(f"Going on after {done} finished trial(s).")
+            say(f"Resuming after {done} finished trial(s).")
         failures = 0
         for number in range(done, count):
-            if number == len(self.study.trials):  # else it was broken off
+            if number == len(self.study.trials):  # otherwise this trial was interrupted
                 self.study.ask()
             self._run_trial(number, count)
-            found = outcomes(self.study)
-            say(f"Trial {number}: {found[-1].described(self.study.user_attrs.get('monitor'))}")
-            failures = failures + 1 if found[-1].state == "failed" else 0
+            ended = outcomes(self.study)
+            say(f"Trial {number}: {ended[-1].described(self.study.user_attrs.get('monitor'))}")
+            failures = failures + 1 if ended[-1].state == "failed" else 0
             if failures == _FAILURES_IN_A_ROW:
                 say(f"Stopping, since {failures} trials in a row have failed.")
                 break
         if "monitor" not in self.study.user_attrs:
             raise StageworkError(
-                f"no trial finished. Their logs are in {self.folder}. Once the cause is mended, "
+                f"no trial finished. Their logs are in {self.folder}. Once the cause is fixed, "
                 "delete that folder to repeat them."
             )
         return outcomes(self.study)
 
     def _run_trial(self, number: int, count: int) -> None:
-        # Seeded by the number, so that a search that goes on tries what an unbroken one would.
+        # Seeded by the number, so that a resumed search tries what an uninterrupted one would.
         seed = stable_hash(self._start.seed, number) % 2**32
         self.study.sampler = TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
         trial, name = running_trial(self.study, number), f"{self._name}-{number}"
-        values = {key: own.suggest(trial, key) for key, own in self.space.items() if number}
+        values = {key: choices.suggest(trial, key) for key, choices in self.space.items() if number}
         present = flattened(self._start.of_training())
         shown = {key: values.get(key, _present(present, key)) for key in self.space}
         trial.set_user_attr("settings", json.loads(json.dumps(shown)))
@@ -125,7 +128,7 @@ class Search:
             self.study.tell(number, state=TrialState.FAIL)
 
     def _cost(self, trial: Any, project: Path) -> float:
-        """From validation alone. It completes the curve of a run that was cached or ended early."""
+        """Return the best validation cost, and report the whole curve: a cached run has not."""
         monitor = read_card(project / paths.BEST_MODEL)["monitor"]
         self.study.set_user_attr("monitor", monitor)
         curve = pd.read_csv(project / paths.CURVES)
@@ -137,5 +140,5 @@ class Search:
 
 
 def _present(settings: dict[str, Any], key: str) -> Any:
-    """The effective value, which for a key under `train` is among the task's own."""
+    """Look up a key's effective value. Those of `train` are stored under the task."""
     return settings.get(key, settings.get(f"tasks.{settings['task']}.{key}"))
