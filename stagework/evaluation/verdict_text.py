@@ -64,8 +64,8 @@ def _examples_note(comparison: dict[str, Any]) -> str:
 def _scope_note(comparison: dict[str, Any]) -> str:
     if comparison["about"] == "models":
         return (
-            "With one seed each, the verdict is about these two models and not about the change. "
-            "Add --seeds 3 to account for the variance across seeds."
+            "With one run a side, the verdict is about these two models and not about the change: "
+            "another seed may overturn it. Add --seeds 3 for a verdict on the change."
         )
     if comparison["about"] != "change":
         return ""
