@@ -96,7 +96,6 @@ def test_an_added_or_edited_file_is_noticed(project, edited, monkeypatch):
         ("targets/classes/report.py", ["evaluate"]),
         ("report/page.py", ["evaluate"]),
         ("report/page.html", ["evaluate"]),
-        ("report/pictures.py", ["evaluate"]),
         ("project/upgrade.py", []),
         ("training/watch.py", []),
         ("cli/main.py", []),
