@@ -10,8 +10,9 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
@@ -22,7 +23,6 @@ from stagework.core.commands import run_in
 from stagework.core.errors import PAUSE_FILE, Paused, StageworkError, listing
 from stagework.core.interrupts import JOB_START, job_start
 from stagework.core.log import say
-from stagework.core.temporary import TemporaryFolder
 from stagework.experiments.revisions import WORKSPACE, commit_of, open_repository
 from stagework.project.guards import is_outdated
 
@@ -31,7 +31,7 @@ _OF_THE_CLONE = (
     *("Experiment results have been applied", "The report is", "Updating lock file"),
     *("To track the changes", "To enable auto staging", "Use `dvc push`", "\t"),
 )
-# If this process is killed, DVC must not go on in a folder that is being deleted.
+# If this process is killed, the DVC that it started must stop too.
 _ATTACHED_DVC = (
     "import sys; from stagework.core.interrupts import stop_when_orphaned; stop_when_orphaned(); "
     "from dvc.cli import main; sys.exit(main())"
@@ -41,8 +41,13 @@ _STAGES = ("library", "train", "evaluate")
 
 @contextmanager
 def clone_of(revision: str) -> Iterator["Clone"]:
-    with open_repository() as repository, closing(TemporaryFolder(paths.make_scratch())) as folder:
-        yield Clone(repository, revision, folder.path)
+    with (
+        open_repository() as repository,
+        TemporaryDirectory(
+            dir=paths.make_scratch(), prefix="stagework-", ignore_cleanup_errors=True
+        ) as folder,
+    ):
+        yield Clone(repository, revision, Path(folder))
 
 
 class Clone:

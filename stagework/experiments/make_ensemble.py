@@ -2,8 +2,8 @@
 
 import os
 import re
-from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
@@ -11,7 +11,6 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import copy_tree, write_json
 from stagework.core.log import say
-from stagework.core.temporary import TemporaryFolder
 from stagework.experiments.revisions import fetch
 from stagework.experiments.summary import rank_experiments, read_experiments
 from stagework.serving.ensemble import FORMAT_VERSION, check_members
@@ -25,15 +24,17 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
     if len(names) < 2:
         raise StageworkError("an ensemble needs two models or more.")
     output.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with closing(TemporaryFolder(output.resolve().parent)) as scratch:
-        whole, loaded, folders = scratch.path / "ensemble", {}, []
+    with TemporaryDirectory(
+        dir=output.resolve().parent, prefix="stagework-", ignore_cleanup_errors=True
+    ) as scratch:
+        whole, loaded, folders = Path(scratch) / "ensemble", {}, []
         for number, name in enumerate(names, 1):
             folder = Path(name)
             if not folder.is_dir() and paths.PIPELINE.exists():
-                root = fetch(name, [paths.BEST_MODEL], scratch.path / str(number))
+                root = fetch(name, [paths.BEST_MODEL], Path(scratch) / str(number))
                 folder = root / paths.BEST_MODEL
             read_card(folder)
-            if scratch.path.resolve().is_relative_to(folder.resolve()):
+            if Path(scratch).resolve().is_relative_to(folder.resolve()):
                 raise StageworkError(f"{output} is inside {folder}. Choose a folder beside it.")
             loaded[name] = SavedModel.load(folder, torch.device("cpu"), trust_code)
             folders.append(f"{number}-" + re.sub(r"[^\w-]+", "-", name).strip("-")[-40:])

@@ -9,8 +9,9 @@ import re
 import signal
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -18,7 +19,6 @@ from stagework.core.errors import PAUSE_FILE, Paused, StageworkError
 from stagework.core.files import write_atomically
 from stagework.core.interrupts import JOB_START, job_start
 from stagework.core.log import say
-from stagework.core.temporary import TemporaryFolder
 
 
 def clear_emptied_locks(root: Path) -> bool:
@@ -54,8 +54,9 @@ def run_job(words: list[str]) -> None:
     clear_emptied_locks(Path())
     if drop_half_recorded_stage(Path()):
         say("dvc.lock was cut off. The stages that it holds whole are kept.")
-    with closing(TemporaryFolder()) as folder:
-        mark, signals = folder.path / "paused", list[int]()
+    with TemporaryDirectory() as folder:
+        mark = Path(folder, "paused")
+        signals: list[int] = []
         variables = {PAUSE_FILE: str(mark), JOB_START: repr(job_start())}
 
         def pass_on(number: int, frame: object) -> None:

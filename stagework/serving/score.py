@@ -2,9 +2,10 @@
 
 import json
 import sys
-from contextlib import closing, redirect_stdout
+from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from stagework.config.overrides import parse_overrides
@@ -14,7 +15,6 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.core.markdown import show
 from stagework.core.notes import read_notes
-from stagework.core.temporary import TemporaryFolder
 from stagework.devices.memory import memory_advice
 from stagework.evaluation.measures import as_metrics
 from stagework.evaluation.metric_summary import MetricSummary
@@ -52,12 +52,12 @@ def score_model(
         refuse_input(report, [input])
     given = parse_overrides(settings).items()
     overrides = {key.rpartition("ingest.")[2]: own for key, own in given if own is not None}
-    with closing(TemporaryFolder()) as folder, redirect_stdout(sys.stderr):
-        root, comparison = folder.path / "model", None
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder, redirect_stdout(sys.stderr):
+        root, comparison = Path(folder, "model"), None
         scored = score_new_data(model, input, overrides, trust_code, root)
         if against:
             with redirect_stdout(StringIO()):  # how the data was read has been said
-                rival = score_new_data(against, input, overrides, trust_code, folder.path / "rival")
+                rival = score_new_data(against, input, overrides, trust_code, Path(folder, "rival"))
             sides = [_run(against, rival)], [_run(model, scored)]
             comparison = compare(*sides, examples=examples_listed(format), about="files")
         record, measures = scored.record, tested_measures(scored.saved.learner)

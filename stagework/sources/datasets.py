@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ import numpy as np
 from stagework.config import registry
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import progress
-from stagework.core.temporary import TemporaryFolder
 from stagework.sources.files import Source, open_source
 from stagework.sources.split_names import split_word
 
@@ -24,7 +24,7 @@ WriteItem = Callable[[Item, Path], dict[str, Any]]
 
 def dataset_source(path: Path, write_item: WriteItem, is_text: bool) -> Source:
     """`path` defines `dataset()`, which gives a Dataset, or one for each split by name."""
-    make, folder = registry.defined_in(path, "dataset"), TemporaryFolder()
+    make, folder = registry.defined_in(path, "dataset"), TemporaryDirectory()
     # An item that is drawn at random must be the same in every run.
     random.seed(0)
     np.random.seed(0)
@@ -34,18 +34,18 @@ def dataset_source(path: Path, write_item: WriteItem, is_text: bool) -> Source:
     for split, dataset in made.items() if isinstance(made, Mapping) else [("items", made)]:
         if isinstance(made, Mapping) and split_word(str(split)) is None:
             raise StageworkError(f"{path}: '{split}' is no split. Use train, valid and test.")
-        own = _written(dataset, path, write_item, folder.path / split)
+        own = _written(dataset, path, write_item, Path(folder.name) / split)
         if is_text:
-            with (folder.path / f"{split}.jsonl").open("w") as file:
+            with (Path(folder.name) / f"{split}.jsonl").open("w") as file:
                 file.writelines(json.dumps(row, default=str) + "\n" for row in own)
         else:
             rows += filter(None, own)
     if rows:
-        with (folder.path / "labels.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        with (Path(folder.name) / "labels.csv").open("w", encoding="utf-8-sig", newline="") as file:
             table = csv.DictWriter(file, list({key: None for row in rows for key in row}))
             table.writeheader()
             table.writerows(rows)
-    source = open_source(folder.path)
+    source = open_source(Path(folder.name))
     source.unpacked.append(folder)
     return source
 

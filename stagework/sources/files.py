@@ -7,11 +7,11 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
-from stagework.core.temporary import TemporaryFolder
 from stagework.sources.archives import ARCHIVE, UnpackLimit, unpack
 from stagework.sources.skips import Skips
 from stagework.sources.streams import detect_encoding
@@ -48,11 +48,11 @@ class Source:
     files: list[SourceFile]
     hints: dict[str, Any] = field(default_factory=dict)
     skips: Skips = field(default_factory=Skips)  # so far, what is not among the `files`
-    unpacked: list[TemporaryFolder] = field(default_factory=list)
+    unpacked: list[TemporaryDirectory[str]] = field(default_factory=list)
 
     def close(self) -> None:
         for folder in self.unpacked:
-            folder.close()
+            folder.cleanup()
 
 
 def open_source(
@@ -124,11 +124,11 @@ def _open_archives(
         source.files = [file for file in source.files if not ARCHIVE.search(file.name)]
         loose = list(source.files)
         for archive in archives:
-            source.unpacked.append(folder := TemporaryFolder())
+            source.unpacked.append(folder := TemporaryDirectory())
             shown = str(path) if is_alone else archive.name
-            for name, reason in unpack(archive.path, shown, folder.path, wanted, allowance):
+            for name, reason in unpack(archive.path, shown, Path(folder.name), wanted, allowance):
                 source.skips.bad(f"{archive.name}/{name}", reason)
-            root, place = folder.path, "" if is_alone else ARCHIVE.sub("/", archive.name)
+            root, place = Path(folder.name), "" if is_alone else ARCHIVE.sub("/", archive.name)
             while len(inside := _entries(root)) == 1 and inside[0].is_dir():
                 if not is_alone and inside[0].name != PurePosixPath(place).name:
                     break  # among several archives, it may name a class or a split

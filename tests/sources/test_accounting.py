@@ -1,10 +1,6 @@
 """Found = used + listed, for folders that mix sound input with every kind of fault."""
 
 import json
-import os
-import signal
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +9,6 @@ from stagework.core.errors import StageworkError
 from stagework.sources.skips import Skips
 from stagework.supervised.text import reader
 from tests.music.test_scores import midi
-from tests.projects import wait_until
 from tests.source_files import nifti, picture, table, zipped
 
 STRAY = {"README.md": "# A", "notes/a.docx": "x", ".hidden": "x", "run.py": "x", "empty": ""}
@@ -139,17 +134,3 @@ def test_an_unpacked_archive_goes_after_a_failure(ingest, tmp_path, monkeypatch)
         ingest("text", {"all.zip": zipped({"a.csv": "x,y\n1,2\n"})})
     assert failure.traceback  # which keeps the source alive
     assert not list((tmp_path / "tmp").iterdir())
-
-
-def test_an_unpacked_archive_goes_after_a_kill(project):
-    project.write("a.zip", zipped({"a.csv": table()}))
-    code = (
-        "import pathlib, time; from stagework.sources.files import open_source; "
-        'source = open_source(pathlib.Path("a.zip")); print(source.files[0].path); time.sleep(99)'
-    )
-    process = project.start(f"{sys.executable} -uc '{code}'")
-    path = Path(process.stdout.readline().strip())
-    assert path.read_text() == table()
-    os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
-    wait_until(lambda: not path.parent.exists(), 20)

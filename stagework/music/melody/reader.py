@@ -1,10 +1,10 @@
 """Melodies from any folder of scores."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from stagework import task
 from stagework.core.errors import Unreadable, Unsuitable
 from stagework.core.hashing import stable_hash
-from stagework.core.temporary import TemporaryFolder
 from stagework.music.melody.data_settings import DataSections, Ingest
 from stagework.music.melody.events import FIRST_PITCH, Melody, melodies_of
 from stagework.music.scores.read import corpus_source, read_scores, score_files
@@ -115,9 +114,9 @@ class Reader(task.Reader[DataSections]):
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         # Groups are known only once every tune is read, so the tunes wait on disk.
         self.meta["groups_from"] = "being lines or variants of one tune"
-        with closing(TemporaryFolder()) as folder:
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             found = self._melodies(source, skips)
-            with TableWriter(folder.path / "melodies.h5") as writer:
+            with TableWriter(Path(folder, "melodies.h5")) as writer:
                 while block := list(islice(found, _BLOCK_MELODIES)):
                     writer.append(Table(dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))))
             if not writer.rows:

@@ -3,9 +3,9 @@
 import math
 import pickle
 import shlex
-from contextlib import closing
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ import torch
 
 from stagework.core.errors import StageworkError
 from stagework.core.log import figure, say, say_table
-from stagework.core.temporary import TemporaryFolder
 from stagework.devices.chunks import Chunks
 from stagework.devices.memory import memory_advice
 from stagework.serving.export.card import export_card, find_project, validation_examples
@@ -51,10 +50,10 @@ def export_model(
         parents=True, exist_ok=True
     )
     real: tuple[Table, np.ndarray] | None
-    with closing(TemporaryFolder(near)) as scratch:
+    with TemporaryDirectory(dir=near, prefix="stagework-", ignore_cleanup_errors=True) as scratch:
         if data:
             with saved_code(model, trust_code):
-                examples = read_new_data(network.saved, data, {}, scratch.path)
+                examples = read_new_data(network.saved, data, {}, Path(scratch))
             network.preprocessor.check_new(examples, network.learner.normaliser)
             real = (examples, np.arange(len(examples)))
         else:
@@ -64,11 +63,11 @@ def export_model(
                 "--quantize needs labelled examples, to check what int8 loses. Run this in the "
                 "model's project after 'dvc pull', or give them with --data."
             )
-        export = _Export(network, scratch.path, real, str(data or "the validation split"))
+        export = _Export(network, Path(scratch), real, str(data or "the validation split"))
         notes, changes = [export.write_and_check()], export.quantise() if quantize else []
         card = export_card(model, project, export.folder / _GRAPH, notes, changes)
         (export.folder / MODEL_CARD).write_text(card, "utf-8")
-        put_in_place(export.folder, output, scratch.path)
+        put_in_place(export.folder, output, Path(scratch))
     say(notes[0])
     if changes:
         say_table(changes[0], changes[1:])
