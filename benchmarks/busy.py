@@ -1,4 +1,4 @@
-"""Training speed on an idle machine and beside busy processes, with default settings and without.
+"""Measure training speed beside a busy process, and what limiting busy-waiting costs when idle.
 
 python -m benchmarks.busy [TASK ...]
 """
@@ -21,6 +21,7 @@ from tests.projects import Project
 
 SPINNING = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's own default, which stagework then leaves alone
 _RUN = (
+    "from stagework.core.cores import limit_busy_waiting; limit_busy_waiting(); "
     "import sys; from benchmarks.contenders import run, stagework; "
     "print(run(sys.argv[1], stagework, scored=False).examples_per_second)"
 )
@@ -43,7 +44,7 @@ def _speed(project: Project, **variables: str) -> tuple[float, dict]:
 
 
 def _two_at_once(project: Project) -> tuple[list[float], list[dict]]:
-    """As a queue with two jobs runs them, each in a copy of the project."""
+    """Train in two copies of the project at once, as a queue with two jobs does."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         copy = Project(shutil.copytree(project.root, Path(folder) / "copy"))
         return tuple(zip(*pool.map(_speed, (project, copy)), strict=True))
@@ -57,14 +58,14 @@ def _measure(project: Project, repeats: int) -> list[str]:
             with contextlib.nullcontext() if name.startswith("idle") else _busy_process():
                 runs[name].append(_speed(project, **SPINNING if "spinning" in name else variables))
     idle, idle_spinning, busy, busy_spinning, alone = (
-        median(rate for rate, _ in own) for own in runs.values()
+        median(rate for rate, _ in outcomes) for outcomes in runs.values()
     )
     models = [model for name in runs if name != "one thread" for _, model in runs[name]]
     pairs = [_two_at_once(project) for _ in range(repeats)]
     models += [model for _, both in pairs for model in both]
     together = median(sum(rates) for rates, _ in pairs)
     shares = (idle / idle_spinning, busy / alone, busy_spinning / alone, together / idle)
-    return [*(f"{own:.0%}" for own in shares), str(all(own == models[0] for own in models))]
+    return [*(f"{share:.0%}" for share in shares), str(all(model == models[0] for model in models))]
 
 
 def main() -> None:
@@ -79,8 +80,8 @@ def main() -> None:
             speed.limit_steps(project, speed.STEPS[task])
             rows.append([task, *_measure(project, options.repeats)])
         say("  ".join(rows[-1]))
-    header = ["idle, of spinning", "busy, of one thread", "spinning, of one thread"]
-    say_table(["task", *header, "two at once, of one alone", "same bits"], rows)
+    header = ["idle / OpenMP's default", "busy / one thread", "OpenMP's default, busy / one thread"]
+    say_table(["task", *header, "two at once / one alone", "same bits"], rows)
 
 
 if __name__ == "__main__":

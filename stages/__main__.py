@@ -26,9 +26,10 @@ def main(stage: str) -> None:
         )
 
     gc.set_threshold(100_000)  # imports and parsing make many objects, and hardly any cycles
-    from stagework.core.cores import keep_to_quota
+    from stagework.core.cores import keep_to_quota, limit_busy_waiting
 
     keep_to_quota()
+    limit_busy_waiting()
     from stagework.project.guards import run_stage
 
     run_stage(stage, str(__package__))

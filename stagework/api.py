@@ -15,6 +15,9 @@ def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> Model:
     A model of a project's own task or architecture carries that code. Outside its project, the
     code is run only with `trust_code`.
     """
+    from stagework.core.cores import limit_busy_waiting
+
+    limit_busy_waiting()
     from stagework.serving.model import Model
 
     return Model(path, trust_code)

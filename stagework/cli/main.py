@@ -19,7 +19,7 @@ from stagework.cli import (
     upgrade,
     watch,
 )
-from stagework.core.cores import keep_to_quota
+from stagework.core.cores import keep_to_quota, limit_busy_waiting
 from stagework.core.errors import explained
 from stagework.version import __version__
 
@@ -58,5 +58,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a letter
     keep_to_quota()
+    limit_busy_waiting()
     with explained():
         _COMMANDS[options.pop("command")].run(**options)

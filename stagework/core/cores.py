@@ -1,4 +1,7 @@
-"""Keeping the libraries' threads within a container's CPU quota."""
+"""Set the OpenMP variables that let stagework share a machine.
+
+Call these functions before NumPy or torch is imported: OpenMP reads its variables when it loads.
+"""
 
 import os
 import sys
@@ -10,7 +13,7 @@ _FROM_QUOTA = "_STAGEWORK_THREADS_FROM_QUOTA"
 
 
 def keep_to_quota() -> None:
-    """Call it before NumPy or torch is imported. They heed affinity, but know nothing of quotas."""
+    """Limit the threads to a container's CPU quota. NumPy and torch only see the affinity."""
     if sys.platform != "linux" or THREADS in os.environ:
         return
     import loky
@@ -18,6 +21,16 @@ def keep_to_quota() -> None:
     if (allowed := loky.cpu_count()) < len(os.sched_getaffinity(0)):
         threads = min(allowed, psutil.cpu_count(logical=False) or allowed)
         os.environ[THREADS] = os.environ[_FROM_QUOTA] = str(threads)
+
+
+def limit_busy_waiting() -> None:
+    """Make idle threads sleep sooner, unless the user has set how they wait.
+
+    By default they spin for milliseconds. On a busy machine, that takes the CPU from the thread
+    that they are waiting for. Using fewer threads instead would change the rounding.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 def user_chose_threads() -> bool:

@@ -18,8 +18,6 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
 from stagework.core.log import say
 from stagework.devices.precision import has_bf16
-from stagework.devices.spinning import spin_only_on_free_cores
-from stagework.devices.unusable_gpu import gpu_count, runs_kernels, why_unusable
 
 if TYPE_CHECKING:
     from stagework.config.train import TrainSettings
@@ -33,15 +31,14 @@ def choose_device() -> torch.device:
     wanted = os.environ.get("STAGEWORK_DEVICE", "").strip().lower() or "auto"
     if wanted == "cpu":
         return torch.device("cpu")
-    gpus = gpu_count()
+    # If the driver is too old, torch warns here and says what to install.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     present = [
         *(["cuda"] if gpus else []),
         *(f"cuda:{index}" for index in range(gpus)),
         *(["mps"] if torch.backends.mps.is_available() else []),
         "cpu",
     ]
-    if not gpus and wanted.startswith(("auto", "cuda")) and (reason := why_unusable()):
-        return _cpu_instead(wanted, reason)
     if wanted not in ("auto", *present):
         raise StageworkError(
             f"STAGEWORK_DEVICE is '{wanted}', but this machine has: {listing(present)}. "
@@ -55,18 +52,22 @@ def choose_device() -> torch.device:
         raise StageworkError(
             f"there are more processes than GPUs ({gpus}). Lower STAGEWORK_PROCESSES."
         )
-    if runs_kernels(device := torch.device("cuda", index)):
-        return device
-    return _cpu_instead(wanted, why_unusable() or "this build of torch has no code for the GPU.")
+    return _usable(torch.device("cuda", index), may_use_cpu=wanted == "auto")
 
 
-@cache  # so that it is said once
-def _cpu_instead(wanted: str, reason: str) -> torch.device:
-    if wanted != "auto":
-        raise StageworkError(f"STAGEWORK_DEVICE is '{wanted}', but {reason}")
-    with redirect_stdout(sys.stderr):  # predictions may be on standard output
-        say(f"Running on the CPU, since {reason}")
-    return torch.device("cpu")
+@cache  # so that the message is printed once
+def _usable(gpu: torch.device, may_use_cpu: bool) -> torch.device:
+    """Try one operation, since torch calls a GPU available even if it has no kernels for it."""
+    try:
+        torch.ones(1, device=gpu).add(1).item()
+    except RuntimeError as error:
+        problem = f"{gpu} cannot be used ({str(error).splitlines()[0]})."
+        if not (may_use_cpu and "no kernel image" in problem):
+            raise StageworkError(f"{problem} Name another device in STAGEWORK_DEVICE.") from None
+        with redirect_stdout(sys.stderr):  # predictions may be on standard output
+            say(f"Running on the CPU, since {problem}")
+        return torch.device("cpu")
+    return gpu
 
 
 def process_count() -> int:
@@ -100,7 +101,6 @@ def set_up_host() -> None:
     # Denormal floats slow a CPU many times over, and are too small to matter.
     torch.set_flush_denormal(True)
     _keep_freed_memory()
-    spin_only_on_free_cores()
 
 
 def set_up(device: torch.device, settings: "TrainSettings") -> None:

@@ -13,8 +13,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from stagework.devices.spinning import stop_idle_threads
-
 T = TypeVar("T")
 
 
@@ -23,7 +21,6 @@ def map_on_threads(work: Callable[[Any], T], pieces: Iterable[Any], workers: int
     if workers == 1:
         return map(work, pieces)
     pool = _started(workers, torch.get_num_threads(), os.getpid())  # a fork has no threads
-    stop_idle_threads()
     return pool.map(work, pieces)
 
 

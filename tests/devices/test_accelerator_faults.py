@@ -1,60 +1,45 @@
 """The ways around faults of GPUs and their drivers, as far as a CPU can show them."""
 
+import warnings
+from functools import cache
+
 import pytest
 import torch
 from torch import nn
 
 from stagework.config.train import TrainSettings
 from stagework.core.errors import StageworkError
-from stagework.devices import precision, unusable_gpu
+from stagework.devices import precision
 from stagework.devices import setup as devices
 from stagework.evaluation.scoring import score_rows
 
 
-@pytest.fixture
-def listed(tmp_path, monkeypatch):
-    """Lets the driver list a GPU that a build of torch cannot use."""
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_torchs_warning_about_the_driver_reaches_the_user(monkeypatch):
+    def is_available():
+        warnings.warn("The NVIDIA driver on your system is too old", stacklevel=1)
+        return False
+
     monkeypatch.delenv("STAGEWORK_DEVICE")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-
-    def make(gpu, build):
-        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{gpu}'\n")
-        (tmp_path / "nvidia-smi").chmod(0o755)
-        monkeypatch.setattr(torch.version, "cuda", build)
-
-    unusable_gpu.why_unusable.cache_clear()
-    yield make
-    unusable_gpu.why_unusable.cache_clear()
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    with pytest.warns(UserWarning, match="too old"):
+        assert devices.choose_device().type != "cuda"
 
 
-@pytest.mark.parametrize(
-    ("gpu", "build", "cause", "advice"),
-    [
-        ("Tesla V100, 580.65.06, 7.0", "13.0", "compute capability is 7.0", "+cu126"),
-        ("A100, 535.104, 8.0", "13.0", "driver is version 535", "+cu126"),
-        ("A100, 470.1, 8.0", "13.0", "driver is version 470", "newer NVIDIA driver"),
-        ("RTX 4090, 590.1, 8.9", None, "this build is for the CPU", "+cu130"),
-        ("Tesla K80, 470.1, 3.7", "13.0", "compute capability is 3.7", "No current build"),
-    ],
-)
-def test_an_unusable_gpu_is_explained(listed, monkeypatch, capsys, gpu, build, cause, advice):
-    listed(gpu, build)
+def test_a_gpu_without_kernels_is_passed_over_unless_it_was_asked_for(monkeypatch, capsys):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nand more")
+
+    monkeypatch.delenv("STAGEWORK_DEVICE")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", fail)
+    monkeypatch.setattr(devices, "_usable", cache(devices._usable.__wrapped__))
     assert devices.choose_device() == devices.choose_device() == torch.device("cpu")
-    said = capsys.readouterr()
-    assert (said.out, said.err.count(cause), said.err.count(advice)) == ("", 1, 1)
+    printed = capsys.readouterr()
+    assert (printed.out, printed.err.count("no kernel image")) == ("", 1)
     monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
-    with pytest.raises(StageworkError, match=cause):
+    with pytest.raises(StageworkError, match="no kernel image"):
         devices.choose_device()
-
-
-def test_a_gpu_that_the_user_hides_is_not_mentioned(listed, monkeypatch, capsys):
-    listed("A10, 470.1, 8.6", "13.0")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert devices.choose_device().type == "cpu"
-    assert capsys.readouterr() == ("", "")
 
 
 def test_emulated_bf16_is_refused(monkeypatch):

@@ -9,8 +9,7 @@ import pytest
 
 from stagework.core import cores
 from stagework.devices import setup as devices
-from stagework.devices import spinning
-from tests.projects import wait_until
+from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="quotas and GNU's OpenMP")
 
@@ -31,37 +30,35 @@ def test_a_quota_limits_the_threads_unless_the_user_chose(
     assert (os.environ.get(cores.THREADS), devices.threads_each(2)) == (expected, each)
 
 
-def test_a_sleeping_team_has_openmps_threads_until_it_is_dismissed():
-    def threads():
-        return {own.id for own in psutil.Process().threads()}
-
-    before, team = threads(), spinning.SleepingTeam(5)
-    team.start()
-    wait_until(lambda: len(threads() - before) == 5)
-    team.dismiss()
-    wait_until(lambda: threads() <= before)
-    assert not team.is_alive()
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, "10000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)],
+)
+def test_busy_waiting_is_limited_unless_the_user_chose(monkeypatch, given, expected):
+    monkeypatch.setattr(os, "environ", dict(given))
+    cores.limit_busy_waiting()
+    assert os.environ.get("GOMP_SPINCOUNT") == expected
 
 
-def test_the_team_is_there_only_while_cores_are_short(monkeypatch):
-    taken, events = iter([0.1, 2.2, 2.9, 3.5, 1.0, 4.0]), []
-    clock = {"now": 0, "others": 0}
-
-    def sleep(_):
-        clock["now"] += 1
-        clock["others"] += next(taken)
-
-    monkeypatch.setattr(
-        spinning, "time", type("", (), {"sleep": sleep, "monotonic": lambda: clock["now"]})
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from stagework.cli.main import main; main(['predict', 'model', 'input'])",
+        "import stagework; stagework.load('model')",
+        "from stages.__main__ import main; main('train')",
+    ],
+)
+def test_busy_waiting_is_limited_before_torch_loads(code):
+    stop_at_torch = (
+        "import os, sys\n"
+        "os.environ.pop('GOMP_SPINCOUNT', None); os.environ.pop('OMP_WAIT_POLICY', None)\n"
+        "def stop(event, details):\n"
+        "    if event == 'import' and details[0] == 'torch':\n"
+        "        print(os.environ.get('GOMP_SPINCOUNT'), flush=True); os._exit(0)\n"
+        "sys.addaudithook(stop)\n"
     )
-    monkeypatch.setattr(spinning, "_seconds_of_others", lambda _: clock["others"])
-    for name in ("start", "dismiss"):
-        monkeypatch.setattr(
-            spinning.SleepingTeam, name, lambda _, name=name: events.append((name, clock["now"]))
-        )
-    with pytest.raises(StopIteration):
-        spinning._watch(set(range(6)), 4)
-    assert events == [("start", 3), ("dismiss", 5), ("start", 6)]
+    printed = subprocess.check_output([sys.executable, "-c", stop_at_torch + code], cwd=REPOSITORY)
+    assert printed.split() == [b"10000"]
 
 
 @pytest.mark.slow

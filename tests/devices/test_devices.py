@@ -106,8 +106,7 @@ def test_the_best_device_is_chosen(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    monkeypatch.setattr(devices, "runs_kernels", lambda device: True)
-    monkeypatch.setattr(devices, "why_unusable", lambda: None)
+    monkeypatch.setattr(devices, "_usable", lambda gpu, may_use_cpu: gpu)
     assert choose_device().type == expected
 
 
