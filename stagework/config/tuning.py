@@ -5,7 +5,7 @@ Only counts are used, never a timing, so every machine makes the same choice.
 
 from dataclasses import dataclass
 
-PASSES_IN_A_STEP = 3  # a backward pass costs about two forward passes
+_PASSES_IN_A_STEP = 3  # a backward pass costs about two forward passes
 _FEWEST_EXAMPLES = 1000
 _USUAL_WIDTH = 384
 
@@ -41,7 +41,7 @@ class Tuning:
                 "probe",
                 f"{work.examples:,} training examples are too few to gain by fine-tuning",
             )
-        if PASSES_IN_A_STEP * work.flops * self.epochs(work, most_epochs) > self.most_flops:
+        if _PASSES_IN_A_STEP * work.flops * self.epochs(work, most_epochs) > self.most_flops:
             return "probe", "fine-tuning would take long, and frozen features are usually close"
         return "finetune", f"{work.examples:,} training examples are enough to gain by it"
 

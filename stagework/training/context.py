@@ -19,7 +19,6 @@ from stagework.store.normaliser import Normaliser
 from stagework.task import Learner
 from stagework.training.continuing import Continuation, open_earlier
 from stagework.training.distributed.process_group import ProcessGroup
-from stagework.training.footprint import check_step_fits
 from stagework.training.initialise import add_weight_norm, freeze_others, load_pretrained
 from stagework.training.loader import Loader
 from stagework.training.probe import fit_probe
@@ -73,10 +72,6 @@ class RunContext:
         self.pretrained -= continued
         freeze_others(model, train.trainable)
         model.to(self.device)
-        if isinstance(model, OnEncoder) and not model.is_frozen:
-            check_step_fits(
-                model, self.settings, self.learner, self.chunks["train"], self.group.size
-            )
         if train.weight_norm:
             add_weight_norm(model, self.pretrained | continued, self.loader().whole(0))
         return model

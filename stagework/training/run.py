@@ -17,7 +17,7 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts
-from stagework.core.log import figure
+from stagework.core.log import figure, say
 from stagework.devices.memory import memory_advice
 from stagework.devices.setup import choose_device, keep_few_kernels, set_up
 from stagework.pretrained.model import OnEncoder
@@ -43,7 +43,6 @@ from stagework.training.hooks.tensorboard import TensorBoard
 from stagework.training.hooks.timing import Logging, Timing
 from stagework.training.hooks.validation import Validation
 from stagework.training.outputs import OutputWriter
-from stagework.training.plan import say_plan
 from stagework.training.trainer import Hook, Trainer
 from stagework.training.validation import Validator
 
@@ -226,7 +225,8 @@ def train(
         with claim(key, description) if group.is_main else nullcontext(Path()) as folder:
             if group.is_main:
                 say_settings(settings, device, group.size)
-                say_plan(settings, device, group.size)
+                if settings.reason:
+                    say(f"Chose model={settings.model}, since {settings.reason}.")
             run = Run(RunContext.open(settings, device, group), folder, stops, chunks)
             run.complete()
             check_unchanged()  # before the run's state is deleted

@@ -17,13 +17,11 @@ from torch.nn import functional
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
 from stagework.devices import memory
-from stagework.devices.precision import mixed_precision
 from stagework.pretrained import embed as embedding
 from stagework.pretrained import embedders
 from stagework.pretrained import folder as encoder_folder
 from stagework.store.hdf5 import read_table
 from stagework.store.splits import TRAIN
-from stagework.training import footprint
 from tests.encoders import IMAGE_ENCODERS, TEXT_ENCODERS, reviews, use_encoder
 from tests.projects import PREPARATION, STAGES
 from tests.training.breaking import Killed
@@ -279,36 +277,12 @@ def test_an_encoder_of_the_other_input_is_refused(project, kind, task, message):
 
 
 def test_too_little_memory_is_said_before_the_work_starts(project, monkeypatch):
-    use_encoder(project, "bert", model="finetune").run(*PREPARATION)
+    use_encoder(project, "bert").run(*EMBED)
     monkeypatch.setattr(memory, "free_memory", lambda device: 10_000)
-    with pytest.raises(StageworkError, match=r"model=finetune needs at least .* use model=lora"):
-        project.run("train")
     with pytest.raises(
         StageworkError, match=r"the encoder .*bert needs at least .* smaller encoder"
     ):
         project.run("embed")
-
-
-def test_the_memory_that_is_asked_for_grows_with_the_batch(project, monkeypatch):
-    use_encoder(project, "bert", model="lora", epochs=1).run(*PREPARATION)
-    monkeypatch.setattr(memory, "free_memory", lambda device: 1_000_000)
-    with pytest.raises(StageworkError, match="Halve batch_size"):
-        project.train({"batch_size": 64})
-    assert project.train({"batch_size": 4, "train.accumulate": 16})
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_the_memory_that_is_asked_for_is_what_a_whole_batch_keeps(project, monkeypatch, precision):
-    settings = {"model": "finetune", "batch_size": 12, "train.precision": precision}
-    use_encoder(project, "bert", **settings).run(*PREPARATION)
-    asked, context = [], project.context()
-    monkeypatch.setattr(footprint, "require_memory", lambda size, *_: asked.append(size))
-    model, chunks = context.new_model(), context.chunks["train"]
-    rows = np.full(12, context.learner.lengths(chunks.table).argmax())
-    with mixed_precision(chunks.device, precision):
-        kept = footprint._kept_for_backward(model, context.learner.batch(chunks, rows, None))
-    trained = sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
-    assert asked == [pytest.approx(kept + 3 * trained, rel=0.02)]
 
 
 def test_running_out_of_memory_on_the_way_is_one_message(project, monkeypatch):

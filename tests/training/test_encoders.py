@@ -321,12 +321,9 @@ def test_the_choice_follows_from_counts(task, examples, units, flops_per_unit, p
     assert task.tuning.choose(work, 4)[0] == expected
 
 
-def test_the_choice_is_printed_with_its_time_and_the_faster_way(project, capsys):
+def test_the_choice_is_printed_with_its_reason(project, capsys):
     prepare(project, "joint pairs").run("train")
-    assert re.search(
-        r"Chose model=finetune, since .* will take about \d+ seconds .* -S model=probe takes",
-        capsys.readouterr().out,
-    )
+    assert "Chose model=finetune, since a frozen encoder cannot" in capsys.readouterr().out
     settings = project.card()["settings"]
     assert (settings["model"], settings["encoder"]) == ("finetune", "models/pretrained/bert")
     assert (settings["lr"], settings["epochs"]) == (load_settings().lr, load_settings().epochs)
