@@ -30,12 +30,19 @@ def say(message: str) -> None:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.cells import cell_len, set_cell_size
+    """Print a table at its full width, so that no cell is cut or wrapped."""
+    from rich.box import Box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
 
-    lines = [[cell_text(value) for value in row] for row in (header, *rows)]
-    widths = [max(cell_len(cell) for cell in column) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    say("\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines))
+    header_rule = Box("    \n    \n -  \n" + "    \n" * 5, ascii=True)
+    columns = (Column(Text(cell_text(name))) for name in header)
+    table = Table(*columns, box=header_rule, show_edge=False, padding=(0, 1, 0, 0))
+    for row in rows:
+        table.add_row(*(Text(cell_text(value)) for value in row))
+    lines = Console(width=1_000_000, height=1).render_lines(table, pad=False)
+    say("\n".join("".join(part.text for part in line).rstrip() for line in lines))
 
 
 def figure(value: float, sign: str = "") -> str:
