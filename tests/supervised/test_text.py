@@ -269,7 +269,7 @@ def test_a_hugging_face_model_gives_its_table_and_tokenizer(text, monkeypatch, t
             "normalise"
         )
     except StageworkError as error:
-        if "cannot get" in str(error):
+        if "cannot be reached" in str(error):
             pytest.skip("Hugging Face cannot be reached")
         raise
     vocabulary, vectors = Vocabulary(normaliser().facts), normaliser().arrays["vectors"]

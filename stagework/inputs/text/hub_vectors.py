@@ -1,6 +1,5 @@
-"""A Hugging Face model's token table and tokenizer, without loading the model."""
+"""Read a Hugging Face model's token embeddings and tokenizer, without loading the model."""
 
-import json
 import re
 from pathlib import Path
 
@@ -8,47 +7,34 @@ import numpy as np
 
 from stagework.core.errors import StageworkError, listing
 
+_KEY = "tasks.text.normalise.vectors"
 _TABLE_NAME = re.compile(
     r"(^|\.)(word_embeddings|wte|embed_tokens|tok_embeddings|shared|embedding)\.weight$|^embeddings$"
 )
-_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 def read_hub_model(reference: str) -> tuple[str, np.ndarray]:
-    """The tokenizer as JSON, and a vector for each token. `reference` is `name[@revision]`."""
-    tokenizer = _fetch(reference, "tokenizer.json").read_text("utf-8")
-    return tokenizer, read_token_table(_fetch(reference, "model.safetensors"))
+    """Return the tokenizer as JSON, and a vector for each token of `name[@revision]`."""
+    from stagework.pretrained.hub import pin_on_hub
 
-
-def _fetch(reference: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    name, _, revision = reference.partition("@")
     try:
-        return Path(hf_hub_download(name, file, revision=revision or None))
-    except Exception as error:  # the hub's and its HTTP client's errors share no narrower base
-        cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-        raise StageworkError(
-            f"tasks.text.normalise.vectors: cannot get {file} of '{reference}' from Hugging Face "
-            f"({cause}). Check the name; with no network, copy the model into HF_HOME's cache."
-        ) from None
+        pin = pin_on_hub(reference)
+        folder = pin.files(weights=True)
+    except StageworkError as error:
+        cause = str(error).removeprefix("encoder: ").partition(" Or download the encoder")[0]
+        raise StageworkError(f"{_KEY}: {cause}") from None
+    tokenizer, weights = folder / "tokenizer.json", folder / "model.safetensors"
+    if missing := [path.name for path in (tokenizer, weights) if not path.is_file()]:
+        raise StageworkError(f"{_KEY}: {pin.name} has no {listing(missing)}. Choose another model.")
+    return tokenizer.read_text("utf-8"), read_token_table(weights)
 
 
 def read_token_table(path: Path) -> np.ndarray:
-    """Read by offset, because numpy, and so safetensors without torch, has no bfloat16."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        names = sorted(name for name in header if _TABLE_NAME.search(name))
-        if not names or header[names[0]]["dtype"] not in _TYPES:
-            raise StageworkError(
-                f"{path} has no table of token vectors among: {listing(header, 8)}."
-            )
-        entry = header[names[0]]
-        start, end = entry["data_offsets"]
-        file.seek(start, 1)
-        table = np.frombuffer(file.read(end - start), _TYPES[entry["dtype"]]).reshape(
-            entry["shape"]
-        )
-    if entry["dtype"] == "BF16":
-        table = (table.astype(np.uint32) << 16).view(np.float32)
-    return table.astype(np.float32)
+    from safetensors import safe_open
+
+    with safe_open(path, "pt") as file:  # through torch, because NumPy has no bfloat16
+        names = sorted(file.keys())
+        for name in filter(_TABLE_NAME.search, names):
+            if (table := file.get_tensor(name)).is_floating_point():
+                return np.array(table.float().numpy())
+    raise StageworkError(f"{path} has no table of token vectors among: {listing(names, 8)}.")
