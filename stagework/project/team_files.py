@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -10,7 +11,6 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from stagework.core.commands import run_in
 from stagework.core.errors import StageworkError
@@ -29,7 +29,7 @@ def team_files(name: str) -> dict[str, str]:
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {
         "README.md": readme.replace("$name", escaped(name)),
-        "requirements.txt": "\n".join([*_own_lines(), *_pins(), ""]),
+        "requirements.txt": "\n".join([*_own_lines(), *sorted(set(_pins())), ""]),
         ".github/workflows/reproduce.yml": workflow.replace("$python", python),
     }
 
@@ -61,18 +61,13 @@ def _published(checkout: Path) -> str | None:
     return None
 
 
-def _pins() -> list[str]:
-    """The installed version of all that stagework needs on every platform."""
-    versions: dict[str, str] = {}
-    waiting = [("stagework", extra) for extra in ("", *_EXTRAS)]
-    for name, extra in waiting:  # which grows meanwhile
-        with suppress(metadata.PackageNotFoundError):
-            # Without a build's suffix, such as +cpu, which is left to the machine.
-            versions[name] = metadata.version(name).partition("+")[0]
-            for needed in map(Requirement, metadata.requires(name) or ()):
-                marker = needed.marker
-                is_local = re.search("platform|os_name", str(marker)) or "cuda" in needed.name
-                if not is_local and (marker is None or marker.evaluate({"extra": extra})):
-                    found = {(canonicalize_name(needed.name), own) for own in ("", *needed.extras)}
-                    waiting += sorted(found - set(waiting))
-    return [f"{name}=={versions[name]}" for name in sorted(versions) if name != "stagework"]
+def _pins() -> Iterator[str]:
+    """Pin stagework's direct dependencies, whose versions the stages' locks record."""
+    for package in metadata.distributions(name="stagework"):
+        for needed in map(Requirement, package.requires or ()):
+            if not needed.marker or any(
+                needed.marker.evaluate({"extra": name}) for name in _EXTRAS
+            ):
+                with suppress(metadata.PackageNotFoundError):
+                    # The build's suffix, such as +cpu, is left to the machine.
+                    yield f"{needed.name}=={metadata.version(needed.name).partition('+')[0]}"

@@ -129,7 +129,7 @@ def test_the_requirements_pin_what_is_installed_and_hold_no_password(monkeypatch
     text = team_files.team_files("mine")["requirements.txt"]
     first, *pins = (Requirement(line) for line in text.splitlines() if not line.startswith("#"))
     assert (first.name, first.extras, bool(first.url)) == ("stagework", {"export", "tune"}, True)
-    assert {"torch", "dvc", "dvc-data", "optuna", "onnxruntime"} <= {pin.name for pin in pins}
+    assert {"torch", "dvc", "scikit-learn", "optuna", "onnxruntime"} <= {pin.name for pin in pins}
     assert "pytest" not in {pin.name for pin in pins}
     assert all(metadata.version(pin.name) in pin.specifier for pin in pins)
 
