@@ -24,7 +24,7 @@ def parse_overrides(given: Iterable[str]) -> dict[str, Any]:
     for text in given:
         key, equals, value = text.lstrip("+").partition("=")
         if not equals or not all(key.strip().split(".")):
-            raise StageworkError(f"-S {text}: write it like -S tasks.text.ingest.label=Stars.")
+            raise StageworkError(f"-S {text}: write it like -S key=value.")
         try:
             overrides[key.strip()] = _value(value)
         except (YAMLError, ValueError):

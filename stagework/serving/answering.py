@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from stagework.config.overrides import parse_overrides
 from stagework.config.params import mistakes_in, validate
 from stagework.config.section import Section
 from stagework.core.errors import StageworkError, choices
@@ -126,7 +127,7 @@ def write_predictions(
     asked = {name: own for name, own in extras.items() if own is not None and own is not False}
     is_table = output is not None and output.suffix.lower() == ".csv"
     target = output if output is None or is_table else output / "predictions.csv"
-    options = dict(map(_option, settings)) | asked
+    options = parse_overrides(settings) | asked
     inputs = list(input_paths(input, options))
     if target:
         refuse_input(target, inputs)
@@ -155,18 +156,3 @@ def _holds_predictions(header: list[str], start: bytes) -> bool:
 def rows_of(block: Block) -> Iterator[tuple[Any, ...]]:
     columns = (block[name] for name in block)
     return zip(*(own.tolist() if hasattr(own, "tolist") else own for own in columns), strict=True)
-
-
-def _option(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if equals and not value.startswith("["):
-        return key, value
-    from ruamel.yaml import YAML  # only now, so that an export starts sooner
-    from ruamel.yaml.error import YAMLError
-
-    try:
-        if equals:
-            return key, YAML(typ="safe", pure=True).load(value)
-    except YAMLError:
-        pass
-    raise StageworkError(f"-S {text}: write it like -S temperature=0.8 or -S 'primer=[60, -2]'.")

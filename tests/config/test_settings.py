@@ -1,5 +1,6 @@
 import pytest
 
+from stagework.config.overrides import parse_overrides
 from stagework.config.params import read_yaml
 from stagework.config.settings import check_params, load_settings, parse_settings
 from stagework.core import paths
@@ -69,3 +70,8 @@ def test_broken_yaml_is_named_by_line(project, content):
 def test_a_prefix_can_be_renamed_to_nothing():
     settings = parse_settings({"train": {"init_from": {"path": "x", "rename": {"module.": ""}}}})
     assert settings.train.init_from[0].rename == {"module.": ""}
+
+
+def test_an_override_keeps_text_that_only_looks_like_yaml():
+    given = ["text=007", "separator=,", "label=#2", "primer=[60, -2]", "temperature=0.8"]
+    assert list(parse_overrides(given).values()) == ["007", ",", "#2", [60, -2], 0.8]

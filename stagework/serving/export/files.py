@@ -26,7 +26,6 @@ _ONLY_FOR = {
     "pyarrow": "Parquet and zstd files",
     "pydicom": "DICOM files",
     "rich": "progress on a terminal",
-    "ruamel": "options that are lists",
 }
 _TRIAL = f"""
 import pickle, sys
