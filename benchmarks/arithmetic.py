@@ -1,4 +1,4 @@
-"""The arithmetic that a model needs, and the rate at which this machine can do it."""
+"""Count a model's floating-point operations, and measure this machine's peak rate."""
 
 import os
 import time
@@ -50,7 +50,7 @@ def count_operations(loss: Callable, batches: Iterable[dict]) -> int:
 
 
 def useful_operations(root: Path) -> float:
-    """For an example: the stock model's without padding, or stagework's own if that is less."""
+    """Count an example's operations: the stock model's without padding, or ours if fewer."""
     os.chdir(root)
     os.environ["STAGEWORK_DEVICE"] = "cpu"
     torch.set_num_threads(1)  # the counter sees only its own thread's work

@@ -1,4 +1,4 @@
-"""Whether a device answers as the CPU does, and resumes exactly, in each precision."""
+"""Check that a device answers as the CPU does, and resumes exactly, in each precision."""
 
 import contextlib
 import io
@@ -48,16 +48,16 @@ def _prepared(root: Path, settings: dict) -> Project:
         np.savez(root / "data/raw/scans.npz", images=scans.astype(np.uint8), labels=labels)
         project.set({"data": "toy", **SMALL[settings["task"]], **settings})
     limits = {"max_steps": STEPS, "checkpoint_every_steps": 4, "early_stopping": "none"}
-    project.set({"epochs": 100, **{f"train.{name}": own for name, own in limits.items()}})
+    project.set({"epochs": 100, **{f"train.{name}": value for name, value in limits.items()}})
     return project.run(*PREPARATION, "baseline")
 
 
-def _gap(found: torch.Tensor, expected: torch.Tensor) -> float:
-    return float((found - expected).norm() / expected.norm())
+def _gap(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((actual - expected).norm() / expected.norm())
 
 
 def _measured(project: Project, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """The trained model's loss on each validation row, and its gradient on one batch."""
+    """Return the trained model's loss on each validation row, and its gradient on one batch."""
     with contextlib.chdir(project.root):
         context = project.context(device)
         model, loader = context.new_model(), context.loader()
@@ -69,7 +69,9 @@ def _measured(project: Project, device: torch.device) -> tuple[torch.Tensor, tor
     step = TrainStep(context.settings, context.learner, model, device, context.group)
     with without_tf32():
         step.backward(0, loader.micro_batches(0), loader.batch_size(0))
-    gradients = [own.grad.flatten().cpu() for own in model.parameters() if own.grad is not None]
+    gradients = [
+        weight.grad.flatten().cpu() for weight in model.parameters() if weight.grad is not None
+    ]
     return torch.tensor(losses), torch.cat(gradients)
 
 
@@ -86,7 +88,7 @@ def _agreement(project: Project) -> str:
 
 
 def _precision(project: Project, precision: str, losses: dict[str, float]) -> str:
-    """A resumed run records its CUDA graphs at other steps, so this holds them to account too."""
+    """Check the loss and resuming, which also tests CUDA graphs recorded at other steps."""
     try:
         unbroken = (
             project.set({"train.precision": precision, "train.cuda_graphs": True})
@@ -115,15 +117,19 @@ def _attempt(check: Callable[[], str]) -> str:
 
 
 def check_case(name: str, precisions: tuple[str, ...] = PRECISIONS) -> dict[str, str]:
-    """A verdict for each check, and the operations that torch says are not deterministic."""
+    """Run each check, and list the operations that torch says are not deterministic."""
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stdout(io.StringIO()),
-        warnings.catch_warnings(record=True, action="default") as said,
+        warnings.catch_warnings(record=True, action="default") as caught,
     ):
         project, losses = _prepared(Path(folder), CASES[name]), {}
         checks = {"Gap to the CPU": partial(_agreement, project)}
-        checks |= {own: partial(_precision, project, own, losses) for own in precisions}
-        found = {title: _attempt(check) for title, check in checks.items()}
-    risks = {str(own.message)[:60] for own in said if "deterministic" in str(own.message)}
-    return found | {"Warnings": "; ".join(sorted(risks))}
+        checks |= {
+            precision: partial(_precision, project, precision, losses) for precision in precisions
+        }
+        verdicts = {title: _attempt(check) for title, check in checks.items()}
+    risks = {
+        str(warning.message)[:60] for warning in caught if "deterministic" in str(warning.message)
+    }
+    return verdicts | {"Warnings": "; ".join(sorted(risks))}

@@ -24,8 +24,8 @@ def read_texts(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     tables = [pd.read_csv(next(folder.glob(f"{name}.csv*"))) for name in ("train", "test")]
     names = sorted(set(tables[0].iloc[:, 1]))
     train, test = (
-        pd.DataFrame({"text": own.iloc[:, 0], "label": own.iloc[:, 1].map(names.index)})
-        for own in tables
+        pd.DataFrame({"text": table.iloc[:, 0], "label": table.iloc[:, 1].map(names.index)})
+        for table in tables
     )
     return train, test
 
@@ -35,8 +35,8 @@ def trainer(folder: Path, output: str, is_tuned: bool, **arguments: object) -> t
     transformers.logging.set_verbosity_error()
     tokenizer = transformers.AutoTokenizer.from_pretrained(TEXT_ENCODER)
     train, test = (
-        [{**tokenizer(row.text, truncation=True), "label": row.label} for row in own.itertuples()]
-        for own in read_texts(folder)
+        [{**tokenizer(row.text, truncation=True), "label": row.label} for row in table.itertuples()]
+        for table in read_texts(folder)
     )
     dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0} if is_tuned else {}
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -65,7 +65,7 @@ def trainer(folder: Path, output: str, is_tuned: bool, **arguments: object) -> t
         train,
         test,
         processing_class=tokenizer,
-        compute_metrics=lambda found: {"accuracy": np.mean(found[0].argmax(1) == found[1])},
+        compute_metrics=lambda output: {"accuracy": np.mean(output[0].argmax(1) == output[1])},
     )
 
 
@@ -86,9 +86,9 @@ def trainer_until(folder: Path, goal: float, epochs: int, bf16: bool) -> tuple[f
 
     with tempfile.TemporaryDirectory() as output:
         options = {"num_train_epochs": epochs, "eval_strategy": "epoch", "warmup_steps": 0.1}
-        own = trainer(folder, output, True, bf16=bf16, **options)
-        own.add_callback(Finish())
-        own.train()
+        peer = trainer(folder, output, True, bf16=bf16, **options)
+        peer.add_callback(Finish())
+        peer.train()
     return max(accuracies), sum(seconds[:-1])
 
 

@@ -46,17 +46,18 @@ def _quietly(function: Callable, *arguments: object) -> object:
 
 
 def _race(entrants: Entrants, repeats: int) -> dict[str, list]:
-    found = {name: [] for name in entrants}
+    results = {name: [] for name in entrants}
     for repeat in range(repeats):
         for name in list(entrants)[:: -1 if repeat % 2 else 1]:  # so that drift favours nobody
-            found[name].append(apart(_quietly, *entrants[name]))
-    return found
+            results[name].append(apart(_quietly, *entrants[name]))
+    return results
 
 
 def _show(unit: str, speeds: dict[str, list[float]]) -> None:
     ours = median(speeds["stagework"])
     rows = [
-        [name, spread(own, ",.1f"), f"{ours / median(own):.2f}"] for name, own in speeds.items()
+        [name, spread(rates, ",.1f"), f"{ours / median(rates):.2f}"]
+        for name, rates in speeds.items()
     ]
     say_table(["contender", unit, "stagework's speed over it"], rows)
 
@@ -125,9 +126,12 @@ def _embed(project: Project) -> tuple[float, np.ndarray]:
 
 
 def _race_to_embed(unit: str, entrants: Entrants, repeats: int) -> None:
-    found = _race(entrants, repeats)
-    _show(unit, {name: [len(own) / seconds for seconds, own in found[name]] for name in found})
-    ours, theirs = (torch.tensor(runs[0][1]).double() for runs in list(found.values())[:2])
+    results = _race(entrants, repeats)
+    _show(
+        unit,
+        {name: [len(vectors) / seconds for seconds, vectors in results[name]] for name in results},
+    )
+    ours, theirs = (torch.tensor(runs[0][1]).double() for runs in list(results.values())[:2])
     nearest = torch.cat([torch.cdist(part, theirs).amin(1) for part in ours.split(1024)])
     say(f"Largest relative gap to the peer's embeddings: {(nearest / ours.norm(dim=1)).max():.0e}")
 
@@ -210,7 +214,9 @@ def main() -> None:
     options = parser.parse_args()
     if not set(options.parts) <= set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
-    if missing := [own for own in ("banking77", "trashnet") if not (options.data / own).is_dir()]:
+    if missing := [
+        name for name in ("banking77", "trashnet") if not (options.data / name).is_dir()
+    ]:
         parser.error(f"{options.data} lacks the folder {missing[0]}")
     os.environ["TQDM_DISABLE"] = "1"
     say(f"{choose_device()}, {torch.get_num_threads()} threads, torch {torch.__version__}.")

@@ -24,8 +24,8 @@ def simulate() -> None:
         print(f"one run a side, {name}: {alarms(*simulation, 1500):.1%}", flush=True)
     for name, recipes in RECIPES.items():
         for seeds in (1, 3, 5):
-            false, found = (recipes.verdicts(seeds, TRIALS, gain, 1000) for gain in (0, GAIN))
-            print(f"{seeds} a side, {name}: {false:.1%} false, {found:.0%} of gains found")
+            false, detected = (recipes.verdicts(seeds, TRIALS, gain, 1000) for gain in (0, GAIN))
+            print(f"{seeds} a side, {name}: {false:.1%} false, {detected:.0%} of gains found")
 
 
 def divide_real_seeds(project: str, count: str = "24") -> None:
@@ -37,12 +37,15 @@ def divide_real_seeds(project: str, count: str = "24") -> None:
     units, rng = side.runs[0].record.units(), np.random.default_rng(0)
     (draws,) = bootstrap(runs, units, 1000)
     values = np.array([measure.compute(results) for results, _ in runs])
-    print(f"{len(runs)} seeds: {name} {values.mean():.4f}, deviation {values.std(ddof=1):.4f}")
+    print(f"{len(runs)} seeds: {name} {values.mean():.4f} ± {values.std(ddof=1):.4f}")
     for seeds in (1, 3, 5):
         drawn = (rng.permutation(len(runs))[: 2 * seeds] for _ in range(TRIALS))
         choices = map(list, combinations(range(len(runs)), 2)) if seeds == 1 else drawn
-        found = (difference(values[own], draws[:, own], seeds, len(units.rows)) for own in choices)
-        print(f"{seeds} a side: {np.mean([own.p_value < 0.05 for own in found]):.1%} false")
+        differences = (
+            difference(values[runs_used], draws[:, runs_used], seeds, len(units.rows))
+            for runs_used in choices
+        )
+        print(f"{seeds} a side: {np.mean([gap.p_value < 0.05 for gap in differences]):.1%} false")
 
 
 if __name__ == "__main__":

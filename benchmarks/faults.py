@@ -51,7 +51,7 @@ def from_scratch(project: Project) -> str:
 
 def fine_tuning(project: Project) -> str:
     limits = {"max_steps": 600, "validate_every_steps": 100, "checkpoint_every_steps": 2}
-    settings = {f"train.{name}": own for name, own in limits.items()} | {"split.valid": 0.01}
+    settings = {f"train.{name}": value for name, value in limits.items()} | {"split.valid": 0.01}
     use_encoder(project, "bert", pairs=True, model="finetune", **settings)
     project.write("data/raw/reviews.csv", reviews(40_000, pairs=True))
     return "split pin"

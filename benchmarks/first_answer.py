@@ -45,8 +45,8 @@ def main(model: str) -> None:
         rows = []
         for name, (command, loading) in ways.items():
             first = median(_seconds(*command, text) for _ in range(_STARTS))
-            each = float(_run(sys.executable, "-c", _LATENCY.format(load=loading), _TEXT))
-            rows.append([name, f"{first:.2f}", f"{1000 * each:.1f}"])
+            latency = float(_run(sys.executable, "-c", _LATENCY.format(load=loading), _TEXT))
+            rows.append([name, f"{first:.2f}", f"{1000 * latency:.1f}"])
     say_table(["", "first answer, s", "each further text, ms"], rows)
 
 

@@ -143,10 +143,10 @@ def write_images(folder: Path, counts: dict[str, int], shape: tuple[int, ...]) -
             file.write(
                 bytes([0, 0, 8, 1 + len(shape)]) + np.array([count, *shape], ">u4").tobytes()
             )
-            for own in np.array_split(labels, -(-count // 500)):
-                share = rng.random((len(own), *[1] * len(shape)), np.float32) * 0.55
-                blend = (1 - share) * patterns[own] + share * patterns[rng.permutation(own)]
-                blend += noise[rng.integers(0, len(noise), len(own))]
+            for block in np.array_split(labels, -(-count // 500)):
+                share = rng.random((len(block), *[1] * len(shape)), np.float32) * 0.55
+                blend = (1 - share) * patterns[block] + share * patterns[rng.permutation(block)]
+                blend += noise[rng.integers(0, len(noise), len(block))]
                 file.write(blend.clip(0, 255).astype(np.uint8).tobytes())
 
 

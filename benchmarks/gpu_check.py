@@ -37,16 +37,16 @@ def _machine(device: torch.device) -> str:
 
 
 def _checked(name: str) -> dict[str, str]:
-    found = speed.apart(check_case, name)
-    say(f"{name}: {'; '.join(filter(None, found.values()))}")
-    return found
+    verdicts = speed.apart(check_case, name)
+    say(f"{name}: {'; '.join(filter(None, verdicts.values()))}")
+    return verdicts
 
 
 def _timed(root: Path, task: str, options: argparse.Namespace) -> list[str]:
     outcomes = speed.race(speed.Project(root), task, options)
     speeds = (median(run.examples_per_second for run in runs) for runs in outcomes.values())
     ratios = speed.ratios_of(outcomes).values()
-    row = [task, *(f"{own:,.0f}" for own in speeds), *(f"{own:.2f}" for own in ratios)]
+    row = [task, *(f"{value:,.0f}" for value in speeds), *(f"{value:.2f}" for value in ratios)]
     say("  ".join(row))
     return row
 
@@ -76,12 +76,13 @@ def main() -> None:
             prepared = pool.map(
                 lambda task: speed.apart(speed.prepare, Path(folder, task), task, options), tasks
             )
-            found, _ = dict(zip(names, results, strict=True)), list(prepared)
-        rows = [[name, *own.values()] for name, own in found.items()]
-        lines += [markdown_table(["Case", *found[names[0]]], rows), ""]
+            verdicts = dict(zip(names, results, strict=True))
+            list(prepared)  # wait, and raise any error
+        rows = [[name, *checks.values()] for name, checks in verdicts.items()]
+        lines += [markdown_table(["Case", *verdicts[names[0]]], rows), ""]
         write()
         peers, timed = ["Lightning", "tuned Lightning"], []
-        header = ["Task", "stagework, examples/s", *peers, *(f"Times {own}" for own in peers)]
+        header = ["Task", "stagework, examples/s", *peers, *(f"Times {peer}" for peer in peers)]
         for task in tasks:
             is_late = time.monotonic() - started > _LAST_START * options.repeats
             late = [task, "out of time", *[""] * 4]

@@ -19,7 +19,7 @@ class Module(lightning.LightningModule):
         super().__init__()
         self.model, self.trial, self.is_tuned = trial.stock_model(), trial, is_tuned
         layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
-        if is_tuned and (layout := layouts.get(max(own.ndim for own in self.parameters()))):
+        if is_tuned and (layout := layouts.get(max(weight.ndim for weight in self.parameters()))):
             self.model.to(memory_format=layout)
 
     def training_step(self, batch, index):

@@ -136,8 +136,8 @@ def _trained(project: Project) -> float:
 
 
 def _one_model(project: Project) -> dict[str, Any]:
-    found = {"seconds": _trained(project), "validation": project.metrics("validation")}
-    return found | {"metrics": project.run("evaluate").metrics()}
+    record = {"seconds": _trained(project), "validation": project.metrics("validation")}
+    return record | {"metrics": project.run("evaluate").metrics()}
 
 
 def _five_folds(whole: Project) -> dict[str, Any]:
@@ -166,7 +166,7 @@ def _five_folds(whole: Project) -> dict[str, Any]:
 
 def _hold_back(whole: Project, project: Project, unseen: Path) -> None:
     """Write the ingested scans again: the test split's to `unseen`, the rest into the project."""
-    scans, split = (read_table(whole.root / own) for own in (paths.EXAMPLES, paths.ASSIGNMENT))
+    scans, split = (read_table(whole.root / path) for path in (paths.EXAMPLES, paths.ASSIGNMENT))
     for row, number in enumerate(split["split"]):
         is_test = split.meta["names"][number] == "test"
         folder = project.root / ("partial" if is_test else "data/raw/scans")
@@ -178,8 +178,10 @@ def _hold_back(whole: Project, project: Project, unseen: Path) -> None:
     (project.root / "partial").rename(unseen)
 
 
-def _found(name: str, model: str, seed: int, options: argparse.Namespace) -> dict[str, Any] | None:
-    """One run's record, which is kept. There is none if the set is missing."""
+def _run_record(
+    name: str, model: str, seed: int, options: argparse.Namespace
+) -> dict[str, Any] | None:
+    """Return one run's cached record, or None if the data set is missing."""
     settings = {"model": model.partition(",")[0], **ROWS[name, model].options}
     settings |= {"seed": seed} if seed else {}
     key = stable_hash(model, json.dumps([SETS[name].settings, settings]))
@@ -188,18 +190,18 @@ def _found(name: str, model: str, seed: int, options: argparse.Namespace) -> dic
         root = options.work.absolute() / f"{name}{seed or ''}"  # the seed draws the split too
         if (project := _opened(root, name, settings, options.data)) is None:
             return None
-        found = _five_folds(project) if model == FOLDS else _one_model(project)
-        write_json(kept, found | {"hardware": _hardware()})
+        record = _five_folds(project) if model == FOLDS else _one_model(project)
+        write_json(kept, record | {"hardware": _hardware()})
     return read_json(kept)
 
 
 def _cell(runs: list[dict[str, Any]], measure: str) -> str:
-    """The figure, and the strongest baseline's. Of several runs, the mean and deviation."""
+    """Format a measure beside the best baseline's, with the standard deviation of several runs."""
     figures = [metrics[measure] for metrics in runs]
     rivals = {
         name: mean(metrics["baseline"][name][measure] for metrics in runs)
-        for name, own in runs[0].get("baseline", {}).items()
-        if measure in own
+        for name, scores in runs[0].get("baseline", {}).items()
+        if measure in scores
     }
     choose = min if measure in ("perplexity", "eer", "hd95") else max
     best = choose(rivals, key=rivals.get, default=None)
@@ -221,14 +223,16 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=REPOSITORY / ".stagework/results")
     options, table = parser.parse_args(), []
     for (name, model), row in ROWS.items():
-        if not any(re.search(own, f"{name} {model}") for own in options.patterns or [""]):
+        if not any(re.search(pattern, f"{name} {model}") for pattern in options.patterns or [""]):
             continue
         seeds = range(SETS[name].seeds)
-        if not (runs := list(takewhile(bool, (_found(name, model, n, options) for n in seeds)))):
+        if not (
+            runs := list(takewhile(bool, (_run_record(name, model, n, options) for n in seeds)))
+        ):
             continue
         metrics = [run["metrics"] for run in runs]
-        cells = "; ".join(_cell(metrics, own) for own in SETS[name].measures)
-        given = ", ".join(f"{key.split('.')[-1]}={own}" for key, own in row.options.items())
+        cells = "; ".join(_cell(metrics, measure) for measure in SETS[name].measures)
+        given = ", ".join(f"{key.split('.')[-1]}={value}" for key, value in row.options.items())
         taken = f"{runs[0]['seconds']:.0f} s, {runs[0]['hardware']}"
         table.append([name, model, given, cells, row.published, taken])
     header = [

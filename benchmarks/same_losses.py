@@ -81,7 +81,7 @@ def _own_metrics() -> dict:
 def record(code: Path, names: list[str], output: Path) -> None:
     """In a process of its own, which imports stagework from `code`."""
     sys.path.insert(0, str(code))
-    backward, losses, found = torch.autograd.backward, [], {}
+    backward, losses, results = torch.autograd.backward, [], {}
 
     def note_loss(loss: torch.Tensor, *arguments: object, **options: object) -> None:
         losses.append(loss.item().hex())
@@ -96,7 +96,7 @@ def record(code: Path, names: list[str], output: Path) -> None:
             sys.argv = ["stages", stage]
             runpy.run_module("stages", run_name="__main__")
         weights = Path("models/current/last/weights.safetensors").read_bytes()
-        found[name] = {
+        results[name] = {
             "losses": list(losses),
             "weights": hashlib.sha256(weights).hexdigest(),
             "curves": Path("reports/curves.csv").read_text(),
@@ -104,7 +104,7 @@ def record(code: Path, names: list[str], output: Path) -> None:
         }
     if not Path(sys.modules["stagework"].__file__).is_relative_to(code):
         raise SystemExit(f"stagework was not imported from {code}")
-    output.write_text(json.dumps(found))
+    output.write_text(json.dumps(results))
 
 
 def _run(version: str, names: list[str]) -> dict:

@@ -35,13 +35,13 @@ _PROCESSES.set_forkserver_preload(["benchmarks.arithmetic", "benchmarks.lightnin
 
 
 def apart(function: Callable, *arguments: Any, **options: Any) -> Any:
-    """In a fresh process, so that no contender inherits another's allocator, caches or threads."""
+    """Call the function in a fresh process, so that contenders share no allocator or threads."""
     with ProcessPoolExecutor(1, _PROCESSES) as pool:
         return pool.submit(function, *arguments, **options).result()
 
 
 def _brought_in(root: Path, given: str) -> str:
-    """A path is copied under data/raw/, and the name of a set stays as it is."""
+    """Copy a path under data/raw/. Leave the name of a data set as it is."""
     source = Path(given).resolve()
     if not source.exists():
         return given
@@ -93,7 +93,7 @@ def spread(values: Sequence[float], form: str) -> str:
 
 
 def race(project: Project, task: str, options: argparse.Namespace) -> dict[str, list[Outcome]]:
-    """The runs of stagework and of its two peers."""
+    """Time stagework and its two peers."""
     steps = options.steps or (STEPS if choose_device().type == "cpu" else GPU_STEPS)[task]
     workers = _best_workers(project, steps)
     limit_steps(project, steps)
@@ -175,10 +175,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     say("")
     say_table(
         ["task", *ratios[task]],
-        [[task, *(f"{value:.2f}" for value in found.values())] for task, found in ratios.items()],
+        [[task, *(f"{value:.2f}" for value in row.values())] for task, row in ratios.items()],
     )
     for peer in ("times Lightning", "times tuned Lightning"):
-        say(f"Geometric mean: {geometric_mean(own[peer] for own in ratios.values()):.2f} {peer}")
+        say(f"Geometric mean: {geometric_mean(row[peer] for row in ratios.values()):.2f} {peer}")
 
 
 if __name__ == "__main__":

@@ -78,10 +78,10 @@ class Model(nn.Module):
         scores = keys[0] @ keys[-1].mT
         pooled = []
         for side, table in enumerate([scores, scores.mT][: len(texts)]):
-            own, padding = tokens[side], ~masks[side][..., None]
+            words, padding = tokens[side], ~masks[side][..., None]
             attention = table.masked_fill(~masks[side - 1][:, None], -torch.inf).softmax(2)
             other = attention @ tokens[side - 1]
-            compared = self.compare(torch.cat([own, other, own - other, own * other], 2))
+            compared = self.compare(torch.cat([words, other, words - other, words * other], 2))
             compared = compared.masked_fill(padding, 0)
             pooled += [compared.sum(1), compared.max(1).values]
         return self.classify(torch.cat(pooled, 1))

@@ -1,4 +1,4 @@
-"""Finding the project's own modules that its custom files import, wherever in it they are."""
+"""Find the project's modules that its custom files import."""
 
 import ast
 import importlib.util
@@ -23,22 +23,25 @@ class Helpers:
 
 
 def imported_names(path: Path) -> Iterator[tuple[int, str]]:
-    """Each module that the file may import, after the number of dots before its name."""
+    """Yield each module that the file may import, as its number of leading dots and its name."""
     with suppress(SyntaxError, ValueError, OSError):  # running the file will name the fault
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:
                 case ast.Import(names=aliases):
                     yield from ((0, alias.name) for alias in aliases)
                 case ast.ImportFrom(module=module, names=aliases, level=dots):
-                    yield from ((dots, f"{module or ''}.{own.name}".lstrip(".")) for own in aliases)
+                    yield from (
+                        (dots, f"{module or ''}.{alias.name}".lstrip(".")) for alias in aliases
+                    )
                 case ast.Call(args=[ast.Constant(value=str(name))]):
                     if ast.unparse(node.func).endswith(("import_module", "__import__")) and name:
                         yield 0, name.lstrip(".")
 
 
 def find_helpers(files: Iterable[Path], root: Path = Path()) -> Helpers:
-    """`root` is the project, or a saved model's folder."""
-    helpers, roots_of = Helpers(list(files)), dict[str, list[Path]]()
+    """Follow the files' imports within `root`, which is the project or a saved model's folder."""
+    helpers = Helpers(list(files))
+    roots_of: dict[str, list[Path]] = {}
     for path in helpers.files:  # which grows meanwhile
         for dots, name in imported_names(path):
             parts = name.split(".")
@@ -53,16 +56,16 @@ def find_helpers(files: Iterable[Path], root: Path = Path()) -> Helpers:
                     if parts[0] not in roots_of:
                         roots_of[parts[0]] = _roots_with(parts[0], root)
                     starts = roots_of[parts[0]]
-            found = [module for start in starts for module in _modules(start, parts)]
-            helpers.files += (module for module in found if module not in helpers.files)
-            helpers.names.update(parts[:1] if found and not dots else [])
+            modules = [module for start in starts for module in _modules(start, parts)]
+            helpers.files += (module for module in modules if module not in helpers.files)
+            helpers.names.update(parts[:1] if modules and not dots else [])
     # Where a name is in several folders, the user's own import path decides.
-    helpers.roots = list(dict.fromkeys(own[0] for own in roots_of.values() if len(own) == 1))
+    helpers.roots = list(dict.fromkeys(roots[0] for roots in roots_of.values() if len(roots) == 1))
     return helpers
 
 
 def installed_at(name: str) -> Path | None:
-    """The file or folder that the environment has for a top-level name."""
+    """Locate the installed file or folder of a top-level module."""
     with suppress(ImportError, ValueError):
         if spec := importlib.util.find_spec(name):
             return Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
@@ -75,26 +78,29 @@ def is_library(place: Path) -> bool:
 
 def _modules(start: Path, parts: list[str]) -> list[Path]:
     places = (start.joinpath(*parts[: end + 1]) for end in range(len(parts)))
-    files = (own for at in places for own in (Path(f"{at}.py"), at / "__init__.py"))
+    files = (file for at in places for file in (Path(f"{at}.py"), at / "__init__.py"))
     return list(filter(Path.is_file, files))
 
 
 def _roots_with(name: str, root: Path) -> list[Path]:
-    """The folders under `root` that hold this top-level module or package."""
+    """List the folders under `root` that hold this top-level module or package."""
     if name in sys.stdlib_module_names:
         return []
     # A saved model has only what it was trained with, and that goes before anything installed.
     installed = installed_at(name) if root == Path() else None
     if installed and is_library(installed):
         return []
-    found, skipped = [], {root / place for place in _NOT_SOURCES}
+    roots = []
+    skipped = {root / place for place in _NOT_SOURCES}
     for start, folders, files in os.walk(root):
         folder = Path(start)
         if folder != root and not {"__init__.py", "pyvenv.cfg", "card.json"}.isdisjoint(files):
             folders.clear()  # a package, an environment or a saved model
             continue
-        folders[:] = sorted(own for own in folders if own[0] != "." and folder / own not in skipped)
+        folders[:] = sorted(
+            child for child in folders if child[0] != "." and folder / child not in skipped
+        )
         if f"{name}.py" in files or (name in folders and any((folder / name).rglob("*.py"))):
-            found.append(folder)
-    used = [own for own in found if installed and installed.parent.resolve() == own.resolve()]
-    return used or found
+            roots.append(folder)
+    used = [path for path in roots if installed and installed.parent.resolve() == path.resolve()]
+    return used or roots

@@ -1,4 +1,4 @@
-"""Writing `-S key=value` into the text of a params file."""
+"""Parse `-S key=value`, and write it into the text of a params file."""
 
 import io
 import json
@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)(e[-+]?\d+)?", re.IGNORECAS
 
 
 def parse_overrides(given: Iterable[str]) -> dict[str, Any]:
-    """Values are read as DVC reads them: lists, maps and quotes are YAML, and the rest is plain.
+    """Parse values as DVC does: lists, maps and quotes are YAML, and the rest is plain.
 
     DVC's leading + or ++ may be given, but a missing key is added without it.
     """
@@ -43,7 +43,7 @@ def _value(text: str) -> Any:
 
 
 def as_override(key: str, value: Any) -> str:
-    """What follows `-S` for `dvc exp run` to set this value, in Hydra's grammar."""
+    """Format a value for `dvc exp run -S`, in Hydra's grammar."""
     return f"++{key}={_in_hydra(value)}"
 
 
@@ -58,9 +58,9 @@ def _in_hydra(value: Any) -> str:
     return value if is_word else '"' + re.sub(r'(\\*)("|$)', _escaped_quote, value) + '"'
 
 
-def _escaped_quote(found: re.Match[str]) -> str:
-    """In Hydra's strings, backslashes are escapes only before a quote."""
-    return 2 * found[1] + ('\\"' if found[2] else "")
+def _escaped_quote(match: re.Match[str]) -> str:
+    """Escape a quote for Hydra, in whose strings backslashes are escapes only before a quote."""
+    return 2 * match[1] + ('\\"' if match[2] else "")
 
 
 def with_overrides(params: str, overrides: Mapping[str, Any]) -> str:
@@ -81,7 +81,7 @@ def with_overrides(params: str, overrides: Mapping[str, Any]) -> str:
 
 
 def overridden(params: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that a stage would read from the file that `with_overrides` writes."""
+    """Return the values that a stage would read once the overrides are written."""
     return YAML(typ="safe", pure=True).load(with_overrides(params, overrides))
 
 

@@ -47,7 +47,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 class BadSetting(StageworkError):
-    """The message begins with the setting's key."""
+    """An invalid setting. The message begins with its key."""
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def validate_own_keys(schema: type[Schema], values: dict[str, Any]) -> Schema:
 
 
 def validate(schema: type[Schema], values: dict[str, Any], prefix: Sequence[str] = ()) -> Schema:
-    """`prefix` is the place of the values in their file, for the message."""
+    """Validate the values. `prefix` is their section in the file, for the error message."""
     try:
         return schema.model_validate(values)
     except ValidationError as failure:
@@ -103,9 +103,9 @@ def _keys_at(schema: type[BaseModel], place: Sequence[str]) -> list[str]:
 
 
 def retired_keys(params: dict[str, Any]) -> list[list[str]]:
-    """The path of each retired setting that is written."""
+    """List the path of each retired setting that the params still hold."""
     tasks = params["tasks"] if isinstance(params.get("tasks"), dict) else {}
-    found = []
+    key_paths = []
     for pattern, retired in _RETIRED.items():
         for task in tasks if "*" in pattern else [""]:
             path = [task if part == "*" else part for part in pattern.split(".")]
@@ -114,5 +114,5 @@ def retired_keys(params: dict[str, Any]) -> list[list[str]]:
                 section = section.get(part) if isinstance(section, dict) else None
             is_written = isinstance(section, dict) and path[-1] in section
             if is_written and retired in (_ANY, section[path[-1]]):
-                found.append(path)
-    return found
+                key_paths.append(path)
+    return key_paths

@@ -50,7 +50,7 @@ class Section(BaseModel):
 
 
 def stored_only(default: Item) -> Item:
-    """A retired key. Only a migrated model has another value, and only then is it written."""
+    """Declare a retired key, which is written only if a migrated model has another value."""
     return Field(default, exclude_if=lambda value: value == default)
 
 
@@ -82,7 +82,7 @@ def _rises(ends: tuple[float, float]) -> tuple[float, float]:
 
 Range = Annotated[tuple[float, float], AfterValidator(_rises)]
 
-# Far above what anyone trains, so that a slip of the keys is refused before it fills the memory.
+# Far above what anyone trains, so that a typo is refused before it fills the memory.
 Units = Annotated[int, Field(gt=0, le=16_384)]
 Channels = Annotated[int, Field(ge=2, le=1024)]
 SideLength = Annotated[int, Field(gt=0, le=16_384)]  # in pixels or voxels

@@ -1,4 +1,4 @@
-"""Reading the settings that are stored with a model or with its results.
+"""Read the settings that are stored with a model or with its results.
 
 They may come from another release, whose training keys differ. Only the keys that inference needs
 must be valid. Any other key is used if it is valid, and takes its default if it is not.
@@ -19,16 +19,16 @@ _LENIENT_SECTIONS = ("ingest", "normalise", "train", "evaluate")
 
 
 def as_asked(holder: Mapping[str, Any]) -> dict[str, Any]:
-    """The `settings` of a card or of test results by dotted keys, as the user asked for them.
+    """Flatten the settings of a card or of test results, as the user wrote them.
 
-    What validation chose is `auto`, since another seed of the same recipe may choose otherwise.
+    A value that validation chose becomes `auto`, since another seed may choose differently.
     """
     chosen = holder.get("chosen_on_validation", [])
     return flattened(holder["settings"]) | dict.fromkeys(chosen, "auto")
 
 
 def stored_sections(stored: dict[str, Any], origin: object) -> TaskSettings:
-    """`stored` has the layout of `params.yaml`, and has been through `migrate_settings`."""
+    """Parse stored settings, which have the layout of `params.yaml` and are already migrated."""
     with mistakes_in(origin):
         task = str(stored.get("task"))
         DataParams(task=task).check_task_names()
@@ -43,7 +43,7 @@ def stored_sections(stored: dict[str, Any], origin: object) -> TaskSettings:
 
 
 def _usable(schema: type[Section], values: dict[str, Any]) -> dict[str, Any]:
-    """The keys that inference needs, and as many of the others as are valid."""
+    """Keep the keys that inference needs, and as many of the others as are valid."""
     if _is_valid(schema, values):
         return values
     required = [key for key, field in schema.model_fields.items() if field.is_required()]

@@ -51,7 +51,7 @@ class ObjectiveSettings(Shorthand):
 
 
 class ParameterGroupSettings(Section):
-    """Parameters, chosen by name, that train with their own rate or decay."""
+    """Parameters, chosen by name, with a separate learning rate or weight decay."""
 
     match: OneOrMore[Pattern] = Field(min_length=1)
     lr: PositiveFloat | None = None
@@ -65,7 +65,7 @@ class PretrainedSettings(Shorthand):
 
 
 class TrainSettings(Section):
-    """A task subclasses this to change defaults and to add settings of its own."""
+    """The trainer's settings. A task subclasses them to change defaults and add keys."""
 
     monitor: str | None = None
     mode: Mode | None = None
@@ -151,7 +151,7 @@ class EncoderModelSettings(Section):
 
 
 class AugmentSettings(Section):
-    """The limits of the random affine maps. An empty one means the task's default."""
+    """The limits of the random affine transforms. An empty one means the task's default."""
 
     scale: Share | None = None
     rotation: Annotated[float, Field(ge=0, le=180)] | None = None  # degrees

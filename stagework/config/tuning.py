@@ -1,4 +1,4 @@
-"""With an encoder: what an empty `model`, `lr` and `epochs` mean, given the training split.
+"""Choose `model`, `lr` and `epochs` for an encoder from the size of the training split.
 
 Only counts are used, never a timing, so every machine makes the same choice.
 """
@@ -12,7 +12,7 @@ _USUAL_WIDTH = 384
 
 @dataclass(frozen=True)
 class Workload:
-    """The training split, as `normalise` measured it."""
+    """The size of the training split, as `normalise` measured it."""
 
     examples: int
     units: int  # tokens, or images
@@ -33,7 +33,7 @@ class Tuning:
         return min(max(round(self.units / work.units), self.fewest_epochs), most)
 
     def choose(self, work: Workload, most_epochs: int) -> tuple[str, str]:
-        """The model, and the reason for it."""
+        """Return the model, and the reason for choosing it."""
         if work.pairs:
             return "finetune", "a frozen encoder cannot compare the words of two texts"
         if work.examples < _FEWEST_EXAMPLES:
@@ -47,9 +47,10 @@ class Tuning:
 
 
 def adapted(work: Workload, is_number: bool, lr: float, batch_size: int) -> tuple[float, int]:
-    """A wider transformer needs a lower rate. Pairs have more to learn: more and larger steps.
+    """Adapt the learning rate and the batch size to the encoder and the data.
 
-    A number needs a lower rate too: every shift of the features moves it, while a class stays put.
+    A wider transformer needs a lower learning rate. So does regression, where every shift of the
+    features moves the prediction. Pairs have more to learn, so they get more and larger steps.
     """
     lr /= 3 if is_number else 1
     lr *= min(1.0, _USUAL_WIDTH / (work.width or _USUAL_WIDTH))

@@ -34,7 +34,7 @@ class Unreadable(StageworkError):
 
 
 class Unsuitable(Unreadable):
-    """The input is sound, but makes no example."""
+    """The input can be read, but gives no example."""
 
 
 def listing(names: Iterable[object], most: int = 40) -> str:
@@ -44,7 +44,7 @@ def listing(names: Iterable[object], most: int = 40) -> str:
 
 
 def choices(given: object, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest known name and lists them all."""
+    """Suggest the nearest known name, and list them all."""
     names = list(known)
     if not names:
         return "There are none to choose from."
@@ -64,7 +64,7 @@ def explained() -> Iterator[None]:
                 Path(os.environ[PAUSE_FILE]).touch()
         _leave(f"{error.heading}: {error}", error.exit_code)
     except KeyboardInterrupt:
-        _leave("interrupted. Run the same command to go on.", 130)
+        _leave("interrupted. Run the same command to resume.", 130)
     except MemoryError:
         _leave("error: the machine ran out of memory. Use less data, or smaller settings.", 1)
     except BrokenPipeError:  # the reader, such as `head`, has had enough

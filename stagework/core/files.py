@@ -1,4 +1,4 @@
-"""Writing files so that equal contents give equal bytes, and checking their format versions."""
+"""Write files so that equal contents give equal bytes, and check their format versions."""
 
 import csv
 import json
@@ -41,14 +41,14 @@ def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def _inert(cell: object) -> object:
-    """Keep a spreadsheet from running users' text as a formula, and a terminal from obeying it."""
+    """Escape text that a spreadsheet would run as a formula, or a terminal as a control code."""
     if not isinstance(cell, str):
         return cell
     return ("'" if _FORMULA.match(cell) else "") + printable(cell)
 
 
 def read_csv(path: Path) -> Iterator[list[str]]:
-    """The rows that `write_csv` wrote."""
+    """Read the rows that `write_csv` wrote, undoing its escaping of formulas."""
     csv.field_size_limit(2**31 - 1)
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.reader(file):
@@ -56,7 +56,7 @@ def read_csv(path: Path) -> Iterator[list[str]]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash the path holds the old content or the new, never a part."""
+    """Write the file so that a crash leaves either the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
@@ -70,7 +70,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def files_under(path: Path) -> Iterator[Path]:
-    """The file itself, or all files in the folder."""
+    """List the file itself, or all files in the folder."""
     if path.is_file():
         yield path
     for folder, _, names in os.walk(path):
@@ -83,7 +83,7 @@ def copy_tree(
     copy: Callable[[Path, Path], object] = shutil.copyfile,
     ignored: Sequence[str] = (),
 ) -> None:
-    """Unlike `shutil.copytree`, it stops at the first error, and raises that error itself."""
+    """Copy a file or a folder. Unlike `shutil.copytree`, raise the first error unchanged."""
     if not source.is_dir():
         copy(source, target)
         return
@@ -93,11 +93,11 @@ def copy_tree(
             copy_tree(path, target / path.name, copy, ignored)
 
 
-def check_version(path: Path, found: object, supported: int) -> None:
-    if not isinstance(found, int):
+def check_version(path: Path, version: object, supported: int) -> None:
+    if not isinstance(version, int):
         raise StageworkError(f"{path} was not written by stagework: it has no format version.")
-    if found > supported:
+    if version > supported:
         raise StageworkError(
-            f"{path} has format version {found}, but this stagework reads up to {supported}. "
+            f"{path} has format version {version}, but this stagework reads up to {supported}. "
             "Upgrade stagework."
         )

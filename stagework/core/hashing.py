@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def stable_hash(*parts: str | int | bytes) -> int:
-    """A non-negative 63-bit number."""
+    """Hash the parts to a non-negative 63-bit number."""
     content = b"\0".join(
         [
             part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
@@ -16,7 +16,7 @@ def stable_hash(*parts: str | int | bytes) -> int:
 
 
 def buffer_hash(content: bytes | memoryview) -> int:
-    """What `stable_hash` gives for these bytes, without copying them."""
+    """Hash bytes as `stable_hash` does, without copying them."""
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
 
 

@@ -20,7 +20,7 @@ _SHELLS = ("sh", "dash", "ash", "bash", "zsh", "fish")
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `11h`, `1h30m` or `11:30:00`."""
+    """Convert `90s`, `11h`, `1h30m` or `11:30:00` to seconds."""
     compact = text.replace(" ", "").lower()
     compact = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", compact)
     part = r"(\d+(?:\.\d+)?)([dhms])"
@@ -32,7 +32,7 @@ def parse_duration(text: str) -> float:
 
 
 def job_start() -> float:
-    """When `dvc` was started, since the stages before this one use the job's time too."""
+    """Return when `dvc` started, since the earlier stages use the job's time too."""
     if JOB_START in os.environ:
         return float(os.environ[JOB_START])
     first = psutil.Process()
@@ -46,7 +46,7 @@ def job_start() -> float:
 
 
 class Interrupts:
-    """Inside its `with` block, a signal becomes a reason to pause and does not end the process."""
+    """A context manager that turns signals and the wall-time limit into a request to pause."""
 
     def __init__(self) -> None:
         self._signal: str | None = None
@@ -71,7 +71,7 @@ class Interrupts:
         self._signal = signal.Signals(number).name
 
     def took(self, work: str, seconds: float) -> None:
-        """Note how long some work took, to leave time for it before the limit."""
+        """Record how long some work took, to leave time for it before the limit."""
         self.longest[work] = max(self.longest[work], seconds)
 
     def reason(self, mind_walltime: bool = True) -> str | None:
@@ -83,15 +83,15 @@ class Interrupts:
 
 
 def stop_when_orphaned() -> None:
-    line = [psutil.Process()]
-    parent = line[0].parent()
-    if parent and parent.name() in _SHELLS and "-c" in parent.cmdline():  # dash stays in between
-        line.append(parent)
-    parents = [process.ppid() for process in line]
+    processes = [psutil.Process()]
+    parent = processes[0].parent()
+    if parent and parent.name() in _SHELLS and "-c" in parent.cmdline():  # dash does not exec
+        processes.append(parent)
+    parents = [process.ppid() for process in processes]
 
     def watch() -> None:
         with suppress(psutil.Error):
-            while [process.ppid() for process in line] == parents:
+            while [process.ppid() for process in processes] == parents:
                 time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGTERM)
 

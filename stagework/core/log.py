@@ -18,7 +18,7 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, most: int = 2000) -> str:
-    """For showing users' text, which may be as long as a book."""
+    """Truncate a user's text for display."""
     return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
 
 
@@ -46,7 +46,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def figure(value: float, sign: str = "") -> str:
-    """A measure with four decimals, or with three digits if it is in small units."""
+    """Format a measure with four decimals, or with three significant digits if it is small."""
     return format(value, sign + (".3g" if SMALLEST_FIGURE < abs(value) < 1e-3 else ".4f"))
 
 

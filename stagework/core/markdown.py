@@ -7,7 +7,7 @@ from stagework.core.log import cell_text, printable, say, say_table
 
 
 def escaped(text: str) -> str:
-    """An underscore inside a word is left, so that names stay readable."""
+    """Escape Markdown, except for underscores inside words, so that names stay readable."""
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace("@", "@\u200b")
     return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 

@@ -1,4 +1,4 @@
-"""What a stage inferred, and what it warns of. Both are printed, and kept for the report."""
+"""Collect what a stage inferred and its warnings, to print them and keep them for the report."""
 
 from pathlib import Path
 
@@ -12,11 +12,14 @@ _MOST_PRINTED = 12
 
 class Notes:
     def __init__(self) -> None:
-        # By whether it is a warning and by its text, the files that a note is about.
+        # The files that each note is about, keyed by (is_warning, text).
         self._subjects: dict[tuple[bool, str], dict[str, None]] = {}
 
     def inferred(self, text: str, about: str = "") -> None:
-        """The text names the key that overrides it. Files with the same text share a line."""
+        """Record an inference. The text should name the key that overrides it.
+
+        Files with the same text share a line.
+        """
         self._subjects.setdefault((False, text), {})[about] = None
 
     def warn(self, text: str, about: str = "") -> None:
@@ -30,7 +33,7 @@ class Notes:
         ]
 
     def report(self, path: Path, is_kept: bool = True) -> None:
-        """If the file is not kept, nothing is left for it to tell."""
+        """Write the notes to `path` and print the first few, or all if the file is temporary."""
         most = _MOST_PRINTED if is_kept else len(self._subjects)
         kinds = {"inferred": self.texts(False), "warning": self.texts(True)}
         write_csv(path, ["kind", "note"], ((kind, text) for kind in kinds for text in kinds[kind]))
@@ -42,6 +45,6 @@ class Notes:
 
 
 def read_notes(kind: str, root: Path = Path()) -> list[str]:
-    """Those of `ingest` and `split`. `score` has no split."""
+    """Read the notes of `ingest` and, if it ran, of `split`."""
     files = filter(Path.exists, (root / paths.INGEST_NOTES, root / paths.SPLIT_NOTES))
-    return [text for path in files for own, text in read_csv(path) if own == kind]
+    return [text for path in files for note_kind, text in read_csv(path) if note_kind == kind]

@@ -43,7 +43,7 @@ REPORT = Path("reports/report.html")
 
 
 def scratch() -> Path:
-    """The git-ignored folder in the real workspace, which outlives `--temp` and `--queue` runs."""
+    """Return the git-ignored folder of the real workspace, which outlives `--temp` runs."""
     return Path(os.environ.get("DVC_ROOT", ".")).absolute() / ".stagework"
 
 
@@ -55,6 +55,6 @@ def make_scratch() -> Path:
 
 
 def shipped(name: str) -> Path:
-    """One of the repository's own pipeline files, which a wheel carries inside the package."""
+    """Locate one of the repository's pipeline files, which a wheel carries inside the package."""
     package = Path(__file__).parents[1]
     return (package / "shipped" if (package / "shipped").is_dir() else package.parent) / name

@@ -1,4 +1,4 @@
-"""Refusing a path whose changes DVC would not notice."""
+"""Refuse a path whose changes DVC would not notice."""
 
 import os
 import re
@@ -26,9 +26,9 @@ def tracked_path(given: str, key: str, within: Path = paths.RAW) -> Path:
         )
     inner = (Path(folder, name) for folder, names, _ in os.walk(path) for name in names)
     for folder in (path, *path.parents, *inner):
-        if folder.is_relative_to(within) and (own := _hiding_from_dvc(folder)):
+        if folder.is_relative_to(within) and (cause := _hiding_from_dvc(folder)):
             raise StageworkError(
-                f"{key}: because of {own}, DVC would not notice changes in {folder}. "
+                f"{key}: because of {cause}, DVC would not notice changes in {folder}. "
                 "Move that away, and run again."
             )
         if folder.is_symlink() and folder.is_dir() and folder.parent.is_relative_to(within):
@@ -41,7 +41,7 @@ def tracked_path(given: str, key: str, within: Path = paths.RAW) -> Path:
 
 
 def _hiding_from_dvc(folder: Path) -> Path | None:
-    """DVC does not look into another DVC project, nor at what a `.dvcignore` names."""
+    """Find a `.dvc` folder or a `.dvcignore` that keeps DVC from looking into this folder."""
     if (folder / ".dvc").is_dir():
         return folder / ".dvc"
     ignore = folder / ".dvcignore"

@@ -1,4 +1,4 @@
-"""Noticing values that are not finite, and telling whether the input or the model is to blame."""
+"""Detect NaN and infinity, and tell whether the input or the model caused them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,10 +31,12 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 def is_broken(value: Any) -> Tensor:
-    """Whether it holds NaN or infinity. Minus infinity is allowed: it rules a class out."""
-    filled = (own for own in tensors_in(value) if own.is_floating_point() and own.numel())
-    sound = [tensor.max() < torch.inf for tensor in filled]
-    return ~torch.stack(sound).all() if sound else torch.tensor(False)
+    """Check for NaN or infinity. Minus infinity is allowed, since it masks out a class."""
+    floats = (
+        tensor for tensor in tensors_in(value) if tensor.is_floating_point() and tensor.numel()
+    )
+    are_finite = [tensor.max() < torch.inf for tensor in floats]
+    return ~torch.stack(are_finite).all() if are_finite else torch.tensor(False)
 
 
 def check_weights(weights: dict[str, Tensor], owner: str, advice: str) -> None:
@@ -43,31 +45,32 @@ def check_weights(weights: dict[str, Tensor], owner: str, advice: str) -> None:
 
 
 def _first_gap(table: Table, rows: np.ndarray) -> tuple[str, int] | None:
-    """The column and the row of a value that is not finite."""
+    """Find the column and the row of the first value that is not finite."""
     floats = [name for name in table.columns if values_of(table[name]).dtype.kind == "f"]
     for name in floats:
-        for own, block in table.select(name).blocks(rows):
+        for block_rows, block in table.select(name).blocks(rows):
             if not (finite := np.isfinite(values_of(block[name]))).all():
                 place = np.unravel_index(finite.argmin(), finite.shape)[0]
                 if isinstance(block[name], Ragged):
                     place = np.searchsorted(block[name].offsets, place, "right") - 1
-                return name, int(own[place])
+                return name, int(block_rows[place])
     return None
 
 
 def blame_input(chunks: Chunks, rows: np.ndarray) -> str | None:
-    """A sentence about the example that gave these rows a value that is not finite, if one did."""
+    """Name the example that gave these rows a value that is not finite, if there is one."""
     if (gap := _first_gap(chunks.table, rows)) is None:
         return None
-    column, example = gap[0], int(chunks.table["example"][gap[1]])
+    column, row = gap
+    example = int(chunks.table["example"][row])
     examples = chunks.examples
     if examples is None:
         examples = read_table(paths.EXAMPLES) if paths.EXAMPLES.exists() else Table({})
     if len(examples):
-        # One gap in another example may have spoilt a mean, and through that every row.
-        own, every = np.array([example]), np.arange(len(examples))
+        # A NaN in another example may have reached every row through the normaliser's mean.
+        suspect, all_rows = np.array([example]), np.arange(len(examples))
         column, example = (
-            _first_gap(examples, own) or _first_gap(examples, every) or (column, example)
+            _first_gap(examples, suspect) or _first_gap(examples, all_rows) or (column, example)
         )
     name = f"the example {examples['id'][example]}" if "id" in examples else f"row {example + 1}"
     return (

@@ -1,4 +1,4 @@
-"""Running out of memory: seeing it coming, and saying what to change."""
+"""Measure free memory, and explain an out-of-memory error."""
 
 import errno
 import resource
@@ -39,7 +39,7 @@ def memory_advice(advice: str = _TRAINING_ADVICE) -> Iterator[None]:
 
 
 def free_memory(device: torch.device) -> int:
-    """The bytes that this process can still take, within a container's or `ulimit`'s limit."""
+    """Return the bytes that this process can still take, within any cgroup or `ulimit` limit."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     used, limit = psutil.Process().memory_info(), resource.getrlimit(resource.RLIMIT_AS)[0]
@@ -53,7 +53,7 @@ def free_memory(device: torch.device) -> int:
 
 
 def require_memory(nbytes: int, device: torch.device, purpose: str, advice: str) -> None:
-    """Refuse now: a system that runs out kills the process without a word."""
+    """Raise if too little memory is free, before the system kills the process silently."""
     if nbytes > (free := free_memory(device)):
         raise StageworkError(
             f"{purpose} needs at least {nbytes / 1e9:,.1f} GB of memory on the {device.type}, and "

@@ -1,4 +1,4 @@
-"""Keeping each part of the work in the precision that it is meant to have."""
+"""Choose the floating-point precision, and control autocast and TF32."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,20 +21,20 @@ _KEPT_IN_FP32: dict[tuple[str, str], type[nn.Module]] = {
 
 
 def has_avx512_and(feature: str) -> bool:
-    """Whether torch uses AVX-512 here, which a user can forbid, and the CPU has this as well."""
+    """Check that the CPU has this feature and that torch uses AVX-512, which a user can forbid."""
     uses_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return uses_avx512 and bool(torch.cpu.get_capabilities().get(feature))
 
 
 def has_bf16(device: torch.device) -> bool:
-    """In its hardware. Emulated, bf16 is slower than fp32."""
+    """Check for bf16 in hardware. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and has_avx512_and("avx512_bf16")
 
 
 def step_precision(settings: "Settings[Any]", device: torch.device) -> str:
-    """What `train.precision` means here. Only an encoder's large products gain by `auto`."""
+    """Resolve `train.precision`. `auto` is bf16 only for fine-tuning, where it saves time."""
     if settings.train.precision != "auto":
         return settings.train.precision
     tunes_encoder = settings.workload is not None and settings.model != "probe"
@@ -47,16 +47,16 @@ def mixed_precision(device: torch.device, precision: str) -> Iterator[None]:
         if dtype := {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision):
             modes.enter_context(torch.autocast(device.type, dtype))
         if (device.type, precision) == ("cpu", "bf16"):
-            # There the fused attention's gradient takes up to ten times as long as the plain one's.
+            # Fused attention's backward pass is up to ten times slower there.
             modes.enter_context(sdpa_kernel(SDPBackend.MATH))
         yield
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds fp32 to ten bits, so a GPU would not answer as a CPU does."""
+    """Turn off TF32, with which a GPU rounds fp32 to ten bits and answers unlike a CPU."""
     backends: Any = torch.backends
-    # Only the newer flags can always be read, and only setting the older ones keeps both usable.
+    # Read the newer flags and set the older ones: torch refuses to read `allow_tf32` otherwise.
     flags = [(backends.cudnn.conv, backends.cudnn), (backends.cuda.matmul, backends.cuda.matmul)]
     were_on = [older for newer, older in flags if newer.fp32_precision == "tf32"]
     for older in were_on:
@@ -70,20 +70,21 @@ def without_tf32() -> Iterator[None]:
 
 def spare_from_autocast(model: nn.Module, device: torch.device, precision: str) -> None:
     """Let the layers that this device cannot run in this precision run in fp32."""
-    kind, was_on = _KEPT_IN_FP32.get((device.type, precision), ()), list[bool]()
+    kind = _KEPT_IN_FP32.get((device.type, precision), ())
+    was_on: list[bool] = []
 
-    def leave(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    def suspend_autocast(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         was_on.append(torch.is_autocast_enabled(device.type))
         torch.set_autocast_enabled(device.type, False)
         return tuple(map(_in_fp32, inputs))
 
-    def come_back(*_: object) -> None:
+    def restore_autocast(*_: object) -> None:
         torch.set_autocast_enabled(device.type, was_on.pop())
 
     for layer in model.modules():
         if isinstance(layer, kind):
-            layer.register_forward_pre_hook(leave)
-            layer.register_forward_hook(come_back, always_call=True)
+            layer.register_forward_pre_hook(suspend_autocast)
+            layer.register_forward_hook(restore_autocast, always_call=True)
 
 
 def _in_fp32(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Choosing the device, and setting torch up for it."""
+"""Choose the device, and set torch up for it."""
 
 import ctypes
 import os
@@ -27,7 +27,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def choose_device() -> torch.device:
-    """`STAGEWORK_DEVICE` if it is set, else CUDA, else MPS, else the CPU."""
+    """Choose `STAGEWORK_DEVICE` if it is set, else CUDA, else MPS, else the CPU."""
     wanted = os.environ.get("STAGEWORK_DEVICE", "").strip().lower() or "auto"
     if wanted == "cpu":
         return torch.device("cpu")
@@ -78,13 +78,13 @@ def process_count() -> int:
 
 
 def threads_each(processes: int) -> int:
-    """The processes divide the cores, unless the user has given a number."""
+    """Divide the cores among the processes, unless the user has set the number of threads."""
     threads = torch.get_num_threads()
     return threads if user_chose_threads() else max(1, threads // processes)
 
 
 def data_memory(device: torch.device) -> int:
-    """The bytes of chunks that a process may hold. Streaming would slow an accelerator."""
+    """Return a process's memory budget for chunks. On an accelerator, streaming is too slow."""
     given = os.environ.get("STAGEWORK_DATA_MEMORY", "").strip()
     if not given:
         return _USUAL_DATA_MEMORY if device.type == "cpu" else psutil.virtual_memory().total
@@ -119,14 +119,14 @@ def set_up(device: torch.device, settings: "TrainSettings") -> None:
 
 
 def avoid_wrong_gradients(model: nn.Module, device: torch.device) -> None:
-    """On MPS, these layers' gradients are wrong unless their input is contiguous."""
+    """On MPS, give batch norms and LSTMs contiguous input, or their gradients are wrong."""
     for layer in model.modules() if device.type == "mps" else ():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.LSTM):
             layer.register_forward_pre_hook(_made_contiguous)
 
 
 def _made_contiguous(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(own.contiguous() if isinstance(own, Tensor) else own for own in inputs)
+    return tuple(value.contiguous() if isinstance(value, Tensor) else value for value in inputs)
 
 
 def _keep_freed_memory() -> None:
@@ -137,16 +137,17 @@ def _keep_freed_memory() -> None:
 
 
 def keep_few_kernels() -> None:
-    """Call it before oneDNN's first kernel. By default, a transformer's come to a gigabyte.
+    """Limit oneDNN's kernel cache for a transformer. Call it before the first kernel runs.
 
-    Each length of a batch needs about a dozen of its own. A convolutional network needs far more.
+    Each batch length adds about a dozen kernels, which by default come to a gigabyte.
+    A convolutional network needs a much larger cache.
     """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "64")
 
 
 def seed_torch(device: torch.device, *parts: str | int) -> None:
-    """Make what torch draws next, such as dropout masks, a function of `parts` alone."""
+    """Seed torch from `parts` alone, so that dropout masks are the same after a resume."""
     seed = stable_hash(*parts)
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":

@@ -1,7 +1,7 @@
-"""Sharing torch's CPU threads among pieces of work that run side by side.
+"""Run independent pieces of work in parallel, dividing torch's CPU threads among them.
 
-Threads that divide every operation must meet after each, which is slow where operations are
-small or the machine is busy. These meet only when a piece is done.
+Torch's threads synchronise after every operation, which is slow if operations are small or the
+machine is busy. These workers synchronise only when a piece is done.
 """
 
 import os
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def map_on_threads(work: Callable[[Any], T], pieces: Iterable[Any], workers: int) -> Iterator[T]:
-    """Modes such as `no_grad` belong to a thread, so `work` must set its own."""
+    """Map `work` over the pieces. It must set its own modes: `no_grad` is thread-local."""
     if workers == 1:
         return map(work, pieces)
     pool = _started(workers, torch.get_num_threads(), os.getpid())  # a fork has no threads
@@ -26,7 +26,8 @@ def map_on_threads(work: Callable[[Any], T], pieces: Iterable[Any], workers: int
 
 @cache
 def _started(workers: int, threads: int, process: int) -> ThreadPoolExecutor:
-    pool, together = ThreadPoolExecutor(workers), threading.Barrier(workers)
+    pool = ThreadPoolExecutor(workers)
+    together = threading.Barrier(workers)
 
     def set_up(_: int) -> None:
         torch.get_num_threads()  # or this thread's first operation would undo the next line

@@ -1,4 +1,4 @@
-"""Layers for the tasks' models. Each computes what torch's own would, through `kernels`.
+"""Layers for the tasks' models. They compute what torch's layers do, some faster on a CPU.
 
 torch draws every value of every mask, which on a CPU can cost as much as the layers do.
 """
@@ -20,6 +20,7 @@ _MASKS: dict[float, Tensor] = {}  # by rate
 
 
 def windowed_dropout(values: Tensor, rate: float, inplace: bool) -> Tensor:
+    """Drop out with a random window of one long mask. On a CPU, drawing each value is slow."""
     start = int(torch.randint(_WINDOWS, ()))
     window = _long_mask(rate, values.numel() + _WINDOWS)[start:]
     is_dense = values.is_contiguous() or values.movedim(1, -1).is_contiguous()
@@ -29,7 +30,7 @@ def windowed_dropout(values: Tensor, rate: float, inplace: bool) -> Tensor:
 
 
 def _long_mask(rate: float, length: int) -> Tensor:
-    """A longer mask begins with the same values, so earlier calls change no result."""
+    """Return a cached mask. A longer one starts with the same values, so results never change."""
     if len(_MASKS.get(rate, ())) < length:
         kept = np.random.default_rng(0).random(length + length // 4, np.float32) >= rate
         _MASKS[rate] = torch.from_numpy(kept * np.float32(1 / (1 - rate)))
@@ -54,7 +55,7 @@ class SumOfRows(torch.autograd.Function):
 
 
 def _trains_on_cpu(layer: nn.Module, values: Tensor) -> bool:
-    """The kernels serve only this case, and `torch.compile` cannot trace them."""
+    """Check whether the fast paths apply. `torch.compile` cannot trace them."""
     return layer.training and values.is_cpu and not torch.compiler.is_compiling()
 
 
@@ -99,17 +100,19 @@ class EmbeddingSum(nn.EmbeddingBag):
         return super().forward(indices)
 
 
-def contrast(own: Tensor, other: Tensor, enhanced: bool) -> Tensor:
+def contrast(first: Tensor, second: Tensor, enhanced: bool) -> Tensor:
     """Concatenate two sets of features and, if `enhanced`, their difference and product."""
     if enhanced and not torch.compiler.is_compiling():
-        return EnhancedConcat.apply(own, other)
-    return torch.cat([own, other, own - other, own * other] if enhanced else [own, other], 1)
+        return EnhancedConcat.apply(first, second)
+    return torch.cat(
+        [first, second, first - second, first * second] if enhanced else [first, second], 1
+    )
 
 
 class BatchNorm(nn.modules.batchnorm._BatchNorm):
     """Batch normalisation over any number of axes.
 
-    An epoch's last batch may hold one value for each channel, which has no deviation. Such a
+    An epoch's last batch may hold one value for each channel, which has no variance. Such a
     batch is normalised with the running statistics.
     """
 
@@ -127,7 +130,7 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
 def convolution(
     axes: int, inputs: int, outputs: int, norm: str, stride: Any = 1, pool: bool = False
 ) -> nn.Sequential:
-    """A convolution three wide over two or three axes, normalised and rectified."""
+    """Build a 2-D or 3-D convolution with kernel size 3, a normalisation and a ReLU."""
     bias = norm == "none"
     layers = nn.Sequential(
         nn.Conv2d(inputs, outputs, 3, stride, 1, bias=bias)

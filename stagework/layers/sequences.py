@@ -1,4 +1,4 @@
-"""Moving between a batch's real tokens, end to end, and the padded grids that attention needs."""
+"""Convert between packed tokens and the padded grids that attention needs."""
 
 from typing import Any
 
@@ -66,7 +66,7 @@ class EnhancedConcat(torch.autograd.Function):
         )
 
 
-class RevisionRuns:
+class TokenLayout:
     """The layout of a batch's first texts, or of its second texts, in a padded grid."""
 
     def __init__(self, mask: Tensor, slots: Tensor) -> None:
@@ -109,7 +109,7 @@ class RevisionRuns:
         return torch.cat([total, greatest] if with_max else [total], 1)
 
 
-class PaddedSide(RevisionRuns):
+class PaddedLayout(TokenLayout):
     """Keeps the padding among the tokens, so that an accelerator meets only a few shapes."""
 
     def __init__(self, mask: Tensor) -> None:
@@ -133,17 +133,17 @@ class PaddedSide(RevisionRuns):
         return (grid * real).sum(1), grid.where(real, -torch.inf).amax(1)
 
 
-class Sides(list[RevisionRuns]):
-    """One `RevisionRuns` for single texts, or two for pairs. The first texts' tokens come first."""
+class Sides(list[TokenLayout]):
+    """One `TokenLayout` for single texts, or two for pairs. The first texts' tokens come first."""
 
     def __init__(self, batch: Batch) -> None:
         masks = {n: batch[f"mask{n}"] for n in (0, 1) if f"mask{n}" in batch}
         super().__init__(
-            RevisionRuns(mask, batch[f"slots{n}"]) if "slots0" in batch else PaddedSide(mask)
+            TokenLayout(mask, batch[f"slots{n}"]) if "slots0" in batch else PaddedLayout(mask)
             for n, mask in masks.items()
         )
 
-    def split(self, values: Tensor) -> list[tuple[RevisionRuns, Tensor]]:
+    def split(self, values: Tensor) -> list[tuple[TokenLayout, Tensor]]:
         return list(zip(self, values.split([side.size for side in self]), strict=True))
 
     def pad(self, values: Tensor) -> list[Tensor]:

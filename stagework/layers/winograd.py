@@ -1,4 +1,4 @@
-"""3-D convolutions as 2-D ones, whose CPU kernels find weight gradients twice as fast.
+"""Compute 3-D convolutions as 2-D ones, whose weight gradients are faster with AVX2.
 
 Most go by Winograd's F(4, 3) along the first axis (Lavin and Gray, 2016): a tile of four output
 slices comes from six 2-D convolutions, where the plain way takes twelve.
@@ -43,9 +43,11 @@ class _Transform:
         point, tile, example, place = (
             matrix[:, None, None].expand(-1, tiles, examples, -1).nonzero().T
         )
-        own = _TILE * tile + place + (_TILE - span) // 2
-        inside = (own >= 0) & (own < slices)
-        rows = torch.stack([(point * tiles + tile) * examples + example, example * slices + own])
+        slice_index = _TILE * tile + place + (_TILE - span) // 2
+        inside = (slice_index >= 0) & (slice_index < slices)
+        rows = torch.stack(
+            [(point * tiles + tile) * examples + example, example * slices + slice_index]
+        )
         sizes = len(matrix) * tiles * examples, examples * slices
         self._bags = []
         for (targets, sources), size in zip((rows, rows.flip(0)), sizes, strict=True):
@@ -95,7 +97,9 @@ def _by_tiles(values: Tensor, weight: Tensor) -> Tensor:
     """Convolve by Winograd's tiles. Here and below, channels are the last axis."""
     examples, slices, *plane = values.shape
     kernels = torch.tensordot(_OF_WEIGHT, weight, ([1], [1]))
-    of_input, of_output = (_transform(own, examples, slices) for own in (_OF_INPUT, _OF_OUTPUT))
+    of_input, of_output = (
+        _transform(matrix, examples, slices) for matrix in (_OF_INPUT, _OF_OUTPUT)
+    )
     spread = _Spread.apply(of_input, values.reshape(examples * slices, -1))
     points = [
         _over_planes(point.view(-1, *plane), kernel).flatten(1)

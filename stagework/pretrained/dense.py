@@ -1,4 +1,4 @@
-"""Dense layers through oneDNN. torch's own go through MKL, which leaves AMD's AVX-512 unused."""
+"""Run linear layers through oneDNN. torch uses MKL, which leaves AMD's AVX-512 unused."""
 
 from functools import cache
 from typing import Any
@@ -35,7 +35,7 @@ def _product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 
 class _Dense(torch.autograd.Function):
-    """Each new shape takes oneDNN a millisecond to prepare, so callers should have few."""
+    """A linear layer on oneDNN. Each new shape takes a millisecond to prepare, so use few."""
 
     @staticmethod
     def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -46,10 +46,10 @@ class _Dense(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (values, weight), wanted = context.saved_tensors, context.needs_input_grad
         gradient = gradient.contiguous()
-        of_values = _product(gradient, weight.T) if wanted[0] else None
+        values_gradient = _product(gradient, weight.T) if wanted[0] else None
         values, gradient = values.flatten(0, -2), gradient.flatten(0, -2)
-        of_weight = _of_weight(gradient, values, weight) if wanted[1] else None
-        return of_values, of_weight, gradient.sum(0) if wanted[2] else None
+        weight_gradient = _of_weight(gradient, values, weight) if wanted[1] else None
+        return values_gradient, weight_gradient, gradient.sum(0) if wanted[2] else None
 
 
 def _of_weight(gradient: Tensor, values: Tensor, weight: Tensor) -> Tensor:

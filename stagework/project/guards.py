@@ -34,10 +34,10 @@ def is_outdated(stages: dict[str, Any]) -> bool:
 
 
 def check_settings(inputs: StageInputs) -> None:
-    """Check all settings, so that a mistake in a later stage's costs no time.
+    """Check all settings now, so that a mistake in a later stage's settings costs no time.
 
-    The check can stop a stage but cannot change its outputs. So the schemas that it imports are
-    no dependencies of the stage, which parses its own settings for itself.
+    The check can stop a stage but cannot change its outputs. So the schemas that it imports do not
+    count as the stage's dependencies: the stage parses its settings again.
     """
     from stagework.config.settings import check_params
 

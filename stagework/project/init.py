@@ -1,4 +1,4 @@
-"""Making a git and DVC project for the user's own data, tasks and models."""
+"""`stagework init`: make a git and DVC project for the user's data, tasks and models."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _KEPT_FOLDERS = (
     *(paths.CUSTOM / kind for kind in ("tasks", "models", "additions", "datasets")),
 )
 
-_FOLDERS_OF_OWN_FILES = (paths.RAW.parts, paths.PRETRAINED.parts)
+_USER_FOLDERS = (paths.RAW.parts, paths.PRETRAINED.parts)
 _OF_OTHER_PROJECTS = (".git", ".dvc", ".dvcignore", "*.dvc", "dvc.yaml", "dvc.lock")
 
 
@@ -92,11 +92,13 @@ def make_project(
     files |= {
         path: "" for kept in _KEPT_FOLDERS if not (path := folder / kept / ".gitkeep").exists()
     }
-    own_files = (Path(name) for name in (data, overrides.get("encoder")) if name)
-    inside = (path for path in own_files if path.parent.parts[:2] in _FOLDERS_OF_OWN_FILES)
+    user_files = (Path(name) for name in (data, overrides.get("encoder")) if name)
+    inside = (path for path in user_files if path.parent.parts[:2] in _USER_FOLDERS)
     added = sorted({folder.joinpath(*path.parts[:3]) for path in inside} - linked)
-    notes = (path.with_name(name) for path in added for name in (f"{path.name}.dvc", ".gitignore"))
-    with _undone_on_failure([*files, *copies, *notes, folder / ".git", folder / ".dvc"]):
+    dvc_files = (
+        path.with_name(name) for path in added for name in (f"{path.name}.dvc", ".gitignore")
+    )
+    with _undone_on_failure([*files, *copies, *dvc_files, folder / ".git", folder / ".dvc"]):
         for path, content in files.items():
             write_atomically(path, os.fsencode(content))
         for copy, original in copies.items():
@@ -110,7 +112,7 @@ def make_project(
 
 
 def _checked_encoder(given: str, kind: str) -> str | Path:
-    """The pinned name of the encoder that the user asked for, or its folder."""
+    """Check the encoder that the user asked for, and return its pinned name or its folder."""
     if (folder := Path(given).expanduser()).is_dir():
         check_input(given, folder, kind)
         check_weights(given, folder)
@@ -125,19 +127,21 @@ def _checked_encoder(given: str, kind: str) -> str | Path:
 
 
 def _originals(copies: dict[Path, Path], folder: Path) -> list[str]:
-    """Git's patterns for the data that is copied from elsewhere in the project's own folder."""
+    """List `.gitignore` patterns for data that is copied from elsewhere in the project."""
     root = folder.resolve()
     names = (
-        own.relative_to(root).as_posix() for own in copies.values() if own.is_relative_to(root)
+        path.relative_to(root).as_posix() for path in copies.values() if path.is_relative_to(root)
     )
     return ["/" + re.sub(r"([*?\[\\ ])", r"\\\1", name) for name in names]
 
 
 @contextmanager
 def _undone_on_failure(places: list[Path]) -> Iterator[None]:
-    """Leave these as they were if the block fails, so that the same command can be run again."""
-    every = dict.fromkeys(own for place in places for own in (*reversed(place.parents), place))
-    new = [place for place in every if not os.path.lexists(place)]
+    """Restore these paths if the block fails, so that the same command can be run again."""
+    with_parents = dict.fromkeys(
+        path for place in places for path in (*reversed(place.parents), place)
+    )
+    new = [place for place in with_parents if not os.path.lexists(place)]
     contents = {place: place.read_bytes() for place in places if place.is_file()}
     try:
         yield
@@ -166,7 +170,7 @@ def _refuse_taken(places: Iterable[Path]) -> None:
 
 
 def _place(flag: str, source: Path, folder: Path, within: Path, copies: dict[Path, Path]) -> str:
-    """The source's path in the project. If it is not there yet, it is added to `copies`."""
+    """Return the source's path in the project. If it is not there yet, add it to `copies`."""
     root = folder.resolve()
     if source.is_relative_to(root / within):
         return source.relative_to(root).as_posix()
@@ -192,8 +196,8 @@ def _start_version_control(folder: Path, for_git: list[Path], for_dvc: list[Path
             run_in(folder, *add, path.relative_to(folder))
         except StageworkError as error:  # such as for files that git tracks already
             say(f"DVC does not track {path}, so queued runs and clones may lack it. {error}")
-        notes = (path.with_name(f"{path.name}.dvc"), path.with_name(".gitignore"))
-        for_git += filter(Path.exists, notes)
+        dvc_files = (path.with_name(f"{path.name}.dvc"), path.with_name(".gitignore"))
+        for_git += filter(Path.exists, dvc_files)
     names = [".dvc/config", *(str(path.relative_to(folder)) for path in for_git)]
     # Forced, since data/raw is ignored.
     run_in(folder, "git", "--literal-pathspecs", "add", "--force", "--", *names)

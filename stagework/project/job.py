@@ -1,4 +1,4 @@
-"""`stagework job`: running a command so that a pause shows in the exit code.
+"""`stagework job`: run a command so that a pause shows in the exit code.
 
 DVC exits with 255 whatever its stage's code was. So a paused stage also makes a file.
 """
@@ -32,14 +32,14 @@ def clear_emptied_locks(root: Path) -> bool:
 
 
 def drop_half_recorded_stage(root: Path) -> bool:
-    """The stages that `dvc.lock` then lacks come back from DVC's run cache, or run again."""
+    """Remove a truncated last stage from `dvc.lock`. DVC restores it or runs it again."""
     path = root / "dvc.lock"
     with suppress(OSError), (root / ".dvc/tmp/lock").open("a") as guard:
         fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which fails while DVC may be writing
         content = path.read_bytes()
         if content.endswith(b"\n") and not content.rstrip().endswith(b":"):
             return False
-        starts = [found.start() for found in re.finditer(rb"(?m)^  \w", content)]
+        starts = [match.start() for match in re.finditer(rb"(?m)^  \w", content)]
         if len(starts) > 1:
             write_atomically(path, content[: starts[-1]])
         else:

@@ -33,12 +33,12 @@ def stage_lock(stage: str) -> Path:
 
 def write_locks(task: str, data: str) -> None:
     paths.STAGE_LOCKS.mkdir(exist_ok=True)
-    of_task = _custom_code(task, data, with_models=False)
-    of_models = _custom_code(task, data, with_models=True)
+    task_code = _custom_code(task, data, with_models=False)
+    model_code = _custom_code(task, data, with_models=True)
     for stage in read_yaml(paths.shipped("dvc.yaml"))["stages"].keys() - {"library"}:
         libraries = _dependencies(stage, task).libraries - _HARMLESS
         versions = _versions({_DISTRIBUTIONS.get(name, name.lower()) for name in libraries})
-        custom = of_models if stage in ("train", "evaluate") else of_task
+        custom = model_code if stage in ("train", "evaluate") else task_code
         lines = [_hash_line(code_files(stage, task)), *versions.values(), custom]
         stage_lock(stage).write_text("".join(lines))
 
@@ -72,19 +72,19 @@ def _hash_line(code: list[Path]) -> str:
 
 
 def _versions(libraries: set[str]) -> dict[str, str]:
-    """Each library's line in a lock."""
+    """Map each library to its line in a lock."""
     return {library: _version(library) for library in sorted(libraries)}
 
 
 def _version(library: str) -> str:
-    """Without a build's suffix, so that results from a CPU count for a colleague with a GPU."""
+    """Format a lock's line without the build suffix, so that CPU and GPU builds share results."""
     with suppress(metadata.PackageNotFoundError):
         return f"{library} {metadata.version(library).partition('+')[0]}\n"
     return ""
 
 
 def _custom_code(task: str, data: str, with_models: bool) -> str:
-    """The project's own code and what it uses, beside the files that `dvc.yaml` names."""
+    """Hash the project's custom code and its imports, apart from the files in `dvc.yaml`."""
     models = [*registry.custom("models").values(), *registry.custom("additions").values()]
     sets = [path for name, path in registry.custom("datasets").items() if name == data]
     helpers = find_helpers([*registry.custom_files(task), *sets, *(models if with_models else ())])
@@ -102,7 +102,9 @@ def _custom_code(task: str, data: str, with_models: bool) -> str:
         # Code that is imported from a checkout elsewhere has no version that follows its edits.
         places = filter(None, map(installed_at, sorted(foreign - {""})))
         outside = [
-            f"{own.name} {_digest([own])}\n" for own in places if own.name and not is_library(own)
+            f"{place.name} {_digest([place])}\n"
+            for place in places
+            if place.name and not is_library(place)
         ]
         providers = metadata.packages_distributions()
         libraries.update(*(providers.get(name, ()) for name in foreign))

@@ -20,13 +20,13 @@ _IGNORED = {"__pycache__", ".DS_Store"}  # as in .dvcignore
 
 
 def outputs_of(definition: dict[str, Any]) -> list[Path]:
-    """All that a stage in `dvc.yaml` writes, and so what DVC deletes before it runs."""
+    """List all that a stage in `dvc.yaml` writes, which DVC deletes before the stage runs."""
     outs = (out for kind in ("outs", "metrics", "plots") for out in definition.get(kind, []))
     return [Path(out if isinstance(out, str) else next(iter(out))) for out in outs]
 
 
 class StageInputs:
-    """What `dvc.yaml` declares for a stage, as it was when the stage started."""
+    """A snapshot of the files and params that `dvc.yaml` declares for a stage."""
 
     def __init__(self, stage: str) -> None:
         self.stage = stage

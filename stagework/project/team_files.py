@@ -1,4 +1,4 @@
-"""What lets a colleague run a new project: its README, requirements and GitHub workflow."""
+"""Generate a new project's README, requirements and GitHub workflow."""
 
 import json
 import re
@@ -22,21 +22,22 @@ _EXTRAS = ("export", "tune")
 
 
 def team_files(name: str) -> dict[str, str]:
-    """Each file's text, by its path in the project."""
+    """Return each file's text, by its path in the project."""
     readme, workflow = (
-        (_STARTER / own).read_text("utf-8") for own in ("README.md", "reproduce.yml")
+        (_STARTER / file_name).read_text("utf-8") for file_name in ("README.md", "reproduce.yml")
     )
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {
         "README.md": readme.replace("$name", escaped(name)),
-        "requirements.txt": "\n".join([*_own_lines(), *sorted(set(_pins())), ""]),
+        "requirements.txt": "\n".join([*_stagework_lines(), *sorted(set(_pins())), ""]),
         ".github/workflows/reproduce.yml": workflow.replace("$python", python),
     }
 
 
-def _own_lines() -> list[str]:
-    """Where this stagework came from. It is not on PyPI, so its name alone would not do."""
-    name, origin = f"stagework[{','.join(_EXTRAS)}]", {}
+def _stagework_lines() -> list[str]:
+    """Require stagework from where it was installed, since it is not on PyPI."""
+    name = f"stagework[{','.join(_EXTRAS)}]"
+    origin = {}
     with suppress(metadata.PackageNotFoundError):
         origin = json.loads(metadata.distribution("stagework").read_text("direct_url.json") or "{}")
     address = origin.get("url", Path(__file__).parents[2].as_uri())
@@ -51,7 +52,7 @@ def _own_lines() -> list[str]:
 
 
 def _published(checkout: Path) -> str | None:
-    """The checkout's commit at its git remote, if that is on a server."""
+    """Return the address of the checkout's commit, if its git remote is on a server."""
     with suppress(StageworkError, OSError):
         if (checkout / ".git").exists():
             remote = run_in(checkout, "git", "remote", "get-url", "origin").strip()

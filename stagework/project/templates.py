@@ -1,4 +1,4 @@
-"""A project's `dvc.yaml` and `params.yaml`, which are copied from the repository's own."""
+"""Make a project's `dvc.yaml` and `params.yaml` from the repository's copies."""
 
 import json
 import re
@@ -19,28 +19,28 @@ def project_pipeline() -> dict[str, Any]:
 
 
 def _shipped_params() -> tuple[str, dict[str, str]]:
-    """The text up to the tasks' sections, and the text of each section."""
+    """Split `params.yaml` into the text before the tasks' sections, and each section's text."""
     top, tasks = re.split(
         r"(?<=^tasks:\n)", paths.shipped("params.yaml").read_text("utf-8"), flags=re.M
     )
-    return top, {found[1]: found[0] for found in re.finditer(r"  (\w+):.*\n(?:   .*\n)*", tasks)}
+    return top, {match[1]: match[0] for match in re.finditer(r"  (\w+):.*\n(?:   .*\n)*", tasks)}
 
 
 def task_section(task: str) -> str:
-    """The lines to put under `tasks:`. They leave every setting of the task at its default."""
+    """Return the lines to put under `tasks:`, which leave every setting at its default."""
     empty = ", ".join(f"{name}: {{}}" for name in TaskSettings.model_fields)
     built_in = {} if task in registry.custom("tasks") else _shipped_params()[1]
     return built_in.get(task, f"  {task}: {{{empty}}}\n")
 
 
 def missing_sections(params: dict[str, Any], task: str) -> list[str]:
-    """The task's sections that `params.yaml` lacks. DVC refuses a stage that tracks one of them."""
+    """List the task's sections that `params.yaml` lacks, without which DVC refuses a stage."""
     written = (params.get("tasks") or {}).get(task) or {}
     return [name for name in TaskSettings.model_fields if name not in written]
 
 
 def project_params(task: str | None, data: str | None) -> str:
-    """Hold only the chosen task's section, or every task's if none is chosen yet."""
+    """Build `params.yaml` with the chosen task's section, or with all if none is chosen."""
     text, sections = _shipped_params()
     for key, value in (("task", task), ("data", data)):
         if value:
@@ -51,7 +51,7 @@ def project_params(task: str | None, data: str | None) -> str:
 
 
 def with_ignore_rules(path: Path, more: Sequence[str] = ()) -> str:
-    """The text of a `.gitignore` or `.dvcignore`, with those of our rules added that it lacks."""
+    """Return the text of a `.gitignore` or `.dvcignore`, with our missing rules added."""
     ours = paths.shipped(path.name).read_text("utf-8")
     text = path.read_bytes().decode("utf-8", "surrogateescape") if path.exists() else ours
     present = set(text.splitlines())

@@ -1,4 +1,4 @@
-"""`stagework upgrade`: bringing a project of any release to this one."""
+"""`stagework upgrade`: update a project of any earlier release."""
 
 import difflib
 import os
@@ -45,7 +45,9 @@ def upgrade(dry_run: bool) -> None:
             contents[path] = migrate_task_source(path.read_bytes())
     changes = {path: new for path, new in contents.items() if new != _read(path)}
     for path, new in changes.items():
-        lines = (own.decode("utf-8-sig", "replace").splitlines() for own in (_read(path), new))
+        lines = (
+            content.decode("utf-8-sig", "replace").splitlines() for content in (_read(path), new)
+        )
         diff = difflib.unified_diff(next(lines), next(lines), str(path), "upgraded", lineterm="")
         say("\n".join(diff))
     if not changes:
@@ -70,9 +72,8 @@ def _write(changes: dict[Path, bytes], is_old: bool) -> None:
         run_in(Path(), "git", "rm", "-rqf", "--cached", "--ignore-unmatch", "--", *untracked)
     if is_old and _RETIRED_LOCK.exists():
         shutil.move(_RETIRED_LOCK, backup)
-    for path, new in reversed(
-        changes.items()
-    ):  # the pipeline is last: it marks the project as done
+    # The pipeline goes last, since it marks the project as upgraded.
+    for path, new in reversed(changes.items()):
         write_atomically(path, new)
     say(
         f"Upgraded {listing(changes)}. The earlier versions are in {os.path.relpath(backup)}. "
@@ -85,7 +86,7 @@ def _is_ours(stage: Any) -> bool:
 
 
 def _upgraded_pipeline(stages: dict[str, Any]) -> bytes:
-    """Our stages are replaced whole. The user's, and all else in the file, stay."""
+    """Replace stagework's stages in `dvc.yaml`, and keep everything else in the file."""
     ours = project_pipeline()["stages"]
     if not is_outdated(stages):
         return _read(paths.PIPELINE)
@@ -112,8 +113,9 @@ def _upgraded_pipeline(stages: dict[str, Any]) -> bytes:
 
 
 def _upgraded_params(is_old: bool) -> bytes:
-    """Without retired keys, and with the keys that the stages track."""
-    written, yaml = read_yaml(paths.PARAMS), round_trip_yaml()
+    """Remove retired keys from `params.yaml`, and add the keys that the stages track."""
+    written = read_yaml(paths.PARAMS)
+    yaml = round_trip_yaml()
     params = yaml.load(paths.PARAMS.read_bytes())
     for *sections, name in retired_keys(written):
         place = params
@@ -125,7 +127,7 @@ def _upgraded_params(is_old: bool) -> bytes:
     task = str(params.get("task"))
     tasks = params["tasks"] = params.get("tasks") or {}
     if tasks.get(task):
-        # First, since a comment may follow the last.
+        # Insert at the top, since a comment may follow the last key.
         for position, name in enumerate(missing_sections(written, task)):
             tasks[task].insert(position, name, {})
     elif task in registry.task_names():

@@ -1,4 +1,7 @@
-"""A checksum after a table's last byte, where HDF5 readers do not look. Older tables have none."""
+"""Append and verify a checksum after a table's last byte, where HDF5 readers do not look.
+
+Older tables have none.
+"""
 
 import os
 import zlib
@@ -23,7 +26,7 @@ def _trailer(path: Path, nbytes: int) -> bytes:
 
 
 def _parts(path: Path) -> tuple[int, bytes]:
-    """The length of the table itself, and the trailer if there is one."""
+    """Return the length of the table itself, and the trailer if there is one."""
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         start = file.seek(max(size - _TRAILER_BYTES, 0))
@@ -48,5 +51,5 @@ def _is_intact(path: Path, *version: int) -> bool:
 
 
 def table_bytes(path: Path) -> Iterator[bytes]:
-    """The table itself, in pieces."""
+    """Read the table without its checksum, in pieces."""
     return _pieces(path, _parts(path)[0])

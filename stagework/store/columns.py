@@ -14,7 +14,7 @@ _BLOCK_BYTES = 1 << 21
 
 
 class MappedFile(mmap.mmap):
-    """Read-only, so that its pages can be dropped. Another mapping may hold unsaved changes."""
+    """A read-only memory map, whose pages can safely be dropped from memory."""
 
 
 def map_file(file: IO[bytes]) -> MappedFile:
@@ -29,13 +29,13 @@ def _file_of(array: np.ndarray) -> MappedFile | None:
 
 
 def release(array: np.ndarray) -> None:
-    """Take the array's file, if it has one, out of this process's memory. It stays readable."""
+    """Drop the pages of the array's mapped file from memory. The array stays readable."""
     if (file := _file_of(array)) is not None:
         file.madvise(mmap.MADV_DONTNEED)
 
 
 def gather(values: np.ndarray, index: np.ndarray, nbytes: int) -> np.ndarray:
-    """`values[index]`, with about `nbytes` of the file in memory at a time."""
+    """Return `values[index]`, with about `nbytes` of the file in memory at a time."""
     if index.size and not 0 <= index.min() <= index.max() < len(values):
         raise IndexError(f"rows {index.min()} to {index.max()} are not all among {len(values)}")
     file = _file_of(values)
@@ -56,7 +56,7 @@ def gather(values: np.ndarray, index: np.ndarray, nbytes: int) -> np.ndarray:
 
 
 def _request(file: mmap.mmap, starts: np.ndarray, ends: np.ndarray) -> None:
-    """Ask for all these bytes at once. Left to itself, the system would read far around each."""
+    """Prefetch exactly these bytes. By default, the system would read far around each range."""
     starts = starts - starts % mmap.PAGESIZE
     gaps = np.flatnonzero(starts[1:] > ends[:-1])
     for start, end in zip(
@@ -87,7 +87,7 @@ class Ragged:
             yield from (block[row] for row in range(len(block)))
 
     def _blocks(self) -> Iterator[Self]:
-        """Views of all rows in turn. A file's memory is given back after each."""
+        """Yield views of all rows in blocks, releasing the file's pages after each block."""
         size = max(1, _BLOCK_BYTES * len(self) // (self.values.nbytes + self.offsets.nbytes))
         for first in range(0, len(self), size):
             offsets = self.offsets[first : first + size + 1]
@@ -99,7 +99,7 @@ class Ragged:
         return np.diff(self.offsets)
 
     def grid(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Indices into `values` for the rows, padded to the longest, and which of them are real."""
+        """Return the rows' indices into `values`, padded to the longest, and which are real."""
         starts, ends = self.offsets[rows, None], self.offsets[rows + 1, None]
         index = starts + np.arange((ends - starts).max())
         return np.minimum(index, ends - 1), index < ends
@@ -134,19 +134,19 @@ class Strings(Ragged):
         return [content[start:end].decode() for start, end in bounds]
 
     def numbered(self) -> tuple[list[str], np.ndarray]:
-        """The distinct texts in the order of their first rows, and each row's place among them."""
+        """Return the distinct texts in order of appearance, and each row's index among them."""
         places: defaultdict[str, int] = defaultdict(count().__next__)
         numbers = np.fromiter(map(places.__getitem__, self), np.int64, len(self))
         return list(places), numbers
 
 
 def ranges(lengths: np.ndarray) -> np.ndarray:
-    """0..n-1 for each length n, end to end."""
+    """Concatenate `arange(n)` for each length n."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 def as_column(values: Any) -> np.ndarray | Ragged:
-    """A list of strings becomes `Strings`, a list of arrays `Ragged`, and the rest an array."""
+    """Convert a list of strings to `Strings`, a list of arrays to `Ragged`, else to an array."""
     if isinstance(values, np.ndarray | Ragged):
         return values
     if isinstance(values[0], str):
@@ -198,14 +198,14 @@ class Table:
         )
 
     def release(self) -> None:
-        """Give back the memory that reading from the table's file has taken."""
+        """Drop the pages of the table's mapped file from memory."""
         for column in self.columns.values():
             release(values_of(column))
 
     def blocks(
         self, rows: np.ndarray, nbytes: int = _BLOCK_BYTES
     ) -> Iterator[tuple[np.ndarray, "Table"]]:
-        """The given rows and their content, about `nbytes` at a time."""
+        """Yield the given rows and their content, about `nbytes` at a time."""
         size = max(1, nbytes * len(self) // max(self.nbytes, 1))
         for start in range(0, len(rows), size):
             block = self.take(rows[start : start + size])
@@ -214,7 +214,7 @@ class Table:
 
 
 def each(table: Table, rows: np.ndarray, *names: str) -> Iterator[Any]:
-    """The rows' values in these columns, a block and a column at a time."""
+    """Yield the rows' values in these columns, a block and a column at a time."""
     blocks = table.select(*names).blocks(rows)
     return chain.from_iterable(block[name] for _, block in blocks for name in names)
 

@@ -22,7 +22,9 @@ class _Spool:
     """One growing array, kept on disk until its final length is known."""
 
     def __init__(self, file: IO[bytes], like: np.ndarray) -> None:
-        self.file, self.dtype, self.row_shape, self.rows = file, like.dtype, like.shape[1:], 0
+        self.file = file
+        self.dtype, self.row_shape = like.dtype, like.shape[1:]
+        self.rows = 0
 
     def append(self, array: np.ndarray) -> None:
         if (array.dtype, array.shape[1:]) != (self.dtype, self.row_shape):
@@ -49,7 +51,9 @@ class TableWriter:
 
     def __init__(self, path: Path, meta: dict[str, Any] | None = None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        self.path, self.meta, self.rows = path, meta or {}, 0
+        self.path = path
+        self.meta = meta or {}
+        self.rows = 0
         self._spools: dict[str, _Spool] = {}
         self._kinds: dict[str, str] = {}
         self._files = ExitStack()
@@ -96,7 +100,7 @@ def write_table(path: Path, table: Table) -> None:
 
 
 def read_table(path: Path) -> Table:
-    """The table as read-only views of the file. Nothing is loaded until it is used."""
+    """Open the table as read-only views of the file. Nothing is loaded until it is used."""
     if not path.is_file():
         raise StageworkError(
             f"{path} is missing. Build it with 'dvc repro' or get it with 'dvc pull'."

@@ -1,4 +1,4 @@
-"""Telling examples apart by what they hold, whatever their file is called and wherever they lie."""
+"""Hash examples by their content, so that they are recognised under any name or path."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,10 +10,10 @@ from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table, write_table
 from stagework.store.splits import GIVEN_SPLIT
 
-# Optional columns of the examples. The first is a hash of the input as it is saved, for a reader
-# whose `fingerprint` depends on its settings. The second is what a stable split follows from, for
-# a reader whose `group` depends on files' names or on the other examples.
-SAVED_HASH, SPLIT_ANCHOR = "saved_hash", "split_anchor"
+# Optional column: a hash of the saved input, if the reader's `fingerprint` depends on settings.
+SAVED_HASH = "saved_hash"
+# Optional column: what the split hashes, if `group` depends on file names or on other examples.
+SPLIT_ANCHOR = "split_anchor"
 # No part of the content, so that test sets that were stored without dynamics are recognised.
 DYNAMICS = "score_dynamics"
 OUTLINED = "outlined"  # the structures that a scan has a mask of, where each has its own file
@@ -37,7 +37,7 @@ def _row_hashes(examples: Table, rows: np.ndarray, names: list[str]) -> np.ndarr
 
 
 def input_hashes(examples: Table, rows: np.ndarray) -> np.ndarray:
-    """A number for each row's input. Correcting its label does not change it."""
+    """Hash each row's input. Correcting its label does not change the hash."""
     for name in (SAVED_HASH, "fingerprint"):
         if name in examples:
             return examples[name][rows].astype(np.int64)
@@ -46,13 +46,14 @@ def input_hashes(examples: Table, rows: np.ndarray) -> np.ndarray:
 
 
 def example_hashes(examples: Table, rows: np.ndarray) -> np.ndarray:
-    """A number for each row's input together with its right answer."""
-    hashes, truth = input_hashes(examples, rows), [name for name in _TRUTH if name in examples]
+    """Hash each row's input together with its label or mask."""
+    hashes = input_hashes(examples, rows)
+    truth = [name for name in _TRUTH if name in examples]
     return hashes ^ _row_hashes(examples, rows, truth) if truth else hashes
 
 
 def _marks(examples: Table, rows: np.ndarray) -> np.ndarray:
-    """The hashes by which a copy of each row is known, shaped (kinds, rows)."""
+    """Return the hashes that identify a copy of each row, shaped (kinds, rows)."""
     kinds = [input_hashes(examples, rows)]
     if SAVED_HASH in examples:
         kinds.append(examples["fingerprint"][rows])
@@ -64,15 +65,15 @@ def save_trained_on(folder: Path, examples: Table, train: np.ndarray) -> None:
 
 
 def join_trained_on(folder: Path, sources: Iterable[Path | None]) -> str | None:
-    """Write the hashes of all these files that exist. Return the new file's MD5, if any."""
-    if not (found := [read_table(path)["hash"] for path in sources if path and path.is_file()]):
+    """Merge the hashes of those files that exist. Return the new file's MD5, if any."""
+    if not (hashes := [read_table(path)["hash"] for path in sources if path and path.is_file()]):
         return None
-    write_table(folder / TRAINED_ON, Table({"hash": np.unique(np.concatenate(found))}))
+    write_table(folder / TRAINED_ON, Table({"hash": np.unique(np.concatenate(hashes))}))
     return file_digest(folder / TRAINED_ON, "md5")
 
 
 def was_trained_on(hashes: Path | None, examples: Table, rows: np.ndarray) -> np.ndarray | None:
-    """Whether each row's input is among a model's `hashes`, or None if it has none."""
+    """Check whether each row's input is among a model's `hashes`. None if it has no hashes."""
     if hashes is None:
         return None
     return np.asarray(np.isin(_marks(examples, rows), read_table(hashes)["hash"]).any(0))

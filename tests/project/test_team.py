@@ -135,7 +135,9 @@ def test_the_requirements_pin_what_is_installed_and_hold_no_password(monkeypatch
 
     origin = {"url": "https://me:secret@example.org/s.git", "vcs_info": {"commit_id": "abc"}}
     monkeypatch.setattr(metadata.PathDistribution, "read_text", lambda *_: json.dumps(origin))
-    assert team_files._own_lines() == ["stagework[export,tune] @ git+https://example.org/s.git@abc"]
+    assert team_files._stagework_lines() == [
+        "stagework[export,tune] @ git+https://example.org/s.git@abc"
+    ]
 
 
 def test_a_space_is_ranges_choices_and_fixed_values():

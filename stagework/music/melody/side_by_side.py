@@ -1,4 +1,4 @@
-"""Running the two halves of a batch side by side, each with half of the CPU's threads."""
+"""Run the two halves of a batch in parallel, each on half of the CPU's threads."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,25 +12,27 @@ _LARGEST_STEP = 16 * 128 * 128  # sequences times the width squared
 
 
 def gains_by_halves(inputs: Tensor, width: int, parameters: Sequence[Tensor]) -> bool:
-    """For recurrent layers, one step of which can be too little work to divide among threads."""
+    """Check whether one step of a recurrent layer is too little work to divide among threads."""
     if torch.compiler.is_compiling() or not inputs.is_cpu or torch.is_autocast_enabled("cpu"):
         return False
-    if any(own._backward_hooks for own in parameters):  # which each half would call as well
+    if any(
+        parameter._backward_hooks for parameter in parameters
+    ):  # which each half would call as well
         return False
     is_small = len(inputs) > 1 and len(inputs) * width**2 <= _LARGEST_STEP
     return is_small and torch.get_num_threads() > 1 and torch.is_grad_enabled()
 
 
 class _Halves(torch.autograd.Function):
-    """Autograd works on one thread, so each half keeps a graph of its own."""
+    """Runs both passes of each half on its own thread, with a separate autograd graph."""
 
     @staticmethod
     def forward(
         context: Any, compute: Callable[..., Tensor], inputs: Sequence[Tensor], *parameters: Tensor
     ) -> Tensor:
-        halves = zip(*(own.chunk(2) for own in inputs), strict=True)
+        halves = zip(*(values.chunk(2) for values in inputs), strict=True)
         context.outputs = list(
-            map_on_threads(torch.enable_grad()(lambda own: compute(*own)), halves, 2)
+            map_on_threads(torch.enable_grad()(lambda values: compute(*values)), halves, 2)
         )
         context.parameters = parameters
         return torch.cat(context.outputs)
@@ -47,7 +49,7 @@ class _Halves(torch.autograd.Function):
 def in_halves(
     compute: Callable[..., Tensor], inputs: Sequence[Tensor], parameters: Sequence[Tensor]
 ) -> Tensor:
-    """`compute(*inputs)`, with a gradient for the parameters alone.
+    """Compute `compute(*inputs)` in halves, with gradients for the parameters only.
 
     It must treat each example by itself, and draw no random numbers.
     """
