@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.layers.sequences import EnhancedConcat
 from stagework.layers.winograd import fast_conv3d
 
 _WINDOWS = 1 << 19
@@ -35,23 +34,6 @@ def _long_mask(rate: float, length: int) -> Tensor:
         kept = np.random.default_rng(0).random(length + length // 4, np.float32) >= rate
         _MASKS[rate] = torch.from_numpy(kept * np.float32(1 / (1 - rate)))
     return _MASKS[rate]
-
-
-class SumOfRows(torch.autograd.Function):
-    """Sums rows of a table. torch's own CPU gradient sorts slowly, and adds rows singly."""
-
-    @staticmethod
-    def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
-        context.rows, context.count = rows.numpy(), len(table)
-        return functional.embedding_bag(rows, table.detach(), mode="sum")
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        rows = context.rows.ravel().astype(np.int16)  # which numpy sorts by radix
-        steps = torch.from_numpy(rows.argsort(kind="stable") // context.rows.shape[1])
-        uses = np.bincount(rows, minlength=context.count)
-        starts = torch.from_numpy(uses.cumsum() - uses)
-        return functional.embedding_bag(steps, gradient.contiguous(), starts, mode="sum"), None
 
 
 def _trains_on_cpu(layer: nn.Module, values: Tensor) -> bool:
@@ -88,22 +70,8 @@ class Conv3d(nn.Conv3d):
         return super().forward(values) if result is None else result
 
 
-class EmbeddingSum(nn.EmbeddingBag):
-    """Sums the embeddings of each row of indices, with a faster gradient on a CPU."""
-
-    def __init__(self, rows: int, width: int) -> None:
-        super().__init__(rows, width, mode="sum")
-
-    def forward(self, indices: Tensor) -> Tensor:  # type: ignore[override]
-        if _trains_on_cpu(self, indices):
-            return SumOfRows.apply(self.weight, indices)
-        return super().forward(indices)
-
-
 def contrast(first: Tensor, second: Tensor, enhanced: bool) -> Tensor:
     """Concatenate two sets of features and, if `enhanced`, their difference and product."""
-    if enhanced and not torch.compiler.is_compiling():
-        return EnhancedConcat.apply(first, second)
     return torch.cat(
         [first, second, first - second, first * second] if enhanced else [first, second], 1
     )

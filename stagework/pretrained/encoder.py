@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
-from stagework.pretrained.unpadded import gains_by_unpadding, unpadded_states
 
 Batch = dict[str, Tensor]
 _PLAIN_ATTENTION = ("bert", "roberta", "xlm-roberta", "distilbert")  # each token sees all others
@@ -72,8 +71,6 @@ class TextEncoder(Encoder):
         if getattr(self.network.config, "type_vocab_size", 0) > 1:
             more["token_type_ids"] = batch[f"types{side}"]
         ids, mask = batch[f"ids{side}"], batch[f"mask{side}"]
-        if gains_by_unpadding(self.network, mask):
-            return unpadded_states(self.network, mask, input_ids=ids, **more).float()
         if not ids.is_cpu and self.network.config.model_type in _PLAIN_ATTENTION:
             # Given a mask of two axes, transformers waits for the device to see if it pads.
             mask = mask[:, None, None]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.layers.common import Dropout, EmbeddingSum
+from stagework.layers.common import Dropout
 from stagework.music.melody.events import CLASSES, CUES
 from stagework.music.melody.settings import Model
 from stagework.music.melody.side_by_side import gains_by_halves, in_halves
@@ -166,7 +166,7 @@ class Recurrent(EventModel):
             ("recalled", recalled),
         ):
             self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
-        self.embed = EmbeddingSum(rows, hidden)
+        self.embed = nn.EmbeddingBag(rows, hidden, mode="sum")
         nn.init.normal_(self.embed.weight, std=len(cues) ** -0.5)
         self.layers = nn.ModuleList(
             nn.LSTM(hidden, hidden, batch_first=True) for _ in range(settings.layers)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagework.layers.common import Dropout, EmbeddingSum
+from stagework.layers.common import Dropout
 from stagework.music.orchestration.data_settings import HEIGHTS, PITCHES, SPANS
 from stagework.music.orchestration.dense import Outputs, Piano, Sizes, setting_if_wanted
 from stagework.store.normaliser import Normaliser
@@ -74,7 +74,7 @@ class Spans(nn.Module):
         places = torch.cat([octaves, PITCHES + pitch % 12], 1)
         self.register_buffer("places", places, persistent=False)
         self.register_buffer("offsets", SPANS * torch.arange(8), persistent=False)
-        self.embed = EmbeddingSum(8 * SPANS, hidden)
+        self.embed = nn.EmbeddingBag(8 * SPANS, hidden, mode="sum")
         nn.init.normal_(self.embed.weight, std=0.05)
         self.heights = nn.Linear(HEIGHTS, hidden, bias=False)
 
