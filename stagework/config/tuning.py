@@ -1,18 +1,18 @@
-"""With an encoder: what an empty `model`, `lr` and `epochs` mean, given the training split.
+"""Choose `model`, `lr` and `epochs` for an encoder from the size of the training split.
 
 Only counts are used, never a timing, so every machine makes the same choice.
 """
 
 from dataclasses import dataclass
 
-PASSES_IN_A_STEP = 3  # a backward pass costs about two forward passes
+_PASSES_IN_A_STEP = 3  # a backward pass costs about two forward passes
 _FEWEST_EXAMPLES = 1000
 _USUAL_WIDTH = 384
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The training split, as `normalise` measured it."""
+    """The size of the training split, as `normalise` measured it."""
 
     examples: int
     units: int  # tokens, or images
@@ -33,7 +33,7 @@ class Tuning:
         return min(max(round(self.units / work.units), self.fewest_epochs), most)
 
     def choose(self, work: Workload, most_epochs: int) -> tuple[str, str]:
-        """The model, and the reason for it."""
+        """Return the model, and the reason for choosing it."""
         if work.pairs:
             return "finetune", "a frozen encoder cannot compare the words of two texts"
         if work.examples < _FEWEST_EXAMPLES:
@@ -41,15 +41,16 @@ class Tuning:
                 "probe",
                 f"{work.examples:,} training examples are too few to gain by fine-tuning",
             )
-        if PASSES_IN_A_STEP * work.flops * self.epochs(work, most_epochs) > self.most_flops:
+        if _PASSES_IN_A_STEP * work.flops * self.epochs(work, most_epochs) > self.most_flops:
             return "probe", "fine-tuning would take long, and frozen features are usually close"
         return "finetune", f"{work.examples:,} training examples are enough to gain by it"
 
 
 def adapted(work: Workload, is_number: bool, lr: float, batch_size: int) -> tuple[float, int]:
-    """A wider transformer needs a lower rate. Pairs have more to learn: more and larger steps.
+    """Adapt the learning rate and the batch size to the encoder and the data.
 
-    A number needs a lower rate too: every shift of the features moves it, while a class stays put.
+    A wider transformer needs a lower learning rate. So does regression, where every shift of the
+    features moves the prediction. Pairs have more to learn, so they get more and larger steps.
     """
     lr /= 3 if is_number else 1
     lr *= min(1.0, _USUAL_WIDTH / (work.width or _USUAL_WIDTH))

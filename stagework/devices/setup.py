@@ -1,4 +1,4 @@
-"""Choosing the device, and setting torch up for it."""
+"""Choose the device, and set torch up for it."""
 
 import ctypes
 import os
@@ -18,8 +18,6 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.hashing import stable_hash
 from stagework.core.log import say
 from stagework.devices.precision import has_bf16
-from stagework.devices.spinning import spin_only_on_free_cores
-from stagework.devices.unusable_gpu import gpu_count, runs_kernels, why_unusable
 
 if TYPE_CHECKING:
     from stagework.config.train import TrainSettings
@@ -29,19 +27,18 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def choose_device() -> torch.device:
-    """`STAGEWORK_DEVICE` if it is set, else CUDA, else MPS, else the CPU."""
+    """Choose `STAGEWORK_DEVICE` if it is set, else CUDA, else MPS, else the CPU."""
     wanted = os.environ.get("STAGEWORK_DEVICE", "").strip().lower() or "auto"
     if wanted == "cpu":
         return torch.device("cpu")
-    gpus = gpu_count()
+    # If the driver is too old, torch warns here and says what to install.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     present = [
         *(["cuda"] if gpus else []),
         *(f"cuda:{index}" for index in range(gpus)),
         *(["mps"] if torch.backends.mps.is_available() else []),
         "cpu",
     ]
-    if not gpus and wanted.startswith(("auto", "cuda")) and (reason := why_unusable()):
-        return _cpu_instead(wanted, reason)
     if wanted not in ("auto", *present):
         raise StageworkError(
             f"STAGEWORK_DEVICE is '{wanted}', but this machine has: {listing(present)}. "
@@ -55,18 +52,22 @@ def choose_device() -> torch.device:
         raise StageworkError(
             f"there are more processes than GPUs ({gpus}). Lower STAGEWORK_PROCESSES."
         )
-    if runs_kernels(device := torch.device("cuda", index)):
-        return device
-    return _cpu_instead(wanted, why_unusable() or "this build of torch has no code for the GPU.")
+    return _usable(torch.device("cuda", index), may_use_cpu=wanted == "auto")
 
 
-@cache  # so that it is said once
-def _cpu_instead(wanted: str, reason: str) -> torch.device:
-    if wanted != "auto":
-        raise StageworkError(f"STAGEWORK_DEVICE is '{wanted}', but {reason}")
-    with redirect_stdout(sys.stderr):  # predictions may be on standard output
-        say(f"Running on the CPU, since {reason}")
-    return torch.device("cpu")
+@cache  # so that the message is printed once
+def _usable(gpu: torch.device, may_use_cpu: bool) -> torch.device:
+    """Try one operation, since torch calls a GPU available even if it has no kernels for it."""
+    try:
+        torch.ones(1, device=gpu).add(1).item()
+    except RuntimeError as error:
+        problem = f"{gpu} cannot be used ({str(error).splitlines()[0]})."
+        if not (may_use_cpu and "no kernel image" in problem):
+            raise StageworkError(f"{problem} Name another device in STAGEWORK_DEVICE.") from None
+        with redirect_stdout(sys.stderr):  # predictions may be on standard output
+            say(f"Running on the CPU, since {problem}")
+        return torch.device("cpu")
+    return gpu
 
 
 def process_count() -> int:
@@ -77,13 +78,13 @@ def process_count() -> int:
 
 
 def threads_each(processes: int) -> int:
-    """The processes divide the cores, unless the user has given a number."""
+    """Divide the cores among the processes, unless the user has set the number of threads."""
     threads = torch.get_num_threads()
     return threads if user_chose_threads() else max(1, threads // processes)
 
 
 def data_memory(device: torch.device) -> int:
-    """The bytes of chunks that a process may hold. Streaming would slow an accelerator."""
+    """Return a process's memory budget for chunks. On an accelerator, streaming is too slow."""
     given = os.environ.get("STAGEWORK_DATA_MEMORY", "").strip()
     if not given:
         return _USUAL_DATA_MEMORY if device.type == "cpu" else psutil.virtual_memory().total
@@ -100,7 +101,6 @@ def set_up_host() -> None:
     # Denormal floats slow a CPU many times over, and are too small to matter.
     torch.set_flush_denormal(True)
     _keep_freed_memory()
-    spin_only_on_free_cores()
 
 
 def set_up(device: torch.device, settings: "TrainSettings") -> None:
@@ -119,14 +119,14 @@ def set_up(device: torch.device, settings: "TrainSettings") -> None:
 
 
 def avoid_wrong_gradients(model: nn.Module, device: torch.device) -> None:
-    """On MPS, these layers' gradients are wrong unless their input is contiguous."""
+    """On MPS, give batch norms and LSTMs contiguous input, or their gradients are wrong."""
     for layer in model.modules() if device.type == "mps" else ():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.LSTM):
             layer.register_forward_pre_hook(_made_contiguous)
 
 
 def _made_contiguous(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(own.contiguous() if isinstance(own, Tensor) else own for own in inputs)
+    return tuple(value.contiguous() if isinstance(value, Tensor) else value for value in inputs)
 
 
 def _keep_freed_memory() -> None:
@@ -137,16 +137,17 @@ def _keep_freed_memory() -> None:
 
 
 def keep_few_kernels() -> None:
-    """Call it before oneDNN's first kernel. By default, a transformer's come to a gigabyte.
+    """Limit oneDNN's kernel cache for a transformer. Call it before the first kernel runs.
 
-    Each length of a batch needs about a dozen of its own. A convolutional network needs far more.
+    Each batch length adds about a dozen kernels, which by default come to a gigabyte.
+    A convolutional network needs a much larger cache.
     """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "64")
 
 
 def seed_torch(device: torch.device, *parts: str | int) -> None:
-    """Make what torch draws next, such as dropout masks, a function of `parts` alone."""
+    """Seed torch from `parts` alone, so that dropout masks are the same after a resume."""
     seed = stable_hash(*parts)
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":

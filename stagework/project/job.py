@@ -1,4 +1,4 @@
-"""`stagework job`: running a command so that a pause shows in the exit code.
+"""`stagework job`: run a command so that a pause shows in the exit code.
 
 DVC exits with 255 whatever its stage's code was. So a paused stage also makes a file.
 """
@@ -9,8 +9,9 @@ import re
 import signal
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -18,7 +19,6 @@ from stagework.core.errors import PAUSE_FILE, Paused, StageworkError
 from stagework.core.files import write_atomically
 from stagework.core.interrupts import JOB_START, job_start
 from stagework.core.log import say
-from stagework.core.temporary import TemporaryFolder
 
 
 def clear_emptied_locks(root: Path) -> bool:
@@ -32,14 +32,14 @@ def clear_emptied_locks(root: Path) -> bool:
 
 
 def drop_half_recorded_stage(root: Path) -> bool:
-    """The stages that `dvc.lock` then lacks come back from DVC's run cache, or run again."""
+    """Remove a truncated last stage from `dvc.lock`. DVC restores it or runs it again."""
     path = root / "dvc.lock"
     with suppress(OSError), (root / ".dvc/tmp/lock").open("a") as guard:
         fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which fails while DVC may be writing
         content = path.read_bytes()
         if content.endswith(b"\n") and not content.rstrip().endswith(b":"):
             return False
-        starts = [found.start() for found in re.finditer(rb"(?m)^  \w", content)]
+        starts = [match.start() for match in re.finditer(rb"(?m)^  \w", content)]
         if len(starts) > 1:
             write_atomically(path, content[: starts[-1]])
         else:
@@ -54,8 +54,9 @@ def run_job(words: list[str]) -> None:
     clear_emptied_locks(Path())
     if drop_half_recorded_stage(Path()):
         say("dvc.lock was cut off. The stages that it holds whole are kept.")
-    with closing(TemporaryFolder()) as folder:
-        mark, signals = folder.path / "paused", list[int]()
+    with TemporaryDirectory() as folder:
+        mark = Path(folder, "paused")
+        signals: list[int] = []
         variables = {PAUSE_FILE: str(mark), JOB_START: repr(job_start())}
 
         def pass_on(number: int, frame: object) -> None:

@@ -13,14 +13,13 @@ from stagework.core.log import say
 from stagework.devices.chunks import Chunks
 from stagework.devices.setup import seed_torch
 from stagework.evaluation.scoring import open_chunks
-from stagework.pretrained.model import EncoderModel, OnEncoder, encoders_of
+from stagework.pretrained.model import EncoderModel, encoders_of
 from stagework.serving.saved import build_model, make_learner
 from stagework.store.normaliser import Normaliser
 from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Learner
 from stagework.training.continuing import Continuation, open_earlier
 from stagework.training.distributed.process_group import ProcessGroup
-from stagework.training.footprint import check_step_fits
 from stagework.training.initialise import add_weight_norm, freeze_others, load_pretrained
 from stagework.training.loader import Loader
 from stagework.training.probe import fit_probe
@@ -75,10 +74,6 @@ class RunContext:
         self.pretrained -= continued
         freeze_others(model, train.trainable)
         model.to(self.device)
-        if isinstance(model, OnEncoder) and not model.is_frozen:
-            check_step_fits(
-                model, self.settings, self.learner, self.chunks["train"], self.group.size
-            )
         if train.weight_norm:
             add_weight_norm(model, self.pretrained | continued, self.loader().whole(0))
         return model
