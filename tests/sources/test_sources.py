@@ -23,17 +23,13 @@ def serve(tmp_path, monkeypatch):
     """Gives a download from a loopback server that sends these answers in turn."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(downloads, "_WAITS_BEFORE_ATTEMPTS", (0, 0, 0))
-    monkeypatch.setattr(downloads, "_PIECE_BYTES", 100)
     answers = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             status, body = answers.pop(0)
-            start = int(self.headers["Range"][6:-1]) if status == 206 else 0
-            body = body[start:]
             self.send_response(status)
-            self.send_header("Content-Length", str(len(CONTENT) - start))
+            self.send_header("Content-Length", str(len(CONTENT)))
             self.end_headers()
             self.wfile.write(body)
 
@@ -50,33 +46,25 @@ def serve(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_download_is_retried_and_then_cached(serve, capsys):
-    download = serve((503, CONTENT), (200, CONTENT[:100]), (200, CONTENT))
+def test_a_download_is_cached(serve, capsys):
+    download = serve((200, CONTENT))
     assert download.fetch().read_bytes() == CONTENT
     assert download.fetch().read_bytes() == CONTENT  # the server has no answer left
     assert "Downloading set.zip" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    "answers",
-    [
-        [(206, bytes(9000) + CONTENT[9000:])],  # so only what was missing can have been taken
-        [(200, CONTENT)],  # from a server that knows no ranges
-        [(206, CONTENT[::-1]), (200, CONTENT)],
-        [(416, b""), (200, CONTENT)],
-    ],
+    ("answer", "cause"),
+    [((200, CONTENT[::-1]), "wrong checksum"), ((503, CONTENT), "503"), ((200, b"so"), "broken")],
+    ids=["other content", "refused", "cut off"],
 )
-def test_a_broken_download_goes_on_in_the_next_run(serve, answers):
-    with pytest.raises(StageworkError, match="What arrived is kept"):
-        serve((200, CONTENT[:3000]), (206, CONTENT[:6000]), (206, CONTENT[:9000])).fetch()
-    fetched = serve(*answers).fetch()
-    assert fetched.read_bytes() == CONTENT
-    assert not list(fetched.parent.glob("*.partial"))
-
-
-def test_a_failed_download_says_which_file_to_put_where(serve):
-    with pytest.raises(StageworkError, match=r"wrong checksum.*as set\.zip.*STAGEWORK_MIRROR"):
-        serve(*[(200, CONTENT[::-1])] * 3).fetch()
+def test_a_failed_download_says_which_file_to_put_where_and_leaves_nothing(
+    serve, tmp_path, answer, cause
+):
+    with pytest.raises(StageworkError, match=rf"{cause}.*as set\.zip.*STAGEWORK_MIRROR"):
+        serve(answer).fetch()
+    assert not list(tmp_path.rglob("cache/stagework/*"))
+    assert serve((200, CONTENT)).fetch().read_bytes() == CONTENT
 
 
 def test_the_mirror_comes_first_and_is_checked(serve, tmp_path, monkeypatch):
