@@ -2,7 +2,7 @@
 
 import codecs
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -18,6 +18,8 @@ from stagework.config.section import OneOrMore, Pattern, Section
 from stagework.core import paths
 from stagework.core.errors import choices
 
+LabelKindName = Literal["class", "multilabel", "number"]  # the targets that have a `cells.py`
+LABEL_KINDS: tuple[str, ...] = get_args(LabelKindName)
 # Columns of these names are the label only where no column has a plainer name.
 MORE_LABEL_NAMES = (
     *("labels", "tags", "genres", "categories", "topics", "emotions", "findinglabels"),
@@ -46,10 +48,10 @@ class IngestSettings(Section):
 
 
 class LabelSettings(IngestSettings):
-    """Where the labels are, and what they are."""
+    """Which column holds the labels, and how they are parsed."""
 
     label: str | list[str] | None = None  # a column, or several 0/1 columns
-    label_kind: Literal["class", "multilabel", "number"] | None = None
+    label_kind: LabelKindName | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     similar_labels: Literal["merge", "separate"] | None = None  # such as CO and Co
     decimal: Literal["point", "comma"] | None = None

@@ -1,4 +1,4 @@
-"""Unpacking zip and tar files, within limits."""
+"""Unpack zip and tar files, within limits."""
 
 import errno
 import lzma
@@ -27,7 +27,7 @@ Member = tuple[str, Callable[[], IO[bytes] | None]]  # its name, and what opens 
 
 
 class UnpackLimit:
-    """How much may still come out of a source's archives, those within others included."""
+    """Limits the bytes and files that come out of a source's archives, nested ones included."""
 
     def __init__(self, packed_bytes: int) -> None:
         self._limit = max(ALWAYS_ALLOWED_BYTES, MOST_RATIO * packed_bytes)
@@ -42,18 +42,18 @@ class UnpackLimit:
             )
 
     def take_zip(self, zipped: zipfile.ZipFile) -> None:
-        """Its directory states the sizes, and zipfile reads no more than it states."""
+        """Count the sizes in the zip's directory, since zipfile reads no more than those."""
         entries = zipped.infolist()
         self.take(sum(entry.file_size for entry in entries), len(entries))
 
 
 def unpack(
-    archive: Path, shown: str, folder: Path, wanted: Callable[[str], bool], allowance: UnpackLimit
+    archive: Path, shown: str, folder: Path, wanted: Callable[[str], bool], limit: UnpackLimit
 ) -> list[tuple[str, str]]:
-    """Return the members that are lost, each with the reason."""
+    """Unpack the wanted members into `folder`. Return those that are lost, with the reason."""
     lost = []
     try:
-        for name, open_member in _members(archive, allowance):
+        for name, open_member in _members(archive, limit):
             # Dropping "/" and refusing ".." keeps every member inside the folder.
             name = PurePosixPath(name.lstrip("/")).as_posix()
             if ".." in name.split("/"):
@@ -91,10 +91,10 @@ def _write(content: IO[bytes] | None, path: Path) -> str | None:
     return None
 
 
-def _members(archive: Path, allowance: UnpackLimit) -> Iterator[Member]:
+def _members(archive: Path, limit: UnpackLimit) -> Iterator[Member]:
     if archive.suffix.lower() == ".zip":
         with zipfile.ZipFile(archive) as zipped:
-            allowance.take_zip(zipped)
+            limit.take_zip(zipped)
             for entry in zipped.infolist():
                 name = entry.filename
                 if not entry.flag_bits & _UTF8_FLAG and not name.isascii():
@@ -105,7 +105,7 @@ def _members(archive: Path, allowance: UnpackLimit) -> Iterator[Member]:
     else:
         with tarfile.open(archive) as tar:
             for member in tar:
-                allowance.take(member.size)
+                limit.take(member.size)
                 if member.isfile() or member.islnk():
                     yield member.name.replace("\\", "/"), partial(tar.extractfile, member)
                 elif not member.isdir():

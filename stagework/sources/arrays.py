@@ -1,4 +1,4 @@
-"""Labelled arrays: NumPy's `.npz`, and pairs of IDX files."""
+"""Read labelled arrays from NumPy's `.npz` files, and from pairs of IDX files."""
 
 import math
 import re
@@ -127,7 +127,7 @@ def _is_input(key: str) -> bool:
 
 
 def array_label_cells(source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
-    for name, _, cells in labelled_arrays(source, one_hot=labels.kind == "class"):
+    for name, _, cells in labelled_arrays(source, one_hot=labels.kind.is_one_class):
         yield from ((name, [cell]) for cell in cells)
 
 
@@ -147,15 +147,15 @@ def read_arrays(
 
     labels.infer_kind(cells_by_name())
     labels.survey(cells_by_name())
-    for name, inputs, cells in labelled_arrays(source, True, labels.kind == "class", skips):
-        if labels.kind == "class" and cells and isinstance(cells[0], Listed):
+    for name, inputs, cells in labelled_arrays(source, True, labels.kind.is_one_class, skips):
+        if labels.kind.is_one_class and cells and isinstance(cells[0], Listed):
             raise StageworkError(
                 f"{name}: an example has several labels, or none. "
                 f"Set {labels.key}.label_kind to multilabel."
             )
         skips.rows_found += len(cells)
         numbered = enumerate(cells)
-        yield name, inputs, [labels.read(name, [names.get(own, own)], n) for n, own in numbered]
+        yield name, inputs, [labels.read(name, [names.get(cell, cell)], n) for n, cell in numbered]
 
 
 def labelled_arrays(

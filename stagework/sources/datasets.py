@@ -1,4 +1,4 @@
-"""A torch `Dataset` as a source. Its items are written as files, which the task's reader takes."""
+"""Use a torch `Dataset` as a source, by writing its items as files for the task's reader."""
 
 import csv
 import json
@@ -23,7 +23,7 @@ WriteItem = Callable[[Item, Path], dict[str, Any]]
 
 
 def dataset_source(path: Path, write_item: WriteItem, is_text: bool) -> Source:
-    """`path` defines `dataset()`, which gives a Dataset, or one for each split by name."""
+    """Write out what `dataset()` in `path` returns: a Dataset, or one for each split by name."""
     make, folder = registry.defined_in(path, "dataset"), TemporaryFolder()
     # An item that is drawn at random must be the same in every run.
     random.seed(0)
@@ -34,12 +34,12 @@ def dataset_source(path: Path, write_item: WriteItem, is_text: bool) -> Source:
     for split, dataset in made.items() if isinstance(made, Mapping) else [("items", made)]:
         if isinstance(made, Mapping) and split_word(str(split)) is None:
             raise StageworkError(f"{path}: '{split}' is no split. Use train, valid and test.")
-        own = _written(dataset, path, write_item, folder.path / split)
+        written = _written(dataset, path, write_item, folder.path / split)
         if is_text:
             with (folder.path / f"{split}.jsonl").open("w") as file:
-                file.writelines(json.dumps(row, default=str) + "\n" for row in own)
+                file.writelines(json.dumps(row, default=str) + "\n" for row in written)
         else:
-            rows += filter(None, own)
+            rows += filter(None, written)
     if rows:
         with (folder.path / "labels.csv").open("w", encoding="utf-8-sig", newline="") as file:
             table = csv.DictWriter(file, list({key: None for row in rows for key in row}))
@@ -82,11 +82,11 @@ def _by_name(item: Any, classes: Any) -> Item:
 
 
 def _label(label: Any, classes: Any) -> Any:
-    """A class's name, a number, or a list of labels. An array of 0 and 1 marks several labels."""
+    """Convert to a class's name, a number or a list. An array of 0 and 1 marks several labels."""
     if isinstance(label, np.ndarray | np.generic):
         label = label.item() if label.size == 1 else np.flatnonzero(label).tolist()
     if isinstance(label, list | tuple):
-        return [_label(own, classes) for own in label]
+        return [_label(part, classes) for part in label]
     is_class = classes is not None and type(label) is int and 0 <= label < len(classes)
     return str(classes[label]) if is_class else label
 
@@ -100,6 +100,8 @@ def entry(item: Item, *names: str) -> Any:
 
 
 def table_row(item: Item, file: Path) -> dict[str, Any]:
-    """The row of the label table for an item whose input is in that file."""
-    cells = {key: json.dumps(own) if isinstance(own, list) else own for key, own in item.items()}
+    """Make the row of the label table for an item whose input is in that file."""
+    cells = {
+        key: json.dumps(value) if isinstance(value, list) else value for key, value in item.items()
+    }
     return {**cells, "path": f"{file.parent.name}/{file.name}"}

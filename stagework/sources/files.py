@@ -61,15 +61,18 @@ def open_source(
     encoding: str | None = None,
     nested: bool = True,
 ) -> Source:
-    """`encoding` is for names that are not UTF-8. Without `nested`, only `path` is unpacked."""
+    """List the files at `path`, unpacking archives. Without `nested`, only `path` is unpacked.
+
+    `encoding` is for names that are not UTF-8.
+    """
     source = Source([])
     try:
         source.files = _walk(path, "", source) if path.is_dir() else [SourceFile(path.name, path)]
         archives = [file for file in source.files if ARCHIVE.search(file.name)]
-        allowance = UnpackLimit(sum(file.path.stat().st_size for file in archives))
+        limit = UnpackLimit(sum(file.path.stat().st_size for file in archives))
         _refuse_pointers(archives)
         if nested or path.is_file():
-            _open_archives(source, wanted, allowance, path, nested)
+            _open_archives(source, wanted, limit, path, nested)
         if not source.files:
             causes = "".join(f" {name}: {cause}." for name, _, cause in source.skips.entries[:3])
             raise StageworkError(f"{path} is empty.{causes or ' Put your files there.'}")
@@ -110,7 +113,7 @@ def _walk(root: Path, prefix: str, source: Source) -> list[SourceFile]:
 
 
 def _open_archives(
-    source: Source, wanted: Callable[[str], bool], allowance: UnpackLimit, path: Path, nested: bool
+    source: Source, wanted: Callable[[str], bool], limit: UnpackLimit, path: Path, nested: bool
 ) -> None:
     for depth in range(DEEPEST_ARCHIVE + 1 if nested else 1):
         if not (archives := [file for file in source.files if ARCHIVE.search(file.name)]):
@@ -126,14 +129,14 @@ def _open_archives(
         for archive in archives:
             source.unpacked.append(folder := TemporaryFolder())
             shown = str(path) if is_alone else archive.name
-            for name, reason in unpack(archive.path, shown, folder.path, wanted, allowance):
+            for name, reason in unpack(archive.path, shown, folder.path, wanted, limit):
                 source.skips.bad(f"{archive.name}/{name}", reason)
             root, place = folder.path, "" if is_alone else ARCHIVE.sub("/", archive.name)
             while len(inside := _entries(root)) == 1 and inside[0].is_dir():
                 if not is_alone and inside[0].name != PurePosixPath(place).name:
                     break  # among several archives, it may name a class or a split
                 root = inside[0]
-            if [own.name for own in inside] == [PurePosixPath(place).name]:  # such as a.csv.zip
+            if [entry.name for entry in inside] == [PurePosixPath(place).name]:  # such as a.csv.zip
                 place = place.removesuffix(f"{inside[0].name}/")
             members = _walk(root, place, source)
             if _is_copy(archive, members, loose, place):
@@ -181,7 +184,7 @@ def _with_readable_names(source: Source, encoding: str | None) -> list[SourceFil
     foreign = {file.name for file in source.files if re.search("[\udc80-\udcff]", file.name)}
     if foreign:
         parts = sorted({part for name in foreign for part in name.split("/") if not part.isascii()})
-        encoding = encoding or detect_encoding(os.fsencode("\n".join(parts)), of_names=True)
+        encoding = encoding or detect_encoding(os.fsencode("\n".join(parts)))
         sample = os.fsencode(parts[0]).decode(encoding, "backslashreplace")
         source.skips.notes.warn(
             f"Some names are not UTF-8. They are read as {encoding}, which gives '{sample}' "
@@ -202,7 +205,7 @@ def is_path(inputs: object) -> bool:
 
 
 def input_source(inputs: Any, nested: bool = True) -> Source:
-    """The files of a path, or of a list of files."""
+    """List the files of a path, or of a list of files."""
     if inputs is None:
         raise StageworkError("this task needs an input: a file, a folder or an archive.")
     given = [Path(path).expanduser() for path in ([inputs] if is_path(inputs) else inputs)]
@@ -216,7 +219,7 @@ def input_source(inputs: Any, nested: bool = True) -> Source:
 
 
 def input_paths(inputs: Any, options: Mapping[str, Any]) -> Iterator[Path]:
-    """The files and folders among what a predictor is given."""
+    """Yield the files and folders among what a predictor is given."""
     given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    paths = (os.path.expanduser(own) for own in (*given, *options.values()) if is_path(own))
+    paths = (os.path.expanduser(value) for value in (*given, *options.values()) if is_path(value))
     yield from map(Path, filter(os.path.exists, paths))

@@ -1,4 +1,4 @@
-"""The patients and splits in a table that lies beside files which folders or masks label."""
+"""Read patients and splits from a table, for files whose labels are folders or masks."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,26 +8,37 @@ from stagework.config.data import LabelTableSettings
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.sources.files import SourceFile
 from stagework.sources.label_tables import PATIENTS, Labelled, path_column
-from stagework.sources.labels.tables import SPLIT_NAMES, SplitColumn, never_tested, optional_column
+from stagework.sources.labels.split_columns import (
+    SPLIT_NAMES,
+    SplitColumn,
+    never_tested,
+    optional_column,
+)
 from stagework.sources.matching import FileFinder
 from stagework.sources.skips import Skips
 from stagework.sources.tables.read import read_rows
-from stagework.sources.tables.rows import ABSENT, Columns, Layout, NoHeader
+from stagework.sources.tables.rows import ABSENT, Columns, Layout, NoHeader, column_key
 from stagework.store.splits import NEVER_TESTED, NOT_GIVEN
 
 
 class GroupTables:
     def __init__(self, settings: LabelTableSettings, key: str, skips: Skips) -> None:
-        self._settings, self._key, self._skips = settings, key, skips
+        self._settings = settings
+        self._key = key
+        self._skips = skips
         self.is_asked = bool({settings.group, settings.split} - {None, "none"})
         self.group_column = self._chosen = ""
 
     def apply(self, tables: list[SourceFile], entries: list[Labelled], why: str) -> list[Labelled]:
-        """`why` is the reason to list a table that has neither."""
-        by_name, splits = {own.name: own for own in entries}, SplitColumn(self._settings, self._key)
-        finder, skips, any_used = FileFinder(by_name, are_folders=True), self._skips, False
+        """Give the entries their groups and splits. A table with neither is listed for `why`."""
+        by_name = {entry.name: entry for entry in entries}
+        splits = SplitColumn(self._settings, self._key)
+        finder = FileFinder(by_name, are_folders=True)
+        skips = self._skips
+        any_used = False
         for table in tables:
-            rows, layout = [], Layout(self._settings.encoding, self._settings.separator)
+            rows = []
+            layout = Layout(self._settings.encoding, self._settings.separator)
             with suppress(Unreadable if not self.is_asked else NoHeader):
                 rows = [row for row in read_rows(table.path, self._choose, layout) if row.line]
             if not rows:
@@ -40,7 +51,8 @@ class GroupTables:
                 try:
                     if row.fault:
                         raise Unreadable(row.fault)
-                    name, (group, split) = finder.find(row.cells[0], table.name), row.cells[1:]
+                    path, group, split = row.cells
+                    name = finder.find(path, table.name)
                     by_name[name] = replace(
                         by_name[name], group=group.casefold(), split=splits.read(split)
                     )
@@ -53,10 +65,12 @@ class GroupTables:
                 f"and a column of paths ({self._key}.path)."
             )
         self.group_column = self.group_column if any_used else ""
-        alone = [own for own in by_name.values() if not own.group and own.split == NOT_GIVEN]
+        alone = [
+            entry for entry in by_name.values() if not entry.group and entry.split == NOT_GIVEN
+        ]
         if self.group_column and alone:
             skips.notes.inferred(never_tested(len(alone), self.group_column))
-            by_name |= {own.name: replace(own, split=NEVER_TESTED) for own in alone}
+            by_name |= {entry.name: replace(entry, split=NEVER_TESTED) for entry in alone}
         return list(by_name.values())
 
     def has_columns(self, table: SourceFile) -> bool:
@@ -66,7 +80,7 @@ class GroupTables:
         return False
 
     def _choose(self, header: Sequence[str]) -> Columns | None:
-        path = path_column(header, self._settings)
+        path = path_column(list(map(column_key, header)), self._settings.path)
         group = optional_column(header, self._settings.group, PATIENTS, ())
         split = optional_column(header, self._settings.split, SPLIT_NAMES, ())
         if path is None or group is None or split is None or group == split == ABSENT:

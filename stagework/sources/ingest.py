@@ -1,4 +1,4 @@
-"""Running a reader over a source, and keeping the account of what it used."""
+"""Run a reader over a source, write its examples, and check what it skipped."""
 
 from collections import Counter
 from contextlib import closing, suppress
@@ -10,25 +10,25 @@ from stagework.config.data import DataSections
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.sources.files import Source
-from stagework.sources.labels.column import LabelColumn, NoLabels
-from stagework.sources.labels.lists import read_flag
+from stagework.sources.labels.column import LabelColumn, NoLabels, read_flag
 from stagework.sources.skips import Skips, check_losses
-from stagework.sources.tables.text_columns import has_label_name
+from stagework.sources.tables.wanted import has_label_name
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter
-from stagework.store.labels import separate_labels
+from stagework.store.label_kinds import kind_named
+from stagework.store.labels import label_kind
 from stagework.task import Reader
 
 _ROWS_OF_A_FLAG = 500  # that are checked, once a 1 has been seen
 
 
 def flag_columns(reader: Any, source: Source, error: NoLabels) -> list[str]:
-    """Those of the table that the reader found no labels in. Empty unless there are several."""
+    """Find the 0/1 columns of a table that has no label column, if it has several of them."""
     if not hasattr(reader, "label_cells") or reader.settings.ingest.label:
         return []
-    if has_label_name(error.found):
+    if has_label_name(error.header):
         return []
-    flags = [name for name in error.found if _is_flag(reader, source, name)]
+    flags = [name for name in error.header if _is_flag(reader, source, name)]
     return flags if len(flags) > 1 else []
 
 
@@ -64,20 +64,24 @@ def ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Path
 
 def _ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Path) -> int:
     with TableWriter(root / paths.EXAMPLES) as writer:
-        found, skips, cells = [file.name for file in source.files], source.skips, Counter[Any]()
+        files = [file.name for file in source.files]
+        skips = source.skips
+        labels = Counter[str]()
         for block in reader.read(source, skips):
             writer.append(Table({"group": block["id"], **block}))
             skips.used(*block["file"])
-            if reader.meta.get("label_kind") != "number":
-                cells.update(own for own in block.get("label", ()) if isinstance(own, str))
+            if kind_named(label_kind(reader.meta)).has_names:
+                labels.update(label for label in block.get("label", ()) if isinstance(label, str))
             del block  # a large scan must go before the next is read
         writer.meta = reader.meta
-        skips.balance(found, writer.rows)
+        skips.balance(files, writer.rows)
         # Only a project keeps these files, so only there may a message point to them.
         skips.report(root / paths.SKIPPED, root / paths.INGEST_NOTES, are_kept=root == Path())
-        kept = cells if reader.meta.get("label_kind") == "class" else Counter()
-        for cell in cells if reader.meta.get("label_kind") == "multilabel" else ():
-            kept.update(dict.fromkeys(separate_labels(cell), cells[cell]))
-        key, share = f"tasks.{task}.ingest.max_bad_share", reader.settings.ingest.max_bad_share
-        check_losses(skips, writer.rows, kept, data, share, key)
+        kept = Counter[str]()
+        if "label_kind" in reader.meta:
+            kind = kind_named(reader.meta["label_kind"])
+            for label, count in labels.items():
+                kept.update(dict.fromkeys(kind.parts(label), count))
+        key = f"tasks.{task}.ingest.max_bad_share"
+        check_losses(skips, writer.rows, kept, data, reader.settings.ingest.max_bad_share, key)
     return writer.rows

@@ -1,11 +1,10 @@
-"""A table that gives labels to files or folders."""
+"""Read tables that give labels to files or folders, and match their rows to those."""
 
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 
 from stagework.config.data import MORE_LABEL_NAMES, LabelTableSettings
@@ -18,8 +17,9 @@ from stagework.sources.matching import FileFinder
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import is_under_test, split_word
 from stagework.sources.tables.read import first_rows
-from stagework.sources.tables.rows import Columns, column_key, numbered_columns
-from stagework.store.labels import canonical_label, joined_labels, separate_labels
+from stagework.sources.tables.rows import column_key
+from stagework.sources.tables.wanted import WantedColumns
+from stagework.store.labels import canonical_label
 from stagework.store.splits import NOT_GIVEN
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
@@ -46,11 +46,11 @@ class Labelled:
 
     @property
     def file(self) -> str:
-        """What the names of splits are looked for in."""
+        """The table's and the file's name, in which `split` looks for the names of splits."""
         return f"{self.table}/{self.name}".lstrip("/")
 
     def failed(self, error: Unreadable, skips: Skips, column: LabelColumn) -> None:
-        skips.failed(self.name, error, labels=column.parts(self.label))
+        skips.failed(self.name, error, labels=column.kind.parts(self.label))
         if self.table:
             skips.left_out(self.table, "the file that the row names cannot be used", self.line)
 
@@ -70,29 +70,33 @@ def with_neighbours(source: Source) -> Source:
     return replace(source, files=[table, *around])
 
 
-def _column(header: Sequence[str], given: str | None, usual: Iterable[str]) -> int | None:
-    keys = [column_key(name) for name in header]
-    found = (key for key in ([column_key(given)] if given else usual) if key in keys)
-    return next(map(keys.index, found), None)
+def _column(keys: Sequence[str], given: str | None, usual: Iterable[str]) -> int | None:
+    wanted = [column_key(given)] if given else usual
+    return next((keys.index(key) for key in wanted if key in keys), None)
 
 
-def path_column(header: Sequence[str], settings: LabelTableSettings) -> int | None:
-    others = filter(_OTHER_PATH.fullmatch, map(column_key, header))
-    return _column(header, settings.path, [*_PATHS, *others, *_IDS])
+def path_column(keys: Sequence[str], given: str | None) -> int | None:
+    return _column(keys, given, [*_PATHS, *filter(_OTHER_PATH.fullmatch, keys), *_IDS])
 
 
-def _choose(
-    header: Sequence[str], settings: LabelTableSettings, usual_labels: Sequence[str]
-) -> Columns | None:
-    """Find the columns of the path and the labels."""
-    labels = settings.label_columns or [""]
-    places = [
-        path_column(header, settings),
-        *(_column(header, own, usual_labels) for own in labels),
-    ]
-    if None in places:
-        return numbered_columns([settings.path or "", *labels], len(header))
-    return Columns([place for place in places if place is not None])
+class _PathColumns(WantedColumns):
+    """Finds the role "path". Of several usual names, the first is taken."""
+
+    def __init__(self, settings: LabelTableSettings, key: str, usual_labels: Sequence[str]) -> None:
+        super().__init__({"path": settings.path}, settings.label_columns, f"{key}.path and .label")
+        self._usual_labels = usual_labels
+
+    def input_places(self, keys: Sequence[str]) -> dict[str, int | None]:
+        return {"path": path_column(keys, self.inputs["path"])}
+
+    def label_places(self, keys: Sequence[str]) -> list[int | None]:
+        return [_column(keys, name, self._usual_labels) for name in self.label or [""]]
+
+    def explain(self, header: Sequence[str]) -> str:
+        return (
+            f"the columns of paths and labels cannot be told. Found: {listing(header)}. "
+            f"Name them in {self.keys}."
+        )
 
 
 class LabelTables:
@@ -105,43 +109,30 @@ class LabelTables:
     ) -> None:
         """Beside class folders or masks, a column such as `age` is not the label unasked."""
         self.files = list(filter(is_label_table, source.files))
-        self._settings, self._labels = settings, labels
-        is_loose = not has_other_labels or labels.kind != "class"
-        self._usual = (*_LABELS, *(MORE_LABEL_NAMES if is_loose else ()))
+        self._settings = settings
+        self._labels = labels
+        is_loose = not has_other_labels or not labels.kind.is_one_class
+        usual = (*_LABELS, *(MORE_LABEL_NAMES if is_loose else ()))
+        self._wanted = _PathColumns(settings, labels.key, usual)
         self.group_column = ""
 
     def _tables(self, skips: Skips) -> Tables:
-        def explain(found: Sequence[str]) -> str:
-            return (
-                f"the columns of paths and labels cannot be told. Found: {listing(found)}. "
-                f"Name them in {self._labels.key}.path and .label."
-            )
-
-        choose = partial(_choose, settings=self._settings, usual_labels=self._usual)
-        return Tables(
-            self._settings,
-            self._labels,
-            skips,
-            choose,
-            explain,
-            "path",
-            (*PATIENTS, "group"),
-            False,
-        )
+        groups = (*PATIENTS, "group")
+        return Tables(self._settings, self._labels, skips, self._wanted, groups, needs_all=False)
 
     def check(self) -> None:
         """Raise `NoLabels` unless a table has the columns."""
         next(self.cells(), None)
 
     def cells(self) -> Iterator[LabelCells]:
-        """The labels as they are saved."""
-        return ((row.table, row.cells[1:]) for row in self._tables(Skips()).rows(self.files))
+        """Yield the labels as they are saved."""
+        return ((row.table, row.label) for row in self._tables(Skips()).rows(self.files))
 
     def paths(self) -> Iterator[tuple[str, str]]:
-        """The first rows' tables and paths."""
+        """Yield the first rows' tables and paths."""
         with suppress(NoLabels):  # which `read` goes on to raise
             rows = islice(self._tables(Skips()).rows(self.files), _SAMPLED_ROWS)
-            yield from ((row.table, row.cells[0]) for row in rows)
+            yield from ((row.table, row.inputs["path"]) for row in rows)
 
     def read(
         self,
@@ -155,56 +146,56 @@ class LabelTables:
         It is no loss if an `optional` file has no row.
         """
         self._labels.survey(self.cells())
-        is_class = self._labels.kind == "class" and self._labels.width == 1
-        finder, tables = FileFinder(names, are_folders), self._tables(skips)
-        rows: dict[tuple[str, int | None], list[Labelled]] = {}
+        is_class = self._labels.kind.is_one_class and self._labels.width == 1
+        finder = FileFinder(names, are_folders)
+        tables = self._tables(skips)
+        entries: dict[tuple[str, int | None], list[Labelled]] = {}
         unmentioned = dict.fromkeys(names)
-        found = list(tables.rows(self.files))
-        if 2 * sum(bool(_A_FILE.search(row.cells[1].lower())) for row in found) > len(found):
+        rows = list(tables.rows(self.files))
+        if 2 * sum(bool(_A_FILE.search(row.label[0].lower())) for row in rows) > len(rows):
             raise StageworkError(
-                f"{found[0].table}: its labels are files, such as {found[0].cells[1]}. Segmenting "
+                f"{rows[0].table}: its labels are files, such as {rows[0].label[0]}. Segmenting "
                 "2-D images is not supported, and scans are paired with their masks by name."
             )
-        finder.survey(row.cells[0] for row in found)
-        for table, line, cells, group, split in found:
+        finder.survey(row.inputs["path"] for row in rows)
+        for row in rows:
             try:
-                name = finder.find(cells[0], table)
+                name = finder.find(row.inputs["path"], row.table)
             except Unreadable as error:
-                skips.failed(table, error, line, cells[1:] if is_class else (), False)
+                skips.failed(row.table, error, row.line, row.label if is_class else (), False)
                 continue
-            if (label := self._labels.read(table, cells[1:], line)) is None:
+            if (label := self._labels.read(row.table, row.label, row.line)) is None:
                 if unmentioned.pop(name, "") is None:
                     skips.left_out(name, "its row has no label that can be used")
                 continue
             unmentioned.pop(name, None)
             # A file in the tables of two splits stays in both, for `split` to report as a leak.
-            same = rows.setdefault((name, split_word(table.rpartition("/")[2])), [])
-            same.append(Labelled(name, label, table, line, group.casefold(), split))
+            same = entries.setdefault((name, split_word(row.table.rpartition("/")[2])), [])
+            same.append(Labelled(name, label, row.table, row.line, row.group.casefold(), row.split))
         self.group_column = tables.group_column
         for name in unmentioned:
             is_test = tables.has_unlabelled_test or is_under_test(posixpath.dirname(name))
             (skips.left_out if is_test or name in optional else skips.bad)(
                 name, "no row of the table labels it"
             )
-        return [one for same in rows.values() if (one := self._merged(same, skips))]
+        return [entry for same in entries.values() if (entry := self._merged(same, skips))]
 
     def _merged(self, rows: list[Labelled], skips: Skips) -> Labelled | None:
-        """One entry for a file that is listed several times, unless its rows disagree."""
-        first, labels = rows[0], list(dict.fromkeys(row.label for row in rows))
-        if len(labels) > 1 and self._labels.kind != "multilabel":
+        """Merge the rows of a file that is listed several times, unless they conflict."""
+        first = rows[0]
+        kind = self._labels.kind
+        labels = list(dict.fromkeys(row.label for row in rows))
+        label = first.label if len(labels) == 1 else kind.merge(labels)
+        if label is None:
             advice = f"if all are meant, set {self._labels.key}.label_kind to multilabel"
             why = f"it is listed with different labels: {listing(labels, 5)} ({advice})"
-            skips.bad(first.name, why, None, labels if self._labels.kind == "class" else (), False)
+            skips.bad(first.name, why, None, labels if kind.is_one_class else (), False)
             for row in rows:
                 skips.left_out(row.table, f"{first.name} has another label elsewhere", row.line)
             return None
         for row in rows[1:]:
             skips.left_out(row.table, "it is merged with an earlier row for its file", row.line)
-        if len(labels) == 1:
-            return first
-        return replace(
-            first, label=joined_labels({n for own in labels for n in separate_labels(own)})
-        )
+        return first if label == first.label else replace(first, label=label)
 
 
 def rival_to_folders(tables: Iterable[SourceFile], classes: dict[str, str]) -> bool:
@@ -213,14 +204,14 @@ def rival_to_folders(tables: Iterable[SourceFile], classes: dict[str, str]) -> b
     for file in tables:
         columns = list(zip(*first_rows(file.path, _SAMPLED_ROWS), strict=False))
         for paths in columns:
-            own = [classes.get(_found(finder, cell, file.name)) for cell in paths]
-            lists_them = 2 * own.count(None) < len(own)
-            if lists_them and any(_is_rival(column, own) for column in columns):
-                return not any(_agrees(column, own) for column in columns)
+            by_row = [classes.get(_file_named(finder, cell, file.name)) for cell in paths]
+            lists_them = 2 * by_row.count(None) < len(by_row)
+            if lists_them and any(_is_rival(column, by_row) for column in columns):
+                return not any(_agrees(column, by_row) for column in columns)
     return False
 
 
-def _found(finder: FileFinder, cell: str, table: str) -> str:
+def _file_named(finder: FileFinder, cell: str, table: str) -> str:
     try:
         return finder.find(cell, table)
     except Unreadable:
@@ -233,7 +224,7 @@ def _is_rival(cells: Sequence[str], classes: Sequence[str | None]) -> bool:
 
 def _agrees(cells: Sequence[str], classes: Sequence[str | None]) -> bool:
     """Whether the cells are the classes, by their names or by codes."""
-    pairs = {(cell, own) for cell, own in zip(cells, classes, strict=True) if own is not None}
-    is_coded = len(pairs) == len({cell for cell, _ in pairs}) == len({own for _, own in pairs})
+    pairs = {(cell, name) for cell, name in zip(cells, classes, strict=True) if name is not None}
+    is_coded = len(pairs) == len({cell for cell, _ in pairs}) == len({name for _, name in pairs})
     is_coded &= all(cell.isdecimal() for cell, _ in pairs) and 1 < len(pairs) <= len(cells) / 2
-    return is_coded or all(canonical_label(cell) == canonical_label(own) for cell, own in pairs)
+    return is_coded or all(canonical_label(cell) == canonical_label(name) for cell, name in pairs)

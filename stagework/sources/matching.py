@@ -1,4 +1,4 @@
-"""Finding the file that a cell of a label table means."""
+"""Find the file that a cell of a label table means."""
 
 import posixpath
 import re
@@ -21,32 +21,35 @@ def _caseless(path: str) -> str:
 
 
 def _without_zeros(path: str) -> str:
-    """As a spreadsheet leaves the name 007."""
+    """Drop leading zeros, as a spreadsheet does with the name 007."""
     return re.sub(r"(?<![^/])0*(\d+)(\.0+$)?", r"\1", _caseless(path))
 
 
 class FileFinder:
-    """A path may be absolute, relative to its table or partial, and may lack its ending."""
+    """Matches paths that are absolute, relative to their table, partial or without an ending."""
 
     def __init__(self, names: Iterable[str], are_folders: bool = False) -> None:
         """With `are_folders`, a folder that holds a single one of the names stands for it too."""
-        self._names, self._are_folders = list(names), are_folders
+        self._names = list(names)
+        self._are_folders = are_folders
         self._indexes: dict[Callable[[str], str], dict[str, list[str]]] = {}
         self._folders = {part for name in self._names for part in _caseless(name).split("/")[:-1]}
 
     def survey(self, cells: Iterable[str]) -> None:
-        """If some paths have a folder that is here, those with another are not of these files."""
+        """Learn the paths' folders: if some exist here, paths in the others match no file."""
         folders = {_caseless(cell).rpartition("/")[0].rpartition("/")[2] for cell in cells}
         self._folders |= folders - {""} if folders & self._folders else set()
 
     def find(self, cell: str, table: str) -> str:
-        """`table` is the name of the table within the source."""
+        """Return the name that the cell means. `table` is the table's name within the source."""
         for spell in (_exact, _caseless, _without_zeros):
             for matches in self._attempts(spell, cell, table):
                 if len(matches) > 1:  # train.csv means train/1.png, and not test/1.png
                     split = split_word(posixpath.basename(table))
-                    own = [name for name in matches if split in map(split_word, name.split("/"))]
-                    matches = own if split is not None and own else matches
+                    in_split = [
+                        name for name in matches if split in map(split_word, name.split("/"))
+                    ]
+                    matches = in_split if split is not None and in_split else matches
                 if len(matches) == 1:
                     return matches[0]
                 if matches:
@@ -64,7 +67,7 @@ class FileFinder:
                 return  # a missing train/1.png is not test/1.png
 
     def _index(self, spell: Callable[[str], str]) -> dict[str, list[str]]:
-        """The names by every end of their spellings. A whole spelling also starts with a slash."""
+        """Index the names by every suffix of their paths, and by a slash and the whole path."""
         if spell not in self._indexes:
             index = self._indexes[spell] = defaultdict(list)
             for name in self._names:

@@ -1,4 +1,4 @@
-"""Parsing on all cores."""
+"""Parse files in other processes."""
 
 import multiprocessing
 import signal

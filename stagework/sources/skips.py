@@ -55,7 +55,7 @@ class Skips:
         self.losses.append(Loss(self.place(file, line), reason, 1, labels, is_label_sure))
 
     def count_as_lost(self, table: str, reason: str, examples: int) -> None:
-        """For rows that are listed already."""
+        """Count rows that are listed already towards the limit on losses."""
         self.losses.append(Loss(f"{table} in {examples:,} row(s)", reason, examples))
 
     def failed(
@@ -116,20 +116,23 @@ class Skips:
 def check_losses(
     skips: Skips, examples: int, labels: Counter[str], data: str, share: float | None, key: str
 ) -> None:
-    """`labels` counts the examples of each. `share` is the setting `key`."""
+    """Stop if too many examples, or most of a label's, are lost.
+
+    `labels` counts the kept examples of each label. `share` is the setting `key`.
+    """
     losses = skips.losses
     if not examples:
         listed = (Loss(skips.place(file, line), why) for file, line, why in skips.entries)
         causes = _causes(losses or list(listed))
         raise StageworkError(f"data: {data} gave no examples. {' '.join(causes)}")
     lost = sum(loss.examples for loss in losses)
-    found = examples + lost
-    allowed = max(_USUAL_SHARE * found, min(_FEW, found // 3)) if share is None else share * found
+    total = examples + lost
+    allowed = max(_USUAL_SHARE * total, min(_FEW, total // 3)) if share is None else share * total
     if lost > allowed:
         raise StageworkError(
-            f"data: {lost:,} of the {found:,} inputs in {data} cannot be used, such as "
+            f"data: {lost:,} of the {total:,} inputs in {data} cannot be used, such as "
             f"{_causes(losses)[0]} Fix them, or to go on without them set {key} to "
-            f"{-(-100 * lost // found) / 100:g}."
+            f"{-(-100 * lost // total) / 100:g}."
         )
     if share == 1:
         return
@@ -140,17 +143,18 @@ def check_losses(
     kept = Counter[str]()
     for label, count in labels.items():
         kept[canonical_label(label)] += count
-    for label, own in _by_label(losses, kept).items() if kept else ():
+    for label, rows in _by_label(losses, kept).items() if kept else ():
         # One faulty row proves nothing: it may be a footer.
-        if len(own) > kept[label] and (len(own) > 1 or own[0].is_label_sure):
+        if len(rows) > kept[label] and (len(rows) > 1 or rows[0].is_label_sure):
+            total = len(rows) + kept[label]
             raise StageworkError(
-                f"data: {len(own):,} of the {len(own) + kept[label]:,} examples of '{label[:60]}' "
-                f"cannot be used, such as {_causes(own)[0]} Fix that label's examples, {way_out}"
+                f"data: {len(rows):,} of the {total:,} examples of '{label[:60]}' "
+                f"cannot be used, such as {_causes(rows)[0]} Fix that label's examples, {way_out}"
             )
 
 
 def _by_label(losses: list[Loss], kept: Counter[str]) -> dict[str, list[Loss]]:
-    """Where a row's cells have shifted, a label that the other rows have goes before the rest."""
+    """Group losses by label. Where a row's cells have shifted, prefer a label that is known."""
     grouped: dict[str, list[Loss]] = {}
     for loss in losses:
         labels = [label for label in dict.fromkeys(map(canonical_label, loss.labels)) if label]
@@ -161,7 +165,7 @@ def _by_label(losses: list[Loss], kept: Counter[str]) -> dict[str, list[Loss]]:
 
 
 def _causes(losses: list[Loss]) -> list[str]:
-    """The commonest reasons, each with its first place."""
+    """List the commonest reasons, each with its first place."""
     counts, first = Counter[str](), dict[str, str]()
     for loss in losses:
         counts[loss.reason] += loss.examples

@@ -1,4 +1,4 @@
-"""Telling from the files' paths which split each belongs to."""
+"""Infer from the files' paths which split each belongs to."""
 
 import re
 import unicodedata
@@ -33,7 +33,7 @@ def _words(name: str) -> list[str]:
 
 
 def split_word(name: str) -> int | None:
-    """The split that one part of a path has a word for, if it has just one."""
+    """Find the split that one part of a path has a word for, if it has just one."""
     named = {SPLIT_OF_WORD[word] for word in _words(name) if word in SPLIT_OF_WORD}
     return named.pop() if len(named) == 1 else None
 
@@ -76,11 +76,11 @@ def names_a_split(name: str, siblings: Collection[str]) -> bool:
 
 
 def _single_splits(files: Sequence[str]) -> set[int | None]:
-    """The splits that single examples' names give, if most of them give one."""
+    """Find the splits that single examples' names give, if most of them give one."""
     counts = Counter(
-        own if own != split_word(folder.rpartition("/")[2]) else None
+        split if split != split_word(folder.rpartition("/")[2]) else None
         for folder, _, name in (file.rpartition("/") for file in files if _SINGLE.search(file))
-        for own in [split_word(name)]
+        for split in [split_word(name)]
     )
     named = {split for split, count in counts.items() if split is not None and count > 1}
     return {*named} if len(named) > 1 and 2 * counts[None] < counts.total() else set()
@@ -89,7 +89,7 @@ def _single_splits(files: Sequence[str]) -> set[int | None]:
 def named_splits(
     files: Sequence[str], class_folders: Collection[str] = ()
 ) -> tuple[list[int | None], list[str]]:
-    """Each file's split, or None; and the paths with a split's word that were not taken for one.
+    """Return each file's split or None, and the paths with a split's word that gave no split.
 
     The outermost name decides, unless it says training and holds splits of its own.
     """

@@ -1,4 +1,4 @@
-"""Opening files by their content: compressed or not, and in whichever encoding."""
+"""Open files as bytes or as lines of text, detecting their compression and their encoding."""
 
 from __future__ import annotations
 
@@ -8,25 +8,15 @@ import gzip
 import io
 import lzma
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from stagework.core.errors import Unreadable
 from stagework.sources.archives import UnpackLimit
 
-MOST_DETECTED_BYTES = 1 << 31
-# How much each candidate's confidence counts. chardet scores a few Western accents about as well
-# as Cyrillic or Czech, while it scores real text in those far above Windows-1252.
-_WEIGHTS = {
-    **dict.fromkeys(["ascii", "utf-8", "utf-8-sig", "cp1252"], 1.0),
-    **{f"utf-{bits}{order}": 1.0 for bits in (16, 32) for order in ("", "-le", "-be")},
-    **dict.fromkeys(["cp1250", "cp1254", "cp1257", "mac-roman"], 0.6),
-    **dict.fromkeys(["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r"], 0.25),
-    **dict.fromkeys(["gb18030", "big5hkscs", "cp932", "cp949", "euc_jis_2004"], 0.25),
-}
-_LEAD = {"cp1252": 0.005}  # for a word or two, on which every confidence is near 0
-_WEIGHTS_OF_NAMES = {**_WEIGHTS, "cp437": 1.0, "cp866": 0.25}  # Windows zips names in DOS's
+_BLOCK_BYTES = 1 << 24  # the most of a file that chardet is given
 
 
 def _open_zstd(path: Path) -> Any:
@@ -44,10 +34,11 @@ _OPENERS: dict[bytes, Any] = {
 
 
 class _Decompressed(io.RawIOBase):
-    """gzip and bz2 report damage as a bare OSError, which would pass for the system's."""
+    """Limits the unpacked size, and tells gzip's and bz2's OSError for damage from the system's."""
 
     def __init__(self, file: Any, packed_bytes: int) -> None:
-        self.file, self._allowance = file, UnpackLimit(packed_bytes)
+        self.file = file
+        self._limit = UnpackLimit(packed_bytes)
 
     def readable(self) -> bool:
         return True
@@ -57,7 +48,7 @@ class _Decompressed(io.RawIOBase):
             count = self.file.readinto(buffer)
         except OSError as error:
             raise error if error.errno else EOFError(str(error)) from None
-        self._allowance.take(count, members=0)
+        self._limit.take(count, members=0)
         return count
 
     def close(self) -> None:
@@ -76,16 +67,11 @@ def open_bytes(path: Path) -> io.BufferedReader[Any]:
     )
 
 
-def detect_encoding(content: bytes, of_names: bool = False) -> str:
+def detect_encoding(content: bytes) -> str:
     import chardet
 
-    weights = _WEIGHTS_OF_NAMES if of_names else _WEIGHTS
-    found = chardet.detect_all(
-        content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=weights
-    )
-    # It names no encoding for text with many control characters.
-    scores = [(codecs.lookup(own["encoding"] or "utf-8").name, own["confidence"]) for own in found]
-    name, _ = max(scores, key=lambda own: own[1] * weights.get(own[0], 0.25) + _LEAD.get(own[0], 0))
+    detected = chardet.detect(content, max_bytes=len(content) or 1)["encoding"]
+    name = codecs.lookup(detected or "utf-8").name
     return "utf-8" if name in ("ascii", "utf-8-sig") else name
 
 
@@ -98,21 +84,17 @@ def encoding_of(path: Path) -> str:
     return _encoding_of(path.absolute(), status.st_size, status.st_mtime_ns)
 
 
-@lru_cache(256)  # a table of numbers or of several labels is read twice
+@lru_cache(256)  # a table is read twice: for its labels, and then for its rows
 def _encoding_of(path: Path, *version: int) -> str:
-    content = io.BytesIO()
+    """Detect from one block, so that memory stays bounded: the first that is not plain ASCII."""
     with open_bytes(path) as file:
-        while piece := file.read(1 << 24):
-            if content.tell() + content.write(piece) > MOST_DETECTED_BYTES:
-                raise Unreadable(
-                    f"it holds over {MOST_DETECTED_BYTES >> 30} GiB, too much to tell its encoding "
-                    "from; set the task's ingest.encoding, such as to utf-8"
-                )
-    return detect_encoding(content.getvalue())
+        first = file.read(_BLOCK_BYTES)
+        blocks = chain([first], iter(partial(file.read, _BLOCK_BYTES), b""))
+        return detect_encoding(next((block for block in blocks if not block.isascii()), first))
 
 
 def read_lines(path: Path, encoding: str | None = None, errors: str = "replace") -> Iterator[str]:
-    """The file's lines without their ends, which may be of any kind."""
+    """Yield the file's lines without their line ends, which may be of any kind."""
     encoding = encoding or encoding_of(path)
     with io.TextIOWrapper(open_bytes(path), encoding, errors) as text:
         try:

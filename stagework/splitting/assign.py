@@ -1,4 +1,4 @@
-"""Assigning examples to splits by group, and finding what leaks between splits."""
+"""Assign examples to splits by group, and find what leaks between splits."""
 
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
@@ -27,7 +27,7 @@ from stagework.store.splits import (
 def given_splits(
     examples: Table, settings: SplitSettings, is_fold: bool, notes: Notes
 ) -> np.ndarray:
-    """Each example's split. Those that have none count as training data, to be divided."""
+    """Read the splits that the data gives. The other examples count as training data for now."""
     files, file_of = examples["file"].numbered()
     splits = np.full(len(examples), TRAIN, np.int8)
     if settings.by_name and not is_fold:
@@ -53,9 +53,9 @@ def given_splits(
 def _by_name(files: list[str], examples: Table, notes: Notes) -> np.ndarray:
     named, doubtful = named_splits(files, examples.meta.get("class_folders", ()))
     for split in (VALID, TEST):
-        if own := [file for file, code in zip(files, named, strict=True) if code == split]:
+        if members := [file for file, code in zip(files, named, strict=True) if code == split]:
             notes.inferred(
-                f"By their names, {SPLITS[split]} has {listing(own, 2)} (split.by_name)."
+                f"By their names, {SPLITS[split]} has {listing(members, 2)} (split.by_name)."
             )
     for path in doubtful:
         notes.warn(
@@ -80,7 +80,7 @@ def _by_column(by_name: np.ndarray, column: np.ndarray, notes: Notes) -> np.ndar
 def assign(
     examples: Table, settings: SplitSettings, fold: int | None, notes: Notes | None = None
 ) -> np.ndarray:
-    """The split of each example."""
+    """Choose each example's split."""
     notes = notes or Notes()
     splits = given_splits(examples, settings, fold is not None, notes)
     pool = np.flatnonzero(splits == TRAIN)
@@ -121,14 +121,13 @@ def _why_grouped(examples: Table, pool: np.ndarray) -> str:
 
 
 def _hashes(column: Any, seed: int = 0) -> np.ndarray:
-    hashed = lru_cache(1 << 12)(
-        partial(stable_hash, seed)
-    )  # a group's examples mostly lie together
+    # Cached, since a group's examples are mostly adjacent.
+    hashed = lru_cache(1 << 12)(partial(stable_hash, seed))
     return np.fromiter(map(hashed, column), np.int64, len(column))
 
 
 def _groups(examples: Table, pool: np.ndarray, seed: int) -> np.ndarray:
-    """For each pooled example, its group's place in a random order. Duplicates share a group."""
+    """Number the pooled examples' groups in a random order. Duplicates share a group."""
     groups = _hashes(examples["group"], seed)[pool]
     if "fingerprint" in examples:
         groups = linked_groups(groups, examples["fingerprint"][pool])

@@ -1,4 +1,4 @@
-"""A split that stays put when the data grows, is reordered or is renamed.
+"""Split groups of examples so that they stay put when the data grows, is reordered or renamed.
 
 Each group has a position from 0 to 1, which is a hash of its name or its content. The lowest
 positions are tested. Every rule that sends a group to the test split can only cease to hold when
@@ -15,7 +15,8 @@ from stagework.config.split import SplitSettings
 from stagework.core.hashing import stable_hash
 from stagework.store.columns import Table, each
 from stagework.store.identity import SPLIT_ANCHOR, input_hashes
-from stagework.store.labels import label_kind, separate_labels
+from stagework.store.label_kinds import kind_named
+from stagework.store.labels import label_kind
 from stagework.store.splits import TEST, TRAIN, VALID
 
 # A class's last group is trained on wherever it lies. It is tested only once this many groups of
@@ -26,25 +27,24 @@ _FEWEST_IN_A_FOLD = 20  # groups; fewer are dealt out, since a hash would fill t
 
 
 def has_classes(examples: Table) -> bool:
-    """Whether each example has one stratum: its class, or what a project's own reader gives."""
-    return label_kind(examples.meta) == "class" and "stratum" in examples
+    """Whether each example has one stratum: its class, or what a custom reader gives."""
+    kind = kind_named(label_kind(examples.meta))
+    return kind.is_one_class and kind.strata_column in examples.columns
 
 
 def labels_of_groups(
     examples: Table, pool: np.ndarray, group_of: np.ndarray
 ) -> list[frozenset[str]]:
-    """Each group's strata, or its several labels. Numbers and masks give none."""
+    """Collect each group's strata: its classes or labels. Numbers and masks give none."""
     labels = [frozenset[str]()] * (group_of.max() + 1)
-    if is_class := has_classes(examples):
-        cells = map(str, each(examples, pool, "stratum"))
-    elif label_kind(examples.meta) == "multilabel":
-        cells = map(str, each(examples, pool, "label"))
-    else:
+    kind = kind_named(label_kind(examples.meta))
+    if kind.strata_column is None or kind.strata_column not in examples:
         return labels
+    cells = map(str, each(examples, pool, kind.strata_column))
 
     @lru_cache(1 << 14)  # so that groups with the same labels share one set
     def joined(earlier: frozenset[str], cell: str) -> frozenset[str]:
-        return earlier.union([cell] if is_class else separate_labels(cell))
+        return earlier.union(kind.parts(cell))
 
     for group, cell in zip(group_of.tolist(), cells, strict=True):
         labels[group] = joined(labels[group], cell)
@@ -54,7 +54,7 @@ def labels_of_groups(
 def group_positions(
     examples: Table, pool: np.ndarray, group_of: np.ndarray, seed: int
 ) -> np.ndarray:
-    """Groups that a duplicate links take their highest position, which is nearest to training."""
+    """Hash each group to a position. Linked groups take the highest, nearest to training."""
     if SPLIT_ANCHOR in examples:
         anchors = examples[SPLIT_ANCHOR][pool].tolist()
     else:
@@ -66,7 +66,9 @@ def group_positions(
                 names, input_hashes(examples, pool).tolist(), strict=True
             )
         )
-    hashes = np.fromiter((stable_hash("split", seed, own) for own in anchors), np.int64, len(pool))
+    hashes = np.fromiter(
+        (stable_hash("split", seed, anchor) for anchor in anchors), np.int64, len(pool)
+    )
     positions = np.zeros(group_of.max() + 1)
     np.maximum.at(positions, group_of, (hashes >> 10) / 2**53)
     return positions
@@ -80,7 +82,7 @@ def stable_splits(
     missing: Collection[int],
     fold: int | None,
 ) -> np.ndarray:
-    """The split of each group. `missing` has the splits that the data does not give."""
+    """Choose each group's split. `missing` has the splits that the data does not give."""
     positions = group_positions(examples, pool, group_of, settings.seed)
     order = np.argsort(positions, kind="stable")
     labels = labels_of_groups(examples, pool, group_of)
@@ -88,7 +90,8 @@ def stable_splits(
     for group in order.tolist():
         for label in labels[group]:
             members[label].append(group)
-    classes = {name: np.array(own) for name, own in members.items() if has_classes(examples)}
+    is_stratum = has_classes(examples)
+    classes = {name: np.array(groups) for name, groups in members.items() if is_stratum}
 
     splits = np.full(len(order), TRAIN, np.int8)
     is_waiting = np.zeros(len(order), bool)
@@ -98,9 +101,9 @@ def stable_splits(
         splits[(shares * settings.folds + 1e-9).astype(int) == fold] = TEST
     elif TEST in missing:
         splits[positions < settings.test] = TEST
-        # Each class's lowest group is tested too, unless it has come by that class as a second.
-        splits[[own[0] for own in classes.values() if len(labels[own[0]]) == 1]] = TEST
-        for highest in (own[-_WAITING:] for own in classes.values()):
+        # Each class's lowest group is tested too, unless it also holds another class.
+        splits[[groups[0] for groups in classes.values() if len(labels[groups[0]]) == 1]] = TEST
+        for highest in (groups[-_WAITING:] for groups in classes.values()):
             is_waiting[highest] = splits[highest] == TEST
         splits[is_waiting] = VALID
     if VALID in missing:
@@ -126,7 +129,7 @@ def stable_splits(
 def _fill_validation(
     splits: np.ndarray, groups: np.ndarray, settings: SplitSettings, stratum: str
 ) -> None:
-    """Validation takes its exact share of each stratum, just above the tested groups."""
+    """Give validation its exact share of the stratum, from just above the tested groups."""
     rounding = stable_hash(settings.seed, stratum) / 2**63  # so that small classes add up fairly
     wanted = max(
         int(settings.valid * len(groups) + rounding), len(groups) >= _FEWEST_FOR_VALIDATION
@@ -137,7 +140,7 @@ def _fill_validation(
 def _leave_none_empty(
     splits: np.ndarray, order: np.ndarray, missing: Collection[int], labels: list[frozenset[str]]
 ) -> None:
-    """Among a handful of groups, a split may have got none."""
+    """Move a group to each split that got none, as can happen with a handful of groups."""
     if not (splits == TRAIN).any():
         splits[order[-1]] = TRAIN
     for split in missing:
@@ -146,7 +149,9 @@ def _leave_none_empty(
         training = order[splits[order] == TRAIN].tolist()
         held_out = order[splits[order] != TRAIN].tolist()
         counts = Counter(label for group in training for label in labels[group])
-        spare = [own for own in training[:-1] if all(counts[label] > 1 for label in labels[own])]
+        spare = [
+            group for group in training[:-1] if all(counts[label] > 1 for label in labels[group])
+        ]
         if split == TEST:  # which comes first, so that validation can still be refilled
             splits[[*held_out, *spare, order[0]][0]] = TEST
         else:

@@ -1,4 +1,4 @@
-"""Labels as the examples hold them: a text, whatever their kind."""
+"""Check, compare and spell stored labels. Each is one text, whatever its kind."""
 
 import json
 import re
@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from stagework.core.errors import StageworkError, choices, listing
+from stagework.core.errors import StageworkError, Unreadable, choices, listing
+from stagework.store.label_kinds import DEFAULT_KIND, kind_named
 
 MOST_LABELS = 25_000  # ImageNet-21k has fewer
-
-
+LONGEST_LABEL = 1000  # characters
+UNLABELLED_TABLE = "no row of this table has a label"  # as in a competition's test file
 _FEWEST_TO_JUDGE = 50  # labels, before it matters that they hardly repeat
 
 
@@ -33,43 +34,46 @@ def check_labels(counts: Counter[str], key: str, may_be_unique: bool) -> None:
         )
 
 
+def within_limit(label: str) -> str:
+    if len(label) > LONGEST_LABEL:
+        raise Unreadable(f"a label is above the limit of {LONGEST_LABEL:,} characters")
+    return label
+
+
 def plain_label(text: str) -> str:
-    """The label as it is spelt, without differences that nobody can see."""
+    """Remove the differences in a label's spelling that nobody can see."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def canonical_label(text: str) -> str:
-    """What the spellings of one label have in common."""
+    """Reduce a label to the form that all of its spellings share."""
     label = " ".join(unicodedata.normalize("NFKC", text).replace("\u2212", "-").lower().split())
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", label)  # a spreadsheet's 1.0 is the label 1
 
 
 def spelt_labels(facts: Mapping[str, Any]) -> list[str]:
-    """A normaliser's labels as people are shown them."""
+    """Return a normaliser's labels in the user's spelling."""
     return [facts.get("spellings", {}).get(label, label) for label in facts.get("labels", [])]
 
 
 def spelt_cell(cell: str, meta: Mapping[str, Any]) -> str:
-    """An example's `label` as people are shown it. `meta` is the examples'."""
-    if not (spellings := meta.get("spellings")):
-        return cell
-    if label_kind(meta) == "multilabel":
-        return joined_labels(spellings.get(label, label) for label in separate_labels(cell))
-    return spellings.get(cell, cell)
+    """Return an example's `label` in the user's spelling. `meta` is the examples'."""
+    spellings = meta.get("spellings")
+    return kind_named(label_kind(meta)).spelt(cell, spellings) if spellings else cell
 
 
 def label_kind(facts: Mapping[str, Any]) -> str:
-    """From the examples' `meta`, or from a normaliser's facts."""
-    return facts.get("label_kind", "class")
+    """Read the kind's name from the examples' `meta`, or from a normaliser's facts."""
+    return facts.get("label_kind", DEFAULT_KIND)
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:
-    """Whole numbers come first, by their value."""
+    """Sort whole numbers by their value, and the other labels after them."""
     return sorted(labels, key=lambda label: (len(label) if label.isdecimal() else 1 << 20, label))
 
 
 def joined_labels(labels: Iterable[str]) -> str:
-    """Several labels as `a|b`, or as a JSON list where that would be misread."""
+    """Join several labels as `a|b`, or as a JSON list where that would be misread."""
     names = sorted_labels(labels)
     if any("|" in name or name.startswith("[") for name in names):
         return json.dumps(names, ensure_ascii=False)
@@ -81,7 +85,7 @@ def separate_labels(joined: str) -> list[str]:
 
 
 def value_counts(mask: np.ndarray) -> np.ndarray:
-    """How often each byte occurs. In pieces, since `bincount` takes eight bytes for each."""
+    """Count each byte value, in pieces, since `bincount` copies its input as 64-bit integers."""
     pieces = np.array_split(mask.ravel(), 1 + (mask.size >> 20))
     return np.sum([np.bincount(piece, minlength=256) for piece in pieces], 0)
 

@@ -1,4 +1,4 @@
-"""Writing a `Dataset`'s images and scans as files."""
+"""Write a `Dataset`'s images and scans as files."""
 
 from pathlib import Path
 from typing import Any

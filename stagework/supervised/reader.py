@@ -1,4 +1,4 @@
-"""A reader for a project's own task, whose labels are read as the built-in tasks' are."""
+"""The base of a custom task's reader, which parses labels as the built-in tasks do."""
 
 import inspect
 from abc import abstractmethod
@@ -33,15 +33,18 @@ class SupervisedReader(Reader[Data]):
             raise StageworkError(f"{path}: Settings.ingest must be a toolkit.LabelSettings.")
 
         def cells(block: Mapping[str, Any]) -> Iterator[LabelCells]:
-            for file, own in zip(block["file"], block["label"], strict=True):
-                yield file, list(map(as_text, own if isinstance(settings.label, list) else [own]))
+            for file, saved in zip(block["file"], block["label"], strict=True):
+                yield (
+                    file,
+                    list(map(as_text, saved if isinstance(settings.label, list) else [saved])),
+                )
 
         column = LabelColumn(settings, path.stem, skips, self.model_facts)
         column.survey(row for block in self.examples(source, Skips()) for row in cells(block))
         for block in self.examples(source, skips):
             labels = [
-                column.read(file, own, place=name)
-                for (file, own), name in zip(cells(block), block["id"], strict=True)
+                column.read(file, saved, place=name)
+                for (file, saved), name in zip(cells(block), block["id"], strict=True)
             ]
             if kept := [row for row, label in enumerate(labels) if label is not None]:
                 texts = [label or "" for label in labels]

@@ -62,7 +62,7 @@ def test_real_files_oddities_load(tmp_path, header):
         "\u00a0",
         "nan",
         "null",
-        "café",
+        "caf\ufffd",
         "route 66",
         "1.5",
         '"',

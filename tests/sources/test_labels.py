@@ -11,7 +11,7 @@ from PIL import Image
 
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.sources.labels.guess import guess_kind
+from stagework.sources.labels.column import guess_kind
 from stagework.store.hdf5 import read_table
 from stagework.store.labels import joined_labels, separate_labels
 

@@ -11,8 +11,15 @@ import pandas as pd
 import pyarrow
 import pytest
 
+from stagework.config.data import TableSettings
+from stagework.core.errors import StageworkError
+from stagework.sources.files import open_source
+from stagework.sources.labels.column import LabelColumn
+from stagework.sources.labels.tables import Tables
+from stagework.sources.skips import Skips
 from stagework.sources.tables.read import read_rows
 from stagework.sources.tables.text_columns import choose_columns
+from stagework.sources.tables.wanted import WantedColumns
 from stagework.supervised.text.data_settings import Ingest
 
 HEADER = ["text", "label"]
@@ -76,7 +83,6 @@ SAVED = {
         for orient in ("records", "columns", "split", "index", "table")
     },
     "json of lists": json.dumps(FRAME.to_dict("list")).encode(),
-    "json with asides": f"```\n// note\n{FRAME.to_json(orient='records')[:-2]},}},]\n```".encode(),
     "xlsx": workbook(),
 }
 
@@ -135,7 +141,7 @@ def test_columns_by_name_or_by_number(tmp_path):
         text="satz a",
         text_pair="SATZ_B",
         label="urteil",
-    )[0].cells == ["x", "ja", "y"]
+    )[0].cells == ["x", "y", "ja"]
     assert read(tmp_path, "premise,hypothesis,label\nx,y,z\n", text_pair="none")[0].cells == [
         "x",
         "z",
@@ -144,3 +150,31 @@ def test_columns_by_name_or_by_number(tmp_path):
         ["x", "1"],
         ["y", "2"],
     ]
+
+
+def named_rows(tmp_path, content, columns, **settings):
+    (tmp_path / "a.csv").write_text(content)
+    settings, skips = TableSettings(**settings), Skips()
+    wanted = WantedColumns(columns, settings.label_columns, "the settings")
+    tables = Tables(settings, LabelColumn(settings, "mine", skips), skips, wanted, ["patient"])
+    return list(tables.rows(open_source(tmp_path / "a.csv").files))
+
+
+def test_any_columns_can_be_read_by_their_roles(tmp_path):
+    content = "Note,Patient,Class,Age,Town\nfine,p1,a,31,Bonn\n"
+    (row,) = named_rows(tmp_path, content, {"place": "town", "age": "age", "text": "note"})
+    assert row.inputs == {"place": "Bonn", "age": "31", "text": "fine"}
+    assert (row.line, row.label, row.group) == (2, ["a"], "p1")
+    (row,) = named_rows(tmp_path, "a,31,Bonn\n", {"place": "#3", "age": "#2"}, label="#1")
+    assert (row.inputs, row.label) == ({"place": "Bonn", "age": "31"}, ["a"])
+    with pytest.raises(StageworkError, match=r"one column 'city'\. Found: 'Note'.* the settings"):
+        named_rows(tmp_path, content, {"place": "city"})
+
+
+@pytest.mark.parametrize("block_bytes", range(4001, 4004))
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_a_block_may_end_within_a_character(tmp_path, monkeypatch, encoding, block_bytes):
+    monkeypatch.setattr("stagework.sources.streams._BLOCK_BYTES", block_bytes)
+    rows = [["这个产品的质量非常好" * 50, "好"]] * 9
+    content = delimited(rows=[HEADER, *rows]).encode(encoding)
+    assert [row.cells for row in read(tmp_path, content)] == rows

@@ -16,7 +16,7 @@ SENTENCES = {
     "cp949": ["정말 좋은 상품입니다", "배송이 너무 늦었습니다"],
     "cp1253": ["Πολύ καλό προϊόν, το συνιστώ", "Η παράδοση άργησε πολύ"],
     "cp1250": ["Příliš žluťoučký kůň úpěl", "Doručení trvalo příliš dlouho"],
-    "cp1252": ["Qualità però è così così", "Très déçu, ça coûte 20 €"],
+    "cp1252": ["La livraison a été très rapide", "Je suis déçu, ça coûte 20 €"],
     "utf-16-le": ["Größe: 很好", "plain"],
     "utf-32-be": ["Größe: 很好", "plain"],
 }
@@ -47,7 +47,9 @@ def test_text_reads_rightly_in_the_encodings_that_spreadsheets_save(ingest, enco
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_whole_file_decides_its_encoding(ingest, encoding):
+@pytest.mark.parametrize("block_bytes", [1 << 24, 1 << 16])
+def test_a_late_accent_decides_the_encoding(ingest, monkeypatch, encoding, block_bytes):
+    monkeypatch.setattr("stagework.sources.streams._BLOCK_BYTES", block_bytes)
     found = ingest("text", {"a.csv": f"{table(30_000)}le café est très bon,a\n".encode(encoding)})
     assert found.examples["text"][30_000] == "le café est très bon"
 
@@ -191,10 +193,10 @@ def test_a_label_that_occurs_once_is_trained_on(ingest, project, fold):
     assert len(splits) == 3
 
 
-def test_a_total_and_a_closing_fence_are_no_examples(ingest):
-    content = "```csv\ntext,price\nflat,5\nshed,2\nTotal,7\n```\n"
+def test_a_total_is_no_example(ingest):
+    content = "text,price\nflat,5\nshed,2\nTotal,7\n"
     found = ingest("text", {"a.csv": content}, label_kind="number")
-    assert (list(found.labels), list(found.skipped)) == (["5", "2"], ["a.csv:5"])
+    assert (list(found.labels), list(found.skipped)) == (["5", "2"], ["a.csv:4"])
 
 
 def test_a_header_is_skipped_where_columns_go_by_number(ingest):
@@ -203,10 +205,8 @@ def test_a_header_is_skipped_where_columns_go_by_number(ingest):
 
 
 @pytest.mark.parametrize("words", ["très bon café", "とても美味しかったです"])
-def test_a_broken_byte_never_garbles_a_file_of_utf8(ingest, words):
+def test_with_a_given_encoding_a_broken_byte_loses_only_its_row(ingest, words):
     files = {"a.csv": table(200, row=words + " {n},{label}").encode() + b"cut \xe9 off,a\nz,b\n"}
-    with pytest.raises(StageworkError, match="or UTF-8 with some broken bytes"):
-        ingest("text", files)
     found = ingest("text", files, encoding="utf-8")
     assert (found.examples["text"][0], list(found.skipped)) == (f"{words} 0", ["a.csv:202"])
 

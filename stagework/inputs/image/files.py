@@ -1,4 +1,4 @@
-"""Image files as the eye sees them: upright, eight bits deep, grey or RGB."""
+"""Decode image files to upright, eight-bit, grey or RGB pixels."""
 
 import io
 import warnings
@@ -58,14 +58,14 @@ class Extremes(NamedTuple):
         )
 
 
-def choose_range(found: Iterable[Extremes]) -> PixelRange | None:
-    """The usual range of a bit depth if the values fill enough of it, and else their own."""
-    if not (extremes := list(found)):
+def choose_range(images: Iterable[Extremes]) -> PixelRange | None:
+    """Choose a bit depth's full range if the values fill enough of it, and else their range."""
+    if not (extremes := list(images)):
         return None
-    low, high = min(own.low for own in extremes), max(own.high for own in extremes)
-    if low < (usual := max(own.usual_high for own in extremes)) < low + (high - low) / 8:
+    low, high = min(image.low for image in extremes), max(image.high for image in extremes)
+    if low < (usual := max(image.usual_high for image in extremes)) < low + (high - low) / 8:
         high = usual  # a few hot pixels must not darken all others
-    if high - (high - low) / 8 < (usual := min(own.usual_low for own in extremes)) < high:
+    if high - (high - low) / 8 < (usual := min(image.usual_low for image in extremes)) < high:
         low = usual
     white = next((white for white in _USUAL_WHITES if high <= white), None)
     if white and low >= 0 and high - low >= white * (0.25 if white <= 255 else 0.5):
@@ -75,34 +75,36 @@ def choose_range(found: Iterable[Extremes]) -> PixelRange | None:
 
 def loses_contrast(extremes: Sequence[Extremes], scale: PixelRange) -> bool:
     """Whether a typical image is left with a few grey levels, for the sake of some others."""
-    spans = [own.usual_high - own.usual_low for own in extremes]
+    spans = [image.usual_high - image.usual_low for image in extremes]
     return bool(0 < np.median(spans) < (scale.high - scale.low) / 12)
 
 
 def range_without_strays(extremes: Sequence[Extremes]) -> PixelRange | None:
-    """The range of the images near the median one, if the others are few. Else None."""
-    low, high = np.median([own[2:] for own in extremes], 0)
-    reach = _FAR * np.median([own.usual_high - own.usual_low for own in extremes])
+    """Choose the range from the images near the median one. None if many are outliers."""
+    low, high = np.median([image[2:] for image in extremes], 0)
+    reach = _FAR * np.median([image.usual_high - image.usual_low for image in extremes])
     near = [
-        own for own in extremes if low - reach <= own.usual_low <= own.usual_high <= high + reach
+        image
+        for image in extremes
+        if low - reach <= image.usual_low <= image.usual_high <= high + reach
     ]
     return choose_range(near) if len(near) >= _MOST_IMAGES * len(extremes) else None
 
 
 def have_one_scale(extremes: Sequence[Extremes]) -> bool:
-    """Whether most span alike. They may still differ in their level, as thermal images do."""
-    spans = np.array([own.usual_high - own.usual_low for own in extremes])
+    """Whether most images span a similar range. Their offsets may differ, as in thermal ones."""
+    spans = np.array([image.usual_high - image.usual_low for image in extremes])
     return bool(np.mean(spans <= _FAR * np.median(spans)) >= _MOST_IMAGES)
 
 
 def without_no_data(values: np.ndarray) -> np.ndarray:
-    """With NaN for the values that mark missing pixels in maps and measurements."""
+    """Replace by NaN the values that mark missing pixels in maps and measurements."""
     missing = np.isin(values, _NO_DATA) | (np.abs(values, dtype=np.float64) > 1e30)
     return np.where(missing, np.float32("nan"), values) if missing.any() else values
 
 
 def eight_bits(values: np.ndarray, scale: PixelRange) -> np.ndarray:
-    """A pixel that is not a number becomes black."""
+    """Scale the values to eight bits. NaN becomes black."""
     shares = np.nan_to_num((values.astype(np.float32) - scale.low) / (scale.high - scale.low))
     if not scale.is_given and np.count_nonzero(np.abs(shares) > 4) > 0.05 * shares.size:
         raise Unreadable(
@@ -119,7 +121,7 @@ class Decoded(NamedTuple):
 
 
 def is_image(path: Path) -> bool:
-    """By its content, for a file whose name does not say so."""
+    """Whether the content is an image, for a file whose name does not say so."""
     with suppress(Unreadable), _opened(path, None, _SURE_FORMATS):
         return True
     return False
@@ -148,7 +150,7 @@ def _opened(
 
 
 def has_few_colours(path: Path) -> bool:
-    """As a mask has, and a photo has not. JPEG blurs a mask's edges, so those do not count."""
+    """Whether it has as few colours as a mask. Edges do not count, since JPEG blurs them."""
     with suppress(Unreadable), _opened(path, 100_000_000) as image:
         pixels = image.convert("RGB").resize((64, 64), Image.Resampling.NEAREST)
         return sum(sorted(count for count, _ in pixels.getcolors(4096))[-12:]) > 0.9 * 4096
@@ -209,7 +211,7 @@ def read_image(
 
 
 def _range_of_one(values: np.ndarray) -> PixelRange:
-    """For a model that was trained without deep images, or by a release that kept no range."""
+    """Choose a range from one image, for a model that has no stored range."""
     high = float(np.nan_to_num(values).max())
     white = 65535 if values.dtype.kind != "f" else 1 if high <= 1 else max(high, 255)
     return PixelRange(0, white, is_given=True)
@@ -219,7 +221,7 @@ def as_pixels(image: Image.Image, max_side: int) -> np.ndarray:
     image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
     pixels = np.atleast_3d(np.asarray(image))
     first, *others = np.moveaxis(pixels, 2, 0)  # broadcasting along so short an axis is slow
-    return pixels[..., :1] if all((own == first).all() for own in others) else pixels
+    return pixels[..., :1] if all((channel == first).all() for channel in others) else pixels
 
 
 def to_image(pixels: np.ndarray) -> Image.Image:

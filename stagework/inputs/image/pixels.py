@@ -1,4 +1,4 @@
-"""The pixels of many images, from files or from arrays, on one scale."""
+"""Decode many images, from files or from arrays, on one scale."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -18,23 +18,23 @@ _ALWAYS_EIGHT_BITS = (".jpg", ".jpeg", ".gif", ".bmp", ".webp")
 
 
 def image_files(files: Iterable[SourceFile], skips: Skips) -> dict[str, SourceFile]:
-    """The images by name. The other files are listed."""
-    found = {}
+    """Return the images by name, and list the other files as skipped."""
+    images = {}
     for file in files:
         # An unsupported one fails when it is decoded, by which time its label is known.
         if file.ending in (*formats.ENDINGS, *formats.UNSUPPORTED) or formats.is_image(file.path):
-            found[file.name] = file
+            images[file.name] = file
         else:
             skips.left_out(file.name, "not an image")
-    return found
+    return images
 
 
 def extremes_of_files(files: Iterable[SourceFile], max_pixels: int) -> list[Extremes]:
-    """Of those that have more than eight bits."""
+    """Read the extreme values of the images that have more than eight bits."""
     paths = (file.path for file in files if file.ending not in _ALWAYS_EIGHT_BITS)
     read = partial(formats.read_extremes, max_pixels=max_pixels)
-    found = parse_all(read, deep) if (deep := list(filter(formats.is_deep, paths))) else ()
-    return [own for own in found if isinstance(own, Extremes)]
+    results = parse_all(read, deep) if (deep := list(filter(formats.is_deep, paths))) else ()
+    return [result for result in results if isinstance(result, Extremes)]
 
 
 def extremes_of_arrays(stacks: Iterable[Stack]) -> list[Extremes]:
@@ -50,7 +50,7 @@ def decode_all(
 
 
 def oddities(image: formats.Decoded) -> Iterator[str]:
-    """What the user should know about an image that could be read."""
+    """Give the warnings about an image that could be read."""
     if image.pages > 1:
         yield "only the first page or frame is used."
     if image.has_gaps:
@@ -81,7 +81,7 @@ def array_images(
 
 
 def _usual_range(name: str, stack: Stack) -> PixelRange:
-    """For a model that was trained on eight bits, or by a release that kept no range."""
+    """Choose a range from the array itself, for a model that has no stored range."""
     extremes = [(block.min(initial=0), block.max(initial=0)) for block in stack.blocks()]
     low, high = float(np.min(extremes, initial=0)), float(np.max(extremes, initial=0))
     if not 0 <= low <= high <= 65535:

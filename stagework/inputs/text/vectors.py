@@ -1,4 +1,4 @@
-"""Word vectors in the layouts of GloVe, word2vec and fastText, streamed and cut to a corpus."""
+"""Stream word vectors in GloVe's, word2vec's or fastText's format, keeping the wanted words."""
 
 import codecs
 import csv
@@ -18,7 +18,7 @@ import numpy as np
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.sources.archives import DAMAGED_ARCHIVE
 from stagework.sources.files import is_clutter
-from stagework.sources.streams import decode, open_bytes
+from stagework.sources.streams import open_bytes
 
 _PARSED_TOGETHER = 4000
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
@@ -113,7 +113,7 @@ def read_vectors(
             return list(kept.words), kept.vectors()
     except Fault as fault:
         place = f", {unit} {fault.number or number}" if number else ""
-        raise StageworkError(f"{path}{place}: {fault}. Mend the file, or get it again.") from None
+        raise StageworkError(f"{path}{place}: {fault}. Fix the file, or get it again.") from None
     except Unreadable as error:
         raise StageworkError(f"{path}: {error}.") from None
     except DAMAGED_ARCHIVE as error:
@@ -123,9 +123,8 @@ def read_vectors(
 
 
 def _word(token: bytes) -> str:
-    """Detection is too slow for millions of tokens, and published files have a few broken ones."""
-    word = token.decode(errors="replace")
-    return unicodedata.normalize("NFC", decode(token) if "\ufffd" in word else word)
+    """Decode a token as UTF-8. Published files have a few broken ones, which match no word."""
+    return unicodedata.normalize("NFC", token.decode(errors="replace"))
 
 
 @contextmanager
@@ -158,7 +157,7 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 
 
 def _layout(file: IO[bytes]) -> tuple[int | None, int, bool, bytes]:
-    """The stated count, the width, whether it is binary, and what was read past the header."""
+    """Return the stated count, the width, whether it is binary, and the bytes read ahead."""
     first = file.readline(1 << 20).removeprefix(codecs.BOM_UTF8)
     if first.startswith(_FASTTEXT_MODEL):
         raise Fault("this is a fastText model; give its .vec file instead")
@@ -184,7 +183,7 @@ def _trailing_numbers(line: bytes) -> int:
 
 
 def _text_lines(head: bytes, file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Each line and its number of spaces, which numpy counts five times faster than Python."""
+    """Yield each line and its number of spaces, which numpy counts five times faster."""
     lines = io.BytesIO(head).readlines()
     while lines:
         is_space = np.frombuffer(b"".join(lines), np.uint8) == ord(" ")
@@ -195,7 +194,7 @@ def _text_lines(head: bytes, file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
 
 
 def _text_token(whole: bytes, spaces: int, width: int) -> tuple[bytes, int]:
-    """The line's token, and where its numbers start."""
+    """Return the line's token, and where its numbers start."""
     line = whole.rstrip()
     end = line.find(b" ")
     if spaces - whole.count(b" ", len(line)) == width and b"\t" not in line[:end]:

@@ -1,4 +1,4 @@
-"""Reading one case: its channels as one scan, and its masks as one mask."""
+"""Read one case: its channels as one scan, and its masks as one mask."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ class Case:
 def read_case(
     case: Case, by_array: bool = False, structures: Mapping[str, int] | None = None
 ) -> tuple[Scan, np.ndarray | None]:
-    """`structures` has each one's value by its name in lower case, if each has a file."""
+    """Read the scan and its mask. `structures` maps lower-case file names to mask values."""
     scan = _stacked(case.channels)
     if not case.masks:
         return scan, None
@@ -76,7 +76,7 @@ def _stacked(channels: dict[str, list[SourceFile]]) -> Scan:
 
 
 def _difference(part: Scan, scan: Scan) -> str | None:
-    """How the part's grid differs from the scan's."""
+    """Describe how the part's grid differs from the scan's."""
     if part.voxels.shape[1:] != scan.voxels.shape[1:]:
         return f"has the shape {part.voxels.shape[1:]}, and it has {scan.voxels.shape[1:]}"
     if not np.allclose(part.spacing, scan.spacing, rtol=0.01):
@@ -105,7 +105,7 @@ def _read_mask(scan: Scan, file: SourceFile, called: str, by_array: bool) -> np.
 def _joined(
     scan: Scan, files: dict[str, SourceFile], structures: Mapping[str, int], by_array: bool
 ) -> np.ndarray:
-    """Where structures overlap the smaller wins, as a tumour does within its organ."""
+    """Join the structures' masks. The smaller wins an overlap, as a tumour does in its organ."""
     joined = np.zeros(scan.voxels.shape[1:], np.uint8)
     sizes = np.zeros(256, np.int64)
     for name, file in files.items():
@@ -113,12 +113,12 @@ def _joined(
             raise Unreadable("it has one mask, and other cases have a file for each structure")
         mask = _read_mask(scan, file, f"its mask of {name}", by_array)
         inside, value = mask > 0, structures[name.lower()]
-        if len(own := mask[inside]) and own.min() < own.max():
+        if len(values := mask[inside]) and values.min() < values.max():
             raise Unreadable(f"its mask of {name} has several values beside 0, and should have one")
-        earlier, sizes[value] = joined[inside], len(own)
+        earlier, sizes[value] = joined[inside], len(values)
         if earlier.any():
             _note(scan, "some structures overlap, and there the smaller one is kept.")
-        is_kept = (sizes > 0) & (sizes <= len(own))
+        is_kept = (sizes > 0) & (sizes <= len(values))
         joined[inside] = np.where(is_kept[earlier], earlier, value)
     if len(files) < len(structures):
         _note(scan, "a structure has no file, so it counts in neither the loss nor the measures.")

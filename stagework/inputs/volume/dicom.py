@@ -1,4 +1,4 @@
-"""A DICOM series as an evenly spaced volume. CT values come out in Hounsfield units."""
+"""Read a DICOM series as an evenly spaced volume. CT values come out in Hounsfield units."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -70,13 +70,13 @@ def _why_no_slice(header: Any) -> str | None:
 
 
 def _attribute(header: Any, frame: int, sequence: str, name: str) -> Any:
-    """An enhanced file has it for each frame or once for all, and a plain file at its top."""
+    """Look up an attribute: in an enhanced file's frame or shared groups, or at the top level."""
     groups = [
         *header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1],
         *header.get("SharedFunctionalGroupsSequence", []),
     ]
     holders = [*(item for group in groups for item in group.get(sequence, [])), header]
-    return next((own.get(name) for own in holders if own.get(name) is not None), None)
+    return next((holder.get(name) for holder in holders if holder.get(name) is not None), None)
 
 
 def _slices(path: Path, header: Any) -> Iterator[_Slice]:
@@ -109,7 +109,7 @@ def _slices(path: Path, header: Any) -> Iterator[_Slice]:
 
 
 def _series(paths: Sequence[Path]) -> tuple[list[_Slice], dict[Path, str]]:
-    """The slices of the one series among the files, and the files that are not part of it."""
+    """Return the slices of the one series among the files, and the files that are not in it."""
     import pydicom
 
     kinds: list[list[_Slice]] = []
@@ -121,9 +121,9 @@ def _series(paths: Sequence[Path]) -> tuple[list[_Slice], dict[Path, str]]:
                 if reason := _why_no_slice(header):
                     left_out[path] = reason
                 else:
-                    for own in _slices(path, header):
-                        like = next((kind for kind in kinds if own.is_like(kind[0])), None)
-                        kinds.append([own]) if like is None else like.append(own)
+                    for plane in _slices(path, header):
+                        like = next((kind for kind in kinds if plane.is_like(kind[0])), None)
+                        kinds.append([plane]) if like is None else like.append(plane)
         except Exception as error:  # pydicom's errors share no base
             raise Unreadable(
                 f"the slice {path.name} cannot be read ({' '.join(str(error).split())[:150]})"
@@ -134,18 +134,18 @@ def _series(paths: Sequence[Path]) -> tuple[list[_Slice], dict[Path, str]]:
     if others and len(others[0]) > min(_MOST_SCOUTS, len(slices) - 1):
         raise Unreadable("its folder holds several series or orientations; give each a folder")
     reason = "it is taken for a scout: its series, size or orientation is not the others'"
-    return slices, left_out | {own.path: reason for kind in others for own in kind}
+    return slices, left_out | {plane.path: reason for kind in others for plane in kind}
 
 
 def read_dicom(paths: Sequence[Path]) -> Scan:
     slices, left_out = _series(paths)
     first, notes = slices[0], []
     normal = np.cross(*first.axes)
-    slices.sort(key=lambda own: own.position @ normal)
-    positions = np.array([own.position for own in slices])
+    slices.sort(key=lambda plane: plane.position @ normal)
+    positions = np.array([plane.position for plane in slices])
     heights = positions @ normal
     _check_gaps(heights)
-    voxels = np.stack([own.pixels.T for own in slices], 2)
+    voxels = np.stack([plane.pixels.T for plane in slices], 2)
     slices.clear()  # or the scan would be held three times
     in_plane = first.axes * np.array(first.spacing)[::-1, None]  # a step of one column, one row
 

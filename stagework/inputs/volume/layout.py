@@ -1,4 +1,4 @@
-"""Sorting a source's files into cases, each with its channels and its masks."""
+"""Sort a source's files into cases, each with its channels and its masks."""
 
 import posixpath
 import re
@@ -31,7 +31,7 @@ class Layout:
 
 
 def find_scans(source: Source, pattern: str | None) -> tuple[Scans, list[SourceFile]]:
-    """The scans, and the files that are masks by `pattern`, or else by their usual names."""
+    """Return the scans, and the files that are masks by `pattern`, or else by their usual names."""
     scans, folders, masks = {}, defaultdict(list), []
     for file in source.files:
         if not SCAN_ENDING.search(file.name):
@@ -55,7 +55,7 @@ def find_scans(source: Source, pattern: str | None) -> tuple[Scans, list[SourceF
 def with_masks(
     scans: Scans, masks: list[SourceFile], channels: Sequence[str] | None, pattern: str | None
 ) -> Layout:
-    """If `channels` is None, several scans that share a mask are taken for its channels."""
+    """Pair scans with masks. If `channels` is None, scans that share a mask are channels."""
     likely = [
         scans[name][0]
         for name in scans
@@ -78,37 +78,45 @@ def without_masks(scans: Scans, channels: Sequence[str]) -> Layout:
     for name in scans:
         if reading := scan_names.channel_of(name, channels):
             by_start[reading[1]][reading[2]][reading[0]] = name
-    found: dict[str, Parts] = {}
+    by_name: dict[str, Parts] = {}
     for before, by_end in by_start.items():
-        whole = {after: own for after, own in by_end.items() if len(own) == len(channels)}
-        merged = {channel: name for own in by_end.values() for channel, name in own.items()}
+        whole = {after: parts for after, parts in by_end.items() if len(parts) == len(channels)}
+        merged = {channel: name for parts in by_end.values() for channel, name in parts.items()}
         # What follows the channels may differ, as series' numbers do, if none comes twice.
         if not whole and len(merged) == sum(map(len, by_end.values())):
             whole = {"": merged}
-        found |= {scan_names.case_name(before, end): own for end, own in (whole or by_end).items()}
+        by_name |= {
+            scan_names.case_name(before, end): parts for end, parts in (whole or by_end).items()
+        }
     cases = [
-        Case(name, {own: scans[found[name][own]] if own in found[name] else [] for own in channels})
-        for name in sorted(found)
+        Case(
+            name,
+            {
+                part: scans[by_name[name][part]] if part in by_name[name] else []
+                for part in channels
+            },
+        )
+        for name in sorted(by_name)
     ]
-    used = {name for own in found.values() for name in own.values()}
+    used = {name for parts in by_name.values() for name in parts.values()}
     return Layout(cases, list(channels), unused=[name for name in scans if name not in used])
 
 
 def usual_channels(cases: Iterable[Iterable[str]]) -> list[str]:
-    """The commonest set of names, or none if most cases have one file."""
-    sets = (sorted(own.lower() for own in names) for names in cases)
-    counts = Counter(tuple(own) if len(own) > 1 else () for own in sets)
+    """Return the commonest set of names, or none if most cases have one file."""
+    sets = (sorted(name.lower() for name in names) for names in cases)
+    counts = Counter(tuple(names) if len(names) > 1 else () for names in sets)
     usual = max(counts, key=lambda names: (counts[names], len(names)), default=())
     return list(usual) if scan_names.may_be_channels(usual) else []
 
 
 def by_case(paths: Mapping[str, str]) -> dict[str, Parts]:
-    """For each case that the names' paths can be read as, the names that belong to it."""
-    found: defaultdict[str, Parts] = defaultdict(dict)
+    """Group the names by every case that their paths can be read as."""
+    cases: defaultdict[str, Parts] = defaultdict(dict)
     for name, path in paths.items():
         for case, part in readings(path):
-            found[case][name] = part
-    return found
+            cases[case][name] = part
+    return cases
 
 
 def _paired(
@@ -121,17 +129,21 @@ def _paired(
     files = {file.name: file for file in (*masks, *likely)}
     plain = _plain_pairs(scans, masks)
     if channels is None:
-        shared = (own.values() for own, _ in _shared(scans, files, plain, pattern))
+        shared = (case_scans.values() for case_scans, _ in _shared(scans, files, plain, pattern))
         channels = usual_channels([*shared, *([] for _ in plain)])
     layout = without_masks(scans, channels)
     plain = {} if channels else plain
-    found = {scan: {"": files[mask]} for scan, mask in plain.items()}
-    for own, structures in _shared([case.name for case in layout.cases], files, plain, pattern):
+    masks_of = {scan: {"": files[mask]} for scan, mask in plain.items()}
+    for case_scans, structures in _shared(
+        [case.name for case in layout.cases], files, plain, pattern
+    ):
         # A mask that is named like its scan holds every structure.
         whole = {name: "" for name, part in structures.items() if not part}
-        if len(own) == 1:
-            found[min(own)] = {part: files[name] for name, part in (whole or structures).items()}
-    cases = [replace(case, masks=found.get(case.name, {})) for case in layout.cases]
+        if len(case_scans) == 1:
+            masks_of[min(case_scans)] = {
+                part: files[name] for name, part in (whole or structures).items()
+            }
+    cases = [replace(case, masks=masks_of.get(case.name, {})) for case in layout.cases]
     return replace(layout, cases=cases, plain=len(plain), masks=list(files.values()))
 
 
@@ -148,18 +160,22 @@ def _plain_pairs(scans: Scans, masks: list[SourceFile]) -> dict[str, str]:
 def _shared(
     scans: Iterable[str], masks: Iterable[str], plain: dict[str, str], pattern: str | None
 ) -> Iterator[tuple[Parts, Parts]]:
-    """The scans and the masks of each case that has both. The longest shared name decides."""
+    """Yield the scans and masks of each case that has both. The longest shared name decides."""
     taken = {*plain, *plain.values()}
     of_scans = by_case({name: case_path(name, False) for name in scans if name not in taken})
-    of_masks = by_case({own: case_path(own, True, pattern) for own in masks if own not in taken})
-    too_wide = set().union(*(scan_names.beginnings(case_path(own, False).lower()) for own in plain))
+    of_masks = by_case(
+        {name: case_path(name, True, pattern) for name in masks if name not in taken}
+    )
+    too_wide = set().union(
+        *(scan_names.beginnings(case_path(name, False).lower()) for name in plain)
+    )
     for case in sorted(of_scans.keys() & of_masks.keys(), key=lambda case: (-len(case), case)):
-        own, structures = (
-            {name: part for name, part in found[case].items() if name not in taken}
-            for found in (of_scans, of_masks)
+        case_scans, structures = (
+            {name: part for name, part in cases[case].items() if name not in taken}
+            for cases in (of_scans, of_masks)
         )
         is_stray = case in too_wide and all(structures.values())
-        if structures and 0 < len(own) <= MOST_CHANNELS and not is_stray:
-            taken |= {*own, *structures}
+        if structures and 0 < len(case_scans) <= MOST_CHANNELS and not is_stray:
+            taken |= {*case_scans, *structures}
             too_wide |= scan_names.beginnings(case)
-            yield own, structures
+            yield case_scans, structures

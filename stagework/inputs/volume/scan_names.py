@@ -1,4 +1,4 @@
-"""What the names of scans' files say: which are masks, and of which case, channel or structure."""
+"""Parse the names of scans' files: which are masks, and of which case, channel or structure."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -45,30 +45,30 @@ def plain_mask_key(name: str) -> str:
 
 
 def plain_scan_keys(name: str, has_second_channel: bool) -> list[str]:
-    """A mask with one of these keys is this scan's, and no other's."""
+    """List the keys of masks that would belong to this scan alone."""
     key = _IMAGE_FOLDER.sub("", stem(name)).lower()
     alone = [] if has_second_channel else [key.removesuffix("_0000")]
     return [key, *alone, _IMAGE_SUFFIX.sub("", key)]
 
 
 def case_path(name: str, is_mask: bool, pattern: str | None = None) -> str:
-    """The name without the words that say what kind of file it is."""
+    """Remove from the name the words that say what kind of file it is."""
     path = re.sub(pattern, "", name) if pattern else name
     words = (_MASK_FOLDER, _MASK_WORDS) if is_mask else ()
     path = stem(path)
-    for own in (*words, _IMAGE_FOLDER, _IMAGE_WORDS):
-        path = own.sub("", path)
+    for words_pattern in (*words, _IMAGE_FOLDER, _IMAGE_WORDS):
+        path = words_pattern.sub("", path)
     return tidied(path)
 
 
 def tidied(path: str) -> str:
-    parts = (re.sub(r"([-_. ])[-_. ]+", r"\1", own).strip(_SEPARATORS) for own in path.split("/"))
+    parts = (re.sub(r"([-_. ])[-_. ]+", r"\1", part).strip(_SEPARATORS) for part in path.split("/"))
     # A case's folder often repeats in the names of its files.
     return re.sub(r"(?<![^/])([^/]+)/\1(?![^\W_])", r"\1", "/".join(filter(None, parts)))
 
 
 def readings(path: str) -> Iterator[tuple[str, str]]:
-    """Each way to read a path as a case, in lower case, and a channel or structure of it."""
+    """Yield each way to read a path as a case, in lower case, and a channel or structure of it."""
     yield path.lower(), ""
     first = path.rfind("/")
     for place in range(len(path) - 1, first - 1, -1):
@@ -77,23 +77,23 @@ def readings(path: str) -> Iterator[tuple[str, str]]:
 
 
 def beginnings(case: str) -> set[str]:
-    """The shorter names that would take in this case together with others."""
-    return {"", *(case[: found.start()] for found in re.finditer(r"[-_. /]", case))} - {case}
+    """List the shorter names that would cover this case together with others."""
+    return {"", *(case[: match.start()] for match in re.finditer(r"[-_. /]", case))} - {case}
 
 
 def may_be_channels(names: Sequence[str]) -> bool:
-    """A mask among the inputs would give the answer away, and nnU-Net counts from 0."""
+    """Whether the names can be channels: none is a mask's, and numbers start at 0 (nnU-Net)."""
     numbers = [int(name) for name in names if name.isdecimal()]
     has_mask = any(may_be_mask(name) or may_be_mask(name.removesuffix("s")) for name in names)
     return all(names) and not has_mask and numbers == list(range(len(numbers)))
 
 
 def channel_of(name: str, channels: Sequence[str]) -> tuple[str, str, str] | None:
-    """The channel, if the name has one of these, and what stands before and after it."""
+    """Find one of the channels in the name. Return it with the text before and after it."""
     choices = "|".join(map(re.escape, sorted(channels, key=len, reverse=True)))
-    known, path = {own.lower(): own for own in channels}, stem(name)
-    if found := [*re.finditer(rf"(?i)(?<![^\W_])({choices})(?![^\W_])(?=[^/]*$)", path)]:
-        last = found[-1]
+    known, path = {channel.lower(): channel for channel in channels}, stem(name)
+    if matches := [*re.finditer(rf"(?i)(?<![^\W_])({choices})(?![^\W_])(?=[^/]*$)", path)]:
+        last = matches[-1]
         return known[last[1].lower()], path[: last.start()], path[last.end() :].strip(_SEPARATORS)
     if folder := re.search(rf"(?i)(?<![^/])({choices})/", path):
         return known[folder[1].lower()], path[: folder.start()] + path[folder.end() :], ""

@@ -1,4 +1,4 @@
-"""Scans, turned so that their axes run right, forward and up; and the files that hold one."""
+"""Read and write scan files. Scans are reoriented to RAS: right, anterior, superior."""
 
 import gzip
 import logging
@@ -29,7 +29,7 @@ class Scan:
     is_ct: dict[int, bool] = field(default_factory=dict)  # for the channels whose files say
     corners: np.ndarray = field(default_factory=lambda: np.zeros((4, 3)))  # four, in millimetres
     notes: list[str] = field(default_factory=list)  # what was done to it, or assumed
-    left_out: dict[Path, str] = field(default_factory=dict)  # files beside its own, and why
+    left_out: dict[Path, str] = field(default_factory=dict)  # files beside it, and why
 
 
 class Stored(NamedTuple):
@@ -93,7 +93,7 @@ def _whole_numbers(values: np.ndarray) -> np.ndarray:
 
 
 def read_scan(path: Path, like: Scan | None = None, is_mask: bool = False) -> Scan:
-    """With `like`, its array is taken to lie as that scan's does, whatever its own header says."""
+    """Reorient to RAS. With `like`, use that scan's orientation and ignore the header's."""
     is_nifti = path.name.lower().endswith((".nii", ".nii.gz"))
     try:
         stored = _nifti(path) if is_nifti else _through_itk(path)

@@ -1,1 +1,1 @@
-"""Reading a column of labels: classes, several labels, or numbers."""
+"""Read labelled tables, and the label columns of any source."""

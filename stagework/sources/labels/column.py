@@ -1,91 +1,111 @@
-"""Turning the cells of a label column into examples' labels, for every reader and every kind."""
+"""Turn the cells of a label column into examples' labels, for every reader and every kind."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from stagework.config.data import LabelSettings
+from stagework.config.data import LABEL_KINDS, LabelSettings
 from stagework.core.errors import StageworkError, Unreadable, Unsuitable, listing
-from stagework.sources.labels.guess import Guess, guess_kind
-from stagework.sources.labels.lists import ListFormat, read_flag
-from stagework.sources.labels.numbers import NumberFormat
 from stagework.sources.labels.spellings import Spellings
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import is_held_out
-from stagework.sources.tables.rows import SPREADSHEET_ERRORS, Listed
-from stagework.store.labels import check_labels, joined_labels, separate_labels
+from stagework.sources.tables.numbers import is_missing
+from stagework.store.label_kinds import DEFAULT_KIND, Guess, kind_named
+from stagework.store.labels import UNLABELLED_TABLE, canonical_label, check_labels
 
 LabelCells = tuple[str, Sequence[str]]  # a table's name, and one row's cells of `ingest.label`
 
 # By table, cells and type, since a cell that was stored as a number reads differently.
 Counts = Counter[tuple[str, tuple[str, ...], type]]
-_MOST_GUESSED = 20_000  # distinct cells that the kind is told from
+_MOST_GUESSED = 20_000  # distinct cells that the kind is inferred from
 _PLACEHOLDERS = ("-", "-1")
-_TAKEN_AS = {"class": "classes", "multilabel": "several labels", "number": "numbers"}
-LONGEST_LABEL = 1000  # characters
+_FLAGS = {
+    **dict.fromkeys(["1", "true", "yes", "y", "t", "x", "✓", "✔"], True),
+    **dict.fromkeys(["0", "false", "no", "n", "f", "-", ""], False),
+}
 
 
 class NoLabels(StageworkError):
-    """A table's columns cannot be told. `found` has their names."""
+    """A table lacks the wanted columns. `header` has the names of those that it has."""
 
-    def __init__(self, message: str, found: Sequence[str]) -> None:
+    def __init__(self, message: str, header: Sequence[str]) -> None:
         super().__init__(message)
-        self.found = found
+        self.header = header
+
+
+def read_flag(cell: str) -> bool | None:
+    """Whether a cell of a 0/1 column says yes, or None if it says neither yes nor no."""
+    return _FLAGS.get(canonical_label(cell))
+
+
+def guess_kind(cells: Counter[str], column: str) -> Guess:
+    filled = Counter({cell: count for cell, count in cells.items() if not is_missing(cell)})
+    return _strongest(kind_named(name).guess(filled, column.lower()) for name in LABEL_KINDS)
+
+
+def _strongest(guesses: Iterable[Guess | None]) -> Guess:
+    return max(filter(None, guesses), key=lambda guess: guess.evidence)
 
 
 class LabelColumn:
-    """How a cell reads can depend on the others, so `survey` sees them all before `read` does."""
+    """Reads a source's labels. `survey` must see all cells before `read` is given one."""
 
     def __init__(
         self, settings: LabelSettings, task: str, skips: Skips, model_facts: Mapping[str, Any] = {}
     ) -> None:
         """`model_facts` are those of the saved model that the labels are read for, if any."""
-        self.key, self._skips, self._given_kind = f"tasks.{task}.ingest", skips, settings.given_kind
-        self.kind = settings.given_kind or "class"  # until the survey
-        self.width = len(settings.label_columns) or 1  # the cells that a label takes
-        self._flags = settings.label if isinstance(settings.label, list) else []
+        self.key = f"tasks.{task}.ingest"
         self.name = settings.label if isinstance(settings.label, str) else ""
-        self._numbers = NumberFormat(settings.decimal, self.key)
-        self._lists = ListFormat(settings.label_separator, self.key)
-        known = model_facts.get("labels", []) if model_facts else None
-        self.spellings = Spellings(settings.similar_labels, f"{self.key}.similar_labels", known)
-        self._known = known
+        self.width = len(settings.label_columns) or 1  # the cells that a label takes
+        self._settings = settings
+        self._skips = skips
+        self._flags = settings.label if isinstance(settings.label, list) else []
+        self._known = model_facts.get("labels", []) if model_facts else None
+        similar_key = f"{self.key}.similar_labels"
+        self.spellings = Spellings(settings.similar_labels, similar_key, self._known)
+        self._is_kind_known = bool(settings.given_kind)
+        self._use_kind(settings.given_kind or DEFAULT_KIND)
         self._placeholders: set[tuple[str, str]] = set()  # by table
         self._labelled_tables: set[str] = set()
         self._gaps: Counter[tuple[str, str]] = Counter()  # rows with no label, by table and reason
 
+    def _use_kind(self, name: str) -> None:
+        self.kind = kind_named(name)(self._settings, self.key, self.spellings)
+
     def infer_kind(self, rows: Iterable[LabelCells]) -> None:
-        """For a source whose cells depend on the kind. `survey` does this for the others."""
+        """Infer the kind early, for a source whose cells depend on it. Else `survey` does so."""
         self._infer_kind(_counted(rows))
 
     def _infer_kind(self, counts: Counts) -> None:
-        if self._given_kind or not counts:
+        if self._is_kind_known or not counts:
             return
-        if self._flags:
-            marked = {sum(bool(read_flag(cell)) for cell in cells) for _, cells, _ in counts}
-            guess = Guess("multilabel", "are 0/1 columns")
-            if marked == {1} and self.width > 1:
-                guess = Guess("class", "mark one column in each row", "multilabel")
-        else:
-            values, doubtful = Counter[str](), self._held_out_placeholders(counts)
-            for (table, (cell,), _), count in counts.items():
-                if (table, cell) not in doubtful and (
-                    cell in values or len(values) < _MOST_GUESSED
-                ):
-                    values[cell] += count
-            guess = guess_kind(values, self.name)
-        self.kind = self._given_kind = guess.kind
-        if guess.kind != "class" or guess.other:
+        guess = self._guess(counts)
+        self._is_kind_known = True
+        self._use_kind(guess.kind)
+        if guess.kind != DEFAULT_KIND or guess.other:
             place = listing(self._flags, 10) or self.name
-            other = f" They could also be {_TAKEN_AS[guess.other]}." if guess.other else ""
+            other = f" They could also be {kind_named(guess.other).plural}." if guess.other else ""
             self._skips.notes.inferred(
                 f"The labels {f'in {place} ' if place else ''}{guess.reason}, so they are taken as "
-                f"{_TAKEN_AS[guess.kind]} ({self.key}.label_kind: {guess.kind}).{other}"
+                f"{self.kind.plural} ({self.key}.label_kind: {guess.kind}).{other}"
             )
 
+    def _guess(self, counts: Counts) -> Guess:
+        if self._flags:
+            marks = {sum(bool(read_flag(cell)) for cell in cells) for _, cells, _ in counts}
+            kinds = map(kind_named, LABEL_KINDS)
+            return _strongest(kind.guess_from_flags(marks, self.width) for kind in kinds)
+        values = Counter[str]()
+        placeholders = self._held_out_placeholders(counts)
+        for (table, (cell,), _), count in counts.items():
+            has_room = cell in values or len(values) < _MOST_GUESSED
+            if has_room and (table, cell) not in placeholders:
+                values[cell] += count
+        return guess_kind(values, self.name)
+
     def _held_out_placeholders(self, counts: Counts) -> set[tuple[str, str]]:
-        """`-` and `-1` where training has none, as in a test file whose answers are withheld."""
-        marks = {(table, cells[0]) for table, cells, _ in counts if cells[0] in _PLACEHOLDERS}
+        """Find `-` and `-1` where training has none, as in a test file without its answers."""
+        marks = {(table, cell) for table, (cell,), _ in counts if cell in _PLACEHOLDERS}
         if self._known is not None:
             return {(table, cell) for table, cell in marks if cell not in self._known}
         tables = {table for table, _, _ in counts}
@@ -97,44 +117,38 @@ class LabelColumn:
         self._infer_kind(counts := _counted(rows))
         notes = []
         if self._flags:
-            self._labelled_tables = {own for own, cells, _ in counts if any(map(read_flag, cells))}
-            self.spellings.count("", self._flags)
-        elif self.kind == "class":
-            self._placeholders = self._held_out_placeholders(counts)
-            for (table, (cell,), _), count in counts.items():
-                if cell and len(cell) <= LONGEST_LABEL and (table, cell) not in self._placeholders:
-                    self.spellings.count(table, {cell: count})
-        else:
-            format_ = self._numbers if self.kind == "number" else self._lists
-            for (table, (cell,), _), count in counts.items():
-                format_.survey(table, cell, count)
-            notes = format_.settle()
-            self._labelled_tables = self._lists.labelled_tables()
-            for table, labels in self._lists.written_labels():
-                self.spellings.count(table, labels)
-            varied = {table for table, (cell,), _ in counts if cell not in _PLACEHOLDERS}
-            # -1 is a number like any other, unless a table has nothing else.
-            self._placeholders = {
-                own for own in self._held_out_placeholders(counts) if own[0] not in varied
+            self._labelled_tables = {
+                table for table, cells, _ in counts if any(map(read_flag, cells))
             }
+            self.spellings.count("", self._flags)
+        else:
+            self._placeholders = self._held_out_placeholders(counts)
+            if not self.kind.is_one_class:  # -1 is then a value, unless a table has no other
+                varied = {table for table, (cell,), _ in counts if cell not in _PLACEHOLDERS}
+                self._placeholders -= {(table, cell) for table in varied for cell in _PLACEHOLDERS}
+            for (table, (cell,), _), count in counts.items():
+                if (table, cell) not in self._placeholders:
+                    self.kind.survey(table, cell, count)
+            notes = self.kind.settle()
         for note in (*notes, *self.spellings.settle(are_folders=bool(self._flags))):
             self._skips.notes.inferred(note)
-        if self.kind != "number" and self._known is None:
-            check_labels(self.spellings.totals(), self.key, may_be_unique=self.kind != "class")
+        if self._known is None:
+            may_be_unique = not self.kind.is_one_class
+            check_labels(self.spellings.totals(), self.key, may_be_unique)
 
     def read(
         self, table: str, cells: Sequence[str], line: int | None = None, place: str = ""
     ) -> str | None:
-        """The label as the examples hold it, or None if the row was listed as skipped.
+        """Return the label to store, or list the row as skipped and return None.
 
-        It is listed under its `place`, if it has one apart from the table's name.
+        The row is listed under `place`, or else under the table's name.
         """
-        if (table, cells[0]) in self._placeholders:
+        if self._placeholders and (table, cells[0]) in self._placeholders:
             reason = f"the label {cells[0]} is not trained on, so it is taken to mean none"
             self._skips.left_out(place or table, reason, line)
             return None
         try:
-            label = self._label(table, cells)
+            label = self._read_flags(table, cells) if self._flags else self.kind.read(table, *cells)
         except Unreadable as error:
             self._skips.failed(place or table, error, line)
             self._gaps[table, str(error)] += isinstance(error, Unsuitable)
@@ -142,55 +156,30 @@ class LabelColumn:
         self._labelled_tables.add(table)
         return label
 
-    def parts(self, label: str) -> list[str]:
-        """The classes or labels in what `read` gave."""
-        if self.kind == "multilabel":
-            return separate_labels(label)
-        return [label] if self.kind == "class" else []
-
-    def _label(self, table: str, cells: Sequence[str]) -> str:
-        if self.kind == "number":
-            return repr(self._numbers.read(table, cells[0])).removesuffix(".0")
-        if self.kind == "multilabel":
-            if table not in self._labelled_tables:  # such as a competition's test file
-                raise Unsuitable("no row of this table has a label")
-            names = self._flagged(cells) if self._flags else self._lists.read(table, cells[0])
-            return joined_labels({self.spellings.label(_within_limit(name)) for name in names})
-        if self._flags:
-            if len(names := self._flagged(cells)) > 1 or len(self._flags) == 1:
-                raise StageworkError(
-                    f"{table}: the columns in {self.key}.label do not mark one class for each "
-                    f"row. Set {self.key}.label_kind to multilabel."
-                )
-            text = "".join(names)
-        elif isinstance(cells[0], Listed):
-            raise Unreadable(f"the label is a list; set {self.key}.label_kind to multilabel")
-        else:
-            text = "" if cells[0] in SPREADSHEET_ERRORS else _within_limit(cells[0])
-        if not (label := self.spellings.label(text)):
-            raise Unsuitable("the label is empty")
-        return label
-
-    def _flagged(self, cells: Sequence[str]) -> list[str]:
+    def _read_flags(self, table: str, cells: Sequence[str]) -> str:
+        if self.kind.may_be_empty and table not in self._labelled_tables:
+            raise Unsuitable(UNLABELLED_TABLE)
         flags = dict(zip(self._flags, map(read_flag, cells), strict=True))
         if odd := [name for name, flag in flags.items() if flag is None]:
             raise Unreadable(f"{listing(odd, 3)} should hold 0 or 1, true or false, or yes or no")
-        return [name for name, flag in flags.items() if flag]
+        return self.kind.read_flags(table, [name for name, flag in flags.items() if flag])
+
+    def check_needs_no_table(self, inputs: str) -> None:
+        """Stop if the labels' kind needs a table, where the `inputs` come without one."""
+        if not self.kind.is_one_class:
+            raise StageworkError(
+                f"{self.key}.label_kind: {self.kind.name} needs a table of paths and labels, and "
+                f"the data has none. Add one beside the {inputs}, or set it to {DEFAULT_KIND}."
+            )
 
     def finish(self) -> dict[str, Any]:
-        """Return the examples' `meta`."""
+        """Count the rows without a label as lost, and return the examples' `meta`."""
         for (table, reason), count in (+self._gaps).items():
-            if table in self._labelled_tables:  # one with no label at all was never meant for this
+            if table in self._labelled_tables:  # a table with no labels at all is no training data
                 self._skips.count_as_lost(table, reason, count)
         columns = {"label_columns": self._flags} if self._flags else {}
-        return {"label_kind": self.kind, **self.spellings.meta(), **columns}
+        return {"label_kind": self.kind.name, **self.spellings.meta(), **columns}
 
 
 def _counted(rows: Iterable[LabelCells]) -> Counts:
     return Counter((table, tuple(cells), type(cells[0])) for table, cells in rows)
-
-
-def _within_limit(label: str) -> str:
-    if len(label) > LONGEST_LABEL:
-        raise Unreadable(f"a label is above the limit of {LONGEST_LABEL:,} characters")
-    return label

@@ -1,4 +1,4 @@
-"""Telling which spellings in a label column are one label, and how to spell it back."""
+"""Merge the spellings of a label, and remember the user's commonest one."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,20 +9,22 @@ from typing import Any
 from stagework.core.errors import StageworkError, listing
 from stagework.store.labels import canonical_label, plain_label
 
-# A rarer spelling than this is a slip of the keys.
+# A rarer spelling than this is a typo.
 _COMMON_SHARE, _COMMON_ROWS = 0.1, 5
 _FRACTION = re.compile(r"-?\d+[.,](\d*[1-9]\d*|00)")
 
 
 class Spellings:
-    """`Spam` and `spam`, or `1.0` and `1`, are one label. `CO` and `Co` may be two.
+    """Takes `Spam` and `spam`, or `1.0` and `1`, for one label. `CO` and `Co` may be two.
 
     A label is held in lower case, unless only its spelling tells it from another.
     """
 
     def __init__(self, similar: str | None, key: str, known: Collection[str] | None) -> None:
         """`similar` is the setting `key`. `known` has a saved model's labels, which then decide."""
-        self._similar, self._key, self._known = similar, key, known
+        self._similar = similar
+        self._key = key
+        self._known = known
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by table or folder
         self._separate = {
             canonical_label(label) for label in known or () if label != canonical_label(label)
@@ -72,14 +74,14 @@ class Spellings:
         return total
 
     def totals(self) -> Counter[str]:
-        """How often each label occurs."""
+        """Count the examples of each label."""
         totals = Counter[str]()
         for text, count in self._all().items():
             totals[self._label(text)] += count
         return totals
 
     def meta(self) -> dict[str, Any]:
-        """The part of the examples' `meta` that has each label's commonest spelling."""
+        """Return the part of the examples' `meta` that has each label's commonest spelling."""
         counts = self._all()
         ranked = sorted(counts, key=lambda text: (counts[text], text))
         commonest = {self._label(text): text for text in ranked}
@@ -95,7 +97,7 @@ class Spellings:
 
 
 def _variants(counts: Counter[str]) -> dict[str, Counter[str]]:
-    """The spellings of each label that has several."""
+    """Group the spellings of each label that has several."""
     grouped = defaultdict[str, Counter[str]](Counter)
     for text, count in counts.items():
         grouped[canonical_label(text)][text] = count

@@ -34,30 +34,30 @@ class _Unclosed(Exception):
 
 
 def _spellings(text: str, separator: str) -> Iterator[str]:
-    """The line, then without spaces after its quotes, then with `\\"` as CSV writes it."""
+    """Yield the line, and then the line with CSV's escapes and no spaces after its quotes."""
     yield text
-    yield (text := re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text))
-    if '\\"' in text:
-        yield _ESCAPED.sub(lambda found: found[1].replace('"', '""'), text)
+    text = _ESCAPED.sub(lambda escape: escape[1].replace('"', '""'), text)
+    yield re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text)
 
 
 def _quoted(text: str, separator: str, width: int | None = None) -> list[str] | None:
     """Split the line by the rules of CSV, or return None if its quoting breaks them."""
-    other, is_unclosed = None, False
+    other_width = None
+    is_unclosed = False
     for attempt in _spellings(text, separator):
         try:
             cells = next(
                 csv.reader([attempt], delimiter=separator, strict=True, skipinitialspace=True)
             )
         except csv.Error as error:
-            is_unclosed |= other is None and "unexpected end of data" in str(error)
+            is_unclosed |= other_width is None and "unexpected end of data" in str(error)
             continue
         if width in (None, len(cells)):
             return cells
-        other = other or cells
+        other_width = other_width or cells
     if is_unclosed:
         raise _Unclosed
-    return other
+    return other_width
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -70,7 +70,7 @@ def split_line(line: str, separator: str) -> list[str]:
 def split_rows(
     lines: Iterable[tuple[int, str]], separator: str, width: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row's first line number and cells. `width` is the number of columns."""
+    """Yield each row's first line number and cells. `width` is the number of columns."""
     source = iter(lines)
     ahead: deque[tuple[int, str]] = deque()
     while entry := (ahead.popleft() if ahead else next(source, None)):
@@ -126,7 +126,7 @@ def delimited_rows(
 ) -> Iterator[Row]:
     filled = [line for _, line in head if line.strip()]
     candidates = _SEPARATORS + " " * bool(filled and _QUOTED_WORDS.fullmatch(filled[0]))
-    ranks = {own: _rank(filled, own) for own in layout.separator or candidates}
+    ranks = {separator: _rank(filled, separator) for separator in layout.separator or candidates}
     separators = sorted(ranks, key=ranks.__getitem__, reverse=True)
     for index, (number, line) in enumerate(head):
         for separator in separators:
@@ -144,8 +144,7 @@ def delimited_rows(
             else:
                 continue
             layout.separator = separator
-            unfenced = (entry for entry in chain(body, rest) if entry[1] != "```")
-            lines = split_rows(unfenced, separator, len(header))
+            lines = split_rows(chain(body, rest), separator, len(header))
             yield from body_rows(lines, header, columns, _ends_empty(body, separator, len(header)))
             return
     rows = (split_line(line, separators[0]) for line in filled)
@@ -154,7 +153,7 @@ def delimited_rows(
 
 
 def _rank(lines: list[str], separator: str) -> tuple[bool, bool, bool, bool, int]:
-    """Whether it cuts, is a tab, is no punctuation and cuts evenly; and the usual row's width."""
+    """Rank by whether it cuts, is a tab, is no punctuation and cuts evenly; then by row width."""
     widths = Counter(len(split_line(line, separator)) for line in lines)
     width, count = widths.most_common(1)[0] if widths else (0, 0)
     unspaced = sum(bool(re.search(rf"{re.escape(separator)}(?! )", line)) for line in lines)
@@ -173,7 +172,7 @@ def _refuse_a_tie(
 
 
 def _has_row_names(body: Lines, separator: str, width: int) -> bool:
-    """R names each row in a first column, for which its header has no cell."""
+    """Whether the rows start with R's row names, for which the header has no cell."""
     lines = [line for _, line in body if line.strip()]
     rows = [split_line(line, separator) for line in lines]
     named = [

@@ -1,4 +1,4 @@
-"""Tables in JSON Lines, and in the shapes of JSON that pandas and data sets use."""
+"""Read rows from JSON Lines, and from the shapes of JSON that pandas and data sets use."""
 
 import json
 import re
@@ -20,23 +20,19 @@ from stagework.sources.tables.rows import (
     typed_row,
 )
 
+# Numbers stay as they were written, as they would in a CSV file. `json.loads` with these options
+# would build a decoder for every line.
 _DECODER = json.JSONDecoder(parse_float=Exact, parse_int=str, strict=False)
-_ASIDE = re.compile(r"\s*(```|//|#|$)")  # fences, comments and empty lines
-_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*(?:[}\]]|$))')
 
 
 def is_json(head: list[tuple[int, str]]) -> bool:
-    first = next((line for _, line in head if not _ASIDE.match(line)), "")
-    return bool(re.match(r'\s*(\{\s*("|$)|\[\s*([{\[\]]|$))', first))
+    return bool(head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[\]]|$))', head[0][1]))
 
 
 def _parsed(text: str) -> Any:
-    """Parse JSON, but keep numbers as they were written, as they would be in a CSV file."""
+    """Return the JSON value, or the error if the text is not valid."""
     try:
-        try:
-            return _DECODER.decode(text)
-        except ValueError:
-            return _DECODER.decode(_STRING_OR_LAST_COMMA.sub(r"\1", text.lstrip("\ufeff")))
+        return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         return error
 
@@ -44,22 +40,16 @@ def _parsed(text: str) -> Any:
 def json_rows(
     head: list[tuple[int, str]], rest: Iterator[tuple[int, str]], choose: Choose
 ) -> Iterator[Row]:
-    filled = [line for _, line in head if not _ASIDE.match(line)]
-    is_document = len(filled) == 1 or filled[0].lstrip().startswith("[") or filled[0].strip() == "{"
-    lines: Iterable[tuple[int, str]] = (
-        (number, line if line[:1] == "{" or not _ASIDE.match(line) else "")
-        for number, line in chain(head, rest)
-    )
-    if is_document:
-        lines = list(lines)
-        document = _parsed("\n".join(line for _, line in lines))
-        if not isinstance(document, Exception):
-            yield from of_several(_document(document, choose))
-            return
-        if not any(isinstance(_parsed(line), dict) for line in filled):
-            raise Unreadable(f"it is not valid JSON: {document}")
-    records = ((number, _parsed(line)) for number, line in lines if line.strip(" \t[]\x1a"))
-    yield from _records(records, choose, "")
+    first, *others = (line.strip() for _, line in head if line.strip())
+    lines = chain(head, rest)
+    if others and not first.startswith("[") and first != "{":
+        records = ((number, _parsed(line)) for number, line in lines if line.strip())
+        yield from _records(records, choose, "")
+        return
+    document = _parsed("\n".join(line for _, line in lines))
+    if isinstance(document, Exception):
+        raise Unreadable(f"it is not valid JSON: {document}")
+    yield from of_several(_document(document, choose))
 
 
 def _document(document: Any, choose: Choose, sheet: str = "") -> Iterator[Iterator[Row]]:
@@ -100,29 +90,29 @@ def _document(document: Any, choose: Choose, sheet: str = "") -> Iterator[Iterat
 
 
 def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> Iterator[Row]:
-    """Rows from JSON objects, whose keys may differ from one to the next."""
+    """Make rows of JSON objects, whose keys may differ from one to the next."""
 
     @lru_cache(256)
     def chosen_keys(names: tuple[str, ...]) -> tuple[list[str | None], int | None] | None:
         if (columns := choose(names)) is None:
             return None
-        return [None if at == ABSENT else names[at] for at in columns.places], columns.list_at
+        return [None if at == ABSENT else names[at] for at in columns.places], columns.label_at
 
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
-    found = False
+    has_columns = False
     for line, record in records:
         if isinstance(record, dict) and (chosen := chosen_keys(tuple(record))):
-            names, list_at = chosen
-            waiting.append(typed_row(sheet, line, list(map(record.get, names)), list_at))
-            found = True
+            names, label_at = chosen
+            waiting.append(typed_row(sheet, line, list(map(record.get, names)), label_at))
+            has_columns = True
         elif not isinstance(record, dict):
             waiting.append(Row(sheet, line, [], "the line is not a valid JSON object"))
         elif record:
             keys = likeliest([keys, list(record)])
             waiting.append(Row(sheet, line, [], "the record lacks one of the columns"))
-        if found:
+        if has_columns:
             yield from waiting
             waiting.clear()
-    if not found:
+    if not has_columns:
         raise NoHeader(keys, sheet)

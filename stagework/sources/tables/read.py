@@ -1,4 +1,4 @@
-"""Rows of a table, from CSV, TSV, JSON, JSON Lines, xlsx or Parquet, however it was saved."""
+"""Read a table's rows from CSV, TSV, JSON, JSON Lines, xlsx or Parquet, told by its content."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -61,14 +61,14 @@ def parquet_rows(file: Any, choose: Choose) -> Iterator[Row]:
         for line, record in enumerate((row for block in blocks for row in block.to_pylist()), 1):
             values = map(record.get, names)  # some writers mark their texts as bytes
             cells = [value.decode() if isinstance(value, bytes) else value for value in values]
-            yield typed_row("", line, cells, columns.list_at)
+            yield typed_row("", line, cells, columns.label_at)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         cause = str(error).splitlines()[0][:150]
         raise Unreadable(f"it is a Parquet file that is cut off or damaged ({cause})") from None
 
 
 def first_rows(path: Path, count: int, sheet: str = "") -> list[list[str]]:
-    """All cells of the first rows below the header. Empty unless it has several columns."""
+    """Return all cells of the first rows below the header, or nothing if there is one column."""
 
     def every_column(header: Sequence[str]) -> Columns | None:
         return Columns(list(range(len(header)))) if sum(map(bool, header)) > 1 else None

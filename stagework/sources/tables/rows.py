@@ -1,4 +1,4 @@
-"""Finding the header among rows of cells, and taking the wanted columns from those below it."""
+"""Find the header among rows of cells, and take the wanted columns from the rows below it."""
 
 import json
 import re
@@ -24,7 +24,7 @@ class Columns(NamedTuple):
 
     places: list[int]
     in_header: bool = True
-    list_at: int | None = None  # the one among them that may hold a JSON list
+    label_at: int | None = None  # the index in `places` of a single label column
 
 
 @dataclass
@@ -52,14 +52,15 @@ Choose = Callable[[Sequence[str]], Columns | None]
 class Row(NamedTuple):
     sheet: str  # empty unless the file holds several tables
     line: int  # 0 for a whole sheet that is not read. Then the cells are its header
-    cells: list[str]  # of the wanted columns. With a fault, what may have been the second of them
+    cells: list[str]  # of the wanted columns. With a fault, the cells that may be its label
     fault: str | None = None
 
 
 class NoHeader(Unreadable):
-    def __init__(self, found: Sequence[str], sheet: str = "") -> None:
+    def __init__(self, header: Sequence[str], sheet: str = "") -> None:
         super().__init__("its columns cannot be told")
-        self.found, self.sheet = [name for name in found if name], sheet
+        self.found = [name for name in header if name]
+        self.sheet = sheet
 
 
 def column_key(name: str) -> str:
@@ -68,14 +69,8 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", folded) or folded.strip()
 
 
-def numbered_columns(names: Sequence[str], width: int) -> Columns | None:
-    """For a table without a header, if all the names are like `#2`."""
-    numbers = [int(name[1:]) if re.fullmatch(r"#\d+", name) else 0 for name in names]
-    fit = min(numbers) >= 1 and max(numbers) <= width
-    return Columns([number - 1 for number in numbers], in_header=False) if fit else None
-
-
 def as_text(cell: Any) -> str:
+    """Convert a cell to text, with single spaces and without invisible characters."""
     if type(cell) is not str:
         if isinstance(cell, Exact | Listed):
             return cell
@@ -98,18 +93,21 @@ def body_rows(
     ends_empty: bool = False,
     sheet: str | None = None,
 ) -> Iterator[Row]:
-    """Only rows that are cut from lines, and so have no `sheet`, can have a cell too many.
+    """Take the wanted cells from each row, and mark faulty rows.
 
-    If they may end with an empty cell, a stray separator pushes just that one past the last column.
+    Only rows that are cut from lines, and so have no `sheet`, can have a cell too many. If they
+    may end with an empty cell, a stray separator pushes just that one past the last column.
     """
-    width, name = len(header), sheet or ""
+    width = len(header)
+    name = sheet or ""
+    label_places = [] if columns.label_at is None else [columns.places[columns.label_at]]
     names = [header[place] if place != ABSENT else "" for place in columns.places]
     for line, cells in rows:
         count = len(cells)
         wanted = [as_text(cells[place]) if 0 <= place < count else "" for place in columns.places]
         if sheet is None and count > width and any(map(as_text, cells[width - ends_empty :])):
             # The stray separator may be before the label, after it, or within it.
-            places = (own + shift for own in columns.places[1:2] for shift in (0, count - width))
+            places = (place + shift for place in label_places for shift in (0, count - width))
             guesses = [as_text(cells[place]) for place in places]
             yield Row(name, line, guesses, "the row has more cells than the table has columns")
         elif sheet is not None and any(cell is UNCOMPUTED for cell in wanted):
@@ -117,25 +115,25 @@ def body_rows(
         elif wanted == names and columns.in_header:
             yield Row(name, line, [], "the row repeats the header")
         elif any(wanted) or any(map(as_text, cells)):
-            yield _row(name, line, wanted)
+            yield _row(name, line, wanted, columns.label_at)
 
 
-def typed_row(sheet: str, line: int, values: list[Any], list_at: int | None) -> Row:
-    """A row of a format that has numbers and lists of its own."""
-    if list_at is not None and isinstance(values[list_at], list):
-        listed = json.dumps(values[list_at], ensure_ascii=False, default=str)
-        values[list_at] = Listed(as_text(listed))
+def typed_row(sheet: str, line: int, values: list[Any], label_at: int | None) -> Row:
+    """Make a row from typed values, as JSON and Parquet have. Only the label may be a list."""
+    if label_at is not None and isinstance(values[label_at], list):
+        listed = json.dumps(values[label_at], ensure_ascii=False, default=str)
+        values[label_at] = Listed(as_text(listed))
     if not _NESTED.isdisjoint(map(type, values)):
         return Row(sheet, line, [], "a value is a list or an object, not a text")
-    return _row(sheet, line, list(map(as_text, values)))
+    return _row(sheet, line, list(map(as_text, values)), label_at)
 
 
-def _row(sheet: str, line: int, cells: list[str]) -> Row:
+def _row(sheet: str, line: int, cells: list[str], label_at: int | None) -> Row:
     if max(map(len, cells), default=0) > LONGEST_CELL:
         return Row(sheet, line, [], f"a cell is above the limit of {LONGEST_CELL:,} characters")
     if not (whole := "".join(cells)).isascii() and _UNDECODED.search(whole):
         fault = "its bytes do not fit the encoding (the task's ingest.encoding)"
-        return Row(sheet, line, cells[1:2], fault)
+        return Row(sheet, line, [] if label_at is None else [cells[label_at]], fault)
     return Row(sheet, line, cells)
 
 
@@ -146,7 +144,8 @@ def likeliest(headers: Iterable[Sequence[str]]) -> Sequence[str]:
 
 def of_several(tables: Iterable[Iterator[Row]]) -> Iterator[Row]:
     """Yield the rows of every table that has the wanted columns, or raise if none has."""
-    failures, any_read = [], False
+    failures = []
+    any_read = False
     for table in tables:
         try:
             yield from table

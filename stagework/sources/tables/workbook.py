@@ -1,6 +1,5 @@
-"""The sheets of an xlsx workbook, with its cells as a person sees them."""
+"""Read the sheets of an xlsx workbook, with its cells as a person sees them."""
 
-import re
 import warnings
 import zipfile
 from collections import defaultdict
@@ -19,12 +18,6 @@ from stagework.sources.tables.rows import (
     of_several,
 )
 
-_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-# A formula whose stored value is an empty text has the type "str".
-_UNCOMPUTED = re.compile(
-    rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
-)
-
 
 def workbook_rows(path: Path, file: Any, choose: Choose) -> Iterator[Row]:
     import openpyxl
@@ -33,45 +26,51 @@ def workbook_rows(path: Path, file: Any, choose: Choose) -> Iterator[Row]:
         with zipfile.ZipFile(file) as zipped:
             UnpackLimit(path.stat().st_size).take_zip(zipped)
         try:
+            # One load has the formulas and the merged cells, and the other the formulas' values.
+            formulas = openpyxl.load_workbook(file, keep_links=False)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except (KeyError, OSError, ValueError, SyntaxError, TypeError):
-            raise Unreadable("it is a zip file but not an xlsx workbook; save it as xlsx") from None
+        except (KeyError, OSError, ValueError, SyntaxError, TypeError, IndexError):
+            raise Unreadable(
+                "it is a zip file but not an xlsx workbook, or a sheet is damaged; save it as xlsx"
+            ) from None
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         try:
             yield from of_several(
-                grid_rows(_cells(sheet), choose, sheet.title if len(sheets) > 1 else "")
+                grid_rows(
+                    _cells(sheet, formulas[sheet.title]),
+                    choose,
+                    sheet.title if len(sheets) > 1 else "",
+                )
                 for sheet in sheets
             )
-        except (SyntaxError, ValueError, IndexError) as error:
+        except (ValueError, IndexError) as error:
             raise Unreadable(f"a sheet is damaged ({error})") from None
         for sheet in book.worksheets:
             if sheet not in sheets:
                 yield Row(sheet.title, 0, [], "the sheet is hidden")
 
 
-def _cells(sheet: Any) -> Iterator[list[Any]]:
-    from openpyxl.utils import coordinate_to_tuple, escape, range_boundaries
+def _cells(sheet: Any, formulas: Any) -> Iterator[list[Any]]:
+    from openpyxl.cell.read_only import EMPTY_CELL
+    from openpyxl.utils.escape import unescape
 
-    # Streaming keeps a large workbook out of memory, but openpyxl then leaves out these two things.
-    with sheet._get_source() as source:
-        xml = source.read()
-    merged, uncomputed = defaultdict(list), defaultdict(list)
-    for area in _MERGED.findall(xml):
-        column, first, _, last = range_boundaries(area.decode())
-        merged[first].append((column - 1, last))
-    for place in _UNCOMPUTED.findall(xml):
-        line, column = coordinate_to_tuple(place.decode())
-        uncomputed[line].append(column - 1)
-    del xml
+    def shown(cell: Any) -> Any:
+        if isinstance(cell.value, str):
+            return None if cell.value in SPREADSHEET_ERRORS else unescape(cell.value)
+        # A formula whose stored value is an empty text has the type "str".
+        is_blank = cell.value is None and cell is not EMPTY_CELL and cell.data_type != "str"
+        if is_blank and formulas.cell(cell.row, cell.column).data_type == "f":
+            return UNCOMPUTED
+        return cell.value
+
+    merged = defaultdict(list)
+    for area in formulas.merged_cells.ranges:
+        merged[area.min_row].append((area.min_col - 1, area.max_row))
 
     sheet.reset_dimensions()  # some writers state a wrong size
     spanning: dict[int, tuple[Any, int]] = {}  # by column, a merged cell's value and last line
-    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells = {
-            column: escape.unescape(value) if isinstance(value, str) else value
-            for column, value in enumerate(values)
-            if value not in SPREADSHEET_ERRORS
-        } | dict.fromkeys(uncomputed.get(line, ()), UNCOMPUTED)
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        cells = dict(enumerate(map(shown, row)))
         spanning |= {column: (cells.get(column), last) for column, last in merged.get(line, ())}
         spanning = {column: span for column, span in spanning.items() if line <= span[1]}
         cells |= {column: value for column, (value, _) in spanning.items()}

@@ -1,4 +1,4 @@
-"""Telling each image's class from the folders that it lies in."""
+"""Infer each image's class from the folders that it is in."""
 
 import posixpath
 import re
@@ -30,7 +30,7 @@ def are_occasions(folders: Collection[str]) -> bool:
 
 
 def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[str]]]:
-    """For each folder with images, the split on its path, and the path's other parts."""
+    """Cut each image folder's path into the split that it names and its other parts."""
     children = defaultdict(set)
     for folder in folders:
         parts = folder.split("/")
@@ -48,7 +48,7 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
         has_classes = any("/".join([*parts[:depth], name]) in children for name in siblings)
         return split_word(parts[depth]) == TEST and (has_classes or len(siblings) == 1)
 
-    found = {}
+    by_folder = {}
     for folder in folders:
         parts = list(filter(None, folder.split("/")))
         at = next((depth for depth in range(len(parts)) if is_split(parts, depth)), None)
@@ -59,7 +59,7 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
         if at is not None:
             is_doubled = children.get("/".join(parts[: at + 1])) == {parts[at]}
             del parts[at : at + 1 + is_doubled]
-        found[folder] = (
+        by_folder[folder] = (
             split,
             [
                 part
@@ -67,11 +67,11 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
                 if (part == parts[-1] and is_class) or not _IMAGES.fullmatch(part)
             ],
         )
-    return found
+    return by_folder
 
 
 def folder_labels(names: Collection[str], level: int | None, skips: Skips) -> dict[str, str]:
-    """The name of each image's class folder. The images without one are listed."""
+    """Find each image's class folder, and list the images without one as skipped."""
     places = _below_splits({posixpath.dirname(name) for name in names})
     has_training = any(split == TRAIN and parts for split, parts in places.values())
     trained = {part for split, parts in places.values() if split != TEST for part in parts}
@@ -119,7 +119,7 @@ def _drop_wrappers(paths: dict[str, list[str]]) -> None:
 
 
 def _level(paths: list[list[str]], skips: Skips) -> int:
-    """1 for the outermost folders and -1 for the innermost. Stop if both could be the classes."""
+    """Choose the outermost folders (1) or the innermost (-1). Stop if both could be classes."""
     outer, inner = ({parts[end] for parts in paths} for end in (0, -1))
     if all(len(parts) == 1 for parts in paths):
         return 1

@@ -1,4 +1,4 @@
-"""Telling whether a table or the folders label a source's images, and reading those labels."""
+"""Decide whether a table or the folders label a source's images, and read those labels."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ from stagework.sources.files import Source, SourceFile
 from stagework.sources.group_tables import GroupTables
 from stagework.sources.label_tables import Labelled, LabelTables, rival_to_folders
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
-from stagework.sources.labels.tables import groups_meta
+from stagework.sources.labels.split_columns import groups_meta
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import split_word
 from stagework.store.labels import canonical_label, check_labels, plain_label
@@ -31,7 +31,7 @@ _SAMPLED_NAMES, _SAMPLED_BYTES = 200, 1 << 26
 
 
 def mask_files(files: Mapping[str, SourceFile]) -> set[str]:
-    """Such as `a_mask.png` beside `a.png`, and those in `masks/` beside their images."""
+    """Find masks, such as `a_mask.png` beside `a.png`, or `masks/` beside the images."""
     stems = {name: posixpath.splitext(name)[0] for name in files}
     whole = set(stems.values())
     masks = {name for name, stem in stems.items() if whole & ({_SUFFIX.sub("", stem)} - {stem})}
@@ -39,15 +39,15 @@ def mask_files(files: Mapping[str, SourceFile]) -> set[str]:
     for name in files:
         for end in re.finditer("/", name):
             within[name[: end.start()]].append(name)
-    for folder in (own for own in within if re.search(_WORD, posixpath.basename(own))):
+    for folder in (path for path in within if re.search(_WORD, posixpath.basename(path))):
         parent = posixpath.dirname(folder)
-        siblings = [own for own in within if posixpath.dirname(own) == parent and own != folder]
+        siblings = [path for path in within if posixpath.dirname(path) == parent and path != folder]
         keys = set(map(_key, within[folder]))
         partners = [
-            own for own in siblings if 2 * len(keys & set(map(_key, within[own]))) > len(keys)
+            path for path in siblings if 2 * len(keys & set(map(_key, within[path]))) > len(keys)
         ]
         # Classes such as `mask` and `no_mask` may number their photos alike.
-        is_plain = any(_BESIDE_MASKS.fullmatch(posixpath.basename(own)) for own in partners)
+        is_plain = any(_BESIDE_MASKS.fullmatch(posixpath.basename(path)) for path in partners)
         sample = (files[name].path for name in within[folder][:_SAMPLED])
         if partners and (is_plain or all(map(has_few_colours, sample))):
             masks.update(within[folder])
@@ -55,7 +55,7 @@ def mask_files(files: Mapping[str, SourceFile]) -> set[str]:
 
 
 def _key(name: str) -> str:
-    """What an image and its mask have in common."""
+    """Reduce a name to what an image and its mask have in common."""
     stem = _SUFFIX.sub("", posixpath.splitext(posixpath.basename(name))[0])
     return " ".join(re.findall(r"\d+", stem)) or stem
 
@@ -69,8 +69,11 @@ class ImageLabels:
         labels: LabelColumn,
     ) -> None:
         """`files` are the source's images."""
-        self._settings, self._labels, self._masks = settings, labels, mask_files(files)
-        self._all, self._names = list(files), [name for name in files if name not in self._masks]
+        self._settings = settings
+        self._labels = labels
+        self._masks = mask_files(files)
+        self._all = list(files)
+        self._names = [name for name in files if name not in self._masks]
         self._others = [file for file in source.files if file.name not in files]
         self._classes: dict[str, str] = {}
         with suppress(StageworkError):  # it is raised again if the folders do decide
@@ -81,7 +84,7 @@ class ImageLabels:
         self.meta: dict[str, object] = {}
 
     def cells(self) -> Iterator[LabelCells]:
-        """The labels as they are saved, unless folders give them."""
+        """Yield the labels as they are saved, unless folders give them."""
         return self._tables.cells() if self._is_by_table() else iter(())
 
     def read(self, skips: Skips) -> list[Labelled]:
@@ -94,11 +97,7 @@ class ImageLabels:
                 f"data: {min(self._masks)} looks like the mask of another image. Segmenting 2-D "
                 "images is not supported: only scans can have masks (task: volumes)."
             )
-        if self._labels.kind != "class":
-            raise StageworkError(
-                f"{self._labels.key}.label_kind: {self._labels.kind} needs a table of paths and "
-                "labels, and the data has none. Add one beside the images, or set it to class."
-            )
+        self._labels.check_needs_no_table("images")
         for name in sorted(self._masks):
             skips.left_out(name, "it is taken for the mask of another image")
             skips.notes.warn("left out, as the mask of another image.", name)
@@ -123,7 +122,7 @@ class ImageLabels:
         return entries
 
     def _may_hold_labels(self, file: SourceFile) -> bool:
-        """A list of the classes' names does not, since it names no image."""
+        """Whether the file names the images, which a mere list of classes does not."""
         if self._settings.label_folder or not _LABELS_IN_ANOTHER_FORMAT.search(file.name):
             return False
         if file.ending in (".xls", ".mat"):
@@ -148,38 +147,42 @@ class ImageLabels:
                 self._tables.check()
                 return True
             except NoLabels as error:
-                if settings.label or self._labels.kind != "class":
+                if settings.label or not self._labels.kind.is_one_class:
                     raise
                 self._weigh_folders(error)
         return False
 
     def _weigh_folders(self, error: NoLabels) -> None:
-        """Stop unless the folders are the only reading. A table of patients is no rival to them."""
+        """Stop if a table could give other labels than the folders. One of patients cannot."""
         if not self._has_classes:
             raise error
         groups = GroupTables(self._settings, self._labels.key, Skips())
         if self._are_sure and groups.is_asked:
             return
         tables = [
-            own for own in self._tables.files if not (self._are_sure and groups.has_columns(own))
+            table
+            for table in self._tables.files
+            if not (self._are_sure and groups.has_columns(table))
         ]
         if rival_to_folders(tables, self._classes):
-            raise NoLabels(f"{error} {_FOLDERS_INSTEAD}", error.found)
+            raise NoLabels(f"{error} {_FOLDERS_INSTEAD}", error.header)
 
 
 def _named_like_splits(classes: dict[str, str]) -> list[str]:
-    """The folders of classes such as `valid`, which `split` must not take for splits."""
+    """Find the folders of classes such as `valid`, which `split` must not take for splits."""
     folders = _class_folders(classes)
     return [
-        own for own in folders if split_word(canonical_label(posixpath.basename(own))) is not None
+        path
+        for path in folders
+        if split_word(canonical_label(posixpath.basename(path))) is not None
     ]
 
 
 def _class_folders(classes: dict[str, str]) -> list[str]:
-    """The folders whose names gave the classes."""
-    found = set()
-    for folder, label in {(posixpath.dirname(name), own) for name, own in classes.items()}:
+    """Find the folders whose names gave the classes."""
+    folders = set()
+    for folder, label in {(posixpath.dirname(name), label) for name, label in classes.items()}:
         parts = folder.split("/")
         depth = max(n for n, part in enumerate(parts) if plain_label(part) == label)
-        found.add("/".join(parts[: depth + 1]))
-    return sorted(found)
+        folders.add("/".join(parts[: depth + 1]))
+    return sorted(folders)

@@ -1,4 +1,4 @@
-"""Labelled images, from folders, a table of paths, IDX files or `.npz`."""
+"""Read labelled images from folders, a table of paths, IDX files or `.npz`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -141,7 +141,7 @@ class Reader(task.Reader[DataSections]):
         self.meta["goal"] = settings.goal
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
-        """The labels as they are saved, unless folders give them."""
+        """Yield the labels as they are saved, unless folders give them."""
         if has_arrays(source := with_neighbours(source), _is_image):
             yield from array_label_cells(source, labels)
         else:
@@ -172,31 +172,33 @@ class Reader(task.Reader[DataSections]):
         stacks = (stack for _, stack, _ in labelled_arrays(source))
         scale = self._scale(extremes_of_arrays(stacks), skips)
         for file, stack, labels in read_arrays(source, column, skips):
-            found = array_images(file, stack, self.settings.ingest.max_side, scale)
+            images = array_images(file, stack, self.settings.ingest.max_side, scale)
             saved = (stable_hash(row.tobytes()) for block in stack.blocks() for row in block)
-            for index, (pixels, own, label) in enumerate(zip(found, saved, labels, strict=True)):
+            for index, (pixels, saved_hash, label) in enumerate(
+                zip(images, saved, labels, strict=True)
+            ):
                 if label is not None:
                     name = f"{file}:{index}"
-                    yield Picture(file, name, label, name, NOT_GIVEN, own, pixels)
+                    yield Picture(file, name, label, name, NOT_GIVEN, saved_hash, pixels)
 
     def _scale(self, extremes: list[Extremes], skips: Skips) -> PixelRange | None:
-        """The range for images of more than eight bits, which the model keeps for new ones."""
+        """Choose black and white for images of more than eight bits. The model keeps them."""
         if self.model_facts:
             kept = self.model_facts.get("pixel_range")
             return PixelRange(*kept) if kept else None
-        if (found := choose_range(extremes)) is None:
+        if (chosen := choose_range(extremes)) is None:
             return None
         given = self.settings.ingest.pixel_range
-        if not given and loses_contrast(extremes, found):
+        if not given and loses_contrast(extremes, chosen):
             if not have_one_scale(extremes):
-                low, high = np.median([own[2:] for own in extremes], 0)
+                low, high = np.median([image[2:] for image in extremes], 0)
                 raise StageworkError(
                     f"data: the images are on different scales. A typical one runs from {low:.6g} "
-                    f"to {high:.6g}, and together they run from {found.low:.6g} to "
-                    f"{found.high:.6g}. Set tasks.images.ingest.pixel_range to [black, white]."
+                    f"to {high:.6g}, and together they run from {chosen.low:.6g} to "
+                    f"{chosen.high:.6g}. Set tasks.images.ingest.pixel_range to [black, white]."
                 )
-            found = range_without_strays(extremes) or found
-        scale = self.meta["pixel_range"] = PixelRange(*given, is_given=True) if given else found
+            chosen = range_without_strays(extremes) or chosen
+        scale = self.meta["pixel_range"] = PixelRange(*given, is_given=True) if given else chosen
         skips.notes.inferred(
             f"In all images of more than eight bits, {scale.low:.6g} is black and {scale.high:.6g} "
             "is white (tasks.images.ingest.pixel_range)."

@@ -1,10 +1,8 @@
-"""Labelled texts from tables."""
+"""Read labelled texts, or pairs of texts, from tables."""
 
 import json
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,10 +15,11 @@ from stagework.core.hashing import stable_hash
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, SourceFile, is_paperwork, open_source
 from stagework.sources.labels.column import LabelCells, LabelColumn
-from stagework.sources.labels.tables import TableRow, Tables, groups_meta
+from stagework.sources.labels.split_columns import groups_meta
+from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
 from stagework.sources.tables.read import ENDINGS, OTHER_ENDINGS
-from stagework.sources.tables.text_columns import choose_columns, explain_columns
+from stagework.sources.tables.text_columns import TextColumns
 from stagework.store.labels import canonical_label
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.text.data_settings import DataSections
@@ -40,7 +39,6 @@ _COLUMNS = (
     *("text", "text_pair", "label"),
 )
 _GROUPS = ("patient", "patientid", "subjectid", "participant", "participantid")
-_TOTALS = ("total", "totals", "grand total", "sum")
 _BLOCK_ROWS = 2000
 
 
@@ -116,12 +114,14 @@ class Reader(task.Reader[DataSections]):
         row = {names.get(key, key): value for key, value in item.items()}
         if not all(isinstance(row.get(name, ""), str) for name in names.values()):
             raise Unreadable("its input should be the text itself, not its tokens")
-        return {key: own.tolist() if hasattr(own, "tolist") else own for key, own in row.items()}
+        return {
+            key: value.tolist() if hasattr(value, "tolist") else value for key, value in row.items()
+        }
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         labels = LabelColumn(self.settings.ingest, "text", skips, self.model_facts)
         labels.survey(self.label_cells(source, labels))
-        self.meta["label_kind"] = labels.kind
+        self.meta["label_kind"] = labels.kind.name
         tables = self._tables(labels, skips)
         examples = self._examples(source, tables)
         while block := list(islice(examples, _BLOCK_ROWS)):
@@ -132,23 +132,22 @@ class Reader(task.Reader[DataSections]):
         self.meta |= labels.finish() | groups_meta(tables.group_column, labels.key)
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
-        """The labels as they are saved, for a first look at the whole column."""
+        """Yield the labels as they are saved, for a first look at the whole column."""
         for row in self._rows(source, self._tables(labels, Skips())):
-            yield row.table, row.cells[1 : 1 + labels.width]
+            yield row.table, row.label
 
     def _tables(self, labels: LabelColumn, skips: Skips) -> Tables:
         settings = self.settings.ingest
-        choose = partial(choose_columns, settings=settings)
-        explain = partial(explain_columns, settings=settings)
-        return Tables(settings, labels, skips, choose, explain, "text", _GROUPS, needs_all=True)
+        return Tables(settings, labels, skips, TextColumns(settings), _GROUPS)
 
     def _rows(self, source: Source, tables: Tables) -> Iterator[TableRow]:
-        """The rows whose label does not mean that they have none."""
+        """Yield the rows, skipping those whose label is listed in `ingest.unlabelled`."""
         marks = self.settings.ingest.unlabelled or source.hints.get("unlabelled", [])
-        unlabelled, skips = set(map(canonical_label, marks)), tables.skips
-        canonical, end = lru_cache(1024)(canonical_label), 1 + tables.labels.width
+        unlabelled = set(map(canonical_label, marks))
+        skips = tables.skips
+        canonical = lru_cache(1024)(canonical_label)
         for row in tables.rows(list(_table_files(source, skips))):
-            if unlabelled and (none := unlabelled.intersection(map(canonical, row.cells[1:end]))):
+            if unlabelled and (none := unlabelled.intersection(map(canonical, row.label))):
                 reason = f"the label {min(none)} means none (tasks.text.ingest.unlabelled)"
                 skips.left_out(row.table, reason, row.line)
             else:
@@ -156,31 +155,25 @@ class Reader(task.Reader[DataSections]):
 
     def _examples(self, source: Source, tables: Tables) -> Iterator[tuple[Any, ...]]:
         group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
-        labels, end = tables.labels, 1 + tables.labels.width
-        sums = defaultdict[str, tuple[int, float]](lambda: (0, 0.0))  # of each table's numbers
-        for name, line, cells, group, split in self._rows(source, tables):
-            text, pair, is_pair = cells[0], "".join(cells[end:]), len(cells) > end
+        labels = tables.labels
+        for name, line, inputs, label_cells, group, split in self._rows(source, tables):
+            text, pair = inputs["text"], inputs.get("text_pair", "")
+            is_pair = "text_pair" in inputs
             if self.meta.setdefault("pairs", is_pair) != is_pair:
                 raise StageworkError(
                     f"{name}: line {line} and the rows read before it mix single texts and pairs."
                 )
-            if (label := labels.read(name, cells[1:end], line)) is None:
+            if (label := labels.read(name, label_cells, line)) is None:
                 continue
             if not text or (is_pair and not pair):
-                tables.skips.bad(name, "a text is empty", line, labels.parts(label), False)
+                tables.skips.bad(name, "a text is empty", line, labels.kind.parts(label), False)
+                continue
+            if labels.kind.is_total(name, text, label):
+                tables.skips.left_out(name, "it is the total of the rows above", line)
                 continue
             folded = text.casefold()
-            if labels.kind == "number":
-                (count, total), value = sums[name], float(label)
-                if (
-                    count > 1
-                    and folded.rstrip(":") in _TOTALS
-                    and math.isclose(value, total, rel_tol=1e-4)
-                ):
-                    tables.skips.left_out(name, "it is the total of the rows above", line)
-                    continue
-                sums[name] = count + 1, total + value
-            fingerprint, group = stable_hash(folded, pair.casefold()), group or group_of(folded)
+            fingerprint = stable_hash(folded, pair.casefold())
+            group = group or group_of(folded)
             yield name, f"{name}:{line}", group, fingerprint, label, split, text, pair, label
 
 

@@ -1,4 +1,4 @@
-"""Telling whether masks or a table label a source's scans, and listing the files left over."""
+"""Decide whether masks or a table label a source's scans, and list the files left over."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -21,9 +21,9 @@ from stagework.supervised.volumes.structures import DESCRIPTION
 
 _UNSUPPORTED = (".hdr", ".mgz", ".mgh", ".mnc", ".par")
 _NO_MASK = (
-    "it has no mask. The mask of a.nii is a_mask.nii, that of imagesTr/a.nii is labelsTr/a.nii, "
-    "and that of a/t1.nii and a/t2.nii is a/mask.nii. For other names, set {key}.mask and "
-    ".channels. Without masks, a table of paths and labels is needed"
+    "it has no mask, such as a_mask.nii for a.nii, labelsTr/a.nii for imagesTr/a.nii, or "
+    "a/mask.nii for a/t1.nii. For other names set {key}.mask and .channels, or add a table of "
+    "paths and labels"
 )
 
 
@@ -36,7 +36,9 @@ class ScanLabels:
         trained_channels: Sequence[str] | None = None,
     ) -> None:
         """`trained_channels` are those that had a file each in a saved model's data."""
-        self._source, self._settings, self._labels = source, settings, labels
+        self._source = source
+        self._settings = settings
+        self._labels = labels
         self._scans, self._masks = scan_layout.find_scans(source, settings.mask)
         channels = settings.channels or channels_among(self._scans, trained_channels)
         self.tables = LabelTables(source, settings, labels)
@@ -49,7 +51,7 @@ class ScanLabels:
             )
 
     def cells(self) -> Iterator[LabelCells]:
-        """The labels as they are saved, unless the scans have masks."""
+        """Yield the labels as they are saved, unless the scans have masks."""
         return self.tables.cells() if self.is_by_table else iter(())
 
     def read(self, skips: Skips) -> list[tuple[Labelled, Case]]:
@@ -61,11 +63,7 @@ class ScanLabels:
             by_name = {case.name: case for case in self.layout.cases}
             entries = self.tables.read(by_name, skips, are_folders=True)
             return [(entry, by_name[entry.name]) for entry in entries]
-        if self._labels.kind != "class":
-            raise StageworkError(
-                f"{self._labels.key}.label_kind: {self._labels.kind} needs a table of paths and "
-                "labels, and the data has none. Add one beside the scans, or set it to class."
-            )
+        self._labels.check_needs_no_table("scans")
         cases = list(self._with_masks(skips))
         groups = GroupTables(self._settings, self._labels.key, skips)
         why = f"masks are the labels, unless {self._labels.key}.label names one of its columns"
@@ -92,7 +90,7 @@ class ScanLabels:
     def _is_by_table(self) -> bool:
         if not self.tables.files:
             return False
-        if not self.layout.masks or self._labels.kind != "class" or self._settings.label:
+        if not self.layout.masks or not self._labels.kind.is_one_class or self._settings.label:
             return True
         cases = [case for case in self.layout.cases if case.masks or not _is_test(case.name)]
         if 2 * self.layout.plain < len(cases) and not self._settings.mask:
@@ -104,18 +102,20 @@ class ScanLabels:
         return False
 
     def _channels_by_table(self) -> list[str]:
-        """Several scans that one row names are the channels of its case."""
+        """Infer the channels from the rows that name several scans."""
         paths = {name: scan_names.tidied(scan_names.stem(name)) for name in self._scans}
         cases = scan_layout.by_case(paths)
         files, groups = FileFinder(self._scans, are_folders=True), FileFinder(cases)
-        found: list[list[str]] = []
+        named: list[list[str]] = []
         for table, cell in self.tables.paths():
             with suppress(Unreadable):
-                found.append([files.find(cell, table)])
+                named.append([files.find(cell, table)])
                 continue
             with suppress(Unreadable):
-                found.append(list(cases[groups.find(cell, table)].values()))
-        return scan_layout.usual_channels(o for o in found if len(o) <= scan_names.MOST_CHANNELS)
+                named.append(list(cases[groups.find(cell, table)].values()))
+        return scan_layout.usual_channels(
+            scans for scans in named if len(scans) <= scan_names.MOST_CHANNELS
+        )
 
     def _with_masks(self, skips: Skips) -> Iterator[Case]:
         cases = self.layout.cases
@@ -159,7 +159,7 @@ class ScanLabels:
 
 
 def channels_among(scans: scan_layout.Scans, trained: Sequence[str] | None) -> Sequence[str] | None:
-    """A model's channels, unless no file is named for one, as when each holds them all."""
+    """Return a model's channels, or none if no file is named for one, since each holds all."""
     if trained and not any(scan_names.channel_of(name, trained) for name in scans):
         return []
     return trained

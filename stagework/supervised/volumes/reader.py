@@ -1,4 +1,4 @@
-"""Scans with masks or with labels, from NIfTI, NRRD, MetaImage, DICOM or `.npz`."""
+"""Read scans with masks or with labels, from NIfTI, NRRD, MetaImage, DICOM or `.npz`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -63,8 +63,10 @@ def write_toy(folder: Path) -> None:
 
 
 def scan_columns(name: str, scan: Scan, modality: str | None = None) -> dict[str, Any]:
-    """The `modality` has a word for each channel, or one for all."""
-    are_ct = [scan.is_ct.get(number, own.min() < _AIR) for number, own in enumerate(scan.voxels)]
+    """Make a scan's columns. `modality` has a word for each channel, or one for all."""
+    are_ct = [
+        scan.is_ct.get(number, channel.min() < _AIR) for number, channel in enumerate(scan.voxels)
+    ]
     words = ["ct" if is_ct else "mri" for is_ct in are_ct]
     return {
         "id": [name],
@@ -114,10 +116,8 @@ class Reader(task.Reader[DataSections]):
         return write_scan_item(item, start)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
-        source, labels = (
-            with_neighbours(source),
-            LabelColumn(self.settings.ingest, "volumes", skips, self.model_facts),
-        )
+        source = with_neighbours(source)
+        labels = LabelColumn(self.settings.ingest, "volumes", skips, self.model_facts)
         if has_arrays(source, _is_scan):
             yield from from_arrays(source, skips, labels)
         else:
@@ -125,7 +125,7 @@ class Reader(task.Reader[DataSections]):
         self.meta |= labels.finish()
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
-        """The labels as they are saved, unless the scans have masks."""
+        """Yield the labels as they are saved, unless the scans have masks."""
         if has_arrays(source := with_neighbours(source), _is_scan):
             yield from array_label_cells(source, labels)
         else:
@@ -148,7 +148,8 @@ class Reader(task.Reader[DataSections]):
         read = partial(read_case, by_array=by_array, structures=structures.values)
         sizes = (sum(file.path.stat().st_size for file in case.files) for case in cases)
         is_large = max(sizes, default=0) > _LARGE_BYTES
-        scans, origins = parse_here(read, cases) if is_large else parse_all(read, cases, 2), set()
+        scans = parse_here(read, cases) if is_large else parse_all(read, cases, 2)
+        origins = set()
 
         def example(entry: Labelled, case: Case, scan: Scan, mask: Any) -> dict[str, Any]:
             _account_for(case, scan, skips)
@@ -194,18 +195,18 @@ class Reader(task.Reader[DataSections]):
             skips.notes.inferred(f"Each structure has a file: {listing(structures.values, 20)}.")
 
     def _group(self, entry: Labelled, scan: Scan, column: str) -> tuple[str, str]:
-        """Where the scan's group comes from, and the group."""
+        """Return where the scan's group comes from, and the group."""
         settings = self.settings.ingest
         named = re.search(settings.patient, entry.name)
-        found = [
+        origins = [
             (f"the column '{column}'", entry.group),
             ("DICOM's PatientID", scan.patient),
             ("the patient in the file's name", named.group().lower() if named else ""),
         ]
         if settings.group is None and column_key(column) == "group":  # often an arm or a visit
-            found.append(found.pop(0))
-        usable = [] if settings.group == "none" and not column else found
-        return next((own for own in usable if own[1]), ("", entry.name))
+            origins.append(origins.pop(0))
+        usable = [] if settings.group == "none" and not column else origins
+        return next((origin for origin in usable if origin[1]), ("", entry.name))
 
 
 def _is_scan(file: SourceFile) -> bool:

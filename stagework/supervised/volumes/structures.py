@@ -20,35 +20,35 @@ _MOST = 255
 
 @dataclass(frozen=True)
 class Description:
-    """Names by their numbers, which are texts."""
+    """The names in `dataset.json`, keyed by their numbers as texts."""
 
     structures: dict[str, str] = field(default_factory=dict)
     channels: dict[str, str] = field(default_factory=dict)
 
     def channel_names(self, numbers: Sequence[str]) -> list[str]:
-        """For the words that tell the channels' files apart, such as `0001`."""
-        return [self.channels.get(own.lstrip("0") or "0", own) for own in numbers]
+        """Look up the names for the numbers in the channels' file names, such as `0001`."""
+        return [self.channels.get(number.lstrip("0") or "0", number) for number in numbers]
 
     def ct_channels(self, numbers: Sequence[str]) -> dict[int, bool]:
         """Whether each channel that it names is CT."""
         names = enumerate(zip(numbers, self.channel_names(numbers), strict=True))
-        return {place: name.lower() == "ct" for place, (own, name) in names if name != own}
+        return {place: name.lower() == "ct" for place, (word, name) in names if name != word}
 
 
 def read_description(source: Source, skips: Skips) -> Description | None:
-    found = None
+    description = None
     for file in source.files:
         if file.path.name == DESCRIPTION:
             skips.used(file.name)
             content = read_json(file.path)
             content = content if isinstance(content, dict) else {}
             channels = content.get("channel_names") or content.get("modality")
-            found = Description(_by_number(content.get("labels")), _by_number(channels))
-    return found
+            description = Description(_by_number(content.get("labels")), _by_number(channels))
+    return description
 
 
 def _by_number(names: Any) -> dict[str, str]:
-    """The number may be the key or the value."""
+    """Key the names by their numbers, whichever way round the file has them."""
     pairs = (map(str, pair) for pair in names.items()) if isinstance(names, dict) else ()
     return dict((a, b) if a.isdecimal() else (b, a) for a, b in pairs)
 
@@ -79,7 +79,7 @@ class Structures:
             self._seen |= value_counts(mask) > 0
 
     def names(self) -> dict[str, str]:
-        """By value, once all masks have been seen."""
+        """Return the structures' names by mask value, once all masks have been seen."""
         values = self.values
         if not values and len(seen := np.flatnonzero(self._seen[1:]) + 1) == 1:
             values = dict.fromkeys(self._spelt, int(seen[0]))

@@ -1,0 +1,61 @@
+"""Read a table's optional columns that steer the split: the group, and the split itself."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from stagework.config.data import TableSettings
+from stagework.core.errors import StageworkError, listing
+from stagework.core.notes import Notes
+from stagework.sources.split_names import names_a_split, split_word
+from stagework.sources.tables.rows import ABSENT, column_key
+from stagework.store.splits import NOT_GIVEN
+
+SPLIT_NAMES = ("split", "subset", "partition")
+
+
+class SplitColumn:
+    def __init__(self, settings: TableSettings, key: str) -> None:
+        self._is_named = bool(settings.split)
+        self._key = f"{key}.split"
+        self._codes = {"": NOT_GIVEN}
+
+    def read(self, cell: str) -> int:
+        if cell not in self._codes:
+            code = split_word(cell) if names_a_split(cell, []) else None
+            self._codes[cell] = NOT_GIVEN if code is None else code
+        return self._codes[cell]
+
+    def check(self, notes: Notes) -> None:
+        """Stop at values that name no split, or only warn if the column means something else."""
+        if not (odd := [cell for cell, code in self._codes.items() if cell and code == NOT_GIVEN]):
+            return
+        problem = (
+            f"column of splits holds {listing(map(repr, odd), 5)}, and not train, valid or test"
+        )
+        if self._is_named or len(odd) + 1 < len(self._codes):
+            raise StageworkError(
+                f"data: the {problem}. Rename those values, or set {self._key} to none to ignore "
+                "the column."
+            )
+        notes.warn(f"The {problem}, so it is not used ({self._key}).")
+
+
+def optional_column(
+    names: Sequence[str], given: str | None, usual: Iterable[str], taken: Collection[int]
+) -> int | None:
+    """Find an optional column. Return `ABSENT` if there is none, or None if a named one lacks."""
+    keys = [column_key(name) for name in names]
+    if given is None:
+        places = (keys.index(key) for key in usual if key in keys)
+        return next((place for place in places if place not in taken), ABSENT)
+    if column_key(given) in keys:
+        return keys.index(column_key(given))
+    return ABSENT if given == "none" else None
+
+
+def never_tested(count: int, column: str) -> str:
+    return f"{count:,} rows have no '{column}', so they are trained on and never tested."
+
+
+def groups_meta(column: str, key: str) -> dict[str, str]:
+    """Return the `meta` with which `split` explains groups that come from a column, if any do."""
+    return {"groups_from": f"the column '{column}' ({key}.group)"} if column else {}
