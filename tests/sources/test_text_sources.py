@@ -239,3 +239,9 @@ def test_archives_keep_the_folders_that_name_their_splits(ingest):
     }
     assert len(ingest("text", files).splits()["test"]) == 5
     assert len(ingest("text", files | {"c.csv": table(9, 50)}).ids) == 34
+
+
+def test_a_line_that_is_not_json_is_listed(ingest):
+    lines = [json.dumps({"text": f"t {n}", "label": n % 2}) for n in range(20)]
+    found = ingest("text", {"a.jsonl": "\n".join(["// exported in May", *lines, f"{lines[0]},"])})
+    assert (len(found.ids), list(found.skipped)) == (20, ["a.jsonl:1", "a.jsonl:22"])

@@ -130,7 +130,7 @@ class Tables:
                 continue
             label, inputs = cells[_LABEL:inputs_start], cells[inputs_start:]
             group, split = cells[_GROUP], self._splits.read(cells[_SPLIT])
-            if not sample and not "".join(cells).isascii():
+            if layout.encoding != "utf-8" and not sample and not "".join(cells).isascii():
                 sample = next(cell for cell in (*inputs, *cells) if not cell.isascii())
             if self.group_column and not group and split == NOT_GIVEN:
                 split = NEVER_TESTED

@@ -102,7 +102,7 @@ def read_rows(path: Path, choose: Choose, layout: Layout | None = None) -> Itera
         layout.encoding = layout.encoding or encoding_of(path)
         lines = enumerate(read_lines(path, layout.encoding, "surrogateescape"), 1)
         head = list(islice(dropwhile(lambda entry: not entry[1].strip(), lines), LINES_SEARCHED))
-        if is_json(head):
+        if is_json(head) or (head and ".jsonl" in path.suffixes):
             layout.separator = None
             yield from json_rows(head, lines, choose)
         else:
