@@ -68,7 +68,7 @@ def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
 
 def _units(unit_of_row: np.ndarray, interval_note: str) -> Units:
     sizes = np.unique(unit_of_row, return_counts=True)[1]
-    return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), covers)
+    return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), interval_note)
 
 
 class Resampled(Table):
