@@ -93,7 +93,7 @@ ROWS: dict[tuple[str, str], Row] = {
     ("orl", "resnet, contrastive"): Row({"train.objectives": {"contrastive": 1}}),
     ("orl", "resnet, triplet"): Row({"train.objectives": {"triplet": 1}}),
     ("hippocampus", "unet"): Row(),
-    ("hippocampus", FOLDS): Row(published="nnU-Net 0.895"),
+    ("hippocampus", FOLDS): Row(),
     ("vessel", "poolnet"): Row(published="auto-sklearn 0.910"),
     ("vessel", "resnet"): Row(published="ResNet-50 0.907"),
 }

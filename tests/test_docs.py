@@ -21,9 +21,9 @@ PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
 def defaults():
-    """By the headings of docs/settings.md."""
+    """The defaults in the code, under the headings of docs/settings.md."""
     shared = TrainSettings().model_dump(mode="json")
-    found = {
+    tables = {
         "split": SplitSettings().model_dump(mode="json"),
         "train": {**shared, "optimiser": shared["optimiser"][0]["name"]},
         "train.optimiser": {**OptimiserSettings(name="sgd").model_dump(mode="json"), "name": None},
@@ -36,16 +36,17 @@ def defaults():
         sections = parse_settings({"task": task}).sections.model_dump(mode="json")
         if task == "volumes":
             sections["model"]["pooling"] = None  # the model's recipe fills it
-        found[f"tasks.{task}"] = {
+        tables[f"tasks.{task}"] = {
             f"{section}.{key}": None if key == "augment" else value
             for section, values in sections.items()
             for key, value in values.items()
             if section != "train" or (key, value) not in shared.items()
         }
-    return found
+    return tables
 
 
 def documented():
+    """The defaults that docs/settings.md lists. A task's own rows override the shared ones."""
     tables = {}
     for part in re.split(
         r"^#+ ", (REPOSITORY / "docs/settings.md").read_text(), flags=re.MULTILINE
@@ -54,6 +55,11 @@ def documented():
         tables[part.split("\n")[0]] = {
             key: YAML(typ="safe").load(value.replace(r"\|", "|")) for key, value in rows
         }
+    for task in TASKS:
+        shared = tables["Every task"]
+        if task in ("text", "images", "volumes"):
+            shared = shared | tables["Every task with labels"]
+        tables[f"tasks.{task}"] = shared | tables[f"tasks.{task}"]
     return tables
 
 
