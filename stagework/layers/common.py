@@ -13,6 +13,9 @@ from torch.nn import functional
 
 from stagework.layers.winograd import fast_conv3d
 
+# With AVX-512, torch's own 3-D convolution is the faster one.
+_SUITS_WINOGRAD = torch.backends.cpu.get_cpu_capability() != "AVX512"
+
 _WINDOWS = 1 << 19
 
 _MASKS: dict[float, Tensor] = {}  # by rate
@@ -65,7 +68,7 @@ class Conv3d(nn.Conv3d):
     def forward(self, values: Tensor) -> Tensor:
         result = None
         is_fp32 = not torch.is_autocast_enabled("cpu")
-        if _trains_on_cpu(self, values) and is_fp32 and set(self.stride) == {1}:
+        if _SUITS_WINOGRAD and _trains_on_cpu(self, values) and is_fp32 and set(self.stride) == {1}:
             result = fast_conv3d(values, self.weight, self.bias)
         return super().forward(values) if result is None else result
 

@@ -153,3 +153,8 @@ def test_a_dropout_mask_does_not_depend_on_earlier_ones(monkeypatch):
         masks.append(Dropout(0.3)(torch.ones(100)))
         Dropout(0.3)(torch.ones(3_000_000))
     assert torch.equal(*masks)
+
+
+@pytest.fixture(autouse=True)
+def with_winograd(monkeypatch):
+    monkeypatch.setattr("stagework.layers.common._SUITS_WINOGRAD", True)

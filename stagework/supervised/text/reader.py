@@ -13,12 +13,12 @@ from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.sources.downloads import Download
-from stagework.sources.files import Source, SourceFile, is_paperwork, open_source
+from stagework.sources.files import Source, open_source
 from stagework.sources.labels.column import LabelCells, LabelColumn
 from stagework.sources.labels.split_columns import groups_meta
 from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
-from stagework.sources.tables.read import ENDINGS, OTHER_ENDINGS
+from stagework.sources.tables.files import PATIENT_COLUMNS, table_files
 from stagework.sources.tables.text_columns import TextColumns
 from stagework.store.labels import canonical_label
 from stagework.store.splits import GIVEN_SPLIT
@@ -38,7 +38,6 @@ _COLUMNS = (
     *("file", "id", "group", "fingerprint", "stratum", GIVEN_SPLIT),
     *("text", "text_pair", "label"),
 )
-_GROUPS = ("patient", "patientid", "subjectid", "participant", "participantid")
 _BLOCK_ROWS = 2000
 
 
@@ -138,7 +137,7 @@ class Reader(task.Reader[DataSections]):
 
     def _tables(self, labels: LabelColumn, skips: Skips) -> Tables:
         settings = self.settings.ingest
-        return Tables(settings, labels, skips, TextColumns(settings), _GROUPS)
+        return Tables(settings, labels, skips, TextColumns(settings), PATIENT_COLUMNS)
 
     def _rows(self, source: Source, tables: Tables) -> Iterator[TableRow]:
         """Yield the rows, skipping those whose label is listed in `ingest.unlabelled`."""
@@ -146,7 +145,7 @@ class Reader(task.Reader[DataSections]):
         unlabelled = set(map(canonical_label, marks))
         skips = tables.skips
         canonical = lru_cache(1024)(canonical_label)
-        for row in tables.rows(list(_table_files(source, skips))):
+        for row in tables.rows(list(table_files(source, skips))):
             if unlabelled and (none := unlabelled.intersection(map(canonical, row.label))):
                 reason = f"the label {min(none)} means none (tasks.text.ingest.unlabelled)"
                 skips.left_out(row.table, reason, row.line)
@@ -175,18 +174,3 @@ class Reader(task.Reader[DataSections]):
             fingerprint = stable_hash(folded, pair.casefold())
             group = group or group_of(folded)
             yield name, f"{name}:{line}", group, fingerprint, label, split, text, pair, label
-
-
-def _table_files(source: Source, skips: Skips) -> Iterator[SourceFile]:
-    for file in source.files:
-        if len(source.files) > 1 and is_paperwork(file.name):
-            skips.left_out(file.name, "it is documentation, not a table")
-        elif file.ending in ENDINGS or len(source.files) == 1:
-            yield file
-        elif file.ending in OTHER_ENDINGS:
-            raise StageworkError(
-                f"{file.name}: its format is not supported. Save it as CSV, xlsx or Parquet, or "
-                "take it out of the data."
-            )
-        else:
-            skips.left_out(file.name, "not a table (CSV, TSV, JSON, JSON Lines, xlsx or Parquet)")
