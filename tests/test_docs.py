@@ -5,6 +5,7 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
+from stagework.config.registry import task_names
 from stagework.config.settings import parse_settings
 from stagework.config.split import SplitSettings
 from stagework.config.train import (
@@ -15,7 +16,7 @@ from stagework.config.train import (
     PretrainedSettings,
     TrainSettings,
 )
-from tests.projects import REPOSITORY, TASKS
+from tests.projects import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
@@ -32,7 +33,7 @@ def defaults():
         "train.init_from": {**PretrainedSettings(path="").model_dump(mode="json"), "path": None},
         "augment": AugmentSettings().model_dump(mode="json"),
     }
-    for task in TASKS:
+    for task in task_names():
         sections = parse_settings({"task": task}).sections.model_dump(mode="json")
         if task == "volumes":
             sections["model"]["pooling"] = None  # the model's recipe fills it
@@ -55,9 +56,9 @@ def documented():
         tables[part.split("\n")[0]] = {
             key: YAML(typ="safe").load(value.replace(r"\|", "|")) for key, value in rows
         }
-    for task in TASKS:
+    for task in task_names():
         shared = tables["Every task"]
-        if task in ("text", "images", "volumes"):
+        if task in ("text", "images", "volumes", "table"):
             shared = shared | tables["Every task with labels"]
         tables[f"tasks.{task}"] = shared | tables[f"tasks.{task}"]
     return tables
@@ -68,7 +69,7 @@ def test_every_setting_is_listed_with_its_default(heading):
     assert documented()[heading] == defaults()[heading]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", task_names())
 def test_every_model_is_listed_with_its_recipe(task):
     page = (REPOSITORY / "docs/settings.md").read_text()
     for model, recipe in parse_settings({"task": task}).sections.recipes.items():

@@ -13,7 +13,7 @@ from stagework.supervised.table.data_settings import DataSections
 
 
 def describe_inputs(settings: DataSections) -> dict[str, dict[str, Any]]:
-    """Return each input's kind and column by its key, which is safe as a file's or tensor's name."""
+    """Return each input's kind and column by its key, which can name a file or a tensor."""
     used = {name: kind for name, kind in settings.ingest.columns.items() if kind != "ignore"}
     if not used:
         raise StageworkError(

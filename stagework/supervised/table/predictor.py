@@ -57,7 +57,7 @@ def _from_files(inputs: Any, cells: RowReader, options: dict[str, Any]) -> Itera
         return rows.Columns(list(places.inputs.values()), places.in_header) if places else None
 
     for file in table_files(source, source.skips):
-        layout = Layout(asked.encoding, asked.separator)
+        layout = rows.Layout(asked.encoding, asked.separator)
         try:
             for sheet, line, row, fault in read_rows(file.path, choose, layout):
                 name = f"{file.name}/{sheet}:{line}" if sheet else f"{file.name}:{line}"
