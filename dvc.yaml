@@ -166,6 +166,7 @@ stages:
       - data/chunks
       - data/baseline
       - models/current/best
+      - models/current/trained_on.h5
       - reports/curves.csv
       - stagework.locks/evaluate.lock
       - custom/tasks

@@ -17,6 +17,7 @@ def test_it_goes_on_after_a_kill_and_scores_the_folds_on_unseen_scans(
     tmp_path, monkeypatch, capsys
 ):
     settings = {**SMALL["volumes"], "train.max_steps": 4, "train.checkpoint_every_steps": 1}
+    settings["tasks.volumes.train.augment.reflect"] = []  # so that each model trains once
     monkeypatch.setattr(results, "SETS", {"toy": results.DataSet("volumes", ("dice",), settings)})
     monkeypatch.setattr(
         results, "ROWS", {("toy", own): results.Row() for own in ("unet", results.FOLDS)}

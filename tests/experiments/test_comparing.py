@@ -66,7 +66,9 @@ def test_worse_can_fail_and_equal_cannot_be_told(compared, capsys):
     )
     assert "| accuracy | " in markdown
     assert "| worse |" in markdown
-    assert r" \| The " in markdown
+    assert r" \| The " not in markdown  # which is posted, so it quotes no example unasked
+    quoting = ("compare", "good", "HEAD", "--format", "markdown", "--examples", "3")
+    assert r" \| The " in run(compared, capsys, *quoting)
     table = run(compared, capsys, "compare", "good", "--measure", "macro_f1")
     assert "No setting differs" in table
     assert table.startswith("Cannot tell workspace from good: macro_f1")

@@ -162,7 +162,7 @@ def test_a_change_to_the_installed_code_reruns_only_the_stages_that_use_it(insta
     project.shell("dvc repro", **path)
     for edited, stages in {
         "config/train.py": ["train", "evaluate"],
-        "tasks/melody/reader.py": [],
+        "music/melody/reader.py": [],
         "stages/split.py": ["split"],
     }.items():
         with (packages / "stagework" / edited).open("a") as upgraded:

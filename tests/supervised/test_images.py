@@ -9,6 +9,7 @@ from PIL import Image
 from stagework.core.errors import StageworkError
 from stagework.store.hdf5 import read_table
 from stagework.supervised.images import reader
+from stagework.supervised.images.reader import write_toy
 from tests.projects import PREPARATION, STAGES
 
 KEY = "tasks.images"
@@ -58,14 +59,17 @@ def test_each_model_learns_classes(pictures, model):
 )
 @pytest.mark.slow
 def test_each_objective_learns_to_verify_unseen_people(project, train):
+    Path("data/raw/people").mkdir()
+    write_toy(Path("data/raw/people"), 120, 8)  # the toy set tests too few to tell
     project.set(
         {
             "task": "images",
-            "data": "toy",
+            "data": "data/raw/people",
             "model": "lenet",
             "batch_size": 32,
             "epochs": 6,
             "split.valid": 0.2,
+            "split.test": 0.3,
             "train.monitor": "eer",
         }
     )
