@@ -66,7 +66,7 @@ def _from_files(inputs: Any, cells: RowReader, options: dict[str, Any]) -> Itera
                 else:
                     yield name, dict(zip(cells.names, row, strict=True))
         except NoHeader as error:
-            cause = wanted.explain(error.header).partition(" Name the columns")[0]
+            cause = wanted.explain(error.found).partition(" Name the columns")[0]
             raise StageworkError(f"{file.name}: {cause}") from None
         except Unreadable as error:
             raise StageworkError(f"{file.name}: {error}.") from None
