@@ -1,8 +1,7 @@
 """The interface of a task: six classes with fixed names.
 
-A built-in task has a module for each, so that an edit reruns only the stages that import it, and
-the stages before `train` need no torch. A custom task defines them in one file, and may leave out
-the last two.
+A built-in task has a module for each, so an edit reruns only the stages that import it, and the
+stages before `train` need no torch. A custom task has one file, and may leave out the last two.
 
     settings.py       Settings       a subclass of `TaskSettings`
     reader.py         Reader         for `ingest`
@@ -94,21 +93,20 @@ class Preprocessor(ABC, Generic[Data]):
     def make_transform(self, normaliser: Normaliser) -> Callable[[Table], Mapping[str, Any]]:
         """Return a function from a block of examples to columns.
 
-        If examples and rows are not one to one, the column `example` holds each row's place
-        in the block.
+        If examples and rows are not one to one, the column `example` indexes into the block.
         """
 
     def check_new(self, examples: Table, normaliser: Normaliser) -> None:
         """Raise if the examples that `stagework score` has read do not suit the saved model."""
 
     def notes(self) -> list[str]:
-        """What the user should know about the rows transformed since the last call."""
+        """Return what the user should know about the rows transformed since the last call."""
         return []
 
 
 @dataclass(frozen=True)
 class Objective:
-    """`compute(outputs, batch)` gives one value for each example."""
+    """A training objective. `compute(outputs, batch)` gives one value for each example."""
 
     compute: Callable[[Any, Batch], Tensor]
     maximise: bool = False
@@ -116,7 +114,7 @@ class Objective:
 
 @dataclass(frozen=True)
 class Additions:
-    """What the files of `train.additions` bring."""
+    """The objectives, measures, augmentations and callbacks from `train.additions`."""
 
     objectives: dict[str, Objective] = field(default_factory=dict)
     measures: dict[str, Measure] = field(default_factory=dict)
@@ -145,8 +143,7 @@ class Learner(ABC, Generic[Sections]):
     custom_additions = Additions()
     augmentation: Augmentation | None = None
     embeddings_suffice = False  # a probe sets it, and its batches then hold nothing else
-    # A calibration is fitted at each validation, and saved on each model's card.
-    calibrates = False
+    calibrates = False  # whether each validation fits a calibration, for the model's card
     needs_calibration = False  # whether a model that lacks one gives other answers
     calibration: Calibration = {}  # of the saved model that was loaded
     final_pass: str | None = None  # of `score_whole`, for the best model on the validation split
@@ -170,22 +167,22 @@ class Learner(ABC, Generic[Sections]):
         """Fit whatever the model takes from the training rows without gradients."""
 
     def moved_rows(self, name: str, earlier: Normaliser) -> tuple[np.ndarray, Tensor] | None:
-        """For a tensor whose rows follow the normaliser, when training goes on with new data.
+        """Map the rows of a tensor that follows the normaliser, to continue on new data.
 
         Give each row's place under the earlier normaliser, or -1, and what to add to it.
         """
         return None
 
     def rows(self, table: Table) -> np.ndarray:
-        """The rows that are trained on and scored."""
+        """Return the rows that are trained on and scored."""
         return np.arange(len(table))
 
     def sampling_weights(self, table: Table) -> np.ndarray | None:
-        """A weight for each row, if epochs should draw rows by it rather than take each once."""
+        """Return a weight for each row, if epochs should sample rows and not take each once."""
         return None
 
     def lengths(self, table: Table) -> np.ndarray | None:
-        """A size for each row, if batches should hold rows of like size."""
+        """Return a size for each row, if batches should hold rows of like size."""
         return None
 
     @abstractmethod
@@ -197,28 +194,28 @@ class Learner(ABC, Generic[Sections]):
 
     @abstractmethod
     def objectives(self) -> dict[str, Objective]:
-        """What `train.objectives` chooses from."""
+        """Return what `train.objectives` chooses from."""
 
     def chosen_objectives(self) -> dict[str, ObjectiveSettings]:
-        """Those in `train.objectives`, or else the first one."""
+        """Return those in `train.objectives`, or else the first one."""
         return self.settings.train.objectives_or([next(iter(self.objectives()))])
 
     @abstractmethod
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
-        """Columns with one result for each example, which the measures are computed from."""
+        """Return columns with one result for each example, from which the measures are computed."""
 
     def score_whole(
         self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The columns of the pass that a measure `needs`, for results that span batches."""
+        """Return the columns of the pass that a measure `needs`, for results that span batches."""
         raise NotImplementedError(name)
 
     @abstractmethod
     def measures(self) -> dict[str, Measure]:
-        """The first is the headline measure."""
+        """Return the measures by name. The first is the headline measure."""
 
     def example_scores(self, results: Table) -> np.ndarray:
-        """How well each row went, higher being better. It ranks the worst, fixed and broken."""
+        """Score each row, higher being better. This ranks the worst, fixed and broken examples."""
         return -results["loss"]
 
     def custom_loss_inputs(self, outputs: Any, batch: Batch) -> Sequence[Any]:
@@ -258,7 +255,7 @@ class Evaluation:
     calibration: Calibration = field(default_factory=dict)
 
     def labels(self, rows: np.ndarray) -> list[str]:
-        """The true labels of these rows of the results, as people are shown them."""
+        """Return the true labels of these rows of the results, as the user spelt them."""
         cells, meta = self.examples["label"], self.examples.meta
         return [spelt_cell(cells[example], meta) for example in self.results["example"][rows]]
 

@@ -165,16 +165,16 @@ class DataParams(Section):
         """Validate those of the task's sections that the schema has."""
         written = self.tasks.get(task, {})
         given = {name: written.get(name, {}) for name in schema.model_fields}
-        own_train = written.get("train", {})
+        task_train = written.get("train", {})
         if "train" in given and task == self.task:
-            given["train"] = self.train | own_train
+            given["train"] = self.train | task_train
         try:
             return validate(schema, given, ("tasks", task))
         except BadSetting as mistake:
             # Name the key where the user wrote it.
             message = str(mistake)
             key = message.removeprefix(f"tasks.{task}.train").split()[0].rstrip(":").split(".")[1:2]
-            if message.startswith(f"tasks.{task}.train") and not set(key) & set(own_train):
+            if message.startswith(f"tasks.{task}.train") and not set(key) & set(task_train):
                 message = message.removeprefix(f"tasks.{task}.")
             raise BadSetting(message) from None
 

@@ -34,21 +34,21 @@ def find_dependencies(
     A registry lookup counts as an import of every name in its family, or of those in `chosen`.
     A module is left out if it cannot be imported without one of the `skipped` libraries.
     """
-    found, waiting = Dependencies(), list(start)
+    needed, waiting = Dependencies(), list(start)
     while waiting:
-        if (path := waiting.pop()) in found.files:
+        if (path := waiting.pop()) in needed.files:
             continue
-        found.files.add(path)
+        needed.files.add(path)
         imports, lookups = _read(path.read_bytes())
         names = [name for function, name in imports if _CALLED_BY.get(function, stage) == stage]
         for family, module in lookups:
             folders = registry.BUILT_IN[family]
             wanted = folders.keys() & chosen.get(family, folders)
             names += [registry.module_name(family, name, module) for name in wanted]
-        found.libraries |= {name.partition(".")[0] for name in names}
+        needed.libraries |= {name.partition(".")[0] for name in names}
         waiting += [file for file in _files(names) if not _needs(file, tuple(skipped))]
-    found.libraries -= {*sys.stdlib_module_names, *skipped, "stagework"}
-    return found
+    needed.libraries -= {*sys.stdlib_module_names, *skipped, "stagework"}
+    return needed
 
 
 def _files(names: Iterable[str]) -> Iterator[Path]:

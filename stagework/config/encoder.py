@@ -29,7 +29,7 @@ class EncoderParams(Section):
         return None if name.lower() in ("", "none") else name
 
     def used_encoder(self, sections: DataSections, data: str) -> str | None:
-        """The encoder that the model is built on. `pin` may replace a default by the language.
+        """Name the encoder that the model is built on. `pin` may swap a default by language.
 
         An empty `encoder` means the default for the user's own files. The named sets and `toy`
         start from scratch, so that they need no hub, and so does a model with word vectors.
@@ -44,7 +44,7 @@ class EncoderParams(Section):
 
 
 def is_built_on_encoder(model: str) -> bool:
-    """A custom file goes before a built-in model of its name."""
+    """Whether the model uses an encoder. A custom file hides a built-in model of its name."""
     return model in ENCODER_MODELS and model not in registry.custom("models")
 
 

@@ -104,7 +104,7 @@ def _importing_for(path: Path) -> Iterator[None]:
 
 
 def custom(kind: str) -> dict[str, Path]:
-    """The project's own "tasks", "models", "additions" or "datasets".
+    """List the project's custom "tasks", "models", "additions" or "datasets" by name.
 
     One takes the place of a built-in of its name.
     """
@@ -114,14 +114,14 @@ def custom(kind: str) -> dict[str, Path]:
 
 
 def custom_files(task: str, model: str | None = None) -> list[Path]:
-    found = [custom("tasks").get(task), custom("models").get(model or "")]
-    return [path for path in found if path]
+    files = [custom("tasks").get(task), custom("models").get(model or "")]
+    return [path for path in files if path]
 
 
 def addition_files(names: Iterable[str]) -> list[Path]:
-    """Those that exist."""
-    found = custom("additions")
-    return [found[name] for name in dict.fromkeys(names) if name in found]
+    """Return the files of these additions, leaving out any that do not exist."""
+    known = custom("additions")
+    return [known[name] for name in dict.fromkeys(names) if name in known]
 
 
 def task_names() -> list[str]:
@@ -137,7 +137,7 @@ def plugin(family: str, name: str, module: str) -> Any:
 
 
 def module_name(family: str, name: str, module: str) -> str:
-    """A task that lacks the module shares the one in the folder above it."""
+    """Name a plugin's module. A task that lacks it shares the one in the folder above."""
     package = __name__.partition(".")[0]  # an export has a copy under another name
     folder = BUILT_IN[family][name]
     path = Path(__file__).parents[1].joinpath(*folder.split("."), f"{module}.py")
@@ -146,7 +146,7 @@ def module_name(family: str, name: str, module: str) -> str:
 
 
 def task_part(task: str, part: str) -> Any:
-    """One of the task's classes, or None for an optional one that a custom task leaves out."""
+    """Return one of the task's classes, or None for an optional one that is left out."""
     path = custom("tasks").get(task)
     if path is None:
         return getattr(plugin("tasks", task, MODULE_OF_PART[part]), part)

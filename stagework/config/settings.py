@@ -7,11 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import (
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from stagework.config import registry
 from stagework.config.data import DataParams, DataSections
@@ -58,11 +54,11 @@ class TaskSettings(DataSections):
 
     @classmethod
     def default_model(cls, facts: Mapping[str, Any]) -> str:
-        """What an empty `model` means without an encoder. `facts` are the normaliser's, if any."""
+        """Name the default model without an encoder. `facts` are the normaliser's, if any."""
         return next(iter(cls.recipes))
 
     def model_defaults(self, model: str) -> dict[str, Any]:
-        """The values, by dotted keys, that this model needs where the user has set none."""
+        """Return the values, by dotted keys, that this model needs where the user set none."""
         return {}
 
 
@@ -101,14 +97,14 @@ class Settings(Generic[_Sections]):
         return self.sections.train
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
-        """A copy with these dotted keys of the task's sections changed. They are not validated."""
+        """Return a copy with these dotted keys of the task's sections changed, unvalidated."""
         sections = self.sections
         for key, value in values.items():
             sections = _with_value(sections, key.split("."), value)
         return replace(self, sections=sections)
 
     def of_training(self) -> dict[str, Any]:
-        """The settings that shape a trained model, in the layout of `params.yaml`."""
+        """Return the settings that shape a trained model, in the layout of `params.yaml`."""
         plain = ("task", "data", "model", "lr", "batch_size", "epochs", "seed", "fold")
         sections = {
             name: getattr(self.sections, name).model_dump(mode="json")
@@ -131,7 +127,7 @@ def _with_value(section: Any, path: list[str], value: Any) -> Any:
 
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The same values under dotted keys, as `dvc exp run -S` takes them."""
+    """Return the same values under dotted keys, as `dvc exp run -S` takes them."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         is_section = isinstance(value, dict) and value
@@ -151,17 +147,16 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     if settings.encoder is None:
         return settings
     if not settings.sections.input_kind:  # a table's encoders stay frozen
-        names = (
-            entry["encoder"]["name"] for entry in facts["inputs"].values() if "encoder" in entry
-        )
+        entries = facts["inputs"].values()
+        names = (entry["encoder"]["name"] for entry in entries if "encoder" in entry)
         return replace(settings, encoder=next(names, None))
     if "encoder" not in facts:
         raise StageworkError(f"{paths.NORMALISER} was made without the encoder. Run 'dvc repro'.")
     params, work = validate(Params, without_blanks(written)), Workload(**facts["workload"])
     recipes, tuning = settings.sections.recipes, settings.sections.tuning
-    model, reason = (
-        (params.model, None) if params.model else tuning.choose(work, recipes["finetune"].epochs)
-    )
+    model, reason = params.model, None
+    if not model:
+        model, reason = tuning.choose(work, recipes["finetune"].epochs)
     if not is_built_on_encoder(model):
         raise StageworkError(
             f"model: {registry.custom('models')[model]} hides the model {model}, which suits this "
@@ -242,11 +237,11 @@ def _validated(
         model = "probe" if encoder and sections.input_kind else sections.default_model(facts)
     _check_encoder(params, sections, encoder)
     check_model_name(params.task, sections, model)
-    _check_own_files(sections.train)
+    _check_named_files(sections.train)
     return params, sections, data, model
 
 
-def _check_own_files(train: TrainSettings) -> None:
+def _check_named_files(train: TrainSettings) -> None:
     known = registry.custom("additions")
     for name in set(train.additions) - known.keys():
         raise BadSetting(
@@ -290,13 +285,12 @@ def _task_settings(params: Params, task: str) -> TaskSettings:
 def _check_keys(written: dict[str, Any], schema: type[Section], prefix: str) -> None:
     for key in written:
         if key not in schema.model_fields:
-            raise BadSetting(
-                f"{prefix}.{key} is not a setting. {choices(key, schema.model_fields)}"
-            )
+            advice = choices(key, schema.model_fields)
+            raise BadSetting(f"{prefix}.{key} is not a setting. {advice}")
 
 
 def _recipe(sections: TaskSettings, model: str, facts: Mapping[str, Any]) -> Recipe:
-    """A custom model takes its file's `recipe`, or else that of the task's default model."""
+    """Return the recipe. A custom model has its file's `recipe`, or else the default model's."""
     if path := registry.custom("models").get(model):
         recipe = getattr(registry.run_file(path), "recipe", None)
         if isinstance(recipe, Recipe):

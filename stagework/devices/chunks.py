@@ -1,4 +1,4 @@
-"""Gathering whole batches from a split's chunks, within the memory budget."""
+"""Gather whole batches from a split's chunks, within the memory budget."""
 
 import numpy as np
 import torch
@@ -57,7 +57,7 @@ class Chunks(HostChunks):
         return whole
 
     def padded_length(self, longest: int) -> int:
-        """To which a training batch's sequences are padded: one of four in each doubling."""
+        """Round a training batch's length up to one of four lengths in each doubling."""
         step = max(8, 1 << max(int(longest - 1).bit_length() - 3, 0)) if self.rounds_lengths else 1
         return -(-int(longest) // step) * step
 

@@ -54,7 +54,7 @@ class Warp:
         size: Sequence[int],
         outside: str,
     ) -> None:
-        """`outside` is "zeros" or "border"."""
+        """Precompute the source positions. `outside` is "zeros" or "border"."""
         self._chunks, self._source, self._outside = chunks, source, outside
         linear, shift = maps[..., :-1], maps[..., -1]
         corner = shift + (np.array(source) - 1) / 2 - linear @ ((np.array(size) - 1) / 2)

@@ -1,4 +1,4 @@
-"""What an input gives the linear baseline. Its size is bounded, however large the data is."""
+"""Build the linear baseline's features. Their size is bounded, however large the data is."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

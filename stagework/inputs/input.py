@@ -5,7 +5,8 @@ Each kind of input has a folder with these modules:
     input.py     INPUT            this interface. It has no torch, so an export can carry it
     body.py      BATCHER, BODY    its tensors, and its network in a model of several inputs
     features.py  make_features    its features for the linear baseline
-    encoder.py   EMBEDDER         only if it can use a pretrained encoder
+    encoder.py   ENCODER          its pretrained encoder, if it can use one
+    embedder.py  EMBEDDER         what the stage `embed` does with that encoder
 """
 
 from abc import ABC, abstractmethod
@@ -49,7 +50,7 @@ class Input(ABC, Generic[StateType, Options]):
     shown: Sequence[str] = ()  # the examples' columns that lists of mistakes show
 
     def __init__(self, sections: DataSections, per_position: bool = False) -> None:
-        """With `per_position`, the target has an answer for each token, pixel or voxel."""
+        """Pick its options. With `per_position`, each token, pixel or voxel has an answer."""
         values = {name: value for _, section in sections for name, value in section}
         wanted = values.keys() & self.options_type.model_fields
         self.options = self.options_type.model_construct(**{name: values[name] for name in wanted})
@@ -96,7 +97,7 @@ class Input(ABC, Generic[StateType, Options]):
 
 
 class InputSet(dict[str, Input[Any, Any]]):
-    """A task's inputs by key. Each sees its own columns under their plain names."""
+    """A task's inputs by key. Each sees only its columns, without their prefix."""
 
     plain_columns: Sequence[str] = ()  # that a custom task's exported graph takes in their place
 
@@ -104,7 +105,7 @@ class InputSet(dict[str, Input[Any, Any]]):
     def create(
         cls, sections: DataSections, description: dict[str, Any], per_position: bool = False
     ) -> Self:
-        """`description` is the examples' `meta`, or a normaliser's facts."""
+        """Make unfitted inputs. `description` is the examples' `meta`, or a normaliser's facts."""
         kinds = input_kinds(sections, description).items()
         types = {key: registry.plugin("inputs", kind, "input").INPUT for key, kind in kinds}
         inputs = cls({key: make(sections, per_position) for key, make in types.items()})
@@ -122,7 +123,7 @@ class InputSet(dict[str, Input[Any, Any]]):
         return inputs
 
     def transform(self, block: Table) -> Columns:
-        """Embeddings that the stage `embed` has cached are passed on."""
+        """Transform every input, and pass on the embeddings that `embed` has cached."""
         columns: Columns = {}
         for key, input in self.items():
             view = input_table(block, key)
@@ -137,7 +138,7 @@ class InputSet(dict[str, Input[Any, Any]]):
         return arrays
 
     def lengths(self, table: Table) -> np.ndarray | None:
-        """Those of the first input that has any."""
+        """Return the sort keys of the first input that has any."""
         keys = (input.lengths(input_table(table, key)) for key, input in self.items())
         return next((lengths for lengths in keys if lengths is not None), None)
 

@@ -1,4 +1,4 @@
-"""What an encoder's JSON files say about its input, its preprocessing and its pooling."""
+"""Read an encoder's input kind, preprocessing and pooling from its JSON files."""
 
 from pathlib import Path
 from typing import Any
@@ -41,9 +41,9 @@ def check_input(name: str, folder: Path, wanted: str) -> None:
             f"Choose a single encoder of {_NOUNS[wanted]}."
         )
     is_image = "num_channels" in config or "patch_size" in config
-    found = "image" if is_image else "text" if "vocab_size" in config else None
-    if found != wanted:
-        reads = f"encodes {_NOUNS[found]}" if found else "encodes neither texts nor images"
+    kind = "image" if is_image else "text" if "vocab_size" in config else None
+    if kind != wanted:
+        reads = f"encodes {_NOUNS[kind]}" if kind else "encodes neither texts nor images"
         raise StageworkError(
             f"encoder: {name} {reads}, and this task has {_NOUNS[wanted]}. "
             f"Choose an encoder of {_NOUNS[wanted]}, or leave encoder empty."
@@ -51,8 +51,8 @@ def check_input(name: str, folder: Path, wanted: str) -> None:
 
 
 def sentence_modules(name: str, folder: Path) -> dict[str, Any]:
-    """The pooling and the dense layers of a sentence-transformers model; nothing for another."""
-    found: dict[str, Any] = {}
+    """Read a sentence-transformers model's pooling and dense layers. Other models have none."""
+    modules: dict[str, Any] = {}
     for module in optional_json(folder / "modules.json"):
         kind, path = module["type"].rpartition(".")[2], module["path"]
         is_inside = (folder / path).parent == folder and path != ".."
@@ -61,17 +61,17 @@ def sentence_modules(name: str, folder: Path) -> dict[str, Any]:
             modes = config.get("pooling_mode") or [
                 mode for key, mode in _POOLINGS.items() if config.get(f"pooling_mode_{key}")
             ]
-            found["pooling"] = [modes] if isinstance(modes, str) else modes
+            modules["pooling"] = [modes] if isinstance(modes, str) else modes
         elif kind == "Dense" and is_inside:
-            found.setdefault("dense", []).append(path)
+            modules.setdefault("dense", []).append(path)
         elif kind == "Normalize":
-            found["unit_length"] = True
+            modules["unit_length"] = True
         elif kind != "Transformer" or path:
             raise StageworkError(
                 f"encoder: {name} has the module {kind} in '{path}', which stagework cannot run. "
                 "Choose another encoder."
             )
-    return found
+    return modules
 
 
 def image_preprocessing(name: str, folder: Path) -> dict[str, Any]:

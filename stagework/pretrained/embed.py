@@ -46,7 +46,7 @@ class Workers(ProcessPoolExecutor):
     """Process pool for `embed`. Results go through files, since a killed sender would hang it."""
 
     def __init__(self, key: str, count: int, blocks: dict[Path, range]) -> None:
-        """`blocks` has the rows of each block, in the order in which they will be asked for."""
+        """Start the pool. `blocks` has each block's rows, in the order they will be asked for."""
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         ranks = context.SimpleQueue()
         for rank in range(count):
@@ -86,7 +86,7 @@ def _write(key: str, path: Path, rows: range) -> None:
 def embed_examples(
     locks: dict[str, dict[str, Any]], files: Iterable[Path], check_unchanged: Callable[[], None]
 ) -> None:
-    """`locks` are by input. `check_unchanged` raises if the stage's `files` have been edited."""
+    """Embed each input in `locks`. `check_unchanged` raises if the stage's `files` were edited."""
     processes = 1 if torch.backends.mps.is_available() else process_count()
     # A GPU may admit only one process, so with workers this one keeps off them all.
     device = choose_device() if processes == 1 else torch.device("cpu")
@@ -182,7 +182,7 @@ def _read_block(path: Path) -> Embeddings | None:
 
 @contextmanager
 def _work_folder(files: Iterable[Path]) -> Iterator[Path]:
-    """A folder for this code and data, which is deleted if the block succeeds."""
+    """Yield a folder for this code and data, and delete it if the block succeeds."""
     identity = [torch.__version__, [(str(path), file_digest(path)) for path in files]]
     root = paths.make_scratch() / "embed"
     folder = root / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -27,15 +26,16 @@ _MOST_BATCHES_AT_ONCE = 16  # so that a block has several for each thread
 class Embedder(ABC):
     columns: tuple[str, ...]  # of the examples
 
-    def __init__(self, encoder: Any, folder: Path, device: torch.device) -> None:
+    def __init__(self, encoder: Encoder, folder: Path, device: torch.device) -> None:
         self.folder = folder
-        self.encoder, self.device, self.description = encoder, device, encoder.description
+        self.device = device
+        self.encoder, self.description = encoder, encoder.description
         self.is_accelerated = device.type != "cpu"
 
     def in_batches(
         self, embed: Callable[[np.ndarray], Tensor], batches: list[np.ndarray], progress: Progress
     ) -> Tensor:
-        """On a CPU each thread takes whole batches, so preparing them overlaps with the encoder."""
+        """Run `embed` on each batch. On a CPU, threads take whole batches, preparation included."""
         threads = 1 if self.is_accelerated else torch.get_num_threads()
         workers = max(n for n in range(1, _MOST_BATCHES_AT_ONCE + 1) if not threads % n)
         parts = []
@@ -62,17 +62,17 @@ class Embedder(ABC):
 
     @abstractmethod
     def usual_units(self, examples: Table) -> float:
-        """Roughly how many tokens or images an example has."""
+        """Estimate how many tokens or images an example has."""
 
     @abstractmethod
     def embed(self, block: Table, progress: Progress) -> Embeddings: ...
 
     @abstractmethod
     def first_notes(self, examples: Table) -> list[str]:
-        """What the user should know before waiting for the embeddings."""
+        """Return what the user should know before waiting for the embeddings."""
 
     def last_notes(self, examples: int, cut: int) -> list[str]:
-        """What the user should know of the finished embeddings."""
+        """Return what the user should know of the finished embeddings."""
         return []
 
 

@@ -1,4 +1,4 @@
-"""Making the project's copy of the encoder, with a description of how stagework uses it."""
+"""Make the project's copy of the encoder, with a description of how stagework uses it."""
 
 import shutil
 from pathlib import Path
@@ -10,10 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from stagework.config import registry
 from stagework.core.files import write_json
 from stagework.devices.memory import require_memory
-from stagework.pretrained.description import (
-    DESCRIPTION,
-    check_input,
-)
+from stagework.pretrained.description import DESCRIPTION, check_input
 from stagework.pretrained.hub import Pin, check_weights
 from stagework.pretrained.network import (
     Encoder,
@@ -69,7 +66,7 @@ def prepare_encoder(
 
 
 def _count_flops(encoder: Encoder, batch: dict[str, torch.Tensor], units: int) -> int:
-    """For one token or one image. It is counted on the CPU, so every machine agrees."""
+    """Count the operations for one token or image, on the CPU so that every machine agrees."""
     # The counter does not know oneDNN's operations.
     plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
     with plain, FlopCounterMode(display=False) as counter:

@@ -1,4 +1,4 @@
-"""Pinning an encoder to a revision on the hub or to a folder, and getting its files."""
+"""Pin an encoder to a revision on the hub or to a folder, and get its files."""
 
 import hashlib
 import logging
@@ -29,7 +29,7 @@ class Unreachable(StageworkError):
 
 @dataclass(frozen=True)
 class Pin:
-    """`revision` is a commit of the hub's repository, or the hash of a folder's files."""
+    """An encoder's version. `revision` is a commit on the hub, or the hash of a folder's files."""
 
     name: str
     revision: str
@@ -39,7 +39,7 @@ class Pin:
         return self.name if self.is_folder else f"{self.name}@{self.revision}"
 
     def files(self, weights: bool) -> Path:
-        """The encoder's folder. What the hub's cache lacks is downloaded."""
+        """Return the encoder's folder, downloading what the hub's cache lacks."""
         if self.is_folder:
             return Path(self.name)
         from huggingface_hub import snapshot_download
@@ -64,7 +64,7 @@ def pin_encoder(written: str) -> Pin:
 
 
 def pin_on_hub(written: str) -> Pin:
-    """The hub's cache stands in for a hub that cannot be reached."""
+    """Resolve a name to a commit. If the hub cannot be reached, its cache is used."""
     name, _, revision = written.partition("@")
     if _COMMIT.fullmatch(revision):
         return Pin(name, revision)
@@ -86,7 +86,7 @@ def pin_on_hub(written: str) -> Pin:
 
 
 def local_folder(written: str) -> Path | None:
-    """The folder under `models/pretrained/` that is meant, or None for a name on the hub."""
+    """Return the folder under `models/pretrained/` that is meant, or None for a name on the hub."""
     inside = paths.PRETRAINED / written
     is_path = written.startswith((".", "/", "~", f"{paths.PRETRAINED}/")) or written.count("/") > 1
     if not (inside.exists() or Path(written).exists() or (is_path and "@" not in written)):

@@ -1,4 +1,4 @@
-"""Writing `encoder.lock`, which pins all that a run takes from the Hugging Face hub."""
+"""Write `encoder.lock`, which pins all that a run takes from the Hugging Face hub."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,7 +24,7 @@ _HOW_TO_UPDATE = "Commit it. Delete it to use the newest revision."
 def write_encoder_lock(
     written: dict[str, Any], examples: Table, inputs: "Mapping[str, Input[Any, Any]]"
 ) -> None:
-    """`inputs` are those that can use an encoder."""
+    """Pin the encoder or the word vectors of each of `inputs`, which can all use an encoder."""
     params, settings = parse_encoder_params(written), parse_data_settings(written)
     sections, earlier = settings.sections, by_input(_earlier_lock())
     name, locks = params.used_encoder(sections, settings.data), {}
@@ -64,7 +64,7 @@ def _encoder_lock(written: str, earlier: dict[str, Any]) -> dict[str, Any]:
 
 
 def _locked(written: str, lock: dict[str, Any]) -> Pin | None:
-    """The earlier pin of the same name and branch, so that a change on the hub changes no run."""
+    """Return the earlier pin of this name and branch, so that the hub cannot change a run."""
     name, _, branch = written.partition("@")
     with suppress(StageworkError, KeyError, TypeError):
         pin = Pin(**lock["encoder"])
@@ -77,7 +77,7 @@ def _locked(written: str, lock: dict[str, Any]) -> Pin | None:
 def _vectors_lock(
     sections: DataSections, data: str, model: str | None, earlier: dict[str, Any]
 ) -> dict[str, Any]:
-    """The revision of `hf:` vectors, and whether the model needs vectors at all."""
+    """Pin the revision of `hf:` vectors, and record whether the model needs vectors at all."""
     written, pins = sections.word_vectors or "", earlier.get("vectors", {})
     lock: dict[str, Any] = {"vectors": {written: pins[written]}} if written in pins else {}
     if model == "majority" and sections.input_kind == "text" and (written or data != "toy"):

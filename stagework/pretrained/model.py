@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 _HIDDEN = 256
 _SCALE = 2  # of the update, whatever its rank
 _ENCODER, _NETWORK = "encoder.", "encoder.network."
-# New layers must move fast, and a fitted head on a pair's many features would only be shaken.
+# For pairs, the new layers' learning rate is multiplied by this, and the fitted head's divided.
 _PAIR_FACTOR = 8
-# The encoder must change much to read a pair as one, and a firm head would hold it where it is.
+# The encoder must change much to read a pair jointly, and a confident head gives little gradient.
 _JOINT_SOFTENING = 0.2
 
 
@@ -53,8 +53,8 @@ class Alignment(nn.Module):
         is_across = (first & second.mT) | (second & first.mT)
         states = functional.layer_norm(tokens.states, tokens.states.shape[2:])
         scores = (states / states.shape[2]) @ states.mT * self.log_sharpness.exp()
-        found = (scores.masked_fill(~is_across, -1e4).softmax(2) @ states).to(states.dtype)
-        both = contrast(states.flatten(0, 1), found.flatten(0, 1), enhanced=True)
+        attended = (scores.masked_fill(~is_across, -1e4).softmax(2) @ states).to(states.dtype)
+        both = contrast(states.flatten(0, 1), attended.flatten(0, 1), enhanced=True)
 
         # How near the word itself is to one of the other text, which the states blur.
         words = functional.normalize(tokens.words, dim=2)
@@ -64,8 +64,8 @@ class Alignment(nn.Module):
         compared = (self.compare(both).view_as(likeness) + likeness).relu()
         pooled = []
         for mask in (first, second):
-            own = compared * mask
-            pooled += [own.sum(1) / mask.sum(1).clamp(min=1), own.amax(1)]
+            masked = compared * mask
+            pooled += [masked.sum(1) / mask.sum(1).clamp(min=1), masked.amax(1)]
         return self.classify(self.combine(torch.cat(pooled, 1)).relu())
 
 
@@ -90,14 +90,15 @@ def add_lora(network: Any, rank: int) -> None:
 
 
 def merged(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The weights of the plain network that computes the same."""
+    """Fold the LoRA updates into the weights of the plain network."""
     plain = {
         name.replace(".base_layer", ""): weights[name] for name in weights if "lora_" not in name
     }
     for name, down in weights.items():
         if ".lora_A." in name:
-            up, own = weights[name.replace("lora_A", "lora_B")], name.split("lora_A")[0] + "weight"
-            plain[own] = plain[own] + _SCALE * (up.flatten(1) @ down.flatten(1)).view_as(plain[own])
+            up = weights[name.replace("lora_A", "lora_B")]
+            key = name.split("lora_A")[0] + "weight"
+            plain[key] = plain[key] + _SCALE * (up.flatten(1) @ down.flatten(1)).view_as(plain[key])
     return plain
 
 
@@ -126,7 +127,7 @@ class LinearHead(nn.Module):
 
 
 class EncoderModel(nn.Module):
-    """What training and loading ask of a model about its encoders. By default it has none."""
+    """The hooks by which training and loading handle a model's encoders. By default it has none."""
 
     is_frozen = True
     starts_as_probe = False  # whether its `head` is fitted exactly before the first step
@@ -213,18 +214,20 @@ class OnEncoder(EncoderModel):
         return {name for name in self.state_dict() if name.startswith(_ENCODER)}
 
     def saved_encoder(self, folder: Path) -> dict[str, Tensor]:
-        """Low-rank updates stay as they are."""
+        """Load a saved encoder's tensors. The LoRA updates stay as they are."""
         if self.encoder is None:
             return {}
-        saved = {_NETWORK + name: own for name, own in load_network(folder).state_dict().items()}
+        saved = {
+            _NETWORK + name: tensor for name, tensor in load_network(folder).state_dict().items()
+        }
         return {
-            name: saved.get(name.replace(".base_layer", ""), own)
-            for name, own in self.state_dict().items()
+            name: saved.get(name.replace(".base_layer", ""), tensor)
+            for name, tensor in self.state_dict().items()
             if name.startswith(_ENCODER)
         }
 
     def head_rates(self) -> dict[str, float]:
-        """In fine-tuning, `lr` is the encoder's alone."""
+        """Return the head's learning rates. In fine-tuning, `lr` is the encoder's alone."""
         rate = self._settings.train.head_lr
         if self.alignment is not None:
             return {"head.": rate / _PAIR_FACTOR, "alignment.": rate * _PAIR_FACTOR}
@@ -247,7 +250,7 @@ class OnEncoder(EncoderModel):
         return probe
 
     def save_encoder(self, weights: dict[str, Tensor], folder: Path) -> dict[str, Tensor]:
-        """A probe's encoder is a plain copy, which DVC stores once for all experiments."""
+        """Write the encoder. A probe's is a plain copy, which DVC stores only once."""
         tuned = {
             name.removeprefix(_NETWORK): weights[name]
             for name in weights
@@ -259,6 +262,6 @@ class OnEncoder(EncoderModel):
         return {name: weights[name] for name in weights if not name.startswith(_ENCODER)}
 
 
-MODELS_ON_ENCODER: dict[str, Callable[[Any], nn.Module]] = {
+MODELS_ON_ENCODER: dict[str, Callable[["SupervisedLearner[Any]"], nn.Module]] = {
     name: partial(OnEncoder, name) for name in ENCODER_MODELS
 }

@@ -1,4 +1,4 @@
-"""Loading and saving a transformers model: from safetensors only, with no code of its own."""
+"""Load and save a transformers model, from safetensors only and without running remote code."""
 
 import shutil
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def loading(name: object) -> Iterator[Any]:
 
 
 def count_parameters(folder: Path, name: object) -> int:
-    """From the configuration alone, so that it is known before the weights are downloaded."""
+    """Count from the configuration alone, so that the weights need not be downloaded first."""
     with loading(name) as transformers, torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(folder, **LOCAL)
         network = transformers.AutoModel.from_config(

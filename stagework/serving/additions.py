@@ -1,4 +1,4 @@
-"""A project's own losses, measures, augmentations and callbacks, from `custom/additions/`."""
+"""Load a project's losses, measures, augmentations and callbacks from `custom/additions/`."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,7 +17,7 @@ _PARTS = ("loss", "measure", "augment", "Callback")
 
 
 def load_additions(learner: Learner[Any], files: Iterable[Path]) -> Additions:
-    """Each part takes its file's name."""
+    """Run the files, and register what each defines under the file's name."""
     additions = Additions()
     for path in files:
         module, name = registry.run_file(path), path.stem
@@ -49,9 +49,11 @@ def _checked_loss(
     def of_one_model(outputs: Any, batch: Batch) -> Tensor:
         values = loss(outputs, batch)
         if not isinstance(values, Tensor) or values.ndim != 1:
-            found = f"the shape {list(values.shape)}" if hasattr(values, "shape") else repr(values)
+            returned = (
+                f"the shape {list(values.shape)}" if hasattr(values, "shape") else repr(values)
+            )
             raise StageworkError(
-                f"{path}: loss must return one value for each example, and it returned {found}. "
+                f"{path}: loss must return one value for each example, and it returned {returned}. "
                 "Give torch's losses reduction='none'."
             )
         return values

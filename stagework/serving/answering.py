@@ -84,7 +84,9 @@ def _threshold(calibration: dict[str, Any], wanted: float) -> float:
             "abstain: this model was saved without thresholds. Train it again, with "
             "train.calibrate on."
         )
-    thresholds = {float(accuracy): own for accuracy, own in calibration["abstention"].items()}
+    thresholds = {
+        float(accuracy): threshold for accuracy, threshold in calibration["abstention"].items()
+    }
     if wanted > (most := max(thresholds, default=0)):
         raise StageworkError(
             f"abstain: on the validation split, no threshold shows an accuracy of {wanted:g}. "
@@ -100,7 +102,7 @@ def predicted_blocks(
     output: Path,
     options: dict[str, Any],
 ) -> Iterator[Block]:
-    """`network` is None for a task without a target."""
+    """Check the options and yield the predictions. `network` is None without a target."""
     asked = {name: options.pop(name) for name in set(EXTRAS) & options.keys()}
     add_extras = extras_adder(network, asked)
     for name in options.keys() - predictor.options:
@@ -125,7 +127,9 @@ def write_predictions(
     **extras: Any,
 ) -> None:
     """Write CSV, a block at a time. `extras` are the options that have flags of their own."""
-    asked = {name: own for name, own in extras.items() if own is not None and own is not False}
+    asked = {
+        name: value for name, value in extras.items() if value is not None and value is not False
+    }
     is_table = output is not None and output.suffix.lower() == ".csv"
     target = output if output is None or is_table else output / "predictions.csv"
     options = parse_overrides(settings) | asked
@@ -156,4 +160,7 @@ def _holds_predictions(header: list[str], start: bytes) -> bool:
 
 def rows_of(block: Block) -> Iterator[tuple[Any, ...]]:
     columns = (block[name] for name in block)
-    return zip(*(own.tolist() if hasattr(own, "tolist") else own for own in columns), strict=True)
+    return zip(
+        *(column.tolist() if hasattr(column, "tolist") else column for column in columns),
+        strict=True,
+    )

@@ -1,4 +1,4 @@
-"""The results of the baselines that a task's learner builds."""
+"""Score the baselines that a task's learner builds."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,11 +18,12 @@ def baseline_results(
     scored: Chunks,
     measures: Mapping[str, Measure] | None = None,
 ) -> dict[str, Table]:
-    """Like a model, each is calibrated on the validation split."""
+    """Score each baseline, after calibrating it on the validation split like a model."""
     if learner.embeddings_suffice and "encoder" in learner.normaliser.facts:
         # A probe's learner gathers only embeddings, and a baseline may read the inputs themselves.
         learner = make_learner(task, learner.settings, learner.normaliser)
-    splits, found = {"scored": scored}, {}
+    splits = {"scored": scored}
+    by_name = {}
     if learner.calibrates:
         splits["valid"] = open_chunks("valid", learner, scored.device)
     for name in learner.baselines:
@@ -32,5 +33,5 @@ def baseline_results(
             split: score_rows(learner, baseline, chunks, measures=measures)
             for split, chunks in splits.items()
         }
-        found[name] = calibrate(learner, results)[0]["scored"]
-    return found
+        by_name[name] = calibrate(learner, results)[0]["scored"]
+    return by_name

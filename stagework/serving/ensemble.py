@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 
 def member_folders(folder: Path) -> list[Path]:
-    """A single model is its own only member."""
+    """List an ensemble's folders, or the one folder of a single model."""
     if not (folder / ENSEMBLE).is_file():
         return [folder]
     described = read_json(folder / ENSEMBLE)

@@ -1,4 +1,4 @@
-"""Using a trained model on new inputs."""
+"""Use a trained model on new inputs."""
 
 import os
 from collections.abc import Iterator, Mapping

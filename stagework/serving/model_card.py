@@ -1,4 +1,4 @@
-"""The model card: a page of Markdown that says what a model is, and how good."""
+"""Write the model card: a page of Markdown that says what a model is, and how good."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,12 +27,12 @@ Rows = Sequence[Sequence[object]]  # the first is the header
 
 
 def identity(folder: Path) -> str:
-    """It covers the weights, the data and the settings, since `card.json` has their hashes."""
+    """Hash `card.json`, which covers the weights, the data and the settings."""
     return file_digest(folder / CARD)[:16]
 
 
 def validation_section(folder: Path, table: Rows | None = None) -> list[str]:
-    """Without a table, the values on the model's own card are shown."""
+    """Write the validation measures. Without a table, those in `card.json` are shown."""
     values = read_card(folder).get("validation", {})
     rows = table or [["measure", "value"], *([name, figure(values[name])] for name in values)][:13]
     doubt = " The intervals take its examples as independent." if table else ""
@@ -79,13 +79,13 @@ def model_card(folder: Path, measures: list[str]) -> str:
 
 
 def _prediction(facts: dict[str, Any]) -> str | None:
-    """None for a task without a target."""
+    """Say what the model predicts, or return None for a task without a target."""
     has_target = {"label_kind", "label_counts"} & facts.keys()
     return labels_type(facts).noun if has_target else None
 
 
 def _licence(encoder: Path) -> str:
-    """From the header of the encoder's own model card."""
+    """Read the licence from the header of the encoder's model card."""
     try:
         text = (encoder / "README.md").read_text("utf-8-sig", "replace")
         header = next(YAML(typ="safe").load_all(text.partition("\n---")[0]))

@@ -1,4 +1,4 @@
-"""Reading new labelled data as a saved model's training data was read, and running it on that."""
+"""Read new labelled data as a saved model's training data was read, and run the model on it."""
 
 from collections import Counter
 from contextlib import closing
@@ -30,7 +30,7 @@ from stagework.store.identity import was_trained_on
 from stagework.store.labels import label_kind, spelt_cell
 from stagework.task import Evaluation, Preprocessor, Reporter
 
-# These described how the training files were saved, and are found anew.
+# These describe how the training files were saved, so they are detected again.
 _OF_THE_FILE = ("encoding", "separator")
 # These name the training table's columns. If the new one lacks them, the usual names are tried.
 _COLUMNS = (["group"], ["group", "text", "text_pair", "label", "path"])
@@ -49,9 +49,9 @@ class Scored:
 def score_new_data(
     folder: Path, data: Path, overrides: dict[str, Any], trust_code: bool, root: Path
 ) -> Scored:
-    """`root` is an empty folder, which gets the files that a project's stages would write."""
+    """Score a model on the data. The stages' files are written to the empty folder `root`."""
     device, folders = choose_device(), member_folders(folder)
-    members = [SavedModel.load(own, device, trust_code, with_additions=True) for own in folders]
+    members = [SavedModel.load(path, device, trust_code, with_additions=True) for path in folders]
     calibration = join_members(dict(zip(map(str, folders), members, strict=True)))
     saved = members[0]
     learner, task = saved.learner, saved.task
@@ -59,27 +59,27 @@ def score_new_data(
         examples = read_new_data(saved, data, overrides, root)
         reporter = make_reporter(saved)
     everything = np.arange(len(examples))
-    found = (was_trained_on(trained_on_file(own), examples, everything) for own in folders)
-    known = [marks for marks in found if marks is not None]
+    overlaps = (was_trained_on(trained_on_file(path), examples, everything) for path in folders)
+    known = [marks for marks in overlaps if marks is not None]
     fresh = everything[~np.any(known, 0)] if known else everything
     if not len(fresh):
         raise StageworkError(
             f"{folder} was trained on all {len(examples):,} examples of {data}, so they cannot "
             "show how good it is. Give examples that it has not seen."
         )
-    each = []
-    for number, (own, member) in enumerate(zip(folders, members, strict=True)):
-        with saved_code(own, trust_code):
+    member_chunks = []
+    for number, (member_folder, member) in enumerate(zip(folders, members, strict=True)):
+        with saved_code(member_folder, trust_code):
             preprocessor = registry.task_part(task, "Preprocessor")(member.learner.settings)
         preprocessor.check_new(examples, member.learner.normaliser)
         table = transformed(preprocessor, member, examples, fresh, root / str(number))
-        each.append(Chunks(table, device))
-    chunks = each[0]
+        member_chunks.append(Chunks(table, device))
+    chunks = member_chunks[0]
     if not len(learner.rows(chunks.table)):
         raise StageworkError(f"{data} holds nothing that this model can be scored on.")
     supervised, unknown = saved.supervised, Counter[str]()
     if supervised and len(members) > 1:
-        results = supervised.target.joint_results(runs_of(members, each), calibration)
+        results = supervised.target.joint_results(runs_of(members, member_chunks), calibration)
     else:
         results = score_rows(learner, saved.model, chunks)
     if supervised:
@@ -104,7 +104,7 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
     stored = sections.ingest.model_dump(exclude_defaults=True)
     facts = saved.learner.normaliser.facts
     if is_built_in:
-        stored = {key: own for key, own in stored.items() if key not in _OF_THE_FILE}
+        stored = {key: value for key, value in stored.items() if key not in _OF_THE_FILE}
         stored |= {"split": "none"} if "split" in schema.model_fields else {}
     if isinstance(sections.ingest, LabelSettings):  # what training inferred must hold here too
         stored["label_kind"] = label_kind(facts)
@@ -117,7 +117,9 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
 
     failures = []
     for dropped in ([], *_COLUMNS):
-        values = {key: own for key, own in stored.items() if key not in dropped or own == "none"}
+        values = {
+            key: value for key, value in stored.items() if key not in dropped or value == "none"
+        }
         with mistakes_in("-S"):
             settings = validate(schema, values | overrides)
         reader = reader_type(sections.model_copy(update={"ingest": settings}))
@@ -144,7 +146,7 @@ def transformed(
     chosen: np.ndarray,
     root: Path,
 ) -> Table:
-    """The chunks of the chosen examples, in a file under `root`."""
+    """Write the chosen examples' chunks to a file under `root`, and return them."""
     transform = preprocessor.make_transform(saved.learner.normaliser)
     with TableWriter(root / paths.CHUNKS / "test.h5") as writer:
         for rows, block in examples.blocks(chosen):

@@ -1,4 +1,4 @@
-"""Writing a command's outputs where the user asks, without destroying any file of theirs.
+"""Write a command's outputs where the user asks, without destroying any file of theirs.
 
 An output is written beside its target and then renamed, so a failure leaves the earlier one whole.
 """
@@ -30,7 +30,7 @@ def refuse_input(target: Path, inputs: Iterable[Path]) -> None:
 
 def backup_path(path: Path) -> Path:
     names = (f"{path.name}.bak{number or ''}" for number in count())
-    return next(own for name in names if not os.path.lexists(own := path.with_name(name)))
+    return next(backup for name in names if not os.path.lexists(backup := path.with_name(name)))
 
 
 @contextmanager
@@ -91,7 +91,8 @@ class OutputFolder:
             return cell
 
         return {
-            name: own if is_numeric(own) else list(map(final, own)) for name, own in block.items()
+            name: column if is_numeric(column) else list(map(final, column))
+            for name, column in block.items()
         }
 
     def commit(self) -> None:
@@ -107,7 +108,7 @@ class OutputFolder:
         return read_json(path) if (path := self._folder / _WRITTEN).is_file() else {}
 
     def _staged(self) -> list[str]:
-        """The staged files' names. Raise if one would replace a file of the user's."""
+        """List the staged files. Raise if one would replace a file of the user's."""
         files = (path for path in files_under(self.staging) if path.name != _WRITTEN)
         names = [path.relative_to(self.staging).as_posix() for path in files]
         for name in set(names) - self._checked:

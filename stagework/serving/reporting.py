@@ -1,4 +1,4 @@
-"""The task's own part of a report, which `evaluate` and `stagework score` share."""
+"""Write the task's part of a report, for `evaluate` and `stagework score`."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""A model's folder: weights, normaliser and card. Nothing in it is pickled."""
+"""Save and load a model's folder: weights, normaliser and card. Nothing in it is pickled."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -37,7 +37,7 @@ ENSEMBLE = "ensemble.json"
 
 
 def read_card(folder: Path) -> dict[str, Any]:
-    """Its settings are in today's format, and `stored_format` says which they were stored in."""
+    """Read `card.json` and migrate its settings. `stored_format` is the format that it had."""
     if (folder / ENSEMBLE).is_file():
         raise StageworkError(f"{folder} is an ensemble. Here, give one of the models inside it.")
     if not (folder / CARD).is_file():
@@ -50,7 +50,7 @@ def read_card(folder: Path) -> dict[str, Any]:
 
 
 def trained_on_file(folder: Path) -> Path | None:
-    """The hashes of the examples that this model trained on, if they are at hand.
+    """Find the file with the hashes of the examples that this model trained on.
 
     They are beside the model, or for a copy of it in the project's models or in DVC's cache.
     """
@@ -70,7 +70,7 @@ def trained_on_file(folder: Path) -> Path | None:
 
 
 def check_files(folder: Path, card: dict[str, Any]) -> None:
-    """The card of an earlier release has no checksums."""
+    """Raise if a file does not match its checksum. An earlier release's card has none."""
     for name, digest in card.get("files_sha256", {}).items():
         if not (folder / name).is_file() or file_digest(folder / name) != digest:
             raise StageworkError(
@@ -109,12 +109,12 @@ def save_model(
 def make_learner(
     task: str, sections: TaskSettings, normaliser: Normaliser, with_additions: bool = True
 ) -> Learner[Any]:
-    """An addition whose file is not there, or is not wanted, is left out with its objective."""
+    """Make the task's learner. A missing or unwanted addition is left out with its objective."""
     train = sections.train
     files = registry.addition_files(train.additions) if with_additions else []
     if absent := set(train.additions) - {path.stem for path in files}:
-        kept = {name: own for name, own in train.objectives.items() if name not in absent}
-        kept = kept if any(own.weight for own in kept.values()) else {}
+        kept = {name: term for name, term in train.objectives.items() if name not in absent}
+        kept = kept if any(term.weight for term in kept.values()) else {}
         train = train.model_copy(update={"objectives": kept})
         sections = sections.model_copy(update={"train": train})
     learner: Learner[Any] = registry.task_part(task, "Learner")(sections, normaliser)
@@ -123,8 +123,8 @@ def make_learner(
 
 
 def build_model(learner: Learner[Any], name: str) -> nn.Module:
-    own = registry.custom("models").get(name)
-    return registry.defined_in(own, "build")(learner) if own else learner.build(name)
+    path = registry.custom("models").get(name)
+    return registry.defined_in(path, "build")(learner) if path else learner.build(name)
 
 
 def saved_code(folder: Path, trust_code: bool) -> AbstractContextManager[None]:
@@ -138,7 +138,7 @@ def saved_code(folder: Path, trust_code: bool) -> AbstractContextManager[None]:
 
 
 def saved_source(folder: Path) -> Callable[[Path], bytes]:
-    """What reads a file of the model's code."""
+    """Return a function that reads a file of the model's code, migrated if it is old."""
     is_migrated = read_card(folder)["stored_format"] == 1
 
     def read(path: Path) -> bytes:
@@ -150,7 +150,7 @@ def saved_source(folder: Path) -> Callable[[Path], bytes]:
 
 
 def _foreign_code(folder: Path, *kinds: str) -> Path | None:
-    """The first file of these kinds, or a helper of one, of which the project has no equal."""
+    """Find the first file of these kinds, or helper of one, that differs from the project's."""
     files = sorted(path for kind in kinds for path in (folder / paths.CUSTOM / kind).glob("*.py"))
     read = saved_source(folder)
     for path in find_helpers(files, folder).files:
@@ -184,7 +184,7 @@ class SavedModel:
         embedded: bool = False,
         with_additions: bool = False,
     ) -> Self:
-        """With `embedded`, the model will see only chunks that have the frozen embeddings.
+        """Load a model. With `embedded`, it will see only chunks that have the frozen embeddings.
 
         Only measuring has a use for the project's additions.
         """

@@ -50,7 +50,7 @@ def score_model(
     if report:
         refuse_input(report, [input])
     given = parse_overrides(settings).items()
-    overrides = {key.rpartition("ingest.")[2]: own for key, own in given if own is not None}
+    overrides = {key.rpartition("ingest.")[2]: value for key, value in given if value is not None}
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder, redirect_stdout(sys.stderr):
         root, comparison = Path(folder, "model"), None
         scored = score_new_data(model, input, overrides, trust_code, root)
@@ -82,9 +82,8 @@ def score_model(
 
 
 def _check_paths(model: Path, against: Path | None, report: Path | None) -> None:
-    tasks = [
-        read_card(member_folders(own)[0])["settings"]["task"] for own in (model, against) if own
-    ]
+    cards = (read_card(member_folders(folder)[0]) for folder in (model, against) if folder)
+    tasks = [card["settings"]["task"] for card in cards]
     if len(set(tasks)) > 1:
         raise StageworkError(f"{model} is for {tasks[0]} and {against} for {tasks[1]}.")
     if report and (report.suffix.lower() not in (".html", ".htm") or report.is_dir()):
@@ -121,9 +120,9 @@ def _write_report(
     learner = scored.saved.learner
     write_details(scored.reporter, scored.evaluation, root)
     warnings = [*warnings, *read_notes("warning", root), *skip_warnings(root)]
-    opening = ReportHeader(title, answer, warnings, learner.findings(scored.evaluation))
+    header = ReportHeader(title, answer, warnings, learner.findings(scored.evaluation))
     settings = scored.saved.card["settings"]
-    write_report(root, opening, measured, scored.record, score_name(learner), settings)
+    write_report(root, header, measured, scored.record, score_name(learner), settings)
 
 
 def _as_json(
@@ -135,7 +134,7 @@ def _as_json(
         "examples": measured.examples,
         "headline": next(iter(measured.measures)),
         "measures": as_metrics(measured.values),
-        "intervals": {name: list(own) for name, own in intervals.items() if own},
+        "intervals": {name: list(interval) for name, interval in intervals.items() if interval},
         "covers": measured.interval_note,
         "unseen_labels": scored.unknown_labels,
         "trained_on": scored.trained_on,

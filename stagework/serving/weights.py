@@ -1,4 +1,4 @@
-"""A model's tensors by name, in memory and in safetensors files."""
+"""Copy, write and read a model's tensors by name."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Cutting rows into batches, and the random numbers that a batch may use."""
+"""Cut rows into batches, and draw the random numbers that a batch may use."""
 
 import copy
 from dataclasses import dataclass
@@ -23,17 +23,15 @@ class BatchRng:
     part: slice
 
     def uniform(self, purpose: str, *shape: int) -> np.ndarray:
-        """Numbers in [0, 1), with a leading axis of examples. Each `purpose` has a stream."""
+        """Draw from [0, 1), with a leading axis of examples. Each `purpose` has a stream."""
         rng = np.random.default_rng(stable_hash(self.seed, self.step, purpose))
         return rng.random((self.examples, *shape), dtype=np.float32)[self.part]
 
 
 def batches_in_order(rows: np.ndarray, lengths: np.ndarray | None, size: int) -> list[np.ndarray]:
-    """The rows cut into batches, sorted by length if they have one."""
-    return _cut(rows if lengths is None else rows[np.argsort(lengths[rows], kind="stable")], size)
-
-
-def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """Cut the rows into batches, sorted by length if they have one."""
+    if lengths is not None:
+        rows = rows[np.argsort(lengths[rows], kind="stable")]
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 

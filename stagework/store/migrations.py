@@ -1,4 +1,4 @@
-"""Bringing what an earlier release stored into today's form.
+"""Migrate what an earlier release stored to the current format.
 
 Model format 1 was written by the commits bbf7cc0 and e13803b, and checkpoint format 1 by bbf7cc0.
 """
@@ -91,7 +91,7 @@ def migrate_task_source(source: bytes) -> bytes:
 
 
 def migrate_checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
-    """Format 1 kept at its top level what now belongs to the hooks."""
+    """Migrate a checkpoint. Format 1 kept at its top level what now belongs to the hooks."""
     if version == 1:
         optimisers = state["stepper"]
         optimisers["index"] = optimisers.pop("link")
@@ -107,7 +107,7 @@ def migrate_checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def digest_without_checksum(table: Path) -> str:
-    """The SHA-256 under which bbf7cc0, which wrote no checksums, noted the same table."""
+    """Return the SHA-256 under which bbf7cc0, which wrote no checksums, noted the same table."""
     digest = hashlib.sha256()
     for piece in table_bytes(table):
         digest.update(piece)

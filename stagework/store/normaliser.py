@@ -1,4 +1,4 @@
-"""What `normalise` fitted. A copy travels in every model's folder."""
+"""Save and load what `normalise` fitted. Every model's folder has a copy."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ SAVED_ENCODER = "encoder"  # within a model's folder
 
 
 def read_facts(folder: Path) -> dict[str, Any]:
-    """A normaliser's facts alone. Its arrays may be a large table of word vectors."""
+    """Read a normaliser's facts without its arrays, which may be large."""
     facts: dict[str, Any] = read_json(folder / "normaliser.json")
     check_version(folder / "normaliser.json", facts.pop("format_version", None), FORMAT_VERSION)
     return facts
@@ -35,7 +35,7 @@ class State(BaseModel):
 
 @dataclass
 class Normaliser:
-    """`facts` is JSON. Its `labels`, if any, also go on the model's card."""
+    """Fitted preprocessing. `facts` is JSON, and its `labels`, if any, go on the model's card."""
 
     facts: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Fitting the linear baseline, tuning it on the validation split, and scoring it on test."""
+"""Fit the linear baseline, tune it on the validation split, and score it on the test split."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -49,7 +49,7 @@ def linear_results(kinds: dict[str, str], facts: dict[str, Any]) -> Table:
 
 
 def _every_label_first(labels: np.ndarray) -> np.ndarray:
-    """The rows in a fixed random order, but with one of each class or label at the front."""
+    """Order the rows at random with a fixed seed, but with one of each label at the front."""
     order = np.random.default_rng(0).permutation(len(labels))
     is_first = np.zeros(len(labels), bool)
     if labels.ndim == 2:

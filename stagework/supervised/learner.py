@@ -53,7 +53,7 @@ class _GivenColumns(Chunks):
 
 
 class SupervisedLearner(Learner[Sections]):
-    """A task implements `inputs`. All that concerns the answers is passed on to the target."""
+    """A learner with a target, which handles the labels. A subclass implements `inputs`."""
 
     def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)
@@ -114,8 +114,8 @@ class SupervisedLearner(Learner[Sections]):
         return self.inputs(chunks, rows, rng) | self.target.truth(chunks, rows)
 
     def outputs_of_rows(self, outputs: Tensor | Outputs, batch: Batch) -> Outputs:
-        """The outputs by name, with one entry for each row of the batch."""
-        return _by_name(outputs)
+        """Return the outputs by name, with one entry for each row of the batch."""
+        return named_outputs(outputs)
 
     def custom_loss_inputs(self, outputs: Any, batch: Batch) -> Sequence[Any]:
         logits = self.outputs_of_rows(outputs, batch)["logits"]
@@ -134,7 +134,7 @@ class SupervisedLearner(Learner[Sections]):
 
             return Objective(compute, objective.maximise)
 
-        return {name: on_logits(found) for name, found in self.target.objectives().items()}
+        return {name: on_logits(objective) for name, objective in self.target.objectives().items()}
 
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         return self.target.score(self.outputs_of_rows(outputs, batch), batch)
@@ -166,7 +166,7 @@ class SupervisedLearner(Learner[Sections]):
         return self.target.example_scores(results)
 
     def predict_batch(self, model: nn.Module, inputs: Batch) -> dict[str, Tensor]:
-        return self.target.predict(_by_name(model(inputs)))
+        return self.target.predict(named_outputs(model(inputs)))
 
     def predict_rows(self, model: nn.Module, chunks: Chunks) -> Table:
         """Predict every row of chunks that hold no truth, in the batches that scoring forms."""
@@ -203,7 +203,7 @@ class InputsLearner(SupervisedLearner[Sections]):
         return self.embeddings_suffice and "embedding" in table
 
     def inputs(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, **more: Any) -> Batch:
-        """`more` is passed to the batchers."""
+        """Gather every input's tensors. `more` is passed to the batchers."""
         batch: Batch = {}
         for key, batcher in self.batchers.items():
             view = chunks.of_input(key)
@@ -226,5 +226,5 @@ class InputsLearner(SupervisedLearner[Sections]):
         return batch
 
 
-def _by_name(outputs: Tensor | Outputs) -> Outputs:
+def named_outputs(outputs: Tensor | Outputs) -> Outputs:
     return {"logits": outputs} if isinstance(outputs, Tensor) else outputs

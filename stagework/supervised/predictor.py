@@ -24,7 +24,7 @@ class Network(ABC):
 
     @abstractmethod
     def predictions(self, examples: Examples) -> Table:
-        """The target's calibrated predictions. The column `example` has each one's place."""
+        """Return calibrated predictions. Their column `example` indexes into `examples`."""
 
     def answers(self, examples: Examples, output: Path) -> Columns:
         return self.labels.write_answers(self.predictions(examples), dict(examples), output)
@@ -52,5 +52,5 @@ class TargetPredictor(ABC):
 
 
 def chunk_rows(columns: Mapping[str, Any]) -> Table:
-    """A transform's result, with each row's example."""
+    """Turn a transform's result into a table that names each row's example."""
     return Table({"example": np.arange(len(Table(columns))), **columns})

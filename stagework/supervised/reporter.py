@@ -35,7 +35,7 @@ class Reporter(task.Reporter[Any]):
 def answer_titles(
     evaluation: Evaluation, target: Target[Any], rows: np.ndarray, most: int
 ) -> list[str]:
-    """The truth above the prediction for these rows of the results, each cut to `most` letters."""
+    """Return a title for each row: truth above prediction, each cut to `most` characters."""
     results, truths = evaluation.results.take(rows), evaluation.labels(rows)
     return [
         f"true: {short(true or '(none)', most)}\npredicted: {short(answer or '(none)', most)}"

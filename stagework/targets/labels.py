@@ -83,14 +83,14 @@ class Labels(State):
         return Table(run(self.graph_inputs(inputs, table, rows)))
 
     def answers_differ(
-        self, expected: Table, found: Arrays, chosen: "Calibration", tie: float
+        self, expected: Table, actual: Arrays, chosen: "Calibration", tie: float
     ) -> bool:
         """Compare a graph's answers with torch's. Within `tie` of another, either is right."""
         return False
 
 
 def target_kind(description: Mapping[str, Any]) -> str:
-    """`description` is the examples' `meta`, or a normaliser's facts."""
+    """Name the target. `description` is the examples' `meta`, or a normaliser's facts."""
     return description.get("target") or earlier_target(description) or label_kind(description)
 
 

@@ -25,7 +25,7 @@ def write_label_table(
     predicted: np.ndarray,
     more: Mapping[str, np.ndarray],
 ) -> None:
-    """The commonest in training come first. `trained` ends before any labels that it lacks."""
+    """Write `labels.csv`, commonest first. `trained` omits labels that training lacks."""
     sizes = np.pad(trained, (0, len(labels) - len(trained)))
 
     def row(label: int) -> list[object]:
@@ -33,11 +33,11 @@ def write_label_table(
         ends = [class_interval(kind, *counts) for kind in KINDS]
         rates = [
             *(
-                class_rate(kind, *counts) if own else math.nan
-                for kind, own in zip(KINDS, ends, strict=True)
+                class_rate(kind, *counts) if interval else math.nan
+                for kind, interval in zip(KINDS, ends, strict=True)
             ),
             *(column[label] for column in more.values()),
-            *(end for own in ends for end in own or (math.nan, math.nan)),
+            *(end for interval in ends for end in interval or (math.nan, math.nan)),
         ]
         cells = ("" if math.isnan(rate) else f"{rate:.4f}" for rate in rates)
         return [labels[label], sizes[label], *counts[1:], *cells]
@@ -54,7 +54,7 @@ def write_examples(
     shown: Sequence[str],
     answers: Mapping[str, list[Any]],
 ) -> None:
-    """`answers` has `predicted` and more columns, for these rows of the results.
+    """List these rows of the results. `answers` has their column `predicted`, and any more.
 
     The examples' `shown` columns and their labels stand before them.
     """

@@ -70,12 +70,12 @@ class Target(ABC, Generic[LabelsType]):
     can_average = True  # whether several models of it can form an ensemble
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:
-        """`facts` are the normaliser's."""
+        """Load the labels from the normaliser's `facts`."""
         self.labels = cast(LabelsType, load_labels(facts))
         self.settings = settings
 
     def start_logits(self) -> Tensor:
-        """The outputs of a head that has learnt nothing yet."""
+        """Return the outputs of a head that has learnt nothing yet."""
         return torch.zeros(())
 
     @abstractmethod
@@ -91,7 +91,7 @@ class Target(ABC, Generic[LabelsType]):
         """Gather the right answers, and how much each counts."""
 
     def sampling_weights(self, table: Table) -> np.ndarray | None:
-        # As a task's default it is meant for classes, and is passed over.
+        # Only a value that the user set is an error. A task's default is meant for classes.
         if self.settings.model_dump(exclude_unset=True).get("balanced_sampling"):
             raise StageworkError(
                 f"train.balanced_sampling is for classes, and this model predicts "
@@ -100,12 +100,12 @@ class Target(ABC, Generic[LabelsType]):
         return None
 
     def fit_projection(self, train: Table, valid: Table) -> np.ndarray:
-        """If it `needs_embedding`: the matrix that suits it best, from the column `features`."""
+        """Fit the embedding's projection from the column `features`, if it `needs_embedding`."""
         raise NotImplementedError
 
     @abstractmethod
     def objectives(self) -> dict[str, Objective]:
-        """Each is computed from the logits and the batch."""
+        """Return the losses by name. Each is computed from the logits and the batch."""
 
     @abstractmethod
     def predict(self, outputs: Outputs) -> dict[str, Tensor]:
@@ -120,35 +120,35 @@ class Target(ABC, Generic[LabelsType]):
         return {}
 
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
-        """The columns that follow from the predictions and the calibration, which may be empty."""
+        """Return the columns that follow from the predictions and any calibration."""
         return {}
 
     def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
-        """The outputs of an exported graph: `predict` and `decide` in one."""
+        """Return the outputs of an exported graph: `predict` and `decide` in one."""
         return self.predict(outputs)
 
     def test_measures(self) -> dict[str, Measure]:
         return {}
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
-        """How often these examples have each label that the training split lacks."""
+        """Count the labels of these examples that the training split lacks."""
         return Counter()
 
     def with_unknown_labels(self, results: Table, examples: Table) -> Table:
-        """The results, such that the measures tell those labels apart."""
+        """Return the results, such that the measures tell those labels apart."""
         return results
 
     def findings(self, evaluation: Evaluation) -> list[str]:
-        """Paragraphs for the log and the report."""
+        """Return paragraphs for the log and the report."""
         return []
 
     @abstractmethod
     def measures(self) -> dict[str, Measure]:
-        """The first is the headline measure."""
+        """Return the measures by name. The first is the headline measure."""
 
     @abstractmethod
     def example_scores(self, results: Table) -> np.ndarray:
-        """How well each row went, higher being better."""
+        """Return how well each row went, higher being better."""
 
     def score_whole(self, name: str, run: Run, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return the columns of a pass that a measure `needs`."""
@@ -197,7 +197,7 @@ class Target(ABC, Generic[LabelsType]):
         return self.labels.answer_columns(predictions)
 
     def answers(self, predictions: Table) -> list[str]:
-        """Each prediction in a few words, for a picture's title."""
+        """Return each prediction in a few words, for a picture's title."""
         return list(map(str, next(iter(self.columns(predictions).values()))))
 
     @abstractmethod

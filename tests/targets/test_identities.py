@@ -49,7 +49,7 @@ def test_a_resample_measures_what_a_table_of_its_rows_does(by_person, noise):
     expected = measure_all(measures, table.take(rows))
     assert measure_all(measures, Resampled(table, rows)) == pytest.approx(expected, abs=0.005)
     found = verification.trials(table.take(rows))
-    is_genuine = found.own[:, None] == np.arange(found.scores.shape[1])
+    is_genuine = found.true_person[:, None] == np.arange(found.scores.shape[1])
     genuine, impostor = found.scores[is_genuine], found.scores[~is_genuine]
     deviation = np.sqrt((genuine.var() + impostor.var()) / 2)
     assert expected["separation"] == pytest.approx((genuine.mean() - impostor.mean()) / deviation)

@@ -16,7 +16,7 @@ class ImageBatcher(Batcher[ImageInput]):
         self.score_batch_size = 16 if input.state.encoder else 256
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, view: int = 0) -> Batch:
-        """Each `view` is augmented with different random numbers."""
+        """Gather a batch. Each `view` is augmented with different random numbers."""
         images = super().batch(chunks, rows, rng)["images"]
         if rng:
             size = images.shape[2:]

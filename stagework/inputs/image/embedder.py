@@ -20,22 +20,19 @@ def describe(
     name: str, source: Path, folder: Path, network: Any, options: dict[str, Any], examples: Table
 ) -> dict[str, Any]:
     preprocessing = image_preprocessing(name, source)
-    own, patch = max(preprocessing["shape"]), getattr(network.config, "patch_size", 1)
-    size = options["size"] or own
-    if not options["size"] and np.median(examples["shape"][:, :2].max(1)) <= own / 4:
-        size = own // 2  # enlarging tiny images further would cost four times the work
-    if size != own:
+    native = max(preprocessing["shape"])
+    patch = getattr(network.config, "patch_size", 1)
+    size = options["size"] or native
+    if not options["size"] and np.median(examples["shape"][:, :2].max(1)) <= native / 4:
+        size = native // 2  # enlarging tiny images further would cost four times the work
+    if size != native:
         step = patch if isinstance(patch, int) else max(patch)
         preprocessing = scaled_to(preprocessing, max(round(size / step), 1) * step)
-    return {
-        "preprocessing": preprocessing,
-        "own_size": own,
-        "pairs": None,
-    }
+    return {"preprocessing": preprocessing, "own_size": native, "pairs": None}
 
 
 def scaled_to(preprocessing: dict[str, Any], size: int) -> dict[str, Any]:
-    """The same preprocessing, for a result whose longer side is `size`."""
+    """Return the same preprocessing, for a result whose longer side is `size`."""
     factor = size / max(preprocessing["shape"])
     return preprocessing | {
         key: np.rint(np.multiply(preprocessing[key], factor)).astype(int).tolist()
@@ -55,7 +52,7 @@ class ImageEmbedder(Embedder):
         return 1
 
     def embed(self, block: Table, progress: Progress) -> Embeddings:
-        def embed(rows: np.ndarray) -> Any:
+        def embed(rows: np.ndarray) -> Tensor:
             pixels = encoder_pixels(block.take(rows), self.description["preprocessing"])
             return self.encoder({"images": self.send(pixels).permute(0, 3, 1, 2) / 255})[0]
 
@@ -64,14 +61,12 @@ class ImageEmbedder(Embedder):
         return {"embedding": vectors.numpy(), "units": np.ones(len(block), np.int64)}
 
     def first_notes(self, examples: Table) -> list[str]:
-        own, (height, width) = (
-            self.description["own_size"],
-            self.description["preprocessing"]["shape"],
-        )
-        if max(height, width) == own:
+        native = self.description["own_size"]
+        height, width = self.description["preprocessing"]["shape"]
+        if max(height, width) == native:
             return []
         return [
-            f"The encoder sees {width} x {height} pixels, where its own size is {own} "
+            f"The encoder sees {width} x {height} pixels, where its own size is {native} "
             "(tasks.images.normalise.size)."
         ]
 

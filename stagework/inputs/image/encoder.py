@@ -24,7 +24,7 @@ class ImageEncoder(Encoder):
         self._options = dict.fromkeys(accepted & {"interpolate_pos_encoding"}, True)
 
     def forward(self, batch: Batch) -> tuple[Tensor, None]:
-        """A transformer gives its class token beside the mean of its patches."""
+        """Pool the last layer. A transformer gives its class token and its patches' mean."""
         pixels = (batch["images"] - self.mean) / self.deviation
         states = self.network(pixel_values=pixels, **self._options).last_hidden_state.float()
         if states.ndim == 4:

@@ -10,7 +10,7 @@ _LONGEST_SIDE = 32
 
 
 def make_features(train: Table, examples: Table, order: np.ndarray, classes: int) -> Features:
-    """The encoder's frozen embeddings if there are any, else the pixels of a small copy."""
+    """Use the encoder's frozen embeddings if there are any, else the pixels of a small copy."""
     if "embedding" in train:
         about, table = "the encoder's frozen embeddings", train.select("embedding")
         return dense_features(about, table, order, classes, lambda block: block["embedding"])

@@ -68,12 +68,14 @@ def pixel_columns(pixels: Sequence[np.ndarray]) -> dict[str, Any]:
 
 
 def encoder_pixels(block: Table, preprocessing: dict[str, Any]) -> np.ndarray:
-    """RGB bytes, shaped (images, height, width, 3)."""
+    """Resize and crop for an encoder. Return RGB bytes, shaped (images, height, width, 3)."""
     (height, width), resize = preprocessing["shape"], preprocessing["resize"]
     fitted = np.empty((len(block), height, width, 3), np.uint8)
     for result, pixels, shape in zip(fitted, block["pixels"], block["shape"], strict=True):
-        own = shape[:2].tolist()
-        tall, wide = resize if isinstance(resize, list) else (resize * n // min(own) for n in own)
+        sides = shape[:2].tolist()
+        tall, wide = (
+            resize if isinstance(resize, list) else (resize * n // min(sides) for n in sides)
+        )
         left, top = (wide - width) // 2, (tall - height) // 2
         image = to_image(pixels.reshape(shape)).resize((wide, tall), preprocessing["resample"])
         result[:] = np.atleast_3d(np.asarray(image.crop((left, top, left + width, top + height))))
@@ -85,11 +87,11 @@ def _fitted(block: Table, shape: list[int]) -> np.ndarray:
     if (block["shape"] == shape).all():
         return block["pixels"].values.reshape(-1, *shape)
     fitted = []
-    for pixels, own in zip(block["pixels"], block["shape"], strict=True):
-        image = to_image(pixels.reshape(own)).convert("L" if shape[2] == 1 else "RGB")
-        scale = min(shape[0] / own[0], shape[1] / own[1])
+    for pixels, original in zip(block["pixels"], block["shape"], strict=True):
+        image = to_image(pixels.reshape(original)).convert("L" if shape[2] == 1 else "RGB")
+        scale = min(shape[0] / original[0], shape[1] / original[1])
         image = image.resize(
-            np.rint(own[1::-1] * scale).clip(1).astype(int).tolist(), Image.Resampling.BICUBIC
+            np.rint(original[1::-1] * scale).clip(1).astype(int).tolist(), Image.Resampling.BICUBIC
         )
         fitted.append(np.atleast_3d(np.asarray(ImageOps.pad(image, (shape[1], shape[0])))))
     return np.stack(fitted)

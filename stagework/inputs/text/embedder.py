@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stagework.core.errors import StageworkError
-from stagework.inputs.text.encoder import pair_features
+from stagework.inputs.text.encoder import TextEncoder, pair_features
 from stagework.inputs.text.languages import card_languages, foreign_languages, sample_texts
 from stagework.inputs.text.tokens import (
     TOKENIZER,
@@ -32,23 +32,24 @@ def describe(
     name: str, source: Path, folder: Path, network: Any, options: dict[str, Any], examples: Table
 ) -> dict[str, Any]:
     with loading(name) as transformers:
-        own = transformers.AutoTokenizer.from_pretrained(source, **LOCAL)
-        own.save_pretrained(folder)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **LOCAL)
+        tokenizer.save_pretrained(folder)
     # Without any files, transformers makes up a tokenizer that has only the special tokens.
-    if not (folder / TOKENIZER).is_file() or len(own) <= len(own.all_special_ids):
+    if not (folder / TOKENIZER).is_file() or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise StageworkError(f"encoder: {name} has no tokenizer. Add its {TOKENIZER}.")
-    if len(own) > network.get_input_embeddings().num_embeddings:
+    if len(tokenizer) > network.get_input_embeddings().num_embeddings:
         raise StageworkError(f"encoder: the tokenizer of {name} has more tokens than its model.")
 
-    modules, pairs = sentence_modules(name, source), None
+    modules = sentence_modules(name, source)
+    pairs = None
     if examples.meta.get("pairs"):
-        # An encoder of sentences compares them well at once, and learns to read both only slowly.
+        # A sentence encoder compares two texts well at once. Reading them jointly needs much data.
         starts_apart = "pooling" in modules and len(examples) < _FEWEST_JOINT_PAIRS
         pairs = options["pairs"] or ("apart" if starts_apart else "joint")
     template = sequence_template(read_tokenizer(folder), 2 if pairs == "joint" else 1)
     sentence = optional_json(source / "sentence_bert_config.json")
-    limits = [sentence.get("max_seq_length"), own.model_max_length, _positions(network)]
-    own_limit = min(limit for limit in limits if limit)
+    limits = [sentence.get("max_seq_length"), tokenizer.model_max_length, _positions(network)]
+    encoder_limit = min(limit for limit in limits if limit)
     if options["max_tokens"] < len(template):
         raise StageworkError(
             f"tasks.text.chunk.max_tokens must be at least {len(template)} for this encoder."
@@ -61,13 +62,13 @@ def describe(
         "pairs": pairs,
         "template": template,
         "lower_case": bool(sentence.get("do_lower_case")),
-        "max_tokens": min(options["max_tokens"], own_limit),
-        "is_at_own_limit": own_limit <= options["max_tokens"],
+        "max_tokens": min(options["max_tokens"], encoder_limit),
+        "is_at_own_limit": encoder_limit <= options["max_tokens"],
     }
 
 
 def _positions(network: Any) -> int | None:
-    """RoBERTa and its kin number the positions from just after the padding token."""
+    """Return the longest sequence it takes. RoBERTa's positions start after the padding token."""
     table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     positions = getattr(network.config, "max_position_embeddings", None)
@@ -84,16 +85,20 @@ def sample_batch(description: dict[str, Any]) -> tuple[dict[str, Tensor], int]:
 class TextEmbedder(Embedder):
     columns = ("text", "text_pair")
 
-    def __init__(self, encoder: Any, folder: Path, device: torch.device) -> None:
+    encoder: TextEncoder
+
+    def __init__(self, encoder: TextEncoder, folder: Path, device: torch.device) -> None:
         super().__init__(encoder, folder, device)
         self._inputs = EncoderTokenizer(folder, self.description)
 
     def usual_units(self, examples: Table) -> float:
         tokens = (examples[name].lengths // 4 for name in self.columns)
-        return float(sum(own.clip(1, self.description["max_tokens"]).mean() for own in tokens))
+        return float(
+            sum(counts.clip(1, self.description["max_tokens"]).mean() for counts in tokens)
+        )
 
     def embed(self, block: Table, progress: Progress) -> Embeddings:
-        """Each distinct sequence is encoded once, in batches of like length."""
+        """Encode each distinct sequence once, in batches of similar length."""
         ids, lengths, cut = self._inputs.encode(block)
         template, is_apart = self.description["template"], self.description["pairs"] == "apart"
         texts_in_one = 1 if is_apart else lengths.shape[1]
@@ -105,7 +110,7 @@ class TextEmbedder(Embedder):
         special, distinct = sum(token >= 0 for token, _ in template), list(places)
         sizes = np.array([special + sum(map(len, texts)) for texts in distinct])
 
-        def embed(rows: np.ndarray) -> Any:
+        def embed(rows: np.ndarray) -> Tensor:
             arrays = sequences(template, [distinct[row] for row in rows], 0)
             return self.encoder.embed_sequences({name: self.send(arrays[name]) for name in arrays})
 
@@ -150,7 +155,7 @@ class TextEmbedder(Embedder):
 
 
 def _by_token_budget(sizes: np.ndarray, budget: int) -> Iterator[np.ndarray]:
-    """The longest come first, so that a lack of memory shows at once."""
+    """Yield batches within the budget, longest first, so that a lack of memory shows at once."""
     order = np.argsort(-sizes, kind="stable")
     while len(order):
         rows, order = np.split(order, [max(budget // max(sizes[order[0]], 1), 1)])
@@ -161,7 +166,9 @@ def _unknown_share(texts: list[str], folder: Path) -> float:
     tokenizer = read_tokenizer(folder)
     unknown = {tokenizer.token_to_id(token) for token in ("[UNK]", "<unk>")}
     ids = [
-        token for found in tokenizer.encode_batch_fast(texts, False, False) for token in found.ids
+        token
+        for encoding in tokenizer.encode_batch_fast(texts, False, False)
+        for token in encoding.ids
     ]
     return sum(token in unknown for token in ids) / max(len(ids), 1)
 

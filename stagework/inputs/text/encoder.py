@@ -1,4 +1,4 @@
-"""Run a pretrained text encoder, with its own pooling."""
+"""Run a pretrained text encoder, with the pooling that it was published with."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -67,7 +67,10 @@ class TextEncoder(Encoder):
         mask = batch[f"mask{side}"]
         if self.description["pairs"] == "joint":
             # The encoder's own pooling was never trained on two texts, so each is pooled by itself.
-            texts = (_weighted(states, mask & own) for own in (~batch["second0"], batch["second0"]))
+            texts = (
+                _weighted(states, mask & side_mask)
+                for side_mask in (~batch["second0"], batch["second0"])
+            )
             return torch.cat([states[:, 0], pair_features(*texts)], 1)
         pooled = torch.cat(
             [POOLINGS[name](states, mask) for name in self.description["pooling"]], 1
@@ -76,7 +79,7 @@ class TextEncoder(Encoder):
         return functional.normalize(vectors) if self.description["unit_length"] else vectors
 
     def embed_sequences(self, batch: Batch) -> Tensor:
-        """A vector for each sequence: a single text, a joint pair, or one text of a pair."""
+        """Embed each sequence: a single text, a joint pair, or one text of a pair."""
         return self._pooled(self._states(batch, 0), batch, 0)
 
     def forward(self, batch: Batch) -> tuple[Tensor, PairTokens | None]:
@@ -95,9 +98,9 @@ class TextEncoder(Encoder):
 
 
 def pair_features(first: Tensor, second: Tensor) -> Tensor:
-    """Both vectors, their distance and product in each dimension, and their cosine."""
+    """Join both vectors, their absolute difference, their product and their cosine."""
     # At this length the values are near 1, and so are their products.
-    first, second = (functional.normalize(own) * own.shape[1] ** 0.5 for own in (first, second))
+    first, second = (functional.normalize(text) * text.shape[1] ** 0.5 for text in (first, second))
     product = first * second
     cosine = product.mean(1, keepdim=True)
     return torch.cat([first, second, (first - second).abs(), product, cosine], 1)

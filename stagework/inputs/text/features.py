@@ -20,7 +20,7 @@ _MOST_NGRAMS = 200_000
 
 
 def make_features(train: Table, examples: Table, order: np.ndarray, classes: int) -> Features:
-    """TF-IDF of words, word pairs and runs of characters. The first rows of `order` are used.
+    """Fit TF-IDF of words, word pairs and character n-grams on the first rows of `order`.
 
     Runs of characters are five times the work of words, so they are the first to be cut back.
     """
@@ -32,7 +32,7 @@ def make_features(train: Table, examples: Table, order: np.ndarray, classes: int
     start = next((size for size in _STARTS if lengths.clip(0, size).sum() <= budget), 0)
 
     def texts(numbers: np.ndarray) -> Iterator[str]:
-        """All first texts, and then all second ones."""
+        """Yield all first texts, and then all second ones."""
         return (text[:_LONGEST_TEXT] for name in names for text in each(examples, numbers, name))
 
     most = min(_MOST_NGRAMS, _MOST_WEIGHTS // (classes * (2 if len(names) == 1 else 6)))

@@ -91,7 +91,7 @@ def _word_vectors(
 def normalise_vectors(
     vectors: np.ndarray, fitted_on: np.ndarray, settings: Normalise
 ) -> np.ndarray:
-    """Statistics come from the rows `fitted_on` alone. A zero vector stays zero."""
+    """Normalise by the statistics of the rows `fitted_on`. A zero vector stays zero."""
     if settings.method == "none":
         return vectors
     is_zero = np.count_nonzero(vectors, axis=1) == 0
@@ -126,7 +126,7 @@ def _fit_adjustment(
 
 
 def _as_locked(settings: Normalise) -> Normalise:
-    """With the revision that `pin` gave `hf:` vectors, or with none if the model reads no words."""
+    """Apply the lock: pin `hf:` vectors, or drop the vectors if the model reads no words."""
     lock = optional_json(paths.ENCODER_LOCK)
     if not lock.get("needs_vectors", True):
         return settings.model_copy(update={"vectors": "none", "min_count": 1, "dimensions": 1})

@@ -1,4 +1,4 @@
-"""Whether texts are in a language that an encoder knows."""
+"""Check whether texts are in a language that an encoder knows."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -50,7 +50,7 @@ def foreign_languages(texts: Iterable[str], known: Iterable[str]) -> str | None:
 
 
 def card_languages(folder: Path) -> list[str]:
-    """The languages at the top of the encoder's README, or none if it does not list them all."""
+    """Read the languages in the encoder's README. Return none if it does not list them all."""
     with suppress(OSError, YAMLError, IndexError, AttributeError, TypeError, ValueError):
         header = (folder / "README.md").read_text("utf-8").split("---")[1]
         listed = YAML(typ="safe", pure=True).load(header).get("language")

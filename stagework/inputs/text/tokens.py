@@ -31,8 +31,7 @@ def read_tokenizer(folder: Path) -> Any:
 
 
 def sequence_template(tokenizer: Any, texts: int) -> list[list[int]]:
-    """How one or two texts become a sequence: a token and its type for each special token, and
-    -1 or -2 with a type where the first or the second text goes."""
+    """List the `[token, type]` entries of a sequence. The tokens -1 and -2 stand for the texts."""
     encoding = tokenizer.encode(*["a"] * texts)
     template: list[list[int]] = []
     for token, kind, text in zip(
@@ -51,7 +50,7 @@ class EncoderTokenizer:
         self._tokenizer, self._description = read_tokenizer(folder), description
 
     def encode(self, block: Table) -> tuple[list[list[int]], np.ndarray, np.ndarray]:
-        """Each text's tokens, their counts by example and side, and each example's cut texts."""
+        """Return the tokens, their counts by example and side, and how many texts were cut."""
         description = self._description
         names = ["text", "text_pair"] if description["pairs"] else ["text"]
         room = description["max_tokens"] - sum(token >= 0 for token, _ in description["template"])
@@ -61,10 +60,10 @@ class EncoderTokenizer:
         ]
         if description["lower_case"]:
             texts = [text.lower() for text in texts]
-        ids = [found.ids for found in self._tokenizer.encode_batch_fast(texts, False, False)]
+        ids = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(texts, False, False)]
         whole = np.array(list(map(len, ids)), np.int32).reshape(len(block), -1)
         lengths = _shared(whole, room) if description["pairs"] == "joint" else whole.clip(0, room)
-        kept = [own[:length] for own, length in zip(ids, lengths.ravel(), strict=True)]
+        kept = [tokens[:length] for tokens, length in zip(ids, lengths.ravel(), strict=True)]
         return kept, lengths, (lengths < whole).sum(1)
 
 
@@ -89,7 +88,7 @@ def encoder_batch(description: dict[str, Any], examples: Sequence[Texts]) -> dic
 def sequences(
     template: list[list[int]], examples: Sequence[Texts], side: int
 ) -> dict[str, np.ndarray]:
-    """The template lists special tokens with their types. -1 and -2 stand for the texts."""
+    """Fill the template with each example's texts, and pad the results to one length."""
     rows = [
         [texts[-1 - token] if token < 0 else [token] for token, _ in template] for texts in examples
     ]

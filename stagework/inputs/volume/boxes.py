@@ -1,4 +1,4 @@
-"""Boxes of a scan, and predicting a whole scan by a sliding window. No torch here."""
+"""Cut boxes from a scan, and predict a whole scan by a sliding window, without torch."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -9,14 +9,14 @@ from stagework.store.columns import Table
 
 
 def volume(table: Table, column: str, row: int) -> np.ndarray:
-    """A view of the file, shaped (channels, x, y, z). Only what is cut from it gets read."""
+    """Return a scan as a view, shaped (channels, x, y, z). Only what is cut from it gets read."""
     return table[column][row].reshape(-1, *table["shape"][row])
 
 
 def cut(
     values: np.ndarray, start: Sequence[int] | np.ndarray, size: Sequence[int] | np.ndarray
 ) -> np.ndarray:
-    """A box of the last three axes, with zeros where it reaches outside."""
+    """Cut a box from the last three axes, with zeros where it reaches outside."""
     box = np.zeros((len(values), *size), values.dtype)
     first, last = np.maximum(start, 0), np.minimum(np.add(start, size), values.shape[1:])
     box[:, *map(slice, first - start, last - start)] = values[:, *map(slice, first, last)]

@@ -9,7 +9,7 @@ _GRID_SIDE = 12
 
 
 def make_features(train: Table, examples: Table, order: np.ndarray, classes: int) -> Features:
-    """The mean intensities of a coarse grid over the scan."""
+    """Return the mean intensities of a coarse grid over the scan."""
     about = f"the mean voxels of a grid of {_GRID_SIDE} x {_GRID_SIDE} x {_GRID_SIDE} cells"
     return dense_features(about, train.select("voxels", "shape"), order, classes, _coarse_voxels)
 

@@ -79,8 +79,10 @@ class VolumeInput(Input[VolumeState, VolumeOptions]):
             )
         if given:
             return _for_each(given, channels)
-        found = (_for_each(own.split(), channels) for own in each(examples, train, "modality"))
-        return [Counter(own).most_common(1)[0][0] for own in zip(*found, strict=True)]
+        by_scan = (
+            _for_each(words.split(), channels) for words in each(examples, train, "modality")
+        )
+        return [Counter(names).most_common(1)[0][0] for names in zip(*by_scan, strict=True)]
 
     def transform(self, block: Table) -> Columns:
         original = np.array(block["shape"][:, 1:], np.int64)
@@ -120,7 +122,7 @@ class VolumeInput(Input[VolumeState, VolumeOptions]):
 
     @cached_property
     def strides(self) -> list[Stride]:
-        """By which each level of a network shrinks the patch."""
+        """The stride by which each level of a network shrinks the patch."""
         levels = self.options.levels
         if levels == "auto" and self.per_position:
             return planned_strides(self._wanted_patch, np.array(self.state.spacing))
@@ -154,7 +156,7 @@ class VolumeInput(Input[VolumeState, VolumeOptions]):
         return np.stack(boxes)
 
     def centres(self, table: Table, rows: np.ndarray, rng: BatchRng | None) -> np.ndarray:
-        """Choose each patch's centre: at random when learning a mask, else the scan's own."""
+        """Choose each patch's centre: at random when learning a mask, else the scan's centre."""
         shapes = table["shape"][rows]
         if rng is None or not self.per_position:
             return shapes // 2
@@ -209,7 +211,7 @@ def _for_each(modality: str | Sequence[str], channels: int) -> list[str]:
 
 
 def _resampled(voxels: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    """It overwrites `voxels`."""
+    """Resample to the shape, overwriting `voxels`."""
     zoom = shape / voxels.shape
     if (zoom == 1).all():
         return voxels

@@ -1,4 +1,4 @@
-"""Choosing the spacing, the patch and the network's depth from the training scans.
+"""Choose the spacing, the patch and the network's depth from the training scans.
 
 The rules follow nnU-Net's (Isensee et al. 2021), with a patch that a CPU can train on.
 """
@@ -24,7 +24,7 @@ Stride = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Survey:
-    """What the training masks mark."""
+    """The size and intensities of the structures in the training masks."""
 
     smallest: float  # the median volume of the smallest structure, in cubic millimetres
     intensities: np.ndarray  # a sample, shaped (channels, voxels)
@@ -40,17 +40,17 @@ class Survey:
                 volumes[value].append(counts[value] * examples["spacing"][row].prod())
             intensities.append(examples["voxels"][row].reshape(channels, -1)[:, places])
             examples.release()
-        smallest = min(float(np.median(own)) for own in volumes.values())
+        smallest = min(float(np.median(sizes)) for sizes in volumes.values())
         return cls(smallest, np.concatenate(intensities, 1))
 
     def window(self, channel: int) -> list[float] | None:
-        """The structures' intensities, and half as much again on either side for their edges."""
+        """Return the structures' intensity range, widened by half on each side for their edges."""
         low, high = np.percentile(self.intensities[channel], [0.5, 99.5]).tolist()
         return [low - (high - low) / 2, high + (high - low) / 2] if low < high else None
 
 
 def planned_spacing(spacings: np.ndarray, extent: np.ndarray, smallest: float) -> np.ndarray:
-    """`spacings` has a row for each scan, and `extent` is the median scan's size."""
+    """Choose the spacing. `spacings` has a row for each scan, and `extent` is their median size."""
     spacing = np.median(spacings, 0)
     thickest = spacing.argmax()
     if spacing[thickest] > _THICK * np.median(spacing):
@@ -65,7 +65,7 @@ def planned_spacing(spacings: np.ndarray, extent: np.ndarray, smallest: float) -
 
 
 def planned_patch(shape: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """The usual scan if it fits, and else about as long in millimetres on every axis."""
+    """Choose the median scan if it fits, and else about equal sides in millimetres."""
     patch = shape.copy()
     while patch.prod() > _PATCH_VOXELS:
         patch[np.argmax(patch * spacing * (patch > 2 * _NARROWEST))] -= 1
@@ -74,7 +74,7 @@ def planned_patch(shape: np.ndarray, spacing: np.ndarray) -> np.ndarray:
 
 
 def planned_strides(patch: np.ndarray, spacing: np.ndarray) -> list[Stride]:
-    """Each level halves the axes that are long enough. A thick one waits for the others."""
+    """Choose strides that halve the long axes. An axis of thick slices waits for the others."""
     strides: list[Stride] = []
     while len(strides) + 1 < MOST_LEVELS and (is_long := patch >= 2 * _NARROWEST).any():
         x, y, z = (1 + (is_long & (spacing < 2 * spacing[is_long].min()))).tolist()

@@ -52,46 +52,45 @@ _MEANINGS = {
 
 
 def find_project(model: Path) -> Path | None:
-    """The working directory or a folder above the model, if this is one of its present models."""
+    """Find the project that holds this model: the working directory or a folder above the model."""
     card = (model / CARD).read_bytes()
     for root in (*model.resolve().parents, Path.cwd()):
-        if any(own.read_bytes() == card for own in (root / paths.MODELS).rglob(CARD)):
+        if any(path.read_bytes() == card for path in (root / paths.MODELS).rglob(CARD)):
             return root
     return None
 
 
 def validation_examples(project: Path) -> tuple[Table, np.ndarray] | None:
-    """The examples and the rows that validate, unless the data has been prepared anew since."""
+    """Return the examples and the validation rows, unless the data has changed since training."""
     chunks, noted = project / paths.CHUNKS / "valid.h5", read_card(project / paths.LAST_MODEL)
     with suppress(OSError, StageworkError, KeyError):
-        stages = (
-            YAML(typ="safe").load(project / paths.LOCK)["stages"]
-            if (project / paths.LOCK).exists()
-            else {}
-        )
-        made, used = (
-            _hash_of(stages.get("ingest", {}), "outs"),
-            _hash_of(stages.get("chunk", {}), "deps"),
-        )
+        lock = project / paths.LOCK
+        stages = YAML(typ="safe").load(lock)["stages"] if lock.exists() else {}
+        made = _hash_of(stages.get("ingest", {}), "outs")
+        used = _hash_of(stages.get("chunk", {}), "deps")
         if file_digest(chunks) == noted["chunks_sha256"]["valid"] and made == used:
             return read_table(project / paths.EXAMPLES), np.unique(read_table(chunks)["example"])
     return None
 
 
 def _hash_of(stage: dict[str, list[dict[str, str]]], kind: str) -> list[str]:
-    return [own["md5"] for own in stage.get(kind, []) if own["path"] == paths.INGESTED.as_posix()]
+    return [
+        entry["md5"] for entry in stage.get(kind, []) if entry["path"] == paths.INGESTED.as_posix()
+    ]
 
 
 def commit_holding(project: Path) -> str | None:
-    """The commit that first recorded the project's present models, or what they were built on."""
+    """Find the commit that first recorded the project's models, or the one they were built on."""
     with suppress(OSError, StageworkError, KeyError, TypeError):
         outs = YAML(typ="safe").load(project / paths.LOCK)["stages"]["train"]["outs"]
-        (digest,) = (own["md5"] for own in outs if own["path"] == paths.MODELS.as_posix())
-        found = run_in(
+        (digest,) = (out["md5"] for out in outs if out["path"] == paths.MODELS.as_posix())
+        commits = run_in(
             project, "git", "log", "--format=%H", f"-S{digest}", "--", paths.LOCK
         ).split()
         head = run_in(project, "git", "rev-parse", "HEAD").strip()
-        return found[-1] if found else f"none yet: it was trained with uncommitted work on {head}"
+        return (
+            commits[-1] if commits else f"none yet: it was trained with uncommitted work on {head}"
+        )
     return None
 
 
@@ -102,7 +101,7 @@ def export_card(
     notes: list[str],
     changes: Sequence[Sequence[object]],
 ) -> str:
-    """`changes` is the table of what quantising did, if it was done."""
+    """Return the export's README. `changes` is the table of what quantising did, if any."""
     # A card from `evaluate` has the test split, and one from `train` the validation split.
     pages = [*([project / paths.TESTED_CARD] if project else []), model / MODEL_CARD]
     texts = (page.read_text("utf-8", "replace") for page in pages if page.is_file())
@@ -127,13 +126,6 @@ def _signature(path: Path) -> str:
             tensor = value.type.tensor_type
             shape = " × ".join(str(axis.dim_value or "any") for axis in tensor.shape.dim)
             kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-            rows.append(
-                [
-                    role,
-                    value.name,
-                    kind,
-                    shape,
-                    _MEANINGS.get(value.name.rpartition(".")[2].rstrip("01"), ""),
-                ]
-            )
+            meaning = _MEANINGS.get(value.name.rpartition(".")[2].rstrip("01"), "")
+            rows.append([role, value.name, kind, shape, meaning])
     return markdown_table(["", "name", "type", "shape", "meaning"], rows)

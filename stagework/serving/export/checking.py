@@ -25,25 +25,25 @@ def open_graph(path: Path) -> RunGraph:
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     inputs, outputs = (
-        [own.name for own in side] for side in (session.get_inputs(), session.get_outputs())
+        [node.name for node in side] for side in (session.get_inputs(), session.get_outputs())
     )
 
     def run(arrays: Arrays) -> Arrays:
         try:
-            found = session.run(outputs, {name: arrays[name] for name in inputs})
+            results = session.run(outputs, {name: arrays[name] for name in inputs})
         except Exception as error:  # onnxruntime's errors share no base
             raise StageworkError(
                 f"the exported graph fails on inputs of the shape {list(arrays[inputs[0]].shape)}: "
                 f"{' '.join(str(error).split())[:300]} In a model of your own, len(x) fixes a "
                 "size, so write x.shape[0]."
             ) from None
-        return dict(zip(outputs, found, strict=True))
+        return dict(zip(outputs, results, strict=True))
 
     return run
 
 
 def checked_batches(inputs: InputSet, table: Table, size: int) -> Iterator[np.ndarray]:
-    """Rows by themselves, and then in batches."""
+    """Yield single rows, and then batches."""
     most = min(len(table), _MOST_ROWS, 4 * size)
     rows = np.linspace(0, len(table) - 1, most).astype(int)
     yield from rows[:8, None]
@@ -57,21 +57,30 @@ def largest_difference(
     """Raise unless the graph gives for the arrays what `stagework predict` gives."""
     inputs = learner.inputs_from({name: torch.tensor(array) for name, array in arrays.items()})
     labels = learner.target.labels
-    raw = Table({name: own.numpy() for name, own in learner.predict_batch(model, inputs).items()})
-    expected, found = learner.decided(raw, learner.calibration), run(arrays)
-    name = next(iter(found))
-    if found[name].shape != expected[name].shape:
-        raise _differs(f"its {name} have the shape {list(found[name].shape)} for {len(raw)} inputs")
+    raw = Table(
+        {name: values.numpy() for name, values in learner.predict_batch(model, inputs).items()}
+    )
+    expected, actual = learner.decided(raw, learner.calibration), run(arrays)
+    name = next(iter(actual))
+    if actual[name].shape != expected[name].shape:
+        raise _differs(
+            f"its {name} have the shape {list(actual[name].shape)} for {len(raw)} inputs"
+        )
     numbers = [
-        own for own in found if found[own].dtype.kind == "f" and np.isfinite(expected[own]).all()
+        column
+        for column in actual
+        if actual[column].dtype.kind == "f" and np.isfinite(expected[column]).all()
     ]
     gap = max(
-        (float(np.abs(found[own] - expected[own]).max()) / labels.scale for own in numbers),
+        (
+            float(np.abs(actual[column] - expected[column]).max()) / labels.scale
+            for column in numbers
+        ),
         default=np.nan,
     )
     if not gap <= TOLERANCE:
         raise _differs(f"its {name} differ by {gap:.2g}, and {TOLERANCE:g} is allowed")
-    if labels.answers_differ(expected, found, learner.calibration, 2 * gap + 1e-7):
+    if labels.answers_differ(expected, actual, learner.calibration, 2 * gap + 1e-7):
         raise _differs("it gives other labels")
     return gap
 

@@ -44,9 +44,8 @@ def export_model(
             "labels, numbers, masks and verification. Use 'stagework predict' or stagework.load."
         )
     # On the output's own disk, so that the files can be renamed into place.
-    (near := output if output.is_dir() else output.absolute().parent).mkdir(
-        parents=True, exist_ok=True
-    )
+    near = output if output.is_dir() else output.absolute().parent
+    near.mkdir(parents=True, exist_ok=True)
     real: tuple[Table, np.ndarray] | None
     with TemporaryDirectory(dir=near, prefix="stagework-", ignore_cleanup_errors=True) as scratch:
         if data:
@@ -80,7 +79,7 @@ class _Export:
         real: tuple[Table, np.ndarray] | None,
         source: str,
     ) -> None:
-        """`real` has labelled examples and the rows to use, and `source` says what those are."""
+        """Prepare the checks. `real` has labelled examples and rows, and `source` names them."""
         (member,) = network.members
         self.folder, self._network, self._source = scratch / "export", network, source
         self.folder.mkdir()
@@ -140,21 +139,18 @@ class _Export:
         batches = [arrays for _, arrays in self._batches(table, min(network.batch_size, 32))]
         quantise(path, small, batches)
         files = [list(self.folder.glob(f"{_GRAPH}*")), [small]]  # large weights lie beside it
-        runs, one, many = (
-            [open_graph(path), open_graph(small)],
-            batches[0],
-            max(batches[::-1], key=_count),
-        )
+        runs = [open_graph(path), open_graph(small)]
+        one, many = batches[0], max(batches[::-1], key=_count)
         changes: list[list[str]] = [
             ["", "fp32", "int8"],
             [
                 "size, MB",
-                *(f"{sum(own.stat().st_size for own in found) / 1e6:.3g}" for found in files),
+                *(f"{sum(file.stat().st_size for file in group) / 1e6:.3g}" for group in files),
             ],
         ]
-        for batch in {_count(own): own for own in (many, one)}.values():
+        for batch in {_count(arrays): arrays for arrays in (many, one)}.values():
             times = (1000 * seconds_for(partial(run, batch)) for run in runs)
-            changes.append([f"ms for {_count(batch)} input(s)", *(f"{own:.3g}" for own in times)])
+            changes.append([f"ms for {_count(batch)} input(s)", *(f"{ms:.3g}" for ms in times)])
         name, value, worst, sign = headline_measure(network, table)
         parts = (type(network.settings), type(network.members[0].preprocessor))
         before, after = (value(ExportedNetwork(self.folder, run, *parts)) for run in runs)

@@ -1,4 +1,4 @@
-"""The files beside an export's graph: its settings, its code and its requirements."""
+"""Write the files beside an export's graph: its settings, its code and its requirements."""
 
 import re
 import subprocess
@@ -46,7 +46,7 @@ _ONLY_FOR = {
 def write_description(
     member: Member, network: TorchNetwork, columns: list[str], folder: Path
 ) -> None:
-    """`columns` are those that a custom task's graph takes."""
+    """Write the normaliser, tokenizers and settings. `columns` are a custom graph's inputs."""
     normaliser = network.learner.normaliser
     # The graph holds a built-in task's arrays, such as its word vectors.
     Normaliser(normaliser.facts, normaliser.arrays if member.custom_task else {}).save(folder)

@@ -1,4 +1,4 @@
-"""Turning a model, with its calibration, into an ONNX graph of any batch size and length."""
+"""Turn a model, with its calibration, into an ONNX graph of any batch size and length."""
 
 import io
 import logging
@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from stagework.core.errors import StageworkError
 from stagework.devices.memory import is_out_of_memory
 from stagework.inputs.input import Arrays
-from stagework.supervised.learner import SupervisedLearner
+from stagework.supervised.learner import SupervisedLearner, named_outputs
 
 _ADVICE = "A model of your own must not branch on its inputs' values, nor use NumPy in forward."
 
 
 class Graph(nn.Module):
-    """From the arrays that a predictor makes to the target's calibrated predictions."""
+    """Maps a predictor's arrays to the target's calibrated predictions."""
 
     def __init__(self, learner: SupervisedLearner[Any], model: nn.Module, names: list[str]) -> None:
         super().__init__()
@@ -30,19 +30,18 @@ class Graph(nn.Module):
     def forward(self, *arrays: Tensor) -> dict[str, Tensor]:
         learner = self._learner
         outputs = self.model(learner.inputs_from(dict(zip(self._names, arrays, strict=True))))
-        named = {"logits": outputs} if isinstance(outputs, Tensor) else outputs
-        return learner.target.exported(named, learner.calibration)
+        return learner.target.exported(named_outputs(outputs), learner.calibration)
 
 
 def write_graph(
     learner: SupervisedLearner[Any], model: nn.Module, sample: Arrays, path: Path
 ) -> None:
-    """In the sample, each axis that may vary must be longer than 1."""
+    """Export the model. In the sample, each axis that may vary must be longer than 1."""
     graph, tensors = Graph(learner, model, list(sample)), tuple(map(torch.tensor, sample.values()))
     axes = tuple(dict.fromkeys(learner.free_axes(name), torch.export.Dim.AUTO) for name in sample)
     with _explained_quietly(), torch.no_grad(), ExitStack() as hooks:
         outputs = list(graph(*tensors))
-        for layer in (own for own in model.modules() if isinstance(own, nn.RNNBase)):
+        for layer in (module for module in model.modules() if isinstance(module, nn.RNNBase)):
             hooks.enter_context(layer.register_forward_hook(_with_free_length))
         program = torch.onnx.export(
             graph,
@@ -62,7 +61,7 @@ def write_graph(
 
 
 def _with_free_length(layer: nn.Module, inputs: tuple[Any, ...], outputs: Any) -> Any:
-    """torch's exporter takes a recurrent layer's output to be as long as the sample's, always."""
+    """Free a recurrent layer's output length, which torch's exporter fixes at the sample's."""
     states = outputs[0]
     shape = [*inputs[0].shape[:-1], states.shape[-1]]
     freed = torch.onnx.ops.symbolic("Identity", [states], dtype=states.dtype, shape=shape)
@@ -71,7 +70,7 @@ def _with_free_length(layer: nn.Module, inputs: tuple[Any, ...], outputs: Any) -
 
 @contextmanager
 def _explained_quietly() -> Iterator[None]:
-    """The exporter writes pages of warnings when it succeeds, and more when it fails."""
+    """Silence the exporter's pages of warnings, and turn its failure into one message."""
     logging.disable(logging.CRITICAL)
     try:
         with (

@@ -1,4 +1,4 @@
-"""Putting a finished export into the user's folder, which may hold an earlier one."""
+"""Move a finished export into the user's folder, which may hold an earlier one."""
 
 import os
 from contextlib import suppress
@@ -22,7 +22,7 @@ def check_output(output: Path, model: Path) -> None:
 
 
 def put_in_place(export: Path, output: Path, scratch: Path) -> None:
-    """The earlier export's files go, after any that the user has edited are copied. Others stay."""
+    """Replace an earlier export's files, backing up any that the user edited. Other files stay."""
     digests = {
         path.relative_to(export).as_posix(): file_digest(path)
         for path in sorted(files_under(export))
@@ -37,7 +37,7 @@ def put_in_place(export: Path, output: Path, scratch: Path) -> None:
     replaced = [path for path in sorted(output.iterdir()) if path.name in names]
     edited = [
         name
-        for path in (file for own in replaced for file in files_under(own))
+        for path in (file for entry in replaced for file in files_under(entry))
         if "__pycache__" not in path.parts and path != output / DESCRIPTION
         if earlier.get(name := path.relative_to(output).as_posix()) != file_digest(path)
     ]
@@ -54,7 +54,7 @@ def put_in_place(export: Path, output: Path, scratch: Path) -> None:
 
 
 def _earlier_export(folder: Path) -> dict[str, Any]:
-    """Its description. It is empty if the folder holds no export."""
+    """Read the description of the export in the folder. It is empty if there is none."""
     with suppress(OSError, StageworkError):
         described = read_json(folder / DESCRIPTION)
         if isinstance(described, dict) and {"format_version", "task", "plan"} <= described.keys():

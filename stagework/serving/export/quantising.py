@@ -1,4 +1,4 @@
-"""Making a graph int8, and measuring what that changes."""
+"""Quantise a graph to int8, and measure what that changes."""
 
 import logging
 import time
@@ -29,7 +29,7 @@ class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def quantise(source: Path, target: Path, samples: Iterable[Arrays]) -> None:
-    """Matrices and tables become int8. Their inputs are scaled as the graph runs.
+    """Quantise matrices and embedding tables to int8, scaling their inputs as the graph runs.
 
     That way is slow for convolutions. Theirs are scaled by the ranges seen in the samples.
     """
@@ -40,7 +40,7 @@ def quantise(source: Path, target: Path, samples: Iterable[Arrays]) -> None:
     logging.disable(logging.WARNING)
     try:
         if kinds.count("Conv") > 1:
-            names = {own.name for own in graph.graph.input}
+            names = {node.name for node in graph.graph.input}
             quantization.quantize_static(
                 graph,
                 target,
@@ -59,7 +59,7 @@ def quantise(source: Path, target: Path, samples: Iterable[Arrays]) -> None:
 
 
 def seconds_for(work: Callable[[], object]) -> float:
-    """The median of as many runs as fit in a moment."""
+    """Time the work: the median of at least three runs."""
     work()
     times: list[float] = []
     while len(times) < 3 or (sum(times) < _TIMED_SECONDS and len(times) < 200):
@@ -72,9 +72,9 @@ def seconds_for(work: Callable[[], object]) -> float:
 def headline_measure(
     network: TorchNetwork, table: Table
 ) -> tuple[str, Callable[[ExportedNetwork], float], float, int]:
-    """Its name, and what gives its value on these chunks for an exported graph.
+    """Return the headline measure's name, and a function that computes it for an exported graph.
 
-    Then the worse end of the torch model's interval, and 1 if more is better or else -1.
+    Then come the worse end of the torch model's interval, and 1 if more is better or else -1.
     """
     learner, (member,) = network.learner, network.members
     name, measure = next(iter(tested_measures(learner).items()))

@@ -1,4 +1,4 @@
-"""ONNX Runtime, told before it loads not to report its use to Microsoft."""
+"""Import ONNX Runtime with its telemetry turned off."""
 
 import os
 

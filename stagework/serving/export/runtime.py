@@ -1,6 +1,5 @@
 """Run an exported graph behind the interface that predictors use. The export carries this."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from stagework.store.columns import Table, concatenated
 from stagework.store.normaliser import Normaliser
 from stagework.supervised.predictor import Examples, Network, chunk_rows
 from stagework.targets.labels import RunGraph, load_labels
+from stagework.task import Preprocessor
 
 DESCRIPTION = "export.json"
 
@@ -25,9 +25,9 @@ class ExportedNetwork(Network):
         folder: Path,
         run: RunGraph,
         schema: type[DataSections],
-        preprocessor: Callable[..., Any],
+        preprocessor: type[Preprocessor[Any]],
     ) -> None:
-        """`schema` and `preprocessor` are the task's classes."""
+        """Load the export in `folder`. `schema` and `preprocessor` are the task's classes."""
         described, normaliser = read_json(folder / DESCRIPTION), Normaliser.load(folder)
         self.settings = schema.model_validate(described["settings"])
         self.facts, self.labels = normaliser.facts, load_labels(normaliser.facts)
@@ -55,6 +55,6 @@ class ExportedNetwork(Network):
 
     def _checked(self, inputs: Arrays) -> Arrays:
         outputs = self._run(inputs)
-        if any(np.isnan(own).any() for own in outputs.values()):
+        if any(np.isnan(values).any() for values in outputs.values()):
             raise StageworkError("the model's outputs are not finite. Check the input's values.")
         return outputs

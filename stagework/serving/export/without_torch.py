@@ -18,7 +18,7 @@ HEAVY = ("torch", "torchvision", "transformers", "dvc")
 
 
 class _Placeholder:
-    """While the file is imported, it can be called, indexed and subclassed. Later it cannot."""
+    """Stands in for torch. It can be called, indexed and subclassed only during the import."""
 
     is_importing = True
 

@@ -54,7 +54,7 @@ class Learner(InputsLearner[Settings]):
 
     @cached_property
     def _views(self) -> int:
-        """The images for each example: its own, and perhaps a positive and a negative."""
+        """The number of images for each example: the anchor, and any positive and negative."""
         chosen = {name for name, term in self.chosen_objectives().items() if term.weight}
         chosen &= self.objectives().keys()
         return max((3 - self._is_mined(name) for name in chosen & _PAIR_LOSSES.keys()), default=1)
@@ -67,7 +67,7 @@ class Learner(InputsLearner[Settings]):
         return mining == "hardest" or (mining == "online" and objective == "triplet")
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
-        """For the pair objectives, the rows' images are followed by those of their partners."""
+        """Gather a batch. For pair objectives, the partners' images follow those of the rows."""
         batch = super().batch(chunks, rows, rng)
         if self._views > 1:
             # Scoring has no `rng`, so there the partners follow from the row numbers.
@@ -76,7 +76,8 @@ class Learner(InputsLearner[Settings]):
             )
             partners = pair_losses.partners(chunks.table, rows, uniform)[: self._views - 1]
             more = [
-                self.inputs(chunks, own, rng, view=view) for view, own in enumerate(partners, 1)
+                self.inputs(chunks, others, rng, view=view)
+                for view, others in enumerate(partners, 1)
             ]
             for name in more[0]:
                 batch[name] = torch.cat([batch[name], *(inputs[name] for inputs in more)])
@@ -84,22 +85,21 @@ class Learner(InputsLearner[Settings]):
         return batch
 
     def outputs_of_rows(self, outputs: Tensor | Outputs, batch: Batch) -> Outputs:
-        named, anchors = super().outputs_of_rows(outputs, batch), slice(self._anchors(batch))
+        named = super().outputs_of_rows(outputs, batch)
+        anchors = slice(len(batch["label"]))
         return {name: named[name][anchors] for name in ("logits", "embedding") if name in named}
-
-    def _anchors(self, batch: Batch) -> int:
-        return len(batch["label"])
 
     def objectives(self) -> dict[str, Objective]:
         return super().objectives() | self._pair_objectives()
 
     def _pair_objectives(self) -> dict[str, Objective]:
-        """Pair losses need class labels."""
+        """Return the pair losses, or none unless the labels are classes."""
         names = _PAIR_LOSSES if self.target.labels.is_one_class else {}
         return {name: Objective(partial(self._pair_loss, name)) for name in names}
 
     def _pair_loss(self, name: str, outputs: Outputs, batch: Batch) -> Tensor:
-        train, embedding, anchors = self.settings.train, outputs["embedding"], self._anchors(batch)
+        train = self.settings.train
+        embedding, anchors = outputs["embedding"], len(batch["label"])
         loss = partial(_PAIR_LOSSES[name], margin=train.margin or _MARGINS[name])
         if not self._is_mined(name):
             return pair_losses.drawn(loss, embedding, anchors)

@@ -134,7 +134,7 @@ def _baseline(learner: "Learner") -> nn.Module:
     return Baseline(learner.target.prior("images"), shrink)
 
 
-MODELS: dict[str, Callable[[Any], nn.Module]] = {
+MODELS: dict[str, Callable[["Learner"], nn.Module]] = {
     **{name: partial(_network, name) for name in BODIES},
     "majority": _baseline,
     "pixels": _baseline,

@@ -1,4 +1,4 @@
-"""Labels, or embeddings, for new images: files, a folder, arrays in a file, or an array."""
+"""Predict labels or embeddings for new images: files, a folder, arrays in a file, or an array."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -34,9 +34,11 @@ class Predictor(TargetPredictor):
             return
         source = input_source(inputs)
         for name, array, _ in labelled_arrays(source, labelled=False, skips=source.skips):
-            found = enumerate(array_images(name, array, settings.max_side, scale))
-            yield from ((f"{name}:{index}", pixels) for index, pixels in found)
-        files = image_files((own for own in source.files if not is_array_file(own)), source.skips)
+            images = enumerate(array_images(name, array, settings.max_side, scale))
+            yield from ((f"{name}:{index}", pixels) for index, pixels in images)
+        files = image_files(
+            (file for file in source.files if not is_array_file(file)), source.skips
+        )
         for name, _, reason in source.skips.entries:
             say_skipped(name, reason)
         paths = [file.path for file in files.values()]

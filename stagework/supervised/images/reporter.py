@@ -1,4 +1,4 @@
-"""The target's report, and a sheet of the images that were mistaken worst."""
+"""Add a sheet of the worst mistakes to the target's report."""
 
 from pathlib import Path
 

@@ -38,7 +38,7 @@ class RowReader:
         return WantedColumns({name: name for name in self.names}, label, keys)
 
     def values(self, cells: Mapping[str, str]) -> dict[str, Any]:
-        """`cells` are by column. Raise `Unreadable` for a bad one."""
+        """Parse a row's cells, given by column. Raise `Unreadable` for a bad one."""
         values: dict[str, Any] = {}
         for name, key in self._keys.items():
             try:

@@ -26,13 +26,13 @@ _FARTHEST = 10  # intra-attention tells no greater distances apart
 
 
 def _scaled_vectors(text: TextInput) -> Tensor:
-    """One scale for all, so that a learning rate suits every normalisation and width."""
+    """Scale the vectors to a mean length of 6, so that one learning rate suits any table."""
     vectors, trained = (torch.tensor(text.arrays[name]) for name in ("vectors", "trained"))
     return vectors * (6 / vectors[trained].norm(dim=1).mean())
 
 
 def moved_offsets(earlier: TextInput, present: TextInput) -> tuple[np.ndarray, Tensor]:
-    """Each word's earlier row of `Words.offsets`, and the change that keeps its tuned vector."""
+    """Return each word's earlier row of `Words.offsets`, and the change that keeps its vector."""
 
     def rows(text: TextInput) -> dict[object, int]:
         words, trained = text.state.words, text.arrays["trained"].tolist()
@@ -85,7 +85,7 @@ class Words(nn.Module):
 
     @staticmethod
     def _likeness(vectors: Tensor, tokens: Tensor | None, sides: Sides) -> Tensor:
-        """Each token's highest cosine to a word of the other text, at the powers 1, 4 and 32."""
+        """Return each token's highest cosine to the other text, at the powers 1, 4 and 32."""
         directions = functional.normalize(vectors)
         first, second = (
             sides.pad(directions)
@@ -100,7 +100,7 @@ class Words(nn.Module):
 def feed_forward(
     inputs: int, settings: Model, layers: int = 2, overwrites: bool = False
 ) -> nn.Sequential:
-    """With `overwrites`, dropout changes the input in place, so nothing else may use it."""
+    """Stack dense layers. With `overwrites`, dropout changes the input in place."""
     steps: list[nn.Module] = []
     for width in [inputs, *[settings.hidden] * (layers - 1)]:
         steps += [
@@ -145,7 +145,7 @@ class Aligner(nn.Module):
     """A model whose texts attend to each other."""
 
     def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The logits, and the attention from each first text's tokens to the second's."""
+        """Return the logits, and the attention from the first text's tokens to the second's."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
@@ -273,7 +273,7 @@ def _network(kind: Callable[..., nn.Module], **options: Any) -> Callable[["Learn
     )
 
 
-MODELS: dict[str, Callable[[Any], nn.Module]] = {
+MODELS: dict[str, Callable[["Learner"], nn.Module]] = {
     "decomposable": _network(Decomposable),
     "decomposable_intra": _network(Decomposable, intra=True),
     "esim": _network(Esim),

@@ -1,4 +1,4 @@
-"""Labels for new texts: a table, a text file with one on each line, or a list."""
+"""Predict labels for new texts: a table, a text file with one on each line, or a list."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -90,5 +90,5 @@ def _read(file: SourceFile, tried: list[Ingest], sides: int, layout: Layout) -> 
                     yield name, cells
             return
         except NoHeader as error:
-            found = error.found
-    raise StageworkError(f"{file.name}: {explain_columns(found, tried[0], labelled=False)}")
+            closest = error.found
+    raise StageworkError(f"{file.name}: {explain_columns(closest, tried[0], labelled=False)}")

@@ -1,4 +1,4 @@
-"""The target's report, and what the attention looks at."""
+"""Add a picture of the attention to the target's report."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ class Reporter(reporter.Reporter):
     learner: Learner
 
     def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
-        """The first test example of each of up to three labels, the same in every run."""
+        """Draw the attention for the first test example of each of up to three labels."""
         if not isinstance(model := evaluation.model, Aligner):
             return
         results, examples = evaluation.results, evaluation.examples

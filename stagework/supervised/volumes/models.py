@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +67,7 @@ class UNet(nn.Module):
 
 
 def log_mean_exp(values: Tensor, sharpness: float) -> Tensor:
-    """Over the last axis: the mean for a small sharpness, and the maximum for a large one."""
+    """Pool the last axis: like the mean for a small sharpness, and the maximum for a large one."""
     return ((sharpness * values).logsumexp(-1) - math.log(values.shape[-1])) / sharpness
 
 
@@ -143,7 +143,7 @@ def _network(name: str, learner: "Learner") -> nn.Module:
     return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 
-MODELS: dict[str, Callable[[Any], nn.Module]] = {
+MODELS: dict[str, Callable[["Learner"], nn.Module]] = {
     **{name: partial(_network, name) for name in (*_SEGMENTERS, *_CLASSIFIERS)},
     "majority": lambda learner: learner.target.prior("voxels"),
 }

@@ -1,4 +1,4 @@
-"""Masks, or labels, for new scans."""
+"""Predict masks or labels for new scans."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -45,20 +45,20 @@ class Predictor(TargetPredictor):
         return self.network.inputs[""].state
 
     def _suits(self, scan: dict[str, Any]) -> bool:
-        found, wanted = scan["shape"][0, 0], self._state.channels
-        if found != wanted:
+        channels, wanted = scan["shape"][0, 0], self._state.channels
+        if channels != wanted:
             names = listing(self._state.channel_files)
             advice = f": a file each for {names}, or for those in -S channels=[…]" * bool(names)
-            reason = f"it has {found} channels, and the model takes {wanted}{advice}"
+            reason = f"it has {channels} channels, and the model takes {wanted}{advice}"
             say_skipped(scan["id"][0], reason)
-        return bool(found == wanted)
+        return bool(channels == wanted)
 
 
 def _joined(scans: list[dict[str, Any]]) -> dict[str, Any]:
     parts = {name: [scan[name] for scan in scans] for name in _NEEDED}
     return {
-        name: np.concatenate(own) if isinstance(own[0], np.ndarray) else list(chain(*own))
-        for name, own in parts.items()
+        name: np.concatenate(values) if isinstance(values[0], np.ndarray) else list(chain(*values))
+        for name, values in parts.items()
     }
 
 
@@ -66,7 +66,7 @@ def _next_block(scans: Iterator[dict[str, Any]], most: int) -> list[dict[str, An
     block = []
     for scan in scans:
         block.append(scan)
-        if len(block) == most or sum(own["voxels"][0].nbytes for own in block) > _BLOCK_BYTES:
+        if len(block) == most or sum(kept["voxels"][0].nbytes for kept in block) > _BLOCK_BYTES:
             break
     return block
 

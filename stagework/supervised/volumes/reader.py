@@ -151,7 +151,9 @@ class Reader(task.Reader[DataSections]):
         scans = parse_here(read, cases) if is_large else parse_all(read, cases, 2)
         origins = set()
 
-        def example(entry: Labelled, case: Case, scan: Scan, mask: Any) -> dict[str, Any]:
+        def example(
+            entry: Labelled, case: Case, scan: Scan, mask: np.ndarray | None
+        ) -> dict[str, Any]:
             _account_for(case, scan, skips)
             origin, group = self._group(entry, scan, labels.tables.group_column)
             origins.add(origin)

@@ -1,4 +1,4 @@
-"""The target's report and, for labels, slices of the scans that went worst."""
+"""Add slices of the worst-classified scans to the target's report."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ _CLASSIFIED_SHOWN = 6
 
 class Reporter(reporter.Reporter):
     def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
-        """The scans with the highest loss."""
+        """Draw the scans with the highest loss."""
         if self.learner.target.labels.per_position:  # whose own report shows slices
             return
         results = evaluation.results

@@ -1,4 +1,4 @@
-"""Making a classifier's confidence mean what it says, and knowing when to abstain."""
+"""Calibrate a classifier's probabilities, and choose thresholds for abstaining."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _ACCURACIES = [*(np.arange(5, 100) / 100), 0.995, 0.999]  # that abstention can 
 def fit_calibration(
     probabilities: np.ndarray, labels: np.ndarray, emphasis: np.ndarray | None = None
 ) -> dict[str, Any]:
-    """From the validation split. `emphasis` is each class's weight in training."""
+    """Fit on the validation split. `emphasis` is each class's weight in training."""
     step = -(-probabilities.size // _MOST_VALUES)
     sample = probabilities[::step], labels[::step]
     fitted: dict[str, Any] = (
@@ -52,7 +52,7 @@ def tempered(
 def fit_prior_shift(
     probabilities: np.ndarray, labels: np.ndarray, emphasis: np.ndarray
 ) -> dict[str, Any]:
-    """A temperature, and the offsets that give the classes their real shares back.
+    """Fit a temperature, and logit offsets that undo the class weighting of training.
 
     In theory an offset is minus the logarithm of the class's emphasis. A network that overfits
     takes on less of that, so the offsets' strength is fitted too.
@@ -73,7 +73,7 @@ def fit_prior_shift(
 
 
 def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """The temperature that gives the labels the highest likelihood (Guo et al. 2017).
+    """Fit the temperature that gives the labels the highest likelihood (Guo et al. 2017).
 
     As in Platt's scaling, 1 / (n + 2) of each label goes to its best rival. Otherwise a split
     without a mistake would ask for certainty.
@@ -94,7 +94,7 @@ def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
 
 
 def abstention_thresholds(confidence: np.ndarray, is_right: np.ndarray) -> dict[str, float]:
-    """For each accuracy, the least confidence from which the answers reach it.
+    """Return, for each accuracy, the lowest confidence threshold that reaches it.
 
     One mistake is added to every count, so that a few lucky answers promise little. An accuracy
     is left out if a higher one has the same threshold, or if none reaches it.
@@ -115,14 +115,14 @@ def abstention_thresholds(confidence: np.ndarray, is_right: np.ndarray) -> dict[
 def calibrated_columns(
     predictions: Table, calibration: dict[str, Any], keep_ranking: bool
 ) -> dict[str, np.ndarray]:
-    """The calibrated probabilities, the answer and its confidence.
+    """Return the calibrated probabilities, the answer and its confidence.
 
     Calibrating changes neither the answer nor AUC: `ranking` keeps the model's own probabilities.
     """
-    own, offsets = predictions["probabilities"], calibration.get("offsets", ())
-    probabilities = tempered(own, calibration.get("temperature", 1), offsets)
-    answers = np.asarray(predictions.columns.get("predicted", own.argmax(1)))
-    ranking = np.asarray(predictions.columns.get("ranking", own))
+    raw, offsets = predictions["probabilities"], calibration.get("offsets", ())
+    probabilities = tempered(raw, calibration.get("temperature", 1), offsets)
+    answers = np.asarray(predictions.columns.get("predicted", raw.argmax(1)))
+    ranking = np.asarray(predictions.columns.get("ranking", raw))
     return {
         "predicted": answers,
         **({"ranking": ranking} if keep_ranking or offsets else {}),

@@ -47,7 +47,7 @@ class ClassLabels(Labels):
         return cls(labels=labels, label_counts=[counts[label] for label in labels])
 
     def truth_columns(self, block: Table, inputs: Columns) -> Columns:
-        """A label that training never saw becomes -1."""
+        """Number the labels. One that training never saw becomes -1."""
         numbers = {label: number for number, label in enumerate(self.classes)}
         return {"label": np.array([numbers.get(label, -1) for label in block["label"]], np.int32)}
 
@@ -58,9 +58,9 @@ class ClassLabels(Labels):
         return {"label": [names[number] for number in chosen], **shares}
 
     def answers_differ(
-        self, expected: Table, found: Arrays, chosen: Calibration, tie: float
+        self, expected: Table, actual: Arrays, chosen: Calibration, tie: float
     ) -> bool:
-        answers = found["probabilities"].argmax(1)[:, None]
+        answers = actual["probabilities"].argmax(1)[:, None]
         of_answers = np.take_along_axis(expected["probabilities"], answers, 1)[:, 0]
         return bool((expected["probabilities"].max(1) - of_answers > tie).any())
 

@@ -16,11 +16,11 @@ from stagework.targets.classes.calibration import calibrated_columns, fit_calibr
 Scorer = Callable[[Any, Table], dict[str, np.ndarray]]  # from features and truth to results
 
 _SVM_COSTS = (0.3, 1.0, 0.1, 0.03)
-_LOGISTIC_COSTS = (0.001, 0.01, 0.1, 1.0)
+LOGISTIC_COSTS = (0.001, 0.01, 0.1, 1.0)
 
 
 def linear_classifier(features: Any) -> Any:
-    """Sparse features get an SVM, which suits them better, and dense ones logistic regression."""
+    """Return an SVM for sparse features, which it suits better, else logistic regression."""
     if sparse.issparse(features):
         return LinearSVC(dual=True, tol=0.1, max_iter=100, random_state=0)
     return LogisticRegression(max_iter=100, warm_start=True)
@@ -29,7 +29,7 @@ def linear_classifier(features: Any) -> Any:
 def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
     model, is_sparse = linear_classifier(train), sparse.issparse(train)
     best, best_rank = model, (-1.0, 0.0)
-    for cost in _SVM_COSTS if is_sparse else _LOGISTIC_COSTS:
+    for cost in _SVM_COSTS if is_sparse else LOGISTIC_COSTS:
         with warnings.catch_warnings(action="ignore"):  # stopping short of convergence bounds time
             model.set_params(C=cost).fit(train, truth["label"])
         probabilities, labels = _probabilities(model, valid), valid_truth["label"]
@@ -51,7 +51,7 @@ def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tupl
 
 
 def _probabilities(model: Any, features: Any) -> np.ndarray:
-    """Until they are calibrated, an SVM's only rank as its margins do."""
+    """Return the softmax of the scores. An SVM's are only a ranking until calibrated."""
     scores = model.decision_function(features)
     if scores.ndim == 1:
         scores = np.stack([np.zeros_like(scores), scores], 1)

@@ -28,7 +28,7 @@ def confidence(results: Table) -> np.ndarray:
 
 @lru_cache(2)  # each class's measures ask for the same table's
 def class_counts(results: Table, classes: int = 0) -> np.ndarray:
-    """For at least that many classes, how often each is rightly predicted, true and predicted."""
+    """Count each class's true positives, examples and predictions, for at least `classes`."""
     labels, answers = results["label"], predicted(results)
     size = max(classes, labels.max() + 1, answers.max() + 1)
     columns = (labels[labels == answers], labels, answers)
@@ -36,13 +36,13 @@ def class_counts(results: Table, classes: int = 0) -> np.ndarray:
 
 
 def class_rate(kind: str, right: int, true: int, answered: int) -> float:
-    """A value that would divide by zero is 0."""
+    """Return a class's precision, recall or F1, or 0 where it would divide by zero."""
     whole = {"precision": answered, "recall": true, "f1": (true + answered) / 2}[kind]
     return right / whole if whole else 0.0
 
 
 def class_interval(kind: str, right: int, true: int, answered: int) -> tuple[float, float] | None:
-    """F1's follows from that of the share J of right answers, since it is 2J / (1 + J)."""
+    """Return a rate's Wilson interval. F1 is 2J / (1 + J), so it uses that of the Jaccard J."""
     whole = {"precision": answered, "recall": true, "f1": true + answered - right}[kind]
     if not whole:
         return None
@@ -55,29 +55,29 @@ def accuracy(results: Table) -> float:
 
 
 def macro_f1(results: Table) -> float:
-    """The mean F1 of the classes that occur, as truth or as prediction."""
+    """Return the mean F1 of the classes that occur, as truth or as prediction."""
     counts = class_counts(results)
     right, true, answered = counts[counts.any(1)].T
     return float((2 * right / (true + answered)).mean())
 
 
 def auc(results: Table) -> float:
-    """The area under the ROC curve. With more classes, the mean of each against the rest."""
-    labels, scores = (
-        results["label"],
-        results["ranking" if "ranking" in results else "probabilities"],
-    )
+    """Return the area under the ROC curve. With more classes, the mean of each against the rest."""
+    labels = results["label"]
+    scores = results["ranking" if "ranking" in results else "probabilities"]
     present, classes, areas = np.unique(labels), scores.shape[1], []
     for label in present[(present == 1) if classes == 2 else (present < classes)]:
-        own, others = scores[labels == label, label], np.sort(scores[labels != label, label])
+        positives, others = scores[labels == label, label], np.sort(scores[labels != label, label])
         if len(others):
-            beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+            beaten = np.searchsorted(others, positives, "left") + np.searchsorted(
+                others, positives, "right"
+            )
             areas.append(beaten.mean() / 2 / len(others))
     return float(np.mean(areas)) if areas else float("nan")
 
 
 def confidence_bins(results: Table) -> np.ndarray:
-    """Shaped (3, bins): the answers in each, their summed confidence, and the right ones."""
+    """Return each bin's count, summed confidence and right answers, shaped (3, bins)."""
     sure, is_right = confidence(results), predicted(results) == results["label"]
     place = (np.ceil(sure.astype(np.float64) * _BINS).astype(int) - 1).clip(0, _BINS - 1)
     return np.stack([np.bincount(place, weights, _BINS) for weights in (None, sure, is_right)])
@@ -117,6 +117,6 @@ def class_measures(labels: Sequence[str]) -> dict[str, Measure]:
 
 
 def confident_mistakes(results: Table) -> np.ndarray:
-    """The rows with a wrong answer, the most confident first."""
+    """Return the rows with a wrong answer, the most confident first."""
     wrong = np.flatnonzero(predicted(results) != results["label"])
     return wrong[np.argsort(-confidence(results)[wrong], kind="stable")]

@@ -40,7 +40,7 @@ def report_classes(
     most: int,
     shown: Sequence[str],
 ) -> Mistakes:
-    """`shown` names the examples' columns that stand beside each of the `most` mistakes."""
+    """Write the tables and plots. The `most` worst mistakes are listed with the `shown` columns."""
     results = evaluation.results
     numbers, first = np.unique(results["label"], return_index=True)
     labels = [*labels, *evaluation.labels(first[numbers >= len(labels)])]
@@ -64,13 +64,13 @@ def report_classes(
 
 
 def confusion(results: Table, classes: int) -> sparse.csr_array:
-    """Counts, with a row for each true class and a column for each predicted one."""
+    """Return the confusion matrix: a row for each true class, a column for each predicted one."""
     cells = np.ones(len(results), np.int64), (results["label"], predicted(results))
     return sparse.csr_array(cells, shape=(classes, classes))
 
 
 def _confused_pairs(counts: sparse.csr_array) -> list[tuple[int, int, int]]:
-    """The true class, the predicted one and the count, the commonest first."""
+    """Return the true class, the predicted one and the count, the commonest first."""
     cells = counts.tocoo()
     pairs = zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True)
     return sorted((pair for pair in pairs if pair[0] != pair[1]), key=lambda pair: -pair[2])
@@ -88,7 +88,7 @@ def _write_pairs(path: Path, counts: sparse.csr_array, labels: Sequence[str]) ->
 def _draw_confusion(path: Path, counts: sparse.csr_array, labels: Sequence[str]) -> None:
     shown, part = np.arange(len(labels)), ""
     if len(labels) > _MOST_CLASSES_DRAWN:
-        confused = dict.fromkeys(own for pair in _confused_pairs(counts) for own in pair[:2])
+        confused = dict.fromkeys(label for pair in _confused_pairs(counts) for label in pair[:2])
         shown = np.array([*confused, *np.setdiff1d(shown, list(confused))][:_MOST_CONFUSED_DRAWN])
         part = f": the {len(shown)} most confused of {len(labels):,} classes"
     cells = counts[shown][:, shown].toarray()

@@ -43,7 +43,7 @@ class ClassPrior(nn.Module):
 
 
 def class_weights(labels: Labels, settings: ClassifierTrainSettings) -> np.ndarray | None:
-    """Each class's weight in the loss, or None if all count alike."""
+    """Return each class's weight in the loss, or None if all count alike."""
     if settings.class_weights == "balanced":
         counts = np.array(labels.counts, np.float32)
         return np.asarray(counts.mean() / counts.clip(1))
@@ -88,7 +88,7 @@ class ClassTarget(Target[ClassLabels]):
         return {"xent": Objective(self._cross_entropy)}
 
     def _cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:
-        """An ensemble's members lie along a third axis. A label of -1 adds no loss."""
+        """Return each example's loss, averaged over any third axis of members. -1 adds no loss."""
         logits = torch.atleast_3d(logits)
         labels = batch["label"][:, None].expand(-1, logits.shape[2])
         return functional.cross_entropy(
@@ -139,7 +139,7 @@ class ClassTarget(Target[ClassLabels]):
         return Counter(label for label in each(examples, rows, "label") if label not in known)
 
     def with_unknown_labels(self, results: Table, examples: Table) -> Table:
-        """They are numbered after the known ones."""
+        """Number the unknown labels after the known ones."""
         labels, unknown = results["label"].copy(), np.flatnonzero(results["label"] < 0)
         cells = examples["label"].take(results["example"][unknown])
         labels[unknown] = len(self.labels.classes) + cells.numbered()[1] if len(unknown) else 0

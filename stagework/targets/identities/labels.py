@@ -18,14 +18,14 @@ class IdentityLabels(ClassLabels):
 
     @classmethod
     def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
-        """The people of the training split become classes. `split` has kept the others apart."""
+        """Make classes of the training split's people. `split` has kept the others apart."""
         return super().fit(examples, train, held_out[:0])
 
     def answer_columns(self, predictions: Table) -> Columns:
         return {f"e_{index}": column for index, column in enumerate(predictions["embedding"].T)}
 
     def answers_differ(
-        self, expected: Table, found: Arrays, chosen: Calibration, tie: float
+        self, expected: Table, actual: Arrays, chosen: Calibration, tie: float
     ) -> bool:
         return False
 

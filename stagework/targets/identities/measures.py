@@ -46,12 +46,12 @@ class Trials:
         sums = np.zeros((len(people), embeddings.shape[1]))
         np.add.at(sums, self.enrolled, embeddings[self.enrolments])
         self.scores = embeddings[self.probes] @ _unit(sums).T  # (probes, people)
-        self.own = np.searchsorted(people, identity[self.probes])
-        self.genuine = self.scores[np.arange(len(self.own)), self.own]
+        self.true_person = np.searchsorted(people, identity[self.probes])
+        self.genuine = self.scores[np.arange(len(self.true_person)), self.true_person]
 
     @cached_property
     def _rivals(self) -> np.ndarray:
-        """The people who rank with a probe's own or above. So a tie counts against it."""
+        """Marks the people who score as high as a probe's true person, so a tie is a miss."""
         return (self.scores >= self.genuine[:, None]).astype(np.float32)
 
     @cached_property
@@ -60,12 +60,15 @@ class Trials:
 
     @cached_property
     def _falling(self) -> tuple[np.ndarray, ...]:
-        """From the highest score down: each one's probe and person, the genuine ones' places, and
-        how many scores each threshold accepts."""
+        """Sort the scores, highest first.
+
+        Return each one's probe and person, the genuine ones' places, and how many scores each
+        threshold accepts.
+        """
         order = np.argsort(-self.scores, None)
         probe, person = np.divmod(order, self.scores.shape[1])
         ends = np.flatnonzero(np.diff(self.scores.ravel()[order], prepend=np.inf, append=-np.inf))
-        return probe, person, np.flatnonzero(self.own[probe] == person), ends
+        return probe, person, np.flatnonzero(self.true_person[probe] == person), ends
 
     def ranks(self, present: np.ndarray | None = None) -> np.ndarray:
         present = np.ones(self.scores.shape[1]) if present is None else present
@@ -74,7 +77,7 @@ class Trials:
     def _rates(
         self, counts: np.ndarray, present: np.ndarray
     ) -> Callable[[int], tuple[float, float]]:
-        """A function from a threshold's number to its false accept and false reject rates.
+        """Return a function from a threshold's number to its false accept and reject rates.
 
         `counts` has how often each probe is drawn, and `present` whether each person is.
         """
@@ -82,7 +85,7 @@ class Trials:
         weights = counts.astype(np.int32).take(probe) * present.astype(np.int32).take(person)
         # Sums of blocks, since a running sum over every score would take most of the time.
         blocks = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK), dtype=np.int64)
-        before, right = (np.append(0, own.cumsum()) for own in (blocks, weights[genuine]))
+        before, right = (np.append(0, counts.cumsum()) for counts in (blocks, weights[genuine]))
         impostors = right[-1] * (present.sum() - 1)
 
         def rates(threshold: int) -> tuple[float, float]:
@@ -94,7 +97,7 @@ class Trials:
         return rates
 
     def error_curve(self) -> np.ndarray:
-        """Both rates at the curve's corners, which lie on either side of each genuine score."""
+        """Return both rates at the curve's corners, on either side of each genuine score."""
         *_, genuine, ends = self._falling
         after = ends.searchsorted(genuine, "right")
         corners = np.unique([0, *(after - 1), *after, len(ends) - 1])
@@ -104,34 +107,34 @@ class Trials:
         if not counts.any() or present.sum() < 2:
             return {}
         rates, thresholds = self._rates(counts, present), range(len(self._falling[-1]))
-        crossing = bisect_left(thresholds, 0, key=lambda own: np.subtract(*rates(own)))
-        nearest = min(map(rates, (crossing, crossing - 1)), key=lambda own: abs(own[0] - own[1]))
+        crossing = bisect_left(thresholds, 0, key=lambda number: np.subtract(*rates(number)))
+        nearest = min(map(rates, (crossing, crossing - 1)), key=lambda pair: abs(pair[0] - pair[1]))
         within = (
-            bisect_right(thresholds, rate + 1e-12, key=lambda own: rates(own)[0]) - 1
+            bisect_right(thresholds, rate + 1e-12, key=lambda number: rates(number)[0]) - 1
             for rate in FALSE_ACCEPT_RATES
         )
         ranks = self.ranks(present)
         values = [
             sum(nearest) / 2,
-            *(rates(own)[1] for own in within),
+            *(rates(number)[1] for number in within),
             *(np.average(ranks <= rank, weights=counts) for rank in _RANKS),
             self._separation(counts, present),
         ]
         return dict(zip(_MAXIMISED, map(float, values), strict=True))
 
     def _separation(self, counts: np.ndarray, present: np.ndarray) -> float:
-        """How many deviations lie between genuine and impostor scores.
+        """Return how many standard deviations lie between genuine and impostor scores.
 
         Unlike an error rate on a few people, it goes on moving once they are all told apart.
         """
         genuine = np.array([counts @ self.genuine, counts @ self.genuine**2])
-        whole = np.array([counts @ (own @ present) for own in (self.scores, self._squares)])
+        whole = np.array([counts @ (values @ present) for values in (self.scores, self._squares)])
         sizes = counts.sum() * np.array([1, present.sum() - 1])
         means, squares = np.stack([genuine, whole - genuine], 1) / sizes
         return float((means[0] - means[1]) / np.sqrt((squares - means**2).clip(0).mean() + 1e-12))
 
     def whole(self) -> tuple[np.ndarray, np.ndarray]:
-        """The `counts` and `present` of the results themselves."""
+        """Return the `counts` and `present` of the results themselves."""
         return np.ones(len(self.scores), np.int64), np.ones(self.scores.shape[1], np.int64)
 
 
@@ -147,14 +150,15 @@ def trials(results: Table) -> Trials:
 @lru_cache(1)  # every measure asks for the same table's
 def _measured(results: Table) -> dict[str, float]:
     if isinstance(results, Resampled):
-        found, drawn = trials(results.origin), np.bincount(results.rows, None, len(results.origin))
-        times = np.zeros(found.scores.shape[1], np.int64)
-        times[found.enrolled] = drawn[found.enrolments]
+        scored = trials(results.origin)
+        drawn = np.bincount(results.rows, None, len(results.origin))
+        times = np.zeros(scored.scores.shape[1], np.int64)
+        times[scored.enrolled] = drawn[scored.enrolments]
         # If people are drawn whole, their mean embeddings stay, and only the weights change.
-        if np.array_equal(times[found.enrolled], drawn[found.enrolments]):
+        if np.array_equal(times[scored.enrolled], drawn[scored.enrolments]):
             present = np.sign(times)
-            return found.measure(drawn[found.probes] * present[found.own], present)
-    return (found := trials(results)).measure(*found.whole())
+            return scored.measure(drawn[scored.probes] * present[scored.true_person], present)
+    return (scored := trials(results)).measure(*scored.whole())
 
 
 def verification_measures() -> dict[str, Measure]:

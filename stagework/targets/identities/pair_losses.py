@@ -31,7 +31,7 @@ def partners(table: Table, rows: np.ndarray, uniform: np.ndarray) -> list[np.nda
 
 
 def contrastive(same: Tensor, different: Tensor, margin: float) -> Tensor:
-    """The contrastive loss, averaged over each anchor's positive and negative pair."""
+    """Return the contrastive loss, averaged over each anchor's positive and negative pair."""
     return (same + (margin - different.clamp(min=1e-12).sqrt()).relu().square()) / 4
 
 
@@ -40,7 +40,7 @@ def triplet(same: Tensor, different: Tensor, margin: float) -> Tensor:
 
 
 def drawn(loss: PairLoss, embeddings: Tensor, examples: int) -> Tensor:
-    """The loss with the positive and the negative that were drawn for each anchor."""
+    """Return the loss with the positive and the negative that were drawn for each anchor."""
     anchor, positive, negative = embeddings.split(examples)
     return loss((anchor - positive).square().sum(1), (anchor - negative).square().sum(1))
 
@@ -48,7 +48,7 @@ def drawn(loss: PairLoss, embeddings: Tensor, examples: int) -> Tensor:
 def mined(
     loss: PairLoss, embeddings: Tensor, identity: Tensor, examples: int, hardest: bool
 ) -> Tensor:
-    """The loss with each image's farthest positive and a negative from the batch.
+    """Return the loss with each image's farthest positive and a negative from the batch.
 
     That is the nearest if `hardest`. Else it is the nearest beyond the positive, or the farthest.
     """

@@ -16,7 +16,7 @@ _DET_TICKS = np.array([0.001, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8])
 
 
 def report_identities(evaluation: Evaluation, plots: Path, details: Path, most: int) -> Mistakes:
-    baselines = {f"{name} (baseline)": found for name, found in evaluation.baselines.items()}
+    baselines = {f"{name} (baseline)": results for name, results in evaluation.baselines.items()}
     _draw_det(plots / "det.png", {"model": evaluation.results, **baselines})
     return _mistaken_probes(evaluation, most, details / "mistakes.csv")
 

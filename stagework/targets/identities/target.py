@@ -35,8 +35,8 @@ class IdentityTarget(Target[IdentityLabels]):
         return self._people.prior(input_name)
 
     def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
-        own = {name: chunks.take(name, rows) for name in ("identity", "enrols")}
-        return self._people.truth(chunks, rows) | own
+        columns = {name: chunks.take(name, rows) for name in ("identity", "enrols")}
+        return self._people.truth(chunks, rows) | columns
 
     def sampling_weights(self, table: Table) -> np.ndarray | None:
         return self._people.sampling_weights(table)

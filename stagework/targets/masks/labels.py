@@ -71,7 +71,7 @@ class MaskLabels(ClassLabels):
         return "mask" in examples
 
     def truth_columns(self, block: Table, inputs: Columns) -> Columns:
-        """`truth` stays on the scan's grid, for scoring. `mask` is resampled, for training."""
+        """Return `truth` on the scan's grid, for scoring, and `mask` resampled, for training."""
         classes = np.zeros(256, np.uint8)
         classes[self.mask_values] = np.arange(len(self.mask_values))
         columns: Columns = {"mask": [], "truth": [], "foreground": []}
@@ -116,7 +116,7 @@ class MaskLabels(ClassLabels):
         return with_largest_components(classes, chosen.get("largest_component", ()))
 
     def graph_inputs(self, inputs: InputSet, table: Table, rows: np.ndarray) -> Arrays:
-        """A window at each scan's centre, of the size that suits the largest of them."""
+        """Cut a window at each scan's centre, of the size that suits the largest of them."""
         shapes = table["shape"][rows]
         size = np.array(window_of(shapes.max(0), [scan_input(inputs)]))
         starts = zip(rows, shapes // 2 - size // 2, strict=True)

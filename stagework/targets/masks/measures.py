@@ -1,4 +1,4 @@
-"""How a predicted mask agrees with the true one: by overlap, by surface and by volume."""
+"""Measure how a predicted mask agrees with the true one: by overlap, by surface and by volume."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,11 +12,11 @@ from stagework.store.identity import OUTLINED
 
 TOLERANCES = (1, 2, 3, 5)  # of surface Dice, in millimetres
 _USUAL_TOLERANCE = 2
-SURFACE_DICE = [f"surface_dice_{own}mm" for own in TOLERANCES]
+SURFACE_DICE = [f"surface_dice_{tolerance}mm" for tolerance in TOLERANCES]
 
 
 def dice(predicted: np.ndarray, true: np.ndarray, classes: int) -> list[float]:
-    """Dice for each class but the background, or NaN where both masks lack the class."""
+    """Return Dice for each class but the background, or NaN where both masks lack the class."""
     scores = []
     for label in range(1, classes):
         ours, theirs = predicted == label, true == label
@@ -26,24 +26,26 @@ def dice(predicted: np.ndarray, true: np.ndarray, classes: int) -> list[float]:
 
 
 def where_outlined(scores: Sequence[float] | np.ndarray, chunks: Table, row: int) -> np.ndarray:
-    """The structures' scores, with NaN for each that the scan has no mask file of."""
+    """Return the structures' scores, with NaN for each that the scan has no mask file of."""
     return np.where(chunks[OUTLINED][row, 1:] if OUTLINED in chunks else True, scores, np.nan)
 
 
 def surface_scores(
     predicted: np.ndarray, true: np.ndarray, classes: int, spacing: np.ndarray
 ) -> dict[str, list[float]]:
-    """One scan's columns, with a value for each class but the background."""
+    """Return one scan's columns, with a value for each class but the background."""
     rows, diagonal = [], float(np.linalg.norm(true.shape * spacing))
-    boxes = zip(*(ndimage.find_objects(own, classes - 1) for own in (predicted, true)), strict=True)
+    boxes = zip(
+        *(ndimage.find_objects(mask, classes - 1) for mask in (predicted, true)), strict=True
+    )
     for label, (our_box, their_box) in enumerate(boxes, 1):
         ours, our_size = _surface(predicted, label, our_box, spacing)
         theirs, their_size = _surface(true, label, their_box, spacing)
         if our_box and their_box:
             apart = [spatial.KDTree(a).query(b)[0] for a, b in ((ours, theirs), (theirs, ours))]
             # A step of exactly the tolerance is within it, however the spacing was rounded.
-            near = [np.mean(np.concatenate(apart) <= own + 1e-4) for own in TOLERANCES]
-            scores = [max(np.percentile(own, 95) for own in apart), *near]
+            near = [np.mean(np.concatenate(apart) <= tolerance + 1e-4) for tolerance in TOLERANCES]
+            scores = [max(np.percentile(distances, 95) for distances in apart), *near]
         elif our_box or their_box:
             scores = [diagonal, *[0] * len(TOLERANCES)]
         else:
@@ -56,17 +58,17 @@ def surface_scores(
 def _surface(
     mask: np.ndarray, label: int, box: tuple[slice, ...] | None, spacing: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """The places of the voxels that have a face outside the structure, and its millilitres."""
+    """Return the positions of the structure's surface voxels, and its volume in millilitres."""
     if box is None:
         return np.zeros((0, 3)), 0.0
     inside = mask[box] == label
-    places = np.argwhere(inside & ~ndimage.binary_erosion(inside)) + [own.start for own in box]
+    places = np.argwhere(inside & ~ndimage.binary_erosion(inside)) + [span.start for span in box]
     # From 1: where denormals are flushed, SciPy's tree cannot split at 0 and overflows the stack.
     return (places + 1) * spacing, np.count_nonzero(inside) * spacing.prod() / 1000
 
 
 def mean_of_structures(scores: np.ndarray) -> float:
-    """The mean over the structures of each one's mean over the scans. NaN is left out."""
+    """Average over the scans, and then over the structures. NaN is left out."""
     means = [np.nanmean(column) for column in scores.T if not np.isnan(column).all()]
     return float(np.mean(means)) if means else np.nan
 
@@ -83,10 +85,12 @@ def _family(
     usual: Measure,
     are_minor: bool = True,
 ) -> dict[str, Measure]:
-    """A measure over all structures, and one for each."""
+    """Return a measure over all structures, and one for each."""
 
     def over(classes: slice) -> Measure:
-        return replace(usual, compute=lambda own: mean_of_structures(scores(own)[:, classes]))
+        return replace(
+            usual, compute=lambda results: mean_of_structures(scores(results)[:, classes])
+        )
 
     return {name: over(slice(None))} | {
         f"{name}.{label}": replace(over(slice(n, n + 1)), is_of_class=True, is_minor=are_minor)
@@ -105,9 +109,9 @@ def surface_measures(structures: Sequence[str]) -> dict[str, Measure]:
         return lambda results: results[name]
 
     distance = Measure(len, maximise=False, needs="surfaces", columns=("hd95",))
-    found = _family("hd95", column("hd95"), structures, distance)
+    measures = _family("hd95", column("hd95"), structures, distance)
     for name, tolerance in zip(SURFACE_DICE, TOLERANCES, strict=True):
         is_usual = tolerance == _USUAL_TOLERANCE
         share = replace(distance, maximise=True, is_share=True, is_minor=not is_usual)
-        found |= _family(name, column(name), structures if is_usual else (), share)
-    return found | _family("volume_error", _volume_errors, structures, distance)
+        measures |= _family(name, column(name), structures if is_usual else (), share)
+    return measures | _family("volume_error", _volume_errors, structures, distance)

@@ -13,7 +13,7 @@ _NEVER = -1e4  # a logit. An infinite one would give NaN where it is multiplied 
 
 
 def _one_hot(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Logits and truth, both shaped (examples, classes, voxels)."""
+    """Return logits and truth, both shaped (examples, classes, voxels)."""
     logits = logits.float().reshape(*logits.shape[:2], -1)
     if OUTLINED in batch:
         # A structure that nobody outlined in this scan may be anywhere in its background.
@@ -45,7 +45,7 @@ OVERLAPS = {
 
 
 def voxel_xent(outputs: Tensor, batch: Batch, smoothing: float) -> Tensor:
-    """Each scan's mean cross-entropy, weighted by the batch's `class_weights` if it has any."""
+    """Return each scan's mean cross-entropy, weighted by any `class_weights` in the batch."""
     logits, truth = _one_hot(outputs, batch)
     surprise = -logits.log_softmax(1)
     if smoothing:

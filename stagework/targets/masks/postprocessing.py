@@ -1,4 +1,4 @@
-"""Choosing on the validation split whether to mirror scans, and to keep only largest parts."""
+"""Choose on the validation split whether to mirror scans, and to keep only largest components."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,25 +15,25 @@ _LEAST_GAIN = 1e-4  # of Dice. Less than this is a few stray voxels
 def dice_of_choices(
     segment: Callable[[Calibration], np.ndarray], truth: np.ndarray, classes: int, axes: list[int]
 ) -> np.ndarray:
-    """Shaped (2, 2, structures): plain or mirrored, and with all parts or the largest alone.
+    """Return Dice shaped (2, 2, structures): plain or mirrored, by all parts or the largest.
 
     `segment` gives the scan's mask under such a choice. `axes` are those that may be mirrored.
     """
-    found = []
+    scores = []
     for mirror in ([], axes):
         mask = segment({"mirror": mirror})
         both = (mask, with_largest_components(mask, range(1, classes)))
-        found.append([dice(own.ravel(), truth, classes) for own in both])
-    return np.array(found)
+        scores.append([dice(variant.ravel(), truth, classes) for variant in both])
+    return np.array(scores)
 
 
 def choose_postprocessing(scores: np.ndarray, axes: list[int]) -> Calibration:
-    """`scores` has each scan's `dice_of_choices`."""
+    """Choose the best options. `scores` has each scan's `dice_of_choices`."""
     plain, mirrored = np.moveaxis(scores, 0, 2)
-    dices = [mean_of_structures(own[0]) for own in (plain, mirrored)]
+    dices = [mean_of_structures(choice[0]) for choice in (plain, mirrored)]
     mirrors = dices[1] > dices[0] + _LEAST_GAIN
     whole, largest = map(np.array, mirrored if mirrors else plain)
-    gains = np.array([mean_of_structures(own[:, None]) for own in (largest - whole).T])
+    gains = np.array([mean_of_structures(gain[:, None]) for gain in (largest - whole).T])
     helps = gains > _LEAST_GAIN
     dices.append(mean_of_structures(np.where(helps, largest, whole)))
     return {

@@ -38,7 +38,7 @@ def report_masks(
     plots: Path,
     details: Path,
 ) -> None:
-    """`mask_of` gives the predicted mask of a row of the test chunks."""
+    """Write the tables, masks and slices. `mask_of` gives a test row's predicted mask."""
     results, examples = evaluation.results, evaluation.examples
     names = list(examples["id"].take(results["example"]))
     ranked = np.argsort(target.example_scores(results), kind="stable").tolist()
@@ -62,7 +62,7 @@ def report_masks(
 
     def scores(case: int) -> str:
         first = results["dice"][case, :4]
-        return "Dice " + ", ".join("none" if np.isnan(own) else f"{own:.2f}" for own in first)
+        return "Dice " + ", ".join("none" if np.isnan(score) else f"{score:.2f}" for score in first)
 
     with picture(plots / "slices.png", 9, 0.4 + 2.8 * len(titles)) as figure:
         lines = figure.subplots(len(titles), 3, squeeze=False)
@@ -87,7 +87,7 @@ def _write_tables(
     evaluation: Evaluation, names: list[str], ranked: list[int], labels: list[str], details: Path
 ) -> None:
     def cells(values: np.ndarray) -> list[float | None]:
-        return [None if np.isnan(own) else own for own in values.round(4).tolist()]
+        return [None if np.isnan(value) else value for value in values.round(4).tolist()]
 
     results = evaluation.results
     rows = ([name, *cells(case)] for name, case in zip(names, results["dice"], strict=True))
@@ -96,9 +96,9 @@ def _write_tables(
     columns = [name for name in wanted if name in results]
     values = np.stack([results[name] for name in columns], 2)
     rows = (
-        [names[case], label, *cells(own)]
+        [names[case], label, *cells(scores)]
         for case in ranked
-        for label, own in zip(labels, values[case], strict=True)
+        for label, scores in zip(labels, values[case], strict=True)
     )
     write_csv(details / "structures.csv", ["id", "structure", *columns], rows)
 
@@ -111,18 +111,18 @@ def _slice(
     axis: int,
     marked: np.ndarray,
 ) -> _Slice:
-    """Of the first channel, across this axis, where most voxels are marked."""
-    others = tuple(own for own in range(3) if own != axis)
+    """Take the first channel's slice across this axis in which most voxels are marked."""
+    others = tuple(other for other in range(3) if other != axis)
     counts = np.count_nonzero(marked if marked.any() else truth, axis=others)
     at = counts.argmax() if counts.any() else len(counts) // 2
     voxels = evaluation.examples["voxels"][example].reshape(-1, *truth.shape)[0]
     across, up = evaluation.examples["spacing"][example, list(others)]
-    scan, true, ours = (own.take(at, axis).T for own in (voxels, truth, predicted))
+    scan, true, ours = (array.take(at, axis).T for array in (voxels, truth, predicted))
     return _Slice(scan, true, ours, up / across)
 
 
 def _brief(name: str) -> str:
-    """Its end, which tells cases apart."""
+    """Shorten a name to its end, which tells cases apart."""
     return short(name[::-1], 28)[::-1]
 
 

@@ -1,4 +1,4 @@
-"""From a network's probabilities for boxes to a scan's mask. An export uses it without torch."""
+"""Turn a network's probabilities for boxes into a scan's mask, without torch."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
@@ -22,7 +22,7 @@ def window_of(shape: Sequence[int] | np.ndarray, scans: Sequence[VolumeInput]) -
 
 
 def mirrored(predict: Predict, axes: Sequence[int]) -> Predict:
-    """The mean over every way of mirroring these axes."""
+    """Wrap `predict` to average over every way of mirroring these axes."""
     ways = [
         tuple(axis + 1 for axis in way)
         for count in range(len(axes) + 1)
@@ -30,8 +30,8 @@ def mirrored(predict: Predict, axes: Sequence[int]) -> Predict:
     ]
 
     def mean(box: np.ndarray) -> np.ndarray:
-        each = (np.flip(predict(np.flip(box, way).copy()), way) for way in ways)
-        return np.asarray(sum(each)) / len(ways)
+        predictions = (np.flip(predict(np.flip(box, way).copy()), way) for way in ways)
+        return np.asarray(sum(predictions)) / len(ways)
 
     return mean if axes else predict
 
@@ -67,7 +67,7 @@ def smoothly(classes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def _between(old: int, new: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each new voxel: the old ones on either side, and the second's weight."""
+    """Return each new voxel's two old neighbours, and the second one's weight."""
     places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
     lower = places.astype(int)
     return lower, np.minimum(lower + 1, old - 1), (places - lower).astype(np.float32)
@@ -75,11 +75,5 @@ def _between(old: int, new: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def nearest(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Resample labels to another grid that spans the same space."""
-    return values[
-        np.ix_(
-            *(
-                ((np.arange(new) + 0.5) * old / new).astype(int)
-                for old, new in zip(values.shape, shape, strict=True)
-            )
-        )
-    ]
+    sides = zip(values.shape, shape, strict=True)
+    return values[np.ix_(*(((np.arange(new) + 0.5) * old / new).astype(int) for old, new in sides))]

@@ -86,7 +86,7 @@ class MaskTarget(Target[MaskLabels]):
         return {"probabilities": outputs["logits"].softmax(1)}
 
     def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
-        """A patch gives no result beyond its loss. The measures come from `score_masks`."""
+        """Return nothing: a patch has only its loss. The measures come from `score_masks`."""
         return {}
 
     @torch.no_grad()
@@ -140,7 +140,7 @@ class MaskTarget(Target[MaskLabels]):
         return np.frombuffer(zlib.decompress(packed), np.uint8).reshape(shape)
 
     def align(self, first: dict[str, Any], other: dict[str, Any]) -> list[str]:
-        """Masks are averaged voxel by voxel, so every member gets the first one's spacing."""
+        """Give a member the first one's spacing, since masks are averaged voxel by voxel."""
         ratios = np.abs(np.log(np.divide(other["spacing"], first["spacing"])))
         other["spacing"] = first["spacing"]
         differing = [
@@ -149,7 +149,7 @@ class MaskTarget(Target[MaskLabels]):
         return [*differing, *(["spacing"] if ratios.max() > np.log(_WIDEST_SPACINGS) else [])]
 
     def joint_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
-        """What most members chose."""
+        """Return the choices that most members made."""
         joint = {}
         for key in ("mirror", "largest_component"):
             votes = Counter(choice for chosen in calibrations for choice in chosen.get(key, ()))
@@ -171,7 +171,7 @@ class MaskTarget(Target[MaskLabels]):
     def score_masks(
         self, name: str, masks: Iterable[np.ndarray], table: Table, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The columns of the pass `scans` or `surfaces`, on the scans' own grids."""
+        """Return the columns of the pass `scans` or `surfaces`, on the scans' own grids."""
         scans, classes = [], len(self.labels.classes)
         for mask, row in zip(masks, rows, strict=True):
             truth = table["truth"][row].reshape(mask.shape)
@@ -180,7 +180,9 @@ class MaskTarget(Target[MaskLabels]):
                 if name == "surfaces"
                 else {"dice": dice(mask, truth, classes)}
             )
-            scans.append({name: where_outlined(own, table, row) for name, own in scores.items()})
+            scans.append(
+                {name: where_outlined(values, table, row) for name, values in scores.items()}
+            )
             table.release()
         return {column: np.array([scan[column] for scan in scans]) for column in scans[0]}
 
@@ -195,8 +197,10 @@ class MaskTarget(Target[MaskLabels]):
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
         known = set(self.labels.mask_values)
-        found = (np.flatnonzero(value_counts(mask)) for mask in each(examples, rows, "mask"))
-        values = (str(value) for own in found for value in own.tolist() if value not in known)
+        by_scan = (np.flatnonzero(value_counts(mask)) for mask in each(examples, rows, "mask"))
+        values = (
+            str(value) for present in by_scan for value in present.tolist() if value not in known
+        )
         return Counter(examples.meta.get("names", {}).get(value, value) for value in values)
 
     def example_scores(self, results: Table) -> np.ndarray:

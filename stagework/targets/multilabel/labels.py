@@ -58,10 +58,10 @@ class MultiLabels(Labels):
         return {"labels": self.named(predictions["predicted"]), **shares}
 
     def answers_differ(
-        self, expected: Table, found: Arrays, chosen: Calibration, tie: float
+        self, expected: Table, actual: Arrays, chosen: Calibration, tie: float
     ) -> bool:
         margins = np.abs(expected["probabilities"] - self.thresholds(chosen))
-        return bool((margins[found["predicted"] != expected["predicted"]] > tie).any())
+        return bool((margins[actual["predicted"] != expected["predicted"]] > tie).any())
 
 
 def _count(examples: Table, rows: np.ndarray) -> Counter[str]:
@@ -74,7 +74,7 @@ def count_unseen(examples: Table, rows: np.ndarray, labels: list[str]) -> Counte
 
 
 def unseen_labels(examples: Table, rows: np.ndarray, labels: list[str]) -> list[str]:
-    """A sentence if the rows have labels that training lacks. Tags have too long a tail to stop."""
+    """Describe the labels that training lacks. That is no error, since tags have a long tail."""
     counts = count_unseen(examples, rows, labels)
     unseen = [f"'{spelt_cell(label, examples.meta)}' ({counts[label]:,})" for label in counts]
     start = "Labels that the training split lacks cannot be predicted, and no measure counts them"

@@ -15,13 +15,13 @@ _POOLED_WEIGHT = 50  # what all labels together count for, in true examples of o
 
 @lru_cache(1)  # several measures ask for the same table's
 def label_counts(results: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each label, how often it is rightly predicted, true and predicted."""
+    """Count each label's true positives, examples and predictions."""
     truth, predicted = results["label"], results["predicted"]
     return (truth & predicted).sum(0), truth.sum(0), predicted.sum(0)
 
 
 def macro_f1(results: Table) -> float:
-    """The mean F1 of the labels that occur, as truth or as prediction."""
+    """Return the mean F1 of the labels that occur, as truth or as prediction."""
     right, true, predicted = label_counts(results)
     occurs = true + predicted > 0
     return float(np.mean(2 * right[occurs] / (true + predicted)[occurs])) if any(occurs) else np.nan
@@ -33,14 +33,16 @@ def micro_f1(results: Table) -> float:
 
 
 def average_precisions(results: Table) -> np.ndarray:
-    """For each label, the mean precision at the scores of its true examples; NaN if it has none."""
+    """Return each label's average precision, or NaN if it has no true example."""
     scores, truth = (np.ascontiguousarray(results[name].T) for name in ("probabilities", "label"))
-    found = np.full(len(scores), np.nan)
+    precisions = np.full(len(scores), np.nan)
     for label in np.flatnonzero(truth.any(1)):
-        everyone, own = np.sort(scores[label]), np.sort(scores[label][truth[label]])
-        reached = len(everyone) - np.searchsorted(everyone, own)
-        found[label] = np.mean((len(own) - np.searchsorted(own, own)) / reached)
-    return found
+        everyone, positives = np.sort(scores[label]), np.sort(scores[label][truth[label]])
+        reached = len(everyone) - np.searchsorted(everyone, positives)
+        precisions[label] = np.mean(
+            (len(positives) - np.searchsorted(positives, positives)) / reached
+        )
+    return precisions
 
 
 def mean_average_precision(results: Table) -> float:
@@ -52,7 +54,7 @@ def exact_match(results: Table) -> float:
 
 
 def example_f1(results: Table) -> np.ndarray:
-    """Each example's F1 over its labels. It is 1 where none is true and none is predicted."""
+    """Return each example's F1 over its labels. It is 1 where none is true or predicted."""
     truth, predicted = results["label"], results["predicted"]
     total = truth.sum(1) + predicted.sum(1)
     return np.where(total > 0, 2 * (truth & predicted).sum(1) / np.maximum(total, 1), 1.0)
@@ -65,7 +67,7 @@ MEASURES = {
 
 
 def choose_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The probability from which each label is predicted, so that its F1 is highest.
+    """Choose for each label the probability threshold that gives the highest F1.
 
     The plain optimum fits the luck of a few examples. So each label's F1 curve is smoothed, and
     blended with the mean curve of all labels: the fewer its true examples, the more that decides.
@@ -83,7 +85,7 @@ def choose_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarra
 
 def _f1_curve(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     right, predicted = (
-        len(own) - np.searchsorted(np.sort(own), _GRID) for own in (logits[truth], logits)
+        len(values) - np.searchsorted(np.sort(values), _GRID) for values in (logits[truth], logits)
     )
     curve = 2 * right / np.maximum(predicted + truth.sum(), 1)
     blur = _BLUR * logits.std() / (_GRID[1] - _GRID[0])

@@ -86,8 +86,11 @@ class MultilabelTarget(Target[MultiLabels]):
         return example_f1(results)
 
     def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
-        found, thresholds = self.predict(outputs), torch.tensor(self.labels.thresholds(calibration))
-        return found | {"predicted": found["probabilities"].double() >= thresholds}
+        columns, thresholds = (
+            self.predict(outputs),
+            torch.tensor(self.labels.thresholds(calibration)),
+        )
+        return columns | {"predicted": columns["probabilities"].double() >= thresholds}
 
     def unknown_labels(self, examples: Table, rows: np.ndarray) -> Counter[str]:
         return count_unseen(examples, rows, self.labels.classes)
@@ -105,7 +108,7 @@ class MultilabelTarget(Target[MultiLabels]):
 
 
 def _cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
-    """Summed over the labels. An ensemble's members lie along a third axis."""
+    """Sum the binary cross-entropy over the labels, and average over any ensemble members."""
     truth = batch["smoothed" if "smoothed" in batch else "label"]
     members = logits.float().reshape(*truth.shape, -1).mT
     losses = functional.binary_cross_entropy_with_logits(

@@ -42,7 +42,7 @@ class NumberLabels(Labels):
         return self.deviation
 
     def truth_columns(self, block: Table, inputs: Columns) -> Columns:
-        """In their own units, and in double precision, which a date or a large price needs."""
+        """Parse the numbers, unscaled and in double precision, which dates and prices need."""
         return {"label": np.fromiter(map(float, block["label"]), np.float64, len(block))}
 
     def answer_columns(self, predictions: Table) -> Columns:

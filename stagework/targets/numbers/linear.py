@@ -31,7 +31,7 @@ def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tupl
     error, best, width = min(fits, key=lambda fit: fit[0])
 
     def score(features: Any, truth: Table) -> dict[str, np.ndarray]:
-        found = values(best, features)
-        return {"label": truth["label"], "value": found, **bounds(found, width)}
+        predicted = values(best, features)
+        return {"label": truth["label"], "value": predicted, **bounds(predicted, width)}
 
     return score, f"ridge regression (alpha = {best.alpha:g}, validation rmse {figure(error)})"

@@ -29,7 +29,7 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share the mean of their ranks."""
+    """Rank the values. Equal ones share the mean of their ranks."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (counts.cumsum() - counts / 2)[place]
 
@@ -47,7 +47,7 @@ def is_covered(results: Table) -> np.ndarray:
 
 
 def coverage(results: Table) -> float:
-    """Undefined where the validation split was too small to give an interval."""
+    """Return the share of labels inside their interval, or NaN if there is no interval."""
     return float(is_covered(results).mean()) if np.isfinite(results["low"]).all() else np.nan
 
 
@@ -62,7 +62,7 @@ MEASURES = {
 
 
 def half_width(residuals: np.ndarray) -> float | None:
-    """The ⌈0.9(n + 1)⌉-th smallest of n held-out errors, or None if there are too few."""
+    """Return the ⌈0.9(n + 1)⌉-th smallest of n held-out errors, or None if there are too few."""
     rank = -(-9 * (len(residuals) + 1) // 10)
     width = np.sort(np.abs(residuals))[rank - 1] if rank <= len(residuals) else np.nan
     return float(width) if np.isfinite(width) else None

@@ -40,7 +40,7 @@ def report_numbers(
 
 
 def _dots(count: int) -> dict[str, Any]:
-    """The more there are, the smaller and fainter."""
+    """Return a scatter style whose dots get smaller and fainter as their number grows."""
     size, alpha = np.clip(600 / count**0.5, 5, 25), np.clip(15 / count**0.5, 0.1, 0.8)
     return {"s": size, "alpha": alpha, "linewidths": 0}
 

@@ -69,7 +69,7 @@ class NumberTarget(Target[NumberLabels]):
         return {name: objective(loss) for name, loss in _LOSSES.items()}
 
     def _in_units(self, standardised: Tensor) -> Tensor:
-        """On the CPU, since not every device has double precision."""
+        """Undo the standardisation, on the CPU, since not every device has double precision."""
         return (
             standardised.cpu().double().reshape(standardised.shape[0]) * self.deviation + self.mean
         )
@@ -98,12 +98,12 @@ class NumberTarget(Target[NumberLabels]):
         return -np.abs(residuals(results))
 
     def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
-        found: dict[str, Any] = self.predict(outputs)
-        found |= bounds(found["value"], calibration.get("half_width"))
-        return found
+        columns: dict[str, Any] = self.predict(outputs)
+        columns |= bounds(columns["value"], calibration.get("half_width"))
+        return columns
 
     def rounded(self, value: float) -> str:
-        """To three digits of the training split's deviation."""
+        """Format a value to three significant digits of the training standard deviation."""
         return f"{value:.{max(0, 2 - math.floor(math.log10(self.deviation)))}f}"
 
     def answers(self, predictions: Table) -> list[str]:
