@@ -147,7 +147,7 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     if settings.encoder is None:
         return settings
     if not settings.sections.input_kind:  # a table's encoders stay frozen
-        entries = facts["inputs"].values()
+        entries = facts.get("inputs", {}).values()
         names = (entry["encoder"]["name"] for entry in entries if "encoder" in entry)
         return replace(settings, encoder=next(names, None))
     if "encoder" not in facts:

@@ -109,7 +109,7 @@ def test_an_edit_reaches_only_the_stages_that_use_the_file(project, edited, stag
 
 def test_the_check_of_all_settings_imports_no_torch(project):
     project.with_code()
-    script = "from stagework.project.guards import *; check_settings(StageInputs('ingest'))"
+    script = "from stagework.project.guards import *; check_settings(StageInputs('library'))"
     output = project.shell(f'python -c "{script}; import sys; print(*sys.modules)"').split()
     assert "stagework.supervised.volumes.settings" in output
     assert "torch" not in output

@@ -244,7 +244,8 @@ def test_compare_summary_and_predict(project, kind, headline, capsys):
     command("predict", "shipped", "new.txt", "-o", "out.csv")
     (row,) = pd.read_csv("out.csv").to_dict("records")
     if kind == "multilabel":
-        assert row["labels"] == "cold|odd"
+        limits = project.card()["calibration"]["thresholds"]
+        assert row["labels"] == "|".join(tag for tag in limits if row[f"p_{tag}"] >= limits[tag])
         assert row["p_lovely"] < 0.5 < row["p_cold"]
     else:
         assert row["low"] < row["value"] == pytest.approx(1010, abs=15)

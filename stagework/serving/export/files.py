@@ -18,6 +18,7 @@ from stagework.serving.export.runtime import DESCRIPTION
 from stagework.serving.export.without_torch import HEAVY
 from stagework.serving.networks import Member, TorchNetwork
 from stagework.serving.saved import saved_source
+from stagework.store.input_keys import by_input
 from stagework.store.labels import label_kind
 from stagework.store.normaliser import SAVED_ENCODER, Normaliser
 from stagework.targets.labels import target_kind
@@ -92,9 +93,8 @@ def write_code(member: Member, network: TorchNetwork, folder: Path) -> None:
     (folder / PACKAGE / "__init__.py").write_text(
         '"""Reading and preprocessing, copied from stagework (MIT licence) as it trained."""\n'
     )
-    has_tokenizer = (
-        member.custom_task or any(folder.rglob(TOKENIZER)) or "tokenizer" in network.facts
-    )
+    has_tokenizer = member.custom_task or any(folder.rglob(TOKENIZER))
+    has_tokenizer = has_tokenizer or any("tokenizer" in e for e in by_input(network.facts).values())
     unused = _NEVER_CALLED | (set() if has_tokenizer else {"tokenizers"})
     (folder / "requirements.txt").write_text(_requirements(needed.libraries - unused))
 

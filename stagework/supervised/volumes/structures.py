@@ -13,6 +13,7 @@ from stagework.inputs.volume.cases import Case
 from stagework.sources.files import Source
 from stagework.sources.skips import Skips
 from stagework.store.labels import canonical_label, value_counts
+from stagework.targets.masks.labels import values_by_structure
 
 DESCRIPTION = "dataset.json"
 _MOST = 255
@@ -61,7 +62,7 @@ class Structures:
         self._described = description.structures if description else {}
         self._spelt = {name.lower(): name for case in cases for name in case.masks if name}
         self._seen = np.zeros(_MOST + 1, bool)
-        trained = dict(zip(facts.get("labels", []), facts.get("mask_values", []), strict=False))
+        trained = values_by_structure(facts)
         known = {name: trained.get(canonical_label(name)) for name in sorted(self._spelt)}
         # By name in lower case, if each has a file. A lone word may just be part of a mask's name.
         self.values: dict[str, int] = {}

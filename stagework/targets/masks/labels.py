@@ -1,8 +1,8 @@
 """Find the classes of the training masks, and turn predictions back into mask files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -132,6 +132,11 @@ class MaskLabels(ClassLabels):
         scans = ((volume(table, "voxels", row), table["own_shape"][row]) for row in rows)
         masks = (self.segment(predict, [scan_input(inputs)], *scan, chosen) for scan in scans)
         return Table({"mask": [mask.ravel() for mask in masks]})
+
+
+def values_by_structure(facts: Mapping[str, Any]) -> dict[str, int]:
+    """Return each structure's value in a saved model's masks, if it predicts masks."""
+    return dict(zip(facts.get("labels", []), facts.get("mask_values", []), strict=False))
 
 
 def scan_input(inputs: InputSet) -> VolumeInput:
