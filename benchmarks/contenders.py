@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import stock
 from stagework.core import paths
+from stagework.core.log import VERBOSE
 from stagework.devices.setup import choose_device, set_up
 from stagework.evaluation.loss import Loss
 from stagework.evaluation.scoring import score_rows
@@ -81,6 +82,7 @@ class Trial:
 
 
 def stagework(trial: Trial) -> Weights:
+    os.environ[VERBOSE] = "1"  # for the line on the time spent waiting for data
     with contextlib.redirect_stdout(io.StringIO()) as log:
         inputs = StageInputs("train")
         train(trial.settings, inputs.files(), inputs.check_unchanged)

@@ -1,4 +1,4 @@
-"""Runs one stage, once it is clear that the environment has the libraries."""
+"""Check that the libraries are installed, then run one stage."""
 
 import gc
 import importlib.util

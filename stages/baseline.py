@@ -11,7 +11,8 @@ from stagework.targets.labels import labels_type
 
 
 def run(inputs: StageInputs) -> None:
-    facts, results = read_facts(paths.NORMALISER), Table({})
+    facts = read_facts(paths.NORMALISER)
+    results = Table({})
     kinds = input_kinds(parse_data_settings(inputs.params).sections, facts)
     if kinds and not labels_type(facts).per_position:
         from stagework.supervised.baseline import linear_results  # scikit-learn is slow to import

@@ -5,7 +5,7 @@ import numpy as np
 from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
-from stagework.core.log import say
+from stagework.core.log import detail, say
 from stagework.pretrained.embeddings import with_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
@@ -18,11 +18,14 @@ def run(inputs: StageInputs) -> None:
     preprocessor = registry.task_part(settings.task, "Preprocessor")(settings.sections)
     normaliser = Normaliser.load(paths.NORMALISER)
     transform = preprocessor.make_transform(normaliser)
-    examples, assignment = with_embeddings(read_table(paths.EXAMPLES)), read_table(paths.ASSIGNMENT)
+    examples = with_embeddings(read_table(paths.EXAMPLES))
+    assignment = read_table(paths.ASSIGNMENT)
     for code, name in enumerate(assignment.meta["names"]):
         with TableWriter(paths.CHUNKS / f"{name}.h5", {"task": settings.task}) as writer:
             for rows, block in examples.blocks(np.flatnonzero(assignment["split"] == code)):
                 columns = dict(transform(block))
                 columns["example"] = rows[columns.get("example", slice(None))]
                 writer.append(Table(columns))
-        say("; ".join([f"{name}: {writer.rows:,} rows", *preprocessor.notes()]))
+        notes = preprocessor.notes()
+        log = say if notes else detail
+        log("; ".join([f"{name}: {writer.rows:,} rows", *notes]))

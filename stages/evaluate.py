@@ -9,7 +9,7 @@ from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import write_atomically, write_json
-from stagework.core.log import say, say_table
+from stagework.core.log import detail, is_verbose, say, say_briefly, say_table
 from stagework.core.notes import read_notes
 from stagework.devices.memory import memory_advice
 from stagework.devices.setup import choose_device, set_up
@@ -36,26 +36,32 @@ from stagework.store.hdf5 import read_table
 from stagework.store.identity import was_trained_on
 from stagework.task import Evaluation, Learner
 
+_HEADLINE_MEASURES = 3  # the rows of the table in the short log
+
 
 @memory_advice()
 def run(inputs: StageInputs) -> None:
-    settings, device = parse_settings(inputs.params), choose_device()
+    settings = parse_settings(inputs.params)
+    device = choose_device()
     set_up(device, settings.train)
     saved = SavedModel.load(paths.BEST_MODEL, device, embedded=True, with_additions=True)
     learner = saved.learner
-    test, train = open_chunks("test", learner, device), read_table(paths.CHUNKS / "train.h5")
-    results, examples = score_rows(learner, saved.model, test), read_table(paths.EXAMPLES)
+    test = open_chunks("test", learner, device)
+    train = read_table(paths.CHUNKS / "train.h5")
+    results = score_rows(learner, saved.model, test)
+    examples = read_table(paths.EXAMPLES)
     baselines = {"linear": linear} if (linear := read_table(paths.LINEAR_RESULTS)) else {}
     baselines |= baseline_results(settings.task, learner, train, test)
     trained_on = _trained_on(examples, np.unique(results["example"]))
     if len(trained_on):
         results = _without(results, trained_on)
-        baselines = {name: _without(own, trained_on) for name, own in baselines.items()}
+        baselines = {name: _without(table, trained_on) for name, table in baselines.items()}
     calibration = saved.card.get("calibration", {})
     evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
     reporter = make_reporter(saved)
     more = write_details(reporter, evaluation, Path())
-    scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
+    scores = learner.example_scores(results)
+    shown = reporter.shown if reporter else ()
     meta = {key: saved.card[key] for key in ("format_version", "settings", "chosen_on_validation")}
     record = StoredResults.of(results, examples, scores, shown, meta)
     record.save(paths.DETAILS)
@@ -66,7 +72,7 @@ def run(inputs: StageInputs) -> None:
 
 
 def _trained_on(examples: Table, tested: np.ndarray) -> np.ndarray:
-    """The test examples that `init_from` or `continue_from` brought into training."""
+    """Find the test examples that `init_from` or `continue_from` brought into training."""
     marks = was_trained_on(trained_on_file(paths.BEST_MODEL), examples, tested)
     if marks is not None and marks.all():
         raise StageworkError(
@@ -83,13 +89,13 @@ def _without(results: Table, examples: np.ndarray) -> Table:
 
 def _metrics(measured: MetricSummary, learner: Learner[Any]) -> dict[str, Any]:
     def listed(values: dict[str, float], left_out: set[str]) -> dict[str, float]:
-        return as_metrics({name: own for name, own in values.items() if name not in left_out})
+        return as_metrics({name: value for name, value in values.items() if name not in left_out})
 
     measures = dict(measured.measures)
     unlisted = measures.keys() - listed_measures(learner, measures).keys()
-    of_classes = {name for name, own in measures.items() if own.is_of_class}
+    of_classes = {name for name, measure in measures.items() if measure.is_of_class}
     baselines = {
-        name: listed(own, unlisted | of_classes) for name, own in measured.baselines.items()
+        name: listed(values, unlisted | of_classes) for name, values in measured.baselines.items()
     }
     return {**listed(measured.values, unlisted), "baseline": baselines}
 
@@ -102,27 +108,33 @@ def _report(
     measured: MetricSummary,
     leaks: list[str],
 ) -> None:
-    learner, used, baselines = saved.learner, saved.card["settings"], evaluation.baselines
+    learner = saved.learner
+    used = saved.card["settings"]
+    baselines = evaluation.baselines
     verdicts = against_baselines(
         record, baselines, measured.measures, used, settings.sections.encoder_kind
     )
     answer = [measured.answer("test examples"), *verdicts]
     findings = learner.findings(evaluation)
+    background = [note for table in cached_embeddings().values() for note in table.meta["notes"]]
     if "linear" in baselines:
-        findings.append(f"The linear baseline is {baselines['linear'].meta['about']}.")
-    findings += [note for table in cached_embeddings().values() for note in table.meta["notes"]]
+        background.insert(0, f"The linear baseline is {baselines['linear'].meta['about']}.")
 
     draw_curves(paths.PLOTS / "learning_curves.png", paths.CURVES, learner, saved.card["step"])
     warnings = [*leaks, *read_notes("warning", Path()), *skip_warnings(Path())]
     title = f"{used['task']}: {used['model']} on {used['data']}"
     used["tasks"][settings.task]["evaluate"] = settings.sections.evaluate.model_dump(mode="json")
-    opening = ReportHeader(title, answer, warnings, findings)
-    write_report(Path(), opening, measured, record, score_name(learner), used)
+    header = ReportHeader(title, answer, warnings, [*findings, *background])
+    write_report(Path(), header, measured, record, score_name(learner), used)
     paragraphs = [*answer, *leaks, *findings]
     table = measured.table(used["model"], measured.main_names())
-    section = measures_section([*paragraphs, measured.interval_note], table)
+    section = measures_section([*paragraphs, *background, measured.interval_note], table)
     write_atomically(paths.TESTED_CARD, model_card(paths.BEST_MODEL, section).encode())
     for paragraph in paragraphs:
-        say(paragraph)
-    say_table(table[0], table[1:])
-    say(f"The report is {paths.REPORT}")
+        say_briefly(paragraph)
+    for paragraph in background:
+        detail(paragraph)
+    names = measured.without([]) if is_verbose() else measured.main_names()[:_HEADLINE_MEASURES]
+    columns, *rows = measured.table(used["model"], names)
+    say_table(columns, rows)
+    say(f"The report is {paths.REPORT}. To predict: stagework predict {paths.BEST_MODEL} INPUT")

@@ -1,4 +1,4 @@
-"""Get a named set or read the user's files, and parse them once."""
+"""Read the user's files, or a named data set, into a table of examples."""
 
 from contextlib import closing
 from pathlib import Path
@@ -26,8 +26,8 @@ def run(inputs: StageInputs) -> None:
 
 
 def _locate(data: str, reader: Reader[Any]) -> Source:
-    if own := registry.custom("datasets").get(data):
-        return dataset_source(own, reader.write_item, reader.settings.input_kind == "text")
+    if dataset := registry.custom("datasets").get(data):
+        return dataset_source(dataset, reader.write_item, reader.settings.input_kind == "text")
     if data == "toy":
         paths.TOY.mkdir(parents=True, exist_ok=True)
         reader.write_toy(paths.TOY)
@@ -42,5 +42,5 @@ def _locate(data: str, reader: Reader[Any]) -> Source:
         )
     # To a project's own reader, an archive in a folder may be one example.
     nested = type(reader).__module__.startswith("stagework.")
-    path, encoding = tracked_path(data, "data"), reader.settings.ingest.encoding
-    return open_source(path, encoding=encoding, nested=nested)
+    path = tracked_path(data, "data")
+    return open_source(path, encoding=reader.settings.ingest.encoding, nested=nested)

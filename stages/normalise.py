@@ -1,4 +1,4 @@
-"""Fit the input embedding on the training split."""
+"""Fit the normaliser (the vocabulary, the classes, means and so on) on the training split."""
 
 import numpy as np
 

@@ -9,10 +9,9 @@ from stagework.store.hdf5 import read_table
 
 
 def run(inputs: StageInputs) -> None:
-    sections, examples = parse_data_settings(inputs.params).sections, read_table(paths.EXAMPLES)
-    kinds, input_set = (
-        input_kinds(sections, examples.meta),
-        InputSet.create(sections, examples.meta),
-    )
+    sections = parse_data_settings(inputs.params).sections
+    examples = read_table(paths.EXAMPLES)
+    kinds = input_kinds(sections, examples.meta)
+    input_set = InputSet.create(sections, examples.meta)
     usable = {key: input_set[key] for key in kinds if kinds[key] == sections.encoder_kind}
     write_encoder_lock(inputs.params, examples, usable)

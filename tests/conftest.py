@@ -5,6 +5,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith(("STAGEWORK_", "DVC_", "GIT_"))]:
     del os.environ[name]
 os.environ["STAGEWORK_DEVICE"] = "cpu"
+os.environ["STAGEWORK_VERBOSE"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A test that wants a hub says so. Any other must not fetch the default encoder unnoticed.
 os.environ["HF_HUB_OFFLINE"] = "1"

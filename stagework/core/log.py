@@ -1,5 +1,6 @@
 """Messages, tables and progress. Users' text is never read as markup or terminal codes."""
 
+import os
 import re
 import sys
 import time
@@ -7,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
-_SECONDS_BETWEEN_LINES = 10.0
+VERBOSE = "STAGEWORK_VERBOSE"
+_LONGEST_MESSAGE = 200  # characters
+_SECONDS_BETWEEN_LINES, _MOST_SECONDS_BETWEEN_LINES = 10.0, 600.0
 SMALLEST_FIGURE = 1e-12  # anything less is taken for a rounding error
 
 Advance = Callable[[int, str], None]
@@ -27,6 +30,24 @@ def say(message: str) -> None:
     # A run whose terminal has gone must still get to save its state.
     with suppress(OSError):
         print(printable(message).encode(encoding, "replace").decode(encoding), flush=True)
+
+
+def is_verbose() -> bool:
+    return os.environ.get(VERBOSE, "").lower() not in ("", "0", "false", "no")
+
+
+def detail(message: str) -> None:
+    """Print a message only in the verbose log."""
+    if is_verbose():
+        say(message)
+
+
+def say_briefly(message: str) -> None:
+    """Print a message that grows with the data. Only the verbose log has all of a long one."""
+    if len(message) > _LONGEST_MESSAGE and not is_verbose():
+        ending = f" ... ({VERBOSE}=1 prints all)"
+        message = message[: _LONGEST_MESSAGE - len(ending)].rsplit(" ", 1)[0] + ending
+    say(message)
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -61,17 +82,20 @@ def clock(seconds: float) -> str:
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
-    """Yield `advance(done, note)`: a bar on a terminal, and a line now and then elsewhere."""
+    """Yield `advance(done, note)`: a bar on a terminal, and ever rarer lines elsewhere."""
     started = last_line = time.monotonic()
+    interval = _SECONDS_BETWEEN_LINES
 
     def status(reached: int, note: str) -> str:
         pace = (time.monotonic() - started) / max(reached - done, 1)
         return f"{reached:,}/{total:,}  ETA {clock(pace * (total - reached))}  {note}".rstrip()
 
     def write_line(reached: int, note: str) -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+        nonlocal last_line, interval
+        if time.monotonic() - last_line >= interval:
             last_line = time.monotonic()
+            if not is_verbose():
+                interval = min(3 * interval, _MOST_SECONDS_BETWEEN_LINES)
             say(f"{title} {status(reached, note)}")
 
     if not sys.stdout.isatty():

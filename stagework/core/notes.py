@@ -5,9 +5,10 @@ from pathlib import Path
 from stagework.core import paths
 from stagework.core.errors import listing
 from stagework.core.files import read_csv, write_csv
-from stagework.core.log import say
+from stagework.core.log import is_verbose, say, say_briefly
 
 _MOST_PRINTED = 12
+_MOST_INFERRED_IN_SHORT_LOG = 6
 
 
 class Notes:
@@ -34,12 +35,17 @@ class Notes:
 
     def report(self, path: Path, is_kept: bool = True) -> None:
         """Write the notes to `path` and print the first few, or all if the file is temporary."""
-        most = _MOST_PRINTED if is_kept else len(self._subjects)
         kinds = {"inferred": self.texts(False), "warning": self.texts(True)}
         write_csv(path, ["kind", "note"], ((kind, text) for kind in kinds for text in kinds[kind]))
         for kind, texts in kinds.items():
+            is_short = kind == "inferred" and not is_verbose()
+            limit = _MOST_INFERRED_IN_SHORT_LOG if is_short else _MOST_PRINTED
+            most = limit if is_kept else len(texts)
             for text in texts[:most]:
-                say(f"Warning: {text}" if kind == "warning" else text)
+                if kind == "warning":
+                    say(f"Warning: {text}")
+                else:
+                    say_briefly(text)
             if len(texts) > most:
                 say(f"{path} has {len(texts) - most:,} more.")
 

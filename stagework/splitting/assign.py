@@ -97,26 +97,38 @@ def assign(
             f"the data has {count} group(s) to divide, and this split needs {needed}. "
             f"{_why_grouped(examples, pool)} Add data, or give files named train, valid and test."
         )
+    how = "as the data gives"
     if missing:
-        cut = " and ".join(f"{SPLITS[split]} (split.{SPLITS[split]})" for split in missing[::-1])
+        how = "at random" if len(pool) == len(examples) else "partly at random"
         if fold is not None:
-            cut = f"valid (split.valid) and test (fold {fold})"
-        grouped = f" {_why_grouped(examples, pool)}" if count < len(pool) else ""
-        notes.inferred(f"Drawn at random from {count:,} groups: {cut}.{grouped}")
+            how += f" (fold {fold})"
+        if count < len(pool):
+            notes.inferred(_why_grouped(examples, pool))
+            how += f", keeping {'groups' if _has_groups(examples, pool) else 'duplicates'} together"
         splits[pool] = stable_splits(examples, pool, place, settings, missing, fold)[place]
+    notes.inferred(f"Split {len(splits):,} examples {how}: {split_sizes(splits, settings)}.")
     return splits
+
+
+def split_sizes(splits: np.ndarray, settings: SplitSettings) -> str:
+    names = ["train", "validation", "test", *settings.extra]
+    return ", ".join(f"{(splits == code).sum():,} {name}" for code, name in enumerate(names))
+
+
+def _has_groups(examples: Table, pool: np.ndarray) -> bool:
+    return len(np.unique(_hashes(examples["group"])[pool])) < len(pool)
 
 
 def _why_grouped(examples: Table, pool: np.ndarray) -> str:
     reasons = []
-    if len(np.unique(_hashes(examples["group"])[pool])) < len(pool):
+    if _has_groups(examples, pool):
         reasons.append(
             f"Examples are grouped by {examples.meta.get('groups_from', 'their reader')}."
         )
     if "fingerprint" in examples and (
         copies := len(pool) - len(np.unique(examples["fingerprint"][pool]))
     ):
-        reasons.append(f"{copies:,} examples are identical to others, and stay with those.")
+        reasons.append(f"{copies:,} examples are duplicates of others.")
     return " ".join(reasons)
 
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from stagework.config import registry
 from stagework.core import paths
-from stagework.core.log import say
+from stagework.core.log import detail
 from stagework.inputs.features import joined_features
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
@@ -41,7 +41,7 @@ def linear_results(kinds: dict[str, str], facts: dict[str, Any]) -> Table:
     used = f"{len(features.rows):,}"
     sampled = "all" if len(features.rows) == len(train) else f"a sample of {used} of the"
     about = f"{about} on {features.about}, fitted on {sampled} {len(train):,} training examples"
-    say(f"The linear baseline is {about}.")
+    detail(f"The linear baseline is {about}.")
     return Table(
         _scored(test, lambda block: model(features.of(block), block)),
         {"about": about, "is_sample": len(features.rows) < len(train)},

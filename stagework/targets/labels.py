@@ -18,6 +18,8 @@ import numpy as np
 from pydantic import Field
 
 from stagework.config import registry
+from stagework.core.errors import listing
+from stagework.core.log import is_verbose, say, say_briefly
 from stagework.inputs.input import Arrays, Columns, InputSet
 from stagework.store.batching import HostChunks
 from stagework.store.columns import Table
@@ -87,6 +89,22 @@ class Labels(State):
     ) -> bool:
         """Compare a graph's answers with torch's. Within `tie` of another, either is right."""
         return False
+
+
+def say_label_counts(counts: Mapping[str, int]) -> None:
+    """Print how many training examples each label has, or only the extremes of many labels."""
+    entries = {label: f"'{label}' ({count:,})" for label, count in counts.items()}
+    everything = f"Training labels: {listing(entries.values(), len(entries))}"
+    if is_verbose() or len(entries) <= 4 or len(everything) <= 100:
+        say_briefly(everything)
+        return
+    ranked = [
+        f"'{label[:27]}{'...' * (len(label) > 27)}' ({counts[label]:,})"
+        for label in sorted(counts, key=lambda label: -counts[label])
+    ]
+    say(
+        f"{len(ranked):,} labels. Commonest: {listing(ranked[:2])}. Rarest: {listing(ranked[-2:])}."
+    )
 
 
 def target_kind(description: Mapping[str, Any]) -> str:

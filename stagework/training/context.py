@@ -9,7 +9,7 @@ from torch import nn
 from stagework.config.settings import Settings
 from stagework.core import paths
 from stagework.core.hashing import file_digest
-from stagework.core.log import say
+from stagework.core.log import say, say_briefly
 from stagework.devices.chunks import Chunks
 from stagework.devices.setup import seed_torch
 from stagework.evaluation.scoring import open_chunks
@@ -67,8 +67,9 @@ class RunContext:
         self.learner.prepare(model, self.chunks["train"].table)
         encoders = encoders_of(model)
         self.pretrained = self._start_from_probe(encoders) if encoders.starts_as_probe else set()
-        labels, of_labels = self.learner.normaliser.labels, self._label_tensors
-        self.pretrained |= load_pretrained(model, train.init_from, labels, of_labels, self.say)
+        labels = self.learner.normaliser.labels
+        log = say_briefly if self.group.is_main else lambda message: None
+        self.pretrained |= load_pretrained(model, train.init_from, labels, self._label_tensors, log)
         continued = self.continuation.load_plain_weights(model) if self.continuation else set()
         # The next run to go on from this one will not have those files.
         self.pretrained -= continued

@@ -26,7 +26,7 @@ def matching(names: Iterable[str], patterns: Sequence[str], key: str) -> list[st
     names = list(names)
     for pattern in patterns:
         if not any(re.search(pattern, name) for name in names):
-            raise StageworkError(f"{key}: '{pattern}' matches nothing among: {listing(names)}.")
+            raise StageworkError(f"{key}: '{pattern}' matches nothing among: {listing(names, 20)}.")
     return [name for name in names if not patterns or any(re.search(p, name) for p in patterns)]
 
 

@@ -17,7 +17,7 @@ from stagework.config.settings import Settings, flattened, parse_settings, setti
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest, stable_hash
-from stagework.core.log import progress, say
+from stagework.core.log import VERBOSE, progress, say
 from stagework.experiments.clone import Clone, clone_of
 from stagework.experiments.revisions import WORKSPACE, open_repository
 from stagework.experiments.tune.results import Outcome, outcomes, show_results
@@ -105,7 +105,7 @@ class Search:
         )
 
         log, lines = self.folder / f"trial-{number}.log", []
-        variables = {TRIAL: f"{number}:{self.folder / 'study.log'}"}
+        variables = {TRIAL: f"{number}:{self.folder / 'study.log'}", VERBOSE: "1"}
         with progress("Trial", count, number) as advance, log.open("a", 1, "utf-8") as file:
 
             def note(line: str) -> None:

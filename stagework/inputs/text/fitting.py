@@ -197,7 +197,7 @@ def _say_coverage(share: float, missing: Counter[str]) -> None:
     if missing:
         say(
             "Commonest without one: "
-            + listing(f"{word} ({count})" for word, count in missing.most_common(15))
+            + listing(f"{word} ({count})" for word, count in missing.most_common(8))
         )
 
 

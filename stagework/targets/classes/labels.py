@@ -6,11 +6,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from stagework.core.errors import StageworkError, listing
-from stagework.core.log import say
 from stagework.inputs.input import Arrays, Columns
 from stagework.store.columns import Table, each
 from stagework.store.labels import sorted_labels, spelt_cell
-from stagework.targets.labels import Labels
+from stagework.targets.labels import Labels, say_label_counts
 from stagework.task import Calibration
 
 
@@ -27,9 +26,8 @@ class ClassLabels(Labels):
         for label, row in zip(each(examples, held_out, "label"), held_out, strict=True):
             if label not in counts:
                 unseen.setdefault(label, examples["id"][row])
-        found = listing(
-            f"'{spelt_cell(label, examples.meta)}' ({counts[label]:,})" for label in labels
-        )
+        spelt_counts = {spelt_cell(label, examples.meta): counts[label] for label in labels}
+        found = listing((f"'{label}' ({count:,})" for label, count in spelt_counts.items()), 10)
         if unseen:
             where = listing(
                 (f"'{label}' (first at {example})" for label, example in unseen.items()), 10
@@ -43,7 +41,7 @@ class ClassLabels(Labels):
                 f"the training split has only the label {found}, and a classifier needs two or "
                 "more. Check the label column and what ingest skipped."
             )
-        say(f"Training labels: {found}")
+        say_label_counts(spelt_counts)
         return cls(labels=labels, label_counts=[counts[label] for label in labels])
 
     def truth_columns(self, block: Table, inputs: Columns) -> Columns:

@@ -11,7 +11,7 @@ from stagework.core.log import say
 from stagework.inputs.input import Arrays, Columns
 from stagework.store.columns import Table, each
 from stagework.store.labels import joined_labels, separate_labels, sorted_labels, spelt_cell
-from stagework.targets.labels import Labels
+from stagework.targets.labels import Labels, say_label_counts
 from stagework.task import Calibration
 
 
@@ -30,7 +30,7 @@ class MultiLabels(Labels):
                 "Check the label column and what ingest skipped."
             )
         labels = sorted_labels(counts)
-        say("Training labels: " + listing(f"'{label}' ({counts[label]:,})" for label in labels))
+        say_label_counts({label: counts[label] for label in labels})
         for note in unseen_labels(examples, held_out, labels):
             say(f"Warning: {note}")
         sizes = [counts[label] for label in labels]

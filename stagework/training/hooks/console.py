@@ -7,8 +7,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from stagework.config.settings import Settings
-from stagework.core.log import clock, figure, progress, say, say_table
+from stagework.config.settings import Settings, flattened
+from stagework.core.log import (
+    clock,
+    detail,
+    figure,
+    is_verbose,
+    progress,
+    say,
+    say_briefly,
+    say_table,
+)
 from stagework.devices.finite import tensors_in
 from stagework.devices.precision import step_precision
 from stagework.pretrained.network import Encoder
@@ -19,15 +28,29 @@ from stagework.training.validation import ValidationResult, Validator
 
 
 def say_settings(settings: Settings[Any], device: torch.device, processes: int) -> None:
+    """Print the top-level settings and those that differ from their defaults, or all if verbose."""
     top = settings.of_training()
-    sections = top.pop("tasks")[settings.task]
-    del top["split"]
-    say(f"Settings: {_pairs(top)}")
-    say(f"  model: {_pairs(sections['model'])}")
-    say(f"  train: {_pairs(sections['train'])}")
+    dumped = {"split": top.pop("split"), **top.pop("tasks")[settings.task]}
+    if settings.encoder and not is_verbose():
+        top["encoder"] = settings.encoder.partition("@")[0]  # `encoder.lock` has the revision
+    say_briefly(f"Settings: {_pairs(top)}")
+    if is_verbose():
+        for name, values in dumped.items():
+            say(f"  {name}: {_pairs(values)}")
+    elif changed := _pairs(flattened(_changed(settings, dumped))):
+        say_briefly(f"Changed from the defaults: {changed}")
     threads = f", {torch.get_num_threads()} threads" if device.type == "cpu" else ""
     place = f"{device}{threads}, {step_precision(settings, device)}"
     say(f"Device: {place}; processes: {processes}; git revision: {git_revision()}")
+
+
+def _changed(settings: Settings[Any], dumped: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    changed = {}
+    for name, values in dumped.items():
+        section = settings.split if name == "split" else getattr(settings.sections, name)
+        keys = section.model_dump(exclude_defaults=True).keys() - {"augment"}
+        changed[name] = {key: value for key, value in values.items() if key in keys}
+    return changed
 
 
 def _pairs(values: dict[str, Any]) -> str:
@@ -45,17 +68,9 @@ def _brief(value: Any) -> str:
 
 
 def git_revision() -> str:
-    command = [
-        "git",
-        "--no-optional-locks",
-        "describe",
-        "--always",
-        "--dirty",
-        "--abbrev=10",
-        "--exclude=*",
-    ]
+    command = "git --no-optional-locks describe --always --dirty --abbrev=10 --exclude=*"
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        answer = subprocess.run(command.split(), capture_output=True, text=True, check=False)
     except OSError:
         return "none"
     return answer.stdout.strip() or "none"
@@ -64,32 +79,33 @@ def git_revision() -> str:
 def say_layers(model: nn.Module, batch: Batch) -> None:
     shapes: dict[nn.Module, list[int]] = {}
 
-    def note(layer: nn.Module, inputs: object, output: object) -> None:
+    def record_shape(layer: nn.Module, inputs: object, output: object) -> None:
         for tensor in tensors_in(output):
             shapes.setdefault(layer, list(tensor.shape))
 
-    hooks = [layer.register_forward_hook(note) for layer in model.modules()]
+    hooks = [layer.register_forward_hook(record_shape) for layer in model.modules()]
     with torch.no_grad():
         model.eval()(batch)
     for hook in hooks:
         hook.remove()
 
     rows = []
-    encoders = tuple(f"{name}." for name, own in model.named_modules() if isinstance(own, Encoder))
-    for name, layer in model.named_modules():
+    modules = dict(model.named_modules())
+    encoders = tuple(f"{name}." for name, layer in modules.items() if isinstance(layer, Encoder))
+    for name, layer in modules.items():
         is_one_row = hasattr(layer, "parametrizations") or isinstance(layer, Encoder)
-        own = list(layer.parameters(recurse=is_one_row))
-        if own and "parametrizations" not in name and not name.startswith(encoders):
-            count = sum(parameter.numel() for parameter in own)
-            trained = sum(parameter.numel() for parameter in own if parameter.requires_grad)
+        parameters = list(layer.parameters(recurse=is_one_row))
+        if parameters and "parametrizations" not in name and not name.startswith(encoders):
             kind = type(layer).__name__
-            rows.append(
-                [name or "(model)", kind, shapes.get(layer, ""), f"{count:,}", f"{trained:,}"]
-            )
-    count = sum(parameter.numel() for parameter in model.parameters())
-    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    total = ["total", "", "", f"{count:,}", f"{trained:,}"]
-    say_table(["layer", "type", "output", "parameters", "trained"], [*rows, total])
+            rows.append([name or "(model)", kind, shapes.get(layer, ""), *_counts(parameters)])
+    rows.append(["total", "", "", *_counts(list(model.parameters()))])
+    say_table(["layer", "type", "output", "parameters", "trained"], rows)
+
+
+def _counts(parameters: list[nn.Parameter]) -> list[str]:
+    """Count all the weights, and those that are trained."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    return [f"{sum(map(torch.numel, tensors)):,}" for tensors in (parameters, trained)]
 
 
 class Console(Hook):
@@ -99,12 +115,14 @@ class Console(Hook):
 
     def on_fit_start(self, trainer: Trainer) -> None:
         state = trainer.state
-        say_layers(trainer.model, trainer.loader.whole(0))
+        if is_verbose():
+            say_layers(trainer.model, trainer.loader.whole(0))
         if state.step:
             say(f"Resuming from step {state.step:,}")
         bar = progress("Step", state.total_steps, state.step)
         self._advance = trainer.resources.enter_context(bar)
-        self._first_step, self._started = state.step, time.monotonic()
+        self._first_step = state.step
+        self._started = time.monotonic()
 
     def on_log(self, trainer: Trainer, values: dict[str, float]) -> None:
         self._note = f"loss {values['train_loss']:.4f}  {self._rate()}"
@@ -113,12 +131,16 @@ class Console(Hook):
         self._advance(trainer.state.step, self._note)
 
     def on_validation(self, trainer: Trainer, result: ValidationResult) -> None:
+        # Only the 1st, 2nd, 4th, 8th and so on: a run may stop early at any time, or be very long.
+        number = sum(1 for earlier in self._validator.history if earlier.step)
+        if number.bit_count() > 1 and not is_verbose():
+            return
         monitor = self._validator.monitor
         words = [f"Epoch {result.epoch:.4g}", f"step {result.step:,}"]
         if "train_loss" in result.training:
             words.append(f"loss {result.training['train_loss']:.4f}")
         words += [
-            f"{name} {monitor} {figure(found[monitor])}" for name, found in result.sets.items()
+            f"{name} {monitor} {figure(values[monitor])}" for name, values in result.sets.items()
         ]
         if done := result.step - self._first_step:
             pace = (time.monotonic() - self._started) / done
@@ -133,7 +155,7 @@ class Console(Hook):
     def on_fit_end(self, trainer: Trainer) -> None:
         timing = self._timing
         if timing.examples:
-            say(
+            detail(
                 f"Time in steps: {timing.computing:.1f} s computing and {timing.waiting:.1f} s "
                 f"waiting for data ({timing.speed()['data_share']:.1%})"
             )
