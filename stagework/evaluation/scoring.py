@@ -1,4 +1,4 @@
-"""Running a model over a split, to get a table with one result for each row."""
+"""Run a model over a split, and return a table with one result for each row."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -37,23 +37,23 @@ def _mean_loss(results: Table) -> float:
 
 
 def measures_of(learner: Learner[Any]) -> dict[str, Measure]:
-    """All that validation can measure."""
-    return {**_own_measures(learner), "loss": Measure(_mean_loss, maximise=False)}
+    """Return the measures that validation can use."""
+    return {**_task_measures(learner), "loss": Measure(_mean_loss, maximise=False)}
 
 
-def _own_measures(learner: Learner[Any]) -> dict[str, Measure]:
+def _task_measures(learner: Learner[Any]) -> dict[str, Measure]:
     return learner.measures() | learner.custom_additions.measures
 
 
 def tested_measures(learner: Learner[Any]) -> dict[str, Measure]:
-    """All that the test split is measured by. The first is the headline measure."""
+    """Return the test split's measures. The first is the headline measure."""
     more = learner.test_measures()
-    ranked = sorted((_own_measures(learner) | more).items(), key=lambda item: item[1].is_of_class)
+    ranked = sorted((_task_measures(learner) | more).items(), key=lambda item: item[1].is_of_class)
     return dict(ranked)
 
 
 def listed_measures(learner: Learner[Any], measures: dict[str, Measure]) -> dict[str, Measure]:
-    """Those of the measures that go into the files that DVC shows."""
+    """Select the measures that go into the files that DVC shows."""
     train = learner.settings.train
     watched = [train.monitor or "", *train.keep_best]
     return main_measures(measures, watched)
@@ -82,23 +82,24 @@ def map_batches(
 
     Several processes take whole batches in turn, so their number changes no result.
     """
-    lengths, size = learner.lengths(chunks.table), learner.score_batch_size
+    lengths = learner.lengths(chunks.table)
+    size = learner.score_batch_size
     blocks = batches_in_order(rows, None, SORTED_TOGETHER)
     batches = [batch for block in blocks for batch in batches_in_order(block, lengths, size)]
-    own = slice(processes.rank, None, processes.size) if processes else slice(None)
+    this_process = slice(processes.rank, None, processes.size) if processes else slice(None)
 
     # Filled in place: small arrays kept from every batch would keep freed memory from being reused.
     columns: dict[str, np.ndarray] = {}
-    room, done = sum(map(len, batches[own])), 0
+    total, done = sum(map(len, batches[this_process])), 0
     # The longest come first, so that each batch fits in the memory that the one before has freed.
-    for number, batch in list(enumerate(batches))[own][::-1]:
+    for number, batch in list(enumerate(batches))[this_process][::-1]:
         if should_stop():
             break
         seed_torch(chunks.device, "score", number)
         arrays = {name: column.cpu().numpy() for name, column in compute(batch).items()}
         for name, values in {"row": batch, **arrays}.items():
             if not done:
-                columns[name] = np.empty((room, *values.shape[1:]), values.dtype)
+                columns[name] = np.empty((total, *values.shape[1:]), values.dtype)
             columns[name][done : done + len(batch)] = values
         done += len(batch)
 
@@ -124,7 +125,7 @@ def score_rows(
     processes: Processes | None = None,
     should_stop: Callable[[], object] = lambda: False,
 ) -> Table:
-    """Give each row's loss, and the columns that `measures` (by default all) are computed from."""
+    """Compute each row's loss, and the columns that `measures` (by default all) need."""
     loss = Loss(learner)
 
     def score_batch(rows: np.ndarray) -> dict[str, Tensor]:
@@ -162,15 +163,15 @@ def score_whole(
     processes: Processes | None = None,
     should_stop: Callable[[], object] = lambda: False,
 ) -> dict[str, np.ndarray]:
-    """The columns of one of the learner's own passes. Where it allows, processes share the rows."""
+    """Run one of the learner's extra passes. Processes share the rows if those are independent."""
     seed_torch(chunks.device, "score", name)
     sharing = processes if learner.independent_rows else None
     places = np.arange(len(rows))[slice(sharing.rank, None, sharing.size) if sharing else ...]
     with _stoppable(model, should_stop, processes):
-        own = learner.score_whole(name, model, chunks, rows[places]) if len(places) else {}
+        columns = learner.score_whole(name, model, chunks, rows[places]) if len(places) else {}
     if sharing is None:
-        return own
-    shares = [share for share in sharing.all_gather((places, own)) if len(share[0])]
+        return columns
+    shares = [share for share in sharing.all_gather((places, columns)) if len(share[0])]
     order = np.argsort(np.concatenate([places for places, _ in shares]))
     return {key: np.concatenate([part[key] for _, part in shares])[order] for key in shares[0][1]}
 
@@ -179,7 +180,7 @@ def score_whole(
 def _stoppable(
     model: nn.Module, should_stop: Callable[[], object], processes: Processes | None
 ) -> Iterator[None]:
-    """Break off a task's own pass at the model's next layer, since a kill may not wait for it."""
+    """Stop an extra pass at the model's next layer, since a kill may not wait for its end."""
 
     def check(*_: object) -> None:
         if should_stop():
@@ -205,7 +206,9 @@ def calibrate(
     if not learner.calibrates:
         return dict(results), {}
     calibration = learner.calibrate(results["valid"])
-    return {name: learner.decided(own, calibration) for name, own in results.items()}, calibration
+    return {
+        name: learner.decided(table, calibration) for name, table in results.items()
+    }, calibration
 
 
 def open_chunks(name: str, learner: Learner[Any], device: torch.device) -> Chunks:

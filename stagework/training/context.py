@@ -1,4 +1,4 @@
-"""What a run starts from: its settings, task, data, device and processes."""
+"""Load what a run starts from: its settings, task, data, device and processes."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
@@ -47,7 +47,7 @@ class RunContext:
         if earlier:
             digests = {name: file_digest(paths.CHUNKS / f"{name}.h5") for name in names}
             continuation = Continuation(
-                earlier, learner, earlier.why_counted_anew(settings, digests)
+                earlier, learner, earlier.why_steps_restart(settings, digests)
             )
         return cls(settings, learner, chunks, device, group, continuation)
 
@@ -71,7 +71,7 @@ class RunContext:
         log = say_briefly if self.group.is_main else lambda message: None
         self.pretrained |= load_pretrained(model, train.init_from, labels, self._label_tensors, log)
         continued = self.continuation.load_plain_weights(model) if self.continuation else set()
-        # The next run to go on from this one will not have those files.
+        # Checkpoints must hold these, since the next continued run will not have their files.
         self.pretrained -= continued
         freeze_others(model, train.trainable)
         model.to(self.device)
@@ -80,7 +80,7 @@ class RunContext:
         return model
 
     def _label_tensors(self, model: nn.Module) -> set[str]:
-        """The tensors that have a row for each label: those that grow with one more label."""
+        """Name the tensors that have a row for each label, by seeing which grow with one more."""
         normaliser, settings = self.learner.normaliser, self.settings
         grown = {"labels": "", "label_counts": 1}
         facts = normaliser.facts | {
@@ -91,7 +91,7 @@ class RunContext:
         return {name for name in larger if larger[name].shape[:1] != tensors[name].shape[:1]}
 
     def _start_from_probe(self, model: EncoderModel) -> set[str]:
-        """Return the names of the encoder's tensors."""
+        """Fit the head on the frozen embeddings, and return the names of the encoder's tensors."""
         train, valid = (self.chunks[name].table for name in ("train", "valid"))
         cost = fit_probe(model.head, cast(SupervisedLearner[Any], self.learner), train, valid)
         self.say(f"Fitted the probe on the frozen embeddings, with C = {cost:g}.")

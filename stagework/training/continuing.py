@@ -30,12 +30,12 @@ from stagework.training.checkpoint.run_folder import RUN_FILE, are_the_chunks
 from stagework.training.optimisers import OptimiserChain
 
 KEY = "train.continue_from"
-_OF_AN_EPOCH = ("batch_size", "accumulate", "min_epoch_examples")  # they decide its steps
+_EPOCH_KEYS = ("batch_size", "accumulate", "min_epoch_examples")  # decide the steps of an epoch
 
 
 @dataclass
 class EarlierRun:
-    """A checkpoint that was copied by itself says nothing of its settings, chunks and labels."""
+    """The run to continue. A lone checkpoint file has no settings, chunks or labels."""
 
     path: Path
     step: int
@@ -49,19 +49,19 @@ class EarlierRun:
     def is_finished(self) -> bool:
         return self.normaliser is not None
 
-    def why_counted_anew(self, settings: Settings[Any], chunks: dict[str, str]) -> str | None:
-        """None if this run's steps simply follow the earlier one's."""
+    def why_steps_restart(self, settings: Settings[Any], chunks: dict[str, str]) -> str | None:
+        """Say why the step count restarts from 0, or return None if it continues."""
         if not are_the_chunks(self.chunks, chunks):
             return "the data has changed"
         for key, value in flattened(settings.of_training()).items():
             name = key.removeprefix(f"tasks.{settings.task}.train.")
             earlier = self.settings.get(key)
-            if (name in _OF_AN_EPOCH or ".normalise." in key) and earlier not in (None, value):
+            if (name in _EPOCH_KEYS or ".normalise." in key) and earlier not in (None, value):
                 return f"{name} has changed"
         return None
 
     def inherited_values(self, settings: Settings[Any]) -> dict[str, Any]:
-        """What the earlier weights were trained with, and the user cannot set or has left open."""
+        """Return the earlier run's values of the settings that are internal or left empty."""
         fields = type(settings.sections.model).model_fields
         keys = [f"model.{name}" for name in fields if fields[name].exclude_if]
         augment = getattr(settings.train, "augment", None)
@@ -96,8 +96,8 @@ def open_earlier(settings: Settings[Any], labels: list[str]) -> EarlierRun | Non
 
 def _model(folder: Path) -> EarlierRun:
     check_files(folder, card := read_card(folder))
-    found, normaliser = list_checkpoints(folder), Normaliser.load(folder)
-    state, labels = _read(found[-1]) if found else None, normaliser.labels
+    checkpoints, normaliser = list_checkpoints(folder), Normaliser.load(folder)
+    state, labels = _read(checkpoints[-1]) if checkpoints else None, normaliser.labels
     settings = flattened(card["settings"])
     return EarlierRun(
         folder, card["step"], state, settings, card["chunks_sha256"], labels, normaliser
@@ -105,16 +105,16 @@ def _model(folder: Path) -> EarlierRun:
 
 
 def _paused(path: Path) -> EarlierRun:
-    if not (found := list_checkpoints(path) if path.is_dir() else [path]):
+    if not (checkpoints := list_checkpoints(path) if path.is_dir() else [path]):
         raise StageworkError(
             f"{KEY}: {path} holds no model and no checkpoint. Copy {paths.MODELS} there, or a "
             "paused run's folder from .stagework/runs/."
         )
-    state, about = _read(found[-1]), found[-1].with_name(RUN_FILE)
-    noted = read_json(about) if about.is_file() else {}
-    settings = flattened(migrate_settings(noted)) if noted else {}
+    state, run_file = _read(checkpoints[-1]), checkpoints[-1].with_name(RUN_FILE)
+    described = read_json(run_file) if run_file.is_file() else {}
+    settings = flattened(migrate_settings(described)) if described else {}
     return EarlierRun(
-        path, state["step"], state, settings, noted.get("chunks", {}), noted.get("labels")
+        path, state["step"], state, settings, described.get("chunks", {}), described.get("labels")
     )
 
 
@@ -129,13 +129,13 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 class Continuation:
-    def __init__(self, earlier: EarlierRun, learner: Learner[Any], why_anew: str | None) -> None:
-        """`why_anew` says why the steps count from 0, if they do."""
-        self.earlier, self._learner, self._why_anew = earlier, learner, why_anew
-        self.first_step = 0 if why_anew else earlier.step
+    def __init__(self, earlier: EarlierRun, learner: Learner[Any], why_restart: str | None) -> None:
+        """`why_restart` says why the steps count from 0, if they do."""
+        self.earlier, self._learner, self._why_restart = earlier, learner, why_restart
+        self.first_step = 0 if why_restart else earlier.step
 
     def load_plain_weights(self, model: nn.Module) -> set[str]:
-        """For a model's folder that has no training state. Return the names that were loaded."""
+        """Load the weights of a model that has no training state, and return their names."""
         if self.earlier.state is not None:
             return set()
         weights = read_weights(self.earlier.path / WEIGHTS)
@@ -147,62 +147,67 @@ class Continuation:
     def trainer_state(
         self, model: nn.Module, optimisers: OptimiserChain, frozen: FrozenWeights, kept: set[str]
     ) -> dict[str, Any]:
-        """What the trainer loads. `kept` are the measures whose best weights this run keeps."""
+        """Build the state for the trainer. `kept` names the measures with saved best weights."""
         state = {"model": model.state_dict(), "optimisers": optimisers.state_dict(), "hooks": {}}
         self._has_optimiser = False
         if self.earlier.state is None:
             return {**state, "step": self.first_step}
         saved = frozen.put_back(self.earlier.state)
         state["model"] = self._fitted(saved["model"], model)
-        hooks = {} if self._why_anew else saved["hooks"]
+        hooks = {} if self._why_restart else saved["hooks"]
         if not kept <= hooks.get("validation", {}).get("best", {}).keys():
             hooks.pop("validation", None)
         # Which optimiser of a chain is in use follows from the history.
         if "validation" in hooks or not saved["optimisers"]["index"]:
             names = {parameter: name for name, parameter in model.named_parameters()}
-            own = optimisers.adopted(
-                saved["optimisers"], lambda of, moment: self._rows(names[of], moment, of, True)
+            adopted = optimisers.adopted(
+                saved["optimisers"],
+                lambda weight, moment: self._rows(names[weight], moment, weight, True),
             )
-            state["optimisers"], self._has_optimiser = own or state["optimisers"], bool(own)
+            state["optimisers"], self._has_optimiser = adopted or state["optimisers"], bool(adopted)
         return {**state, "step": self.first_step, "hooks": hooks}
 
-    def account(self) -> str:
-        """For the log, once the state is loaded."""
+    def describe(self) -> str:
+        """Describe the continuation for the log. Call it after `trainer_state`."""
         earlier, labels = self.earlier, self._learner.normaliser.labels
-        fresh = "it holds none" if earlier.state is None else "this run's is set up otherwise"
+        fresh = "it holds none" if earlier.state is None else "its settings differ"
         optimiser = "its optimiser" if self._has_optimiser else f"a fresh optimiser, since {fresh}"
-        text = f"Going on from {earlier.path}, at its step {earlier.step:,}, with {optimiser}."
-        if self._why_anew:
-            text += f" Epochs and the schedule count from 0, since {self._why_anew}."
+        text = f"Continuing from {earlier.path}, at its step {earlier.step:,}, with {optimiser}."
+        if self._why_restart:
+            text += f" Epochs and the schedule count from 0, since {self._why_restart}."
         elif not earlier.chunks:
-            text += " It does not say what its data was, which is taken to be this data."
+            text += " It does not record its data, so this data is assumed."
         known = set(labels if earlier.labels is None else earlier.labels)
         if added := [label for label in labels if label not in known]:
             text += f" New labels: {listing(added, 10)}."
         return text
 
     def _fitted(self, weights: Weights, model: nn.Module) -> Weights:
-        own = model.state_dict()
-        if odd := sorted(own.keys() ^ weights.keys()):
-            raise self._misfit(f"only one of it and this model has {listing(odd, 3)}")
-        return {name: self._rows(name, weights[name], own[name], False) for name in own}
+        fresh = model.state_dict()
+        if unshared := sorted(fresh.keys() ^ weights.keys()):
+            raise self._misfit(f"only one of it and this model has {listing(unshared, 3)}")
+        return {name: self._rows(name, weights[name], fresh[name], False) for name in fresh}
 
-    def _rows(self, name: str, saved: Tensor, own: Tensor, is_moment: bool) -> Tensor:
+    def _rows(self, name: str, saved: Tensor, fresh: Tensor, is_moment: bool) -> Tensor:
         """Move each label's or word's row to its new place. A new one keeps its fresh row."""
         earlier, labels = self.earlier, self._learner.normaliser.labels
         moved = earlier.normaliser and self._learner.moved_rows(name, earlier.normaliser)
-        if moved and saved.shape[1:] == own.shape[1:]:
+        if moved and saved.shape[1:] == fresh.shape[1:]:
             sources, shift = moved
-        elif saved.shape == own.shape:
+        elif saved.shape == fresh.shape:
             return saved
-        elif (*saved.shape, len(own)) == (len(earlier.labels or ()), *own.shape[1:], len(labels)):
+        elif (*saved.shape, len(fresh)) == (
+            len(earlier.labels or ()),
+            *fresh.shape[1:],
+            len(labels),
+        ):
             places = {label: row for row, label in enumerate(earlier.labels or ())}
             sources, shift = np.array([places.get(label, -1) for label in labels]), None
         else:
-            shapes = f"{list(saved.shape)} there and {list(own.shape)} here"
+            shapes = f"{list(saved.shape)} there and {list(fresh.shape)} here"
             raise self._misfit(f"{name} has the shape {shapes}")
         # A moment of zero would give a new row several times the usual step.
-        rows = saved.mean(0).expand(own.shape).clone() if is_moment else on_host(own)
+        rows = saved.mean(0).expand(fresh.shape).clone() if is_moment else on_host(fresh)
         is_known = torch.from_numpy(sources >= 0)
         rows[is_known] = saved[sources[sources >= 0]]
         if shift is not None and not is_moment:

@@ -1,4 +1,4 @@
-"""Replaying a forward and backward pass as a CUDA graph.
+"""Replay a forward and backward pass as a CUDA graph.
 
 A small model's pass is hundreds of short kernels, and launching them takes longer than they run.
 A replay runs the same kernels on the same random numbers, so it changes no result.
@@ -36,7 +36,7 @@ class _Recording:
 
 
 class GraphedPass:
-    """Stands in for `run(batch, examples)`, which leaves gradients on the parameters.
+    """Replace `run(batch, examples)`, which leaves gradients on the parameters.
 
     With each shape of batch, the first pass warms up, the second is watched for anything that
     cannot be recorded, and the third is recorded.
@@ -49,7 +49,7 @@ class GraphedPass:
         device: torch.device,
     ) -> None:
         self._run, self._parameters, self._device = run, parameters, device
-        self._met, self._refused = Counter[Hashable](), set[Hashable]()
+        self._seen, self._refused = Counter[Hashable](), set[Hashable]()
         self.recordings: dict[Hashable, _Recording] = {}
         self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
         self._gradients: dict[nn.Parameter, Tensor] = {}  # shared by all graphs
@@ -59,10 +59,10 @@ class GraphedPass:
         if key not in self.recordings:
             if key in self._refused or len(self.recordings) == _MOST_GRAPHS:
                 return self._run(batch, examples)
-            self._met[key] += 1
-            if self._met[key] == 1:
+            self._seen[key] += 1
+            if self._seen[key] == 1:
                 return self._run(batch, examples)
-            if self._met[key] == 2:
+            if self._seen[key] == 2:
                 return self._watched(key, batch, examples)
             try:
                 self.recordings[key] = self._recorded(batch, examples)
@@ -83,14 +83,16 @@ class GraphedPass:
     def _watched(self, key: Hashable, batch: Batch, examples: int) -> Tensor:
         mode = torch.cuda.get_sync_debug_mode()
         torch.cuda.reset_peak_memory_stats(self._device)
-        with warnings.catch_warnings(record=True, action="always") as said:
+        with warnings.catch_warnings(record=True, action="always") as caught:
             torch.cuda.set_sync_debug_mode("warn")
             try:
                 output = self._run(batch, examples)
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
-        waits = any("synchronizing CUDA operation" in str(own.message) for own in said or ())
-        on_host = any(isinstance(own, Tensor) and not own.is_cuda for own in batch.values())
+        waits = any(
+            "synchronizing CUDA operation" in str(warning.message) for warning in caught or ()
+        )
+        on_host = any(isinstance(value, Tensor) and not value.is_cuda for value in batch.values())
         taken = torch.cuda.max_memory_allocated(self._device)
         free, total = torch.cuda.mem_get_info(self._device)
         usable = min(free + taken, total * torch.cuda.get_per_process_memory_fraction(self._device))
@@ -99,9 +101,9 @@ class GraphedPass:
         return output
 
     def _recorded(self, batch: Batch, examples: int) -> _Recording:
-        inputs = {name: own.clone() for name, own in batch.items() if isinstance(own, Tensor)}
+        inputs = {name: value.clone() for name, value in batch.items() if isinstance(value, Tensor)}
         self._gradients = self._gradients or {
-            own: torch.empty_like(own) for own in self._parameters
+            weight: torch.empty_like(weight) for weight in self._parameters
         }
         graph, usual = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
         self._stream.wait_stream(usual)
@@ -111,13 +113,19 @@ class GraphedPass:
             gc.disable()  # freeing an earlier run's graph would spoil the recording
             try:
                 output = self._run(batch | inputs, examples)
-                found = {own: own.grad for own in self._parameters if own.grad is not None}
-                torch._foreach_copy_([self._gradients[own] for own in found], [*found.values()])
+                computed = {
+                    weight: weight.grad for weight in self._parameters if weight.grad is not None
+                }
+                torch._foreach_copy_(
+                    [self._gradients[weight] for weight in computed], [*computed.values()]
+                )
             finally:
                 gc.enable()
                 graph.capture_end()
         usual.wait_stream(self._stream)
-        gradients = [self._gradients[own] if own in found else None for own in self._parameters]
+        gradients = [
+            self._gradients[weight] if weight in computed else None for weight in self._parameters
+        ]
         return _Recording(graph, inputs, output, gradients)
 
 

@@ -1,4 +1,4 @@
-"""A model's starting point: pretrained parts, frozen parts and weight normalisation."""
+"""Initialise a model: load pretrained parts, freeze parts, and add weight normalisation."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ _NORMED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 def matching(names: Iterable[str], patterns: Sequence[str], key: str) -> list[str]:
-    """The names that any pattern finds, or all if there is none. Each pattern must find one."""
+    """Select the names that match a pattern, or all without patterns. Each pattern must match."""
     names = list(names)
     for pattern in patterns:
         if not any(re.search(pattern, name) for name in names):
@@ -35,25 +35,29 @@ def load_pretrained(
     sources: Sequence[PretrainedSettings],
     labels: list[str],
     label_tensors: Callable[[nn.Module], set[str]],
-    tell: Callable[[str], None],
+    log: Callable[[str], None],
 ) -> set[str]:
     """Copy the chosen tensors in, later sources over earlier ones, and return their names.
 
     `label_tensors` names those with a row for each label. These rows are matched by label.
     """
-    own = model.state_dict()
+    tensors = model.state_dict()
     loaded: set[str] = set()
     for source in sources:
-        weights, earlier = _read_source(source, tell)
+        weights, earlier = _read_source(source, log)
         if labels and earlier not in (None, labels):
             head = label_tensors(model) & weights.keys()
             for name in head:
-                weights[name] = _by_label(weights[name], earlier or [], own[name], labels)
+                weights[name] = _by_label(weights[name], earlier or [], tensors[name], labels)
             if head and (new := [label for label in labels if label not in (earlier or [])]):
-                tell(f"{source.path} lacks these labels, which start afresh: {listing(new, 10)}")
+                log(f"{source.path} lacks these labels, which start afresh: {listing(new, 10)}")
         for name, tensor in weights.items():
-            if name not in own or own[name].shape != tensor.shape:
-                here = f"has shape {list(own[name].shape)}" if name in own else "does not exist"
+            if name not in tensors or tensors[name].shape != tensor.shape:
+                here = (
+                    f"has shape {list(tensors[name].shape)}"
+                    if name in tensors
+                    else "does not exist"
+                )
                 raise StageworkError(
                     f"train.init_from: {name} has shape {list(tensor.shape)} in {source.path}, but "
                     f"{here} in this model. Take only the parts that fit, "
@@ -61,14 +65,14 @@ def load_pretrained(
                 )
         model.load_state_dict(weights, strict=False)
         loaded |= weights.keys()
-        tell(f"Loaded {len(weights)} tensors from {source.path}: {listing(weights)}")
-    if sources and (fresh := [name for name in own if name not in loaded]):
-        tell(f"Not loaded, so starting fresh: {listing(fresh)}")
+        log(f"Loaded {len(weights)} tensors from {source.path}: {listing(weights)}")
+    if sources and (fresh := [name for name in tensors if name not in loaded]):
+        log(f"Not loaded, so starting fresh: {listing(fresh)}")
     return loaded
 
 
 def _by_label(saved: Tensor, earlier: list[str], fresh: Tensor, labels: list[str]) -> Tensor:
-    """Each label's saved row, or its fresh one if the earlier model did not have it."""
+    """Take each label's saved row, or its fresh one if the earlier model did not have it."""
     if saved.shape[1:] != fresh.shape[1:]:
         return saved  # which the caller refuses
     rows = dict(zip(earlier, saved, strict=False))
@@ -82,9 +86,9 @@ def source_path(source: PretrainedSettings) -> Path:
 
 
 def _read_source(
-    source: PretrainedSettings, tell: Callable[[str], None]
+    source: PretrainedSettings, log: Callable[[str], None]
 ) -> tuple[Weights, list[str] | None]:
-    """The chosen tensors, and the labels that they were trained for, if that is known."""
+    """Read the chosen tensors, and the labels that they were trained for, if those are known."""
     path, labels = source_path(source), None
     if path.name == WEIGHTS and (path.parent / CARD).is_file():
         path = path.parent
@@ -92,8 +96,8 @@ def _read_source(
         check_files(path, read_card(path))
         labels = read_facts(path).get("labels", [])
         if (path / SAVED_ENCODER).is_dir():
-            tell(
-                f"Note: init_from takes only the head of {source.path}. To go on from its encoder "
+            log(
+                f"Note: init_from takes only the head of {source.path}. To start from its encoder "
                 f"too, set encoder to {path / SAVED_ENCODER}"
             )
         path /= WEIGHTS
@@ -121,16 +125,20 @@ def set_training(model: nn.Module) -> None:
     """Switch to training mode, but keep a frozen layer's running statistics frozen too."""
     model.train()
     for layer in model.modules():
-        own = list(layer.parameters(recurse=False))
-        if hasattr(layer, "running_mean") and own and not any(p.requires_grad for p in own):
+        parameters = list(layer.parameters(recurse=False))
+        if (
+            hasattr(layer, "running_mean")
+            and parameters
+            and not any(p.requires_grad for p in parameters)
+        ):
             layer.eval()
 
 
 def add_weight_norm(model: nn.Module, loaded: set[str], batch: Batch) -> None:
     """Write each trained layer's weight as g·V/‖V‖, and fit g and the bias to the batch.
 
-    Every channel's pre-activation starts with mean 0 and deviation 1 (Salimans and Kingma,
-    2016). Pretrained layers keep their values.
+    Every channel's pre-activation starts with mean 0 and standard deviation 1 (Salimans and
+    Kingma, 2016). Pretrained layers keep their values.
     """
     hooks: dict[nn.Module, Any] = {}
 

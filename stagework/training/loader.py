@@ -21,8 +21,9 @@ _READY_BYTES, _READY_STEPS = 1 << 23, 8
 
 
 class Sampler:
-    """An epoch takes each of `rows` once or, given `weights`, draws as many with replacement.
+    """Choose each step's rows.
 
+    An epoch takes each of `rows` once or, given `weights`, draws as many with replacement.
     Given `lengths`, a batch holds rows of similar length.
     """
 
@@ -70,7 +71,7 @@ class MicroBatch:
 
 
 class Loader:
-    """Divides each step's batch into micro-batches, over processes and accumulation."""
+    """Divide each step's batch into micro-batches, over processes and accumulation."""
 
     def __init__(
         self, settings: Settings[Any], learner: Learner[Any], chunks: Chunks, group: ProcessGroup

@@ -1,4 +1,4 @@
-"""Deciding on the validation split whether training should mirror its inputs.
+"""Decide on the validation split whether training should mirror its inputs.
 
 A mirror helps on many small sets, and ruins a label such as left or right. So the first run does
 not mirror. A second run uses the mirrors that the first model's answers survive, and is kept only
@@ -22,7 +22,7 @@ _STANDARD_ERRORS = 3  # by which a mirror must raise the loss to count as harmfu
 
 
 def augmentation_in_force(context: RunContext) -> AugmentSettings | None:
-    """Every value that the batches are made with. None for a task that does not augment."""
+    """Return the complete augmentation settings, or None if the task does not augment."""
     if (augmentation := context.learner.augmentation) is None:
         return None
     off = AugmentSettings(
@@ -48,7 +48,7 @@ def is_left_open(context: RunContext) -> bool:
 
 
 def with_harmless_mirrors(context: RunContext, model: nn.Module) -> Settings[Any] | None:
-    """The settings for a second run, or None if every mirror raises the model's loss."""
+    """Return the settings for a second run, or None if every mirror raises the model's loss."""
     learner, valid = context.learner, context.chunks["valid"]
     assert learner.augmentation
     axes, possible = learner.augmentation.spatial_axes, learner.augmentation.possible_mirrors
@@ -58,12 +58,11 @@ def with_harmless_mirrors(context: RunContext, model: nn.Module) -> Settings[Any
         def compute(rows: np.ndarray) -> dict[str, Tensor]:
             batch = learner.batch(valid, rows, None)
             # A mask has the spatial axes too, and moves with its scan.
-            batch |= {name: change(own) for name, own in batch.items() if own.ndim > axes}
+            batch |= {name: change(value) for name, value in batch.items() if value.ndim > axes}
             return {"loss": loss.per_example(model(batch), batch).sum(0)}
 
-        return map_batches(learner, valid, learner.rows(valid.table), compute, context.group)[
-            "loss"
-        ]
+        results = map_batches(learner, valid, learner.rows(valid.table), compute, context.group)
+        return results["loss"]
 
     def is_harmless(change: Callable[[Tensor], Tensor]) -> bool:
         rise = losses(change) - plain

@@ -29,7 +29,7 @@ _CLASSES: dict[str, Any] = {
 def rate_factor(
     settings: TrainSettings, lr: float, step: int, steps_per_epoch: int, total: int
 ) -> float:
-    """`step` counts from 0, and `total` is the most steps that the run may take."""
+    """Return the schedule's factor on the learning rate at `step` (from 0) of `total` steps."""
     epoch = step / steps_per_epoch
     if settings.schedule == "constant":
         return 1.0
@@ -49,40 +49,42 @@ def rate_factor(
 @dataclass(frozen=True)
 class ParameterGroup:
     parameters: list[nn.Parameter]
-    lr_scale: float = 1.0  # times the scheduled rate
+    lr_scale: float = 1.0  # times the scheduled learning rate
     weight_decay: float | None = None  # None: the optimiser's
 
 
 def parameter_groups(model: nn.Module, settings: TrainSettings, lr: float) -> list[ParameterGroup]:
     """Put each trained parameter in the first group that matches it, or else in a last one."""
     # Weight normalisation splits a weight in two, which the user still knows by its plain name.
-    left = [
+    remaining = [
         (re.sub(r"parametrizations\.weight\.original\d$", "weight", name), value)
         for name, value in model.named_parameters()
         if value.requires_grad
     ]
-    trained, first_lr = dict(left), settings.optimiser[0].lr or lr
+    trained, first_lr = dict(remaining), settings.optimiser[0].lr or lr
     groups = []
     for group in settings.parameter_groups if trained else ():
         names = set(matching(trained, group.match, "train.parameter_groups.match"))
-        own = [value for name, value in left if name in names]
-        left = [(name, value) for name, value in left if name not in names]
-        if not own:
+        parameters = [value for name, value in remaining if name in names]
+        remaining = [(name, value) for name, value in remaining if name not in names]
+        if not parameters:
             raise StageworkError(
                 f"train.parameter_groups: earlier groups take all that {group.match} matches. "
                 "Put the narrower group first."
             )
-        if group.weight_decay and all(value.ndim <= 1 for value in own):
+        if group.weight_decay and all(value.ndim <= 1 for value in parameters):
             raise StageworkError(
                 f"train.parameter_groups: {group.match} matches only biases and norms, which "
                 "weight decay spares. Remove that group's weight_decay."
             )
-        groups.append(ParameterGroup(own, (group.lr or first_lr) / first_lr, group.weight_decay))
+        groups.append(
+            ParameterGroup(parameters, (group.lr or first_lr) / first_lr, group.weight_decay)
+        )
     for prefix, head_lr in encoders_of(model).head_rates().items():
-        matched = [value for name, value in left if name.startswith(prefix)]
-        left = [(name, value) for name, value in left if not name.startswith(prefix)]
+        matched = [value for name, value in remaining if name.startswith(prefix)]
+        remaining = [(name, value) for name, value in remaining if not name.startswith(prefix)]
         groups.append(ParameterGroup(matched, head_lr / first_lr))
-    return [*groups, ParameterGroup([value for _, value in left])]
+    return [*groups, ParameterGroup([value for _, value in remaining])]
 
 
 def build_optimisers(
@@ -119,12 +121,12 @@ def _build(
     """Build one optimiser for the parameters that it `takes`, or none if there are none."""
     entries: list[dict[str, Any]] = []
     for group in groups:
-        own = list(filter(takes, group.parameters))
-        weights, biases = [p for p in own if p.ndim > 1], [p for p in own if p.ndim <= 1]
-        own_decay = decay if group.weight_decay is None else group.weight_decay
+        taken = list(filter(takes, group.parameters))
+        weights, biases = [p for p in taken if p.ndim > 1], [p for p in taken if p.ndim <= 1]
+        group_decay = decay if group.weight_decay is None else group.weight_decay
         entries += [
             {"params": parameters, "weight_decay": strength, "lr_scale": group.lr_scale}
-            for parameters, strength in ((weights, own_decay), (biases, 0.0))
+            for parameters, strength in ((weights, group_decay), (biases, 0.0))
             if parameters
         ]
     if not entries:
@@ -136,9 +138,9 @@ def _build(
 
 
 def _layout(state: dict[str, Any]) -> list[tuple[int, set[str]]]:
-    """Each group's size, and those of its options that tell the kinds of optimiser apart."""
-    telling = {"betas", "nesterov", "lr_decay", "rho", "alpha", "ns_steps"}
-    return [(len(group["params"]), telling & group.keys()) for group in state["param_groups"]]
+    """List each group's size, and the options that tell the kinds of optimiser apart."""
+    distinctive = {"betas", "nesterov", "lr_decay", "rho", "alpha", "ns_steps"}
+    return [(len(group["params"]), distinctive & group.keys()) for group in state["param_groups"]]
 
 
 class OptimiserChain:
@@ -180,14 +182,16 @@ class OptimiserChain:
     def adopted(
         self, saved: dict[str, Any], fit: Callable[[nn.Parameter, Tensor], Tensor]
     ) -> dict[str, Any] | None:
-        """Another run's state, with each moment passed through `fit`; None if it does not suit."""
+        """Pass each moment of another run's state through `fit`. Return None if it does not fit."""
         train, index = self._settings.train, saved["index"]
         if index >= len(train.optimiser):
             return None
-        own = build_optimisers(self._model, train.optimiser[index], 0, self._groups)
-        if list(map(_layout, saved["optimisers"])) != [_layout(one.state_dict()) for one in own]:
+        optimisers = build_optimisers(self._model, train.optimiser[index], 0, self._groups)
+        if list(map(_layout, saved["optimisers"])) != [
+            _layout(built.state_dict()) for built in optimisers
+        ]:
             return None
-        for optimiser, state in zip(own, saved["optimisers"], strict=True):
+        for optimiser, state in zip(optimisers, saved["optimisers"], strict=True):
             parameters = [value for group in optimiser.param_groups for value in group["params"]]
             for number, kept in state["state"].items():
                 for name, value in kept.items():

@@ -1,4 +1,4 @@
-"""Writing the `train` stage's outputs: the models, the curves and the validation measures."""
+"""Write the `train` stage's outputs: the models, the curves and the validation measures."""
 
 import re
 from functools import cached_property
@@ -54,7 +54,7 @@ class OutputWriter:
 
     @cached_property
     def _trained_on(self) -> str | None:
-        """The MD5 of the hashes of all that this model, and those it started from, trained on."""
+        """Record the examples that this model and its ancestors trained on, and return the MD5."""
         context = self.context
         earlier = [source_path(source) for source in context.settings.train.init_from]
         earlier += [context.continuation.earlier.path] if context.continuation else []
@@ -93,7 +93,7 @@ class OutputWriter:
     def write(
         self, trainer: Trainer, best_sets: dict[str, dict[str, float]], final: Calibration
     ) -> None:
-        """`best_sets` holds all measures of the best model, also those that validation skips."""
+        """Write all outputs. `best_sets` has every measure of the best model, on each split."""
         state, monitor = trainer.state, self.validator.monitor
         self.save_best(paths.BEST_MODEL, monitor, final)
         if len(self.validator.best_results):
@@ -108,7 +108,7 @@ class OutputWriter:
         self._draw_weights()
 
         best = self.validator.best(monitor)
-        metrics: dict[str, Any] = {name: as_metrics(found) for name, found in best_sets.items()}
+        metrics: dict[str, Any] = {name: as_metrics(values) for name, values in best_sets.items()}
         progress = as_metrics({"best_epoch": best.epoch, "epochs": state.epoch})
         write_json(
             paths.VALIDATION,
@@ -132,12 +132,12 @@ class OutputWriter:
             say("No step improved on the probe, so the best model is the probe itself.")
 
     def _validation_table(self) -> list[list[str]]:
-        """The best model's first few measures, with their intervals and the baselines' values."""
+        """Tabulate the best model's first few measures, with intervals and baselines."""
         context, results = self.context, self.validator.best_results
         main = (
-            (name, own)
-            for name, own in self.validator.routine.items()
-            if name != "loss" and not (own.is_of_class or own.is_minor)
+            (name, measure)
+            for name, measure in self.validator.routine.items()
+            if name != "loss" and not (measure.is_of_class or measure.is_minor)
             # A continued run's best model may be older than an added measure's columns.
             if name in self.validator.best(self.validator.monitor).sets["valid"]
         )
@@ -157,8 +157,8 @@ class OutputWriter:
             "monitored": result.sets["valid"][self.validator.monitor],
             **{
                 f"{name}_{measure}": value
-                for name, found in result.sets.items()
-                for measure, value in found.items()
+                for name, values in result.sets.items()
+                for measure, value in values.items()
             },
         }
 

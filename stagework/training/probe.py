@@ -1,4 +1,4 @@
-"""Fitting a linear head to frozen embeddings, exactly, with the penalty that validation prefers."""
+"""Fit a linear head to frozen embeddings by L-BFGS, and choose its L2 penalty on validation."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -29,7 +29,7 @@ _MOST_VALUES = 20_000_000  # held in memory; a larger split is tuned on a sample
 def fit_probe(
     head: LinearHead, learner: SupervisedLearner[Any], train: Table, valid: Table
 ) -> float:
-    """Return the chosen cost. It is fitted on the CPU, so that it does not depend on the device."""
+    """Fit the head and return the chosen C. This runs on the CPU, to be the same on any device."""
     most = _MOST_VALUES // max(head.classify.weight.shape)
     sample, held_out = (_sample(len(table), most) for table in (train, valid))
     fitting = list(_blocks(head, learner, train, [sample], learner.sampling_weights(train)))
@@ -44,7 +44,7 @@ def fit_probe(
     head.classify.bias.data.copy_(start)
     costs = _COSTS if learner.target.has_logits else (*_NUMBER_COSTS, *_COSTS)
     lowest, chosen, kept = math.inf, costs[0], head.classify.state_dict()
-    # The people who validate a verifier are in no class, so there they can choose nothing.
+    # In verification, the validation identities have no class, so they cannot choose C.
     for cost in costs if head.project is None else [_USUAL_COST]:
         _minimise(head.classify, lambda: losses(fitting), cost, len(sample))
         with torch.no_grad():
@@ -79,14 +79,14 @@ def fit_probe(
 
 
 def _objective(learner: SupervisedLearner[Any]) -> Objective:
-    """The weightiest of the chosen objectives that needs nothing but the head's outputs."""
+    """Pick the objective with the highest weight among those that need only the head's outputs."""
     offered, chosen = learner.target.objectives(), learner.chosen_objectives()
     names = [name for name in chosen if name in offered] or learner.target.default_objectives[:1]
     return offered[max(names, key=lambda name: chosen[name].weight if name in chosen else 0)]
 
 
 def _softening(losses_at: Callable[[float], Tensor]) -> float:
-    """The factor on the logits that leaves fine-tuning a share of the untrained head's loss."""
+    """Scale the logits down until the loss is a set share of the untrained head's loss."""
     scale, least = 1.0, _LEAST_LOSS_SHARE * losses_at(0.0).mean()
     while losses_at(scale).mean() < least:
         scale *= 0.9
@@ -104,7 +104,7 @@ def _blocks(
     parts: list[np.ndarray],
     drawn: np.ndarray | None,
 ) -> Iterator[Block]:
-    """A row that training would draw more often counts for more."""
+    """Yield the parts' embeddings and truth. Rows that training draws more often weigh more."""
     chunks = Chunks(table, torch.device("cpu"))
     for rows in parts:
         truth = learner.target.truth(chunks, rows)

@@ -1,4 +1,4 @@
-"""`stagework profile`: a Chrome trace of a few steps on the present chunks and settings."""
+"""`stagework profile`: write a Chrome trace of a few steps with the current chunks and settings."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A whole run of `train`: claim its folder, resume or start, train, and write the outputs."""
+"""Run the `train` stage: claim a folder, resume or start, train, and write the outputs."""
 
 import math
 import os
@@ -57,7 +57,7 @@ class Run:
         chunks: dict[str, str],
         is_first: bool = True,
     ) -> None:
-        """`chunks` has the hash of each split's file."""
+        """Build the model and the hooks. `chunks` has the hash of each split's file."""
         settings, model = context.settings, context.new_model()
         self.context, self._folder, self._chunks = context, folder, chunks
         if augment := mirroring.augmentation_in_force(context):
@@ -67,8 +67,8 @@ class Run:
         self.outputs = OutputWriter(context, model, self.validator, folder, chunks)
         losses, timing = LossTracker(context), Timing()
         self._frozen = frozen = FrozenWeights(model, context.pretrained)
-        going_on = context.continuation
-        goes_on_at = going_on.first_step if going_on and going_on.earlier.is_finished else -1
+        continued = context.continuation
+        continued_at = continued.first_step if continued and continued.earlier.is_finished else -1
         self.checkpointing = Checkpointing(folder, frozen, interrupts, timing)
         self.validation = Validation(self.validator, losses, self.checkpointing)
 
@@ -86,11 +86,11 @@ class Run:
             events = events_folder() / f"{name}-{key}"
             hooks += [TensorBoard(events), Console(self.validator, timing), Snapshots(folder)]
         if callbacks := context.learner.custom_additions.callbacks:
-            hooks.append(Callbacks(callbacks, goes_on_at))
+            hooks.append(Callbacks(callbacks, continued_at))
         if TRIAL in os.environ and is_first:
             hooks.append(Pruning(os.environ[TRIAL], self.validator))
         hooks += [
-            EarlyStopping(settings.train, self.validator, goes_on_at),
+            EarlyStopping(settings.train, self.validator, continued_at),
             self.checkpointing,
             self.validation,
         ]
@@ -107,7 +107,7 @@ class Run:
 
     def _fit(self) -> None:
         if not self.checkpointing.resume(self.trainer) and self.context.continuation:
-            self._go_on(self.context.continuation)
+            self._continue(self.context.continuation)
         self.trainer.fit()
 
     def _better_with_mirrors(self) -> "Run | None":
@@ -151,7 +151,7 @@ class Run:
                 del state["hooks"][TensorBoard.name]  # it holds times
                 save_checkpoint(paths.LAST_MODEL, self._frozen.leave_out(state))
 
-    def _go_on(self, continuation: Continuation) -> None:
+    def _continue(self, continuation: Continuation) -> None:
         trainer, earlier = self.trainer, continuation.earlier
         state, optimisers = trainer.state, trainer.train_step.optimisers
         # A run may have been paused after its last step.
@@ -164,7 +164,7 @@ class Run:
         trainer.load_state_dict(
             continuation.trainer_state(trainer.model, optimisers, self._frozen, self.validator.kept)
         )
-        self.context.say(continuation.account())
+        self.context.say(continuation.describe())
         if self.validator.history:
             self._check_history()
 
@@ -184,7 +184,7 @@ class Run:
             validator.record(replace(noted, sets=sets, calibration=calibration), model)
 
     def _measure_best(self) -> dict[str, dict[str, float]]:
-        """Give all measures of the best model. Routine validation skips the costly ones."""
+        """Return all measures of the best model. Routine validation skips the costly ones."""
         sets = self.validator.best(self.validator.monitor).sets
         if self.validator.measures.keys() <= sets["valid"].keys():
             return sets
@@ -200,7 +200,7 @@ class Run:
 def train(
     settings: Settings[Any], files: Iterable[Path], check_unchanged: Callable[[], None]
 ) -> None:
-    """`files` are the stage's code and data. `check_unchanged` raises if they were edited since."""
+    """Train a model. `check_unchanged` raises if `files`, the code and data, have been edited."""
     device = choose_device()
     set_up(device, settings.train)
     if settings.workload and settings.workload.width:
@@ -210,7 +210,12 @@ def train(
     chunks = {path.stem: digest for path, digest in digests.items() if path.parent == paths.CHUNKS}
     labels = read_facts(paths.NORMALISER).get("labels", [])
     description = {"settings": settings.of_training(), "chunks": chunks, "labels": labels}
-    with report_errors_once(), memory_advice(), join_group(device) as group, Interrupts() as stops:
+    with (
+        report_errors_once(),
+        memory_advice(),
+        join_group(device) as group,
+        Interrupts() as signals,
+    ):
         if len(set(group.all_gather(key))) > 1:
             raise StageworkError(
                 "the nodes differ in settings, code or data. "
@@ -221,7 +226,7 @@ def train(
                 say_settings(settings, device, group.size)
                 if settings.reason:
                     say(f"Chose model={settings.model}, since {settings.reason}.")
-            run = Run(RunContext.open(settings, device, group), folder, stops, chunks)
+            run = Run(RunContext.open(settings, device, group), folder, signals, chunks)
             run.complete()
             check_unchanged()  # before the run's state is deleted
             run.checkpointing.pause_if_signalled(run.trainer)

@@ -69,7 +69,7 @@ class TrainStep:
         return totals.detach()
 
     def _whole_pass(self, batch: Batch, examples: int) -> Tensor:
-        """Give the objectives' means, for a step that is one batch."""
+        """Return the objectives' means, for a step that is one batch."""
         items = batch["weight"].sum().clamp(min=1e-12) if "weight" in batch else examples
         return self._pass(batch, items) / items
 

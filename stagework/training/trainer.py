@@ -63,7 +63,7 @@ class Hook:
         """The weights are updated, and `trainer.state.step` counts this step."""
 
     def on_log(self, trainer: Trainer, values: dict[str, float]) -> None:
-        """Every `train.log_every_steps`, with the mean loss, the rate and the speed."""
+        """Every `train.log_every_steps`, with the mean loss, the learning rate and the speed."""
 
     def on_validation(self, trainer: Trainer, result: ValidationResult) -> None:
         """A validation has ended."""
@@ -75,11 +75,11 @@ class Hook:
         """The run has reached its limit or has stopped early."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and JSON values, in nested dictionaries and lists."""
+        """Return tensors and JSON values, in nested dictionaries and lists."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take back what `state_dict` gave."""
+        """Restore what `state_dict` returned."""
 
 
 class Trainer:

@@ -1,4 +1,4 @@
-"""Measuring a model on the held-out sets, and keeping the history and the best weights."""
+"""Measure a model on the held-out sets, and keep the history and the best weights."""
 
 import math
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class ValidationResult:
 
     step: int
     epoch: float
-    training: dict[str, float]  # the rate, and the means since the validation before
+    training: dict[str, float]  # the learning rate, and the means since the last validation
     sets: dict[str, dict[str, float]]
     calibration: Calibration = field(default_factory=dict)
 
@@ -97,7 +97,7 @@ class Validator:
         }
         results, calibration = calibrate(self.learner, scored)
         self._latest_results = results["valid"]
-        return {name: measure_all(measures, own) for name, own in results.items()}, calibration
+        return {name: measure_all(measures, table) for name, table in results.items()}, calibration
 
     def score_whole(
         self, name: str, model: nn.Module, should_stop: Callable[[], object]
@@ -109,9 +109,8 @@ class Validator:
     def record(self, result: ValidationResult, model: nn.Module) -> None:
         if not self.history and math.isnan(result.sets["valid"][self.monitor]):
             raise StageworkError(
-                f"the validation split gives no {self.monitor}: it holds "
-                "too few labels or people. "
-                "Raise split.valid, or set train.monitor to loss."
+                f"the validation split gives no {self.monitor}: it holds too few labels or "
+                "people. Raise split.valid, or set train.monitor to loss."
             )
         check_weights(model.state_dict(), "the model", "Try a lower lr, or train.clip_norm.")
         self.history.append(result)
@@ -120,27 +119,31 @@ class Validator:
         if self.monitor in improved:
             columns = self._latest_results.columns.values()
             can_be_saved = all(
-                getattr(own, "dtype", np.dtype(str)).kind in "bif" for own in columns
+                getattr(column, "dtype", np.dtype(str)).kind in "bif" for column in columns
             )
             self.best_results = self._latest_results if can_be_saved else Table({})
 
     def cost(self, result: ValidationResult, measure: str) -> float:
-        """The result's validation value, signed so that lower is better."""
+        """Return the validation value, signed so that lower is better."""
         value = result.sets["valid"][measure]
         return math.inf if math.isnan(value) else -value if self._maximise[measure] else value
 
     def best(self, measure: str) -> ValidationResult:
-        """The earliest validation with the best value."""
+        """Find the earliest validation with the best value."""
         return min(self.history, key=lambda result: self.cost(result, measure))
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "history": [asdict(result) for result in self.history],
             "best": self.best_weights,
-            "results": {name: torch.tensor(own) for name, own in self.best_results.columns.items()},
+            "results": {
+                name: torch.tensor(column) for name, column in self.best_results.columns.items()
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history = [ValidationResult(**result) for result in state["history"]]
         self.best_weights = state["best"]
-        self.best_results = Table({name: own.numpy() for name, own in state["results"].items()})
+        self.best_results = Table(
+            {name: column.numpy() for name, column in state["results"].items()}
+        )

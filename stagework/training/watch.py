@@ -44,11 +44,11 @@ def watch(run: str) -> None:
         average = saved["hooks"].get(WeightAveraging.name)
         weights = average["weights"] if average and average["count"] else saved["model"]
         model.load_state_dict(frozen.put_back(weights))
-        for name, found in validator.measure(model, should_stop=lambda: False)[0].items():
-            shown = dict.fromkeys([validator.monitor, "loss", *list(found)[:3]])
+        for name, values in validator.measure(model, should_stop=lambda: False)[0].items():
+            shown = dict.fromkeys([validator.monitor, "loss", *list(values)[:3]])
             say(
                 f"Step {saved['step']:,}  {name}  "
-                + "  ".join(f"{measure} {figure(found[measure])}" for measure in shown)
+                + "  ".join(f"{measure} {figure(values[measure])}" for measure in shown)
             )
     say("The run has ended.")
 
@@ -56,9 +56,9 @@ def watch(run: str) -> None:
 def _await_run(name: str) -> Path:
     said = False
     while True:
-        found = [file.parent for file in runs_folder().glob(f"*/{RUN_FILE}")]
+        folders = [file.parent for file in runs_folder().glob(f"*/{RUN_FILE}")]
         running = [
-            folder for folder in found if folder.name.startswith(name) and is_running(folder)
+            folder for folder in folders if folder.name.startswith(name) and is_running(folder)
         ]
         if len(running) > 1:
             raise StageworkError(

@@ -128,7 +128,7 @@ def test_many_classes_go_to_a_table_and_not_to_the_metrics(project, capsys):
     assert list(project.metrics("validation")) == [*main, "f1.c3", "loss", "best_epoch", "epochs"]
     assert len(project.table("reports/details/measures.csv")) == 3 + 36
     assert project.table("reports/details/labels.csv")["recall_high"].count() == 12
-    assert "recall.c11" not in capsys.readouterr().out
+    assert "recall.c11" in capsys.readouterr().out, "the verbose log has every measure"
 
 
 @pytest.mark.parametrize("emphasis", [{"balanced_sampling": True}, {"class_weights": "balanced"}])

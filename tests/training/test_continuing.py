@@ -187,7 +187,7 @@ def test_another_optimiser_or_batch_size_starts_what_it_must_afresh(text, capsys
     text.train({"epochs": 1})
     keep()
     text.train({**GO_ON, "epochs": 2, "train.optimiser": "rmsprop"})
-    assert "a fresh optimiser, since this run's is set up otherwise" in capsys.readouterr().out
+    assert "a fresh optimiser, since its settings differ" in capsys.readouterr().out
     assert text.curves()["epoch"].tolist() == [1, 2]
     text.train({"batch_size": 20, "train.optimiser": "adamw"})
     assert "count from 0, since batch_size has changed" in capsys.readouterr().out

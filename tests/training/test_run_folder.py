@@ -76,7 +76,7 @@ def test_a_run_that_was_paused_before_an_upgrade_is_resumed_as_the_log_says(text
     break_off(text, TrainStep, "update", 5, terminate, Paused)
     text.write("stagework/training/trainer.py", "# a later release")
     break_off(text, TrainStep, "update", 1, kill, Killed)
-    advice = r"start another: (.*) && dvc exp run -S \+\+(\S+)=(\S+)"
+    advice = r"continue that one:\n  (.*) && dvc exp run -S \+\+(\S+)=(\S+)"
     ((command, key, value),) = re.findall(advice, capsys.readouterr().out)
     subprocess.run(command, shell=True, check=True)
     found = text.set({key: value}).run("train").outputs()
@@ -92,7 +92,7 @@ def test_a_run_on_other_chunks_is_not_offered(text, capsys):
     break_off(text, TrainStep, "update", 1, kill, Killed)
     output = capsys.readouterr().out
     assert "1 other unfinished run" in output
-    assert "start another" not in output
+    assert "continue that one" not in output
 
 
 def test_a_run_of_the_first_release_is_offered(text, capsys):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from stagework.core.errors import StageworkError
+from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.inputs.input import Arrays, Columns, Input, InputState
 from stagework.inputs.volume.boxes import cut, volume
@@ -199,7 +199,7 @@ def _say_grid(state: VolumeState) -> None:
     )
     say(
         f"At {' x '.join(f'{size:.3g}' for size in state.spacing)} mm, the median scan has "
-        f"{' x '.join(map(str, state.usual_shape))} voxels. Intensities: {', '.join(kinds)}."
+        f"{' x '.join(map(str, state.usual_shape))} voxels. Intensities: {listing(kinds, 4)}."
     )
 
 

@@ -85,7 +85,7 @@ class WantedColumns:
             f"there is not exactly one column '{name}'"
             if name
             else f"the {role} column cannot be told"
-            for role, name in missing
+            for role, name in missing[:5]
         )
         names = listing(f"'{name[:40]}'" for name in header)
         cause = cause or "no header is near its top"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from stagework.core.errors import listing
 from stagework.core.log import figure
 from stagework.targets.masks.measures import dice, mean_of_structures
 from stagework.targets.masks.segmenting import with_largest_components
@@ -51,7 +52,7 @@ def describe_postprocessing(chosen: Calibration, labels: Sequence[str]) -> list[
     if len(dices := chosen.get("validation_dice", {})) < 3:
         return []
     plain, mirrored, final = (figure(dices[name]) for name in ("plain", "mirrored", "chosen"))
-    kept = ", ".join(f"'{labels[number]}'" for number in chosen["largest_component"])
+    kept = listing(f"'{labels[number]}'" for number in chosen["largest_component"])
     return [
         f"Validation Dice is {plain}, and {mirrored} if each scan is also predicted mirrored, so "
         f"that is {'' if chosen['mirror'] else 'not '}done. "

@@ -1,1 +1,1 @@
-"""Saving a run's state and finding it again."""
+"""Save a run's state, and find it again to resume."""

@@ -97,7 +97,7 @@ def _unpack(value: Any, tensors: dict[str, Tensor]) -> Any:
 
 
 class FrozenWeights:
-    """Swaps such tensors for their checksums, wherever a state holds them under their names.
+    """Replace frozen pretrained tensors in a state by their checksums, to keep checkpoints small.
 
     That covers the model, its average and the best weights. A tensor that has changed after all,
     such as a running mean, no longer has the checksum, and so it is saved.
@@ -121,7 +121,7 @@ class FrozenWeights:
         return _map_values(state, swap)
 
     def put_back(self, state: dict[str, Any]) -> dict[str, Any]:
-        """Call it before the state is loaded into the model."""
+        """Restore the frozen tensors. Call it before the state is loaded into the model."""
 
         def swap(name: str, value: Any) -> Any:
             if not (isinstance(value, str) and value.startswith(_PLACEHOLDER)):

@@ -30,7 +30,7 @@ _EVENTS_KEPT_SECONDS = 14 * 86400
 
 
 class Abandoned(StageworkError):
-    """The run will not be resumed, so its folder goes."""
+    """The run will not be resumed, so its folder is deleted."""
 
     heading = "stopped"
 
@@ -105,7 +105,7 @@ def try_lock(folder: Path) -> Iterator[bool]:
         yield held
 
 
-def _review_other_runs(own: Path, description: dict[str, Any]) -> None:
+def _review_other_runs(this_run: Path, description: dict[str, Any]) -> None:
     """Name the unfinished work that other runs left. Only the user ever deletes it."""
     sizes = {}
     for folder in sorted(runs_folder().glob("*/")):
@@ -123,14 +123,14 @@ def _review_other_runs(own: Path, description: dict[str, Any]) -> None:
             "Delete those that you will not resume."
         )
     alike = [folder for folder in sizes if _was_run_with(folder, description)]
-    if alike and not _work_in(own):
+    if alike and not _work_in(this_run):
         latest = max(alike, key=lambda folder: folder.stat().st_mtime)
         copy = shlex.join(["cp", "-R", str(latest), str(paths.PRETRAINED / "paused")])
         say(
             f"{latest.name} has these settings but other code or files, so this run starts afresh. "
-            "If only stagework was upgraded, you can go on from that one instead. Stop this run, "
-            f"and start another: {copy} && dvc exp run -S ++train.continue_from=paused"
+            "If only stagework was upgraded, you can stop this run and continue that one:"
         )
+        say(f"  {copy} && dvc exp run -S ++train.continue_from=paused")
 
 
 def _work_in(folder: Path) -> list[Path]:
@@ -140,7 +140,7 @@ def _work_in(folder: Path) -> list[Path]:
 
 
 def _was_run_with(folder: Path, description: dict[str, Any]) -> bool:
-    """An earlier release may have lacked some settings, and may not have noted its chunks."""
+    """Compare a run's settings and chunks with these. An earlier release may have lacked some."""
     with suppress(StageworkError, OSError):
         other = {**description, **read_json(folder / RUN_FILE)}
         theirs, ours = flattened(migrate_settings(other)), flattened(description["settings"])

@@ -1,4 +1,4 @@
-"""Starting several training processes under torchrun."""
+"""Start several training processes under torchrun."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from stagework.training.distributed.process_group import is_worker
 
 
 def processes_to_launch() -> int:
-    """How many processes this one must start; 0 if it trains itself."""
+    """Count the processes to start, or return 0 if this process does the training."""
     count = process_count()
     return 0 if is_worker() or (count == 1 and not _several_nodes()) else count
 
@@ -44,7 +44,7 @@ def launch(processes: int, module: str, *arguments: str) -> None:
         run(parse_args([*alone, f"--nproc-per-node={processes}", "-m", module, *arguments]))
     except SignalException:
         raise Paused(
-            "the training processes were stopped. Run the same command to go on."
+            "the training processes were stopped. Run the same command to resume."
         ) from None
     except (torch.distributed.DistError, RendezvousError) as error:
         raise StageworkError(
@@ -58,5 +58,5 @@ def launch(processes: int, module: str, *arguments: str) -> None:
         rank = error.get_first_failure()[0]
         raise StageworkError(
             f"training process {rank} ended with code {codes[rank]}, so the others were stopped. "
-            "If it gave a cause, that stands above. The last checkpoint is kept."
+            "Its error, if any, is above. The last checkpoint is kept."
         ) from None

@@ -87,7 +87,7 @@ def is_worker() -> bool:
 
 @contextmanager
 def report_errors_once() -> Iterator[None]:
-    """Let only each node's first process print an error, since all of them meet it."""
+    """Let only each node's first process print an error, since all of them raise it."""
     try:
         yield
     except StageworkError as error:
@@ -121,6 +121,6 @@ def join_group(device: torch.device) -> Iterator[ProcessGroup]:
             raise
         raise StageworkError(
             "lost contact with another training process. The last checkpoint is kept: run the "
-            "same command to go on."
+            "same command to resume."
         ) from None
     dist.destroy_process_group()

@@ -1,4 +1,4 @@
-"""A running average of the weights. Once it has begun, it is what is validated and saved."""
+"""Average the weights. Once averaging has begun, the average is validated and saved."""
 
 import copy
 from typing import Any
@@ -17,7 +17,7 @@ class WeightAveraging(Hook):
         self.model = copy.deepcopy(model).requires_grad_(False)
         self.settings = settings
         self.count = 0
-        self._own, self._followed = _floats(self.model), _floats(model)
+        self._averaged, self._followed = _floats(self.model), _floats(model)
 
     def on_fit_start(self, trainer: Trainer) -> None:
         if self.count:
@@ -34,7 +34,7 @@ class WeightAveraging(Hook):
         if self.settings.average == "ema" and self.count:
             # A young average forgets faster, or the first weights would linger.
             share = 1 - min(self.settings.average_decay, self.count / (self.count + 9))
-        torch._foreach_lerp_(self._own, self._followed, share)
+        torch._foreach_lerp_(self._averaged, self._followed, share)
         self.count += 1
 
     def state_dict(self) -> dict[str, Any]:

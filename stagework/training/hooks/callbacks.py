@@ -1,4 +1,4 @@
-"""Calling a project's own callbacks, through an interface that stays the same between releases."""
+"""Call a project's custom callbacks, through an interface that stays the same between releases."""
 
 from typing import Any
 
@@ -29,17 +29,17 @@ class RunView:
 class Callbacks(Hook):
     name = "callbacks"
 
-    def __init__(self, classes: dict[str, type], goes_on_at: int) -> None:
-        """`goes_on_at` is the step at which a finished run was continued, or -1."""
-        for name, own in classes.items():
-            for event in (event for event in dir(own) if event.startswith("on_")):
+    def __init__(self, classes: dict[str, type], continued_at: int) -> None:
+        """`continued_at` is the step at which a finished run was continued, or -1."""
+        for name, callback_class in classes.items():
+            for event in (event for event in dir(callback_class) if event.startswith("on_")):
                 if event not in _EVENTS:
                     raise StageworkError(
                         f"the Callback of {name}.py has a method {event}, which is never called. "
                         + choices(event, _EVENTS)
                     )
-        self._callbacks = {name: own() for name, own in classes.items()}
-        self._goes_on_at = goes_on_at
+        self._callbacks = {name: callback_class() for name, callback_class in classes.items()}
+        self._continued_at = continued_at
         self.stop_reason: str | None = None
 
     def _call(self, event: str, trainer: Trainer, *arguments: object) -> None:
@@ -53,7 +53,7 @@ class Callbacks(Hook):
             trainer.state.stop_reason = self.stop_reason
 
     def on_fit_start(self, trainer: Trainer) -> None:
-        if trainer.state.step == self._goes_on_at:
+        if trainer.state.step == self._continued_at:
             self.stop_reason = None
         self._call("on_start", trainer)
 
@@ -67,8 +67,12 @@ class Callbacks(Hook):
         self._call("on_end", trainer)
 
     def state_dict(self) -> dict[str, Any]:
-        keeping = {name: own for name, own in self._callbacks.items() if hasattr(own, "state_dict")}
-        states = {name: own.state_dict() for name, own in keeping.items()}
+        stateful = {
+            name: callback
+            for name, callback in self._callbacks.items()
+            if hasattr(callback, "state_dict")
+        }
+        states = {name: callback.state_dict() for name, callback in stateful.items()}
         return {"stop_reason": self.stop_reason, "states": states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -70,11 +70,11 @@ class Checkpointing(Hook):
         state = trainer.state
         return Paused(
             f"{self.reason_to_pause() or 'another process was asked to stop'}. Training is saved "
-            f"at step {state.step:,} of {state.total_steps:,}. Run the same command to go on."
+            f"at step {state.step:,} of {state.total_steps:,}. Run the same command to resume."
         )
 
     def pause_if_signalled(self, trainer: Trainer) -> None:
-        """Call it last: if `dvc` was killed, nothing is left to record the outputs."""
+        """Pause after a late signal: if `dvc` was killed, nothing would record the outputs."""
         if trainer.context.group.all_max(bool(self.interrupts.reason(mind_walltime=False))):
             raise self.paused(trainer)
 

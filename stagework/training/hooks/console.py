@@ -36,7 +36,7 @@ def say_settings(settings: Settings[Any], device: torch.device, processes: int) 
     say_briefly(f"Settings: {_pairs(top)}")
     if is_verbose():
         for name, values in dumped.items():
-            say(f"  {name}: {_pairs(values)}")
+            say(f"  {name}: {_pairs(values) or 'nothing set'}")
     elif changed := _pairs(flattened(_changed(settings, dumped))):
         say_briefly(f"Changed from the defaults: {changed}")
     threads = f", {torch.get_num_threads()} threads" if device.type == "cpu" else ""

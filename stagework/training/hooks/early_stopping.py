@@ -1,4 +1,4 @@
-"""Answering a plateau: halve the learning rate, switch to the next optimiser, or stop.
+"""React to a plateau: halve the learning rate, switch to the next optimiser, or stop.
 
 Each decision follows from the validation history alone, so a resumed run replays that history.
 """
@@ -20,9 +20,11 @@ def up_criterion(values: Sequence[float], strips: int, order: int) -> bool:
 
 
 class EarlyStopping(Hook):
-    def __init__(self, settings: TrainSettings, validator: Validator, goes_on_at: int = -1) -> None:
-        """`goes_on_at` is the step at which a finished run was continued."""
-        self.settings, self._validator, self._goes_on_at = settings, validator, goes_on_at
+    def __init__(
+        self, settings: TrainSettings, validator: Validator, continued_at: int = -1
+    ) -> None:
+        """`continued_at` is the step at which a finished run was continued."""
+        self.settings, self._validator, self._continued_at = settings, validator, continued_at
         self._optimiser = 0  # the index in `train.optimiser`
         self._best = math.inf
         self._reset_counts()
@@ -69,7 +71,7 @@ class EarlyStopping(Hook):
                     f"Switching from {current.name} to {settings.optimiser[self._optimiser].name}"
                 )
         elif result.epoch >= settings.min_epochs and (reason := self._reason_to_stop()):
-            if result.step <= self._goes_on_at:  # the user has asked for more
+            if result.step <= self._continued_at:  # the user has asked for more
                 self._reset_counts()
             else:
                 state.stop_reason = reason

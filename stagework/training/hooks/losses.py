@@ -1,4 +1,4 @@
-"""Reading the steps' losses and gradient norms back, and checking that they are finite."""
+"""Read the steps' losses and gradient norms back, and check that they are finite."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ def is_logging_step(trainer: Trainer) -> bool:
 
 
 class LossTracker(Hook):
-    """Keeps two running means: one since the last "log" and one since the last row of "curves"."""
+    """Keep two running means: one since the last "log" and one since the last row of "curves"."""
 
     name = "losses"
 

@@ -1,4 +1,4 @@
-"""Finding out why a step was not finite, and leaving what is needed to replay it."""
+"""Find out why a step was not finite, and save what is needed to replay it."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ _BATCHES_KEPT = 10
 
 
 class NanDumps(Hook):
-    """With `train.debug`, it also keeps the latest batches and turns on anomaly detection."""
+    """Explain a NaN. With `train.debug`, also keep the latest batches and detect anomalies."""
 
     def __init__(self, run_folder: Path, outputs: OutputWriter, losses: LossTracker) -> None:
         self._folder, self._outputs, self._losses = run_folder, outputs, losses
@@ -82,7 +82,7 @@ class NanDumps(Hook):
 
 
 def dump_batch(path: Path, batch: Batch) -> None:
-    """Write it as safetensors. Plain numbers in the batch become tensors without dimensions."""
+    """Write the batch as safetensors. Its plain numbers become tensors without dimensions."""
     write_weights(path, {name: on_host(torch.as_tensor(value)) for name, value in batch.items()})
 
 
@@ -95,17 +95,17 @@ def first_bad_tensor(model: nn.Module | None, batch: Batch) -> str | None:
     suspects = {f"the input '{name}'": value for name, value in batch.items()}
     if model is not None:
         suspects |= {f"the weight {name}": value for name, value in model.state_dict().items()}
-    found = [name for name, value in suspects.items() if _is_bad(value)]
-    if model is not None and not found:
+    bad = [name for name, value in suspects.items() if _is_bad(value)]
+    if model is not None and not bad:
         names = {layer: name or "the model" for name, layer in model.named_modules()}
 
         def check(layer: nn.Module, inputs: object, output: object) -> None:
             if _is_bad(output):
-                found.append(f"the output of {names[layer]}")
+                bad.append(f"the output of {names[layer]}")
 
         hooks = [layer.register_forward_hook(check) for layer in names]
         with torch.no_grad():
             model(batch)
         for hook in hooks:
             hook.remove()
-    return found[0] if found else None
+    return bad[0] if bad else None

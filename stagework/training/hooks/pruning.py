@@ -1,4 +1,4 @@
-"""In a trial of `stagework tune`: reporting the validation curve, and giving up if it is poor."""
+"""Report the validation curve of a `stagework tune` trial, and prune the trial if it is poor."""
 
 import math
 import warnings
@@ -17,7 +17,7 @@ _TRIALS_BEFORE_PRUNING, _PARTS_BEFORE_PRUNING = 4, 3
 
 
 def open_study(path: Path) -> Any:
-    """Its values are costs: lower is better, whatever the measure."""
+    """Open or create the Optuna study. Its values are costs, so lower is always better."""
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalStorage
 

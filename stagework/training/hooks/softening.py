@@ -1,4 +1,4 @@
-"""Making the probe less sure of itself before fine-tuning, without changing its answers.
+"""Lower the probe's confidence before fine-tuning, without changing its answers.
 
 A probe that fits the training split leaves gradients only at the odd and the mislabelled examples,
 and an encoder that is tuned on those alone gets no better.
@@ -13,6 +13,6 @@ class Softening(Hook):
         self._model = model
 
     def before_step(self, trainer: Trainer) -> None:
-        """By now the probe itself has been validated, and is kept as the best model so far."""
+        # By now the probe itself has been validated, and is kept as the best model so far.
         if trainer.state.step == 0 and self._model.head.classify.weight.requires_grad:
             self._model.soften()

@@ -1,4 +1,4 @@
-"""TensorBoard events, written as they happen."""
+"""Write TensorBoard events during training."""
 
 import shutil
 import time
@@ -14,7 +14,7 @@ from stagework.training.validation import ValidationResult
 
 
 class TensorBoard(Hook):
-    """A resumed run writes its events again, so that steps that a crash undid do not show twice."""
+    """Write the events. A resumed run rewrites them, so that repeated steps do not show twice."""
 
     name = "tensorboard"
 
@@ -39,8 +39,8 @@ class TensorBoard(Hook):
     def on_validation(self, trainer: Trainer, result: ValidationResult) -> None:
         tagged = {
             f"{name}/{measure}": value
-            for name, found in result.sets.items()
-            for measure, value in found.items()
+            for name, values in result.sets.items()
+            for measure, value in values.items()
         }
         self._add(result.step, tagged)
 

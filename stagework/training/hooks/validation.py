@@ -1,4 +1,4 @@
-"""Deciding when to validate, and telling the other hooks the result."""
+"""Decide when to validate, and tell the other hooks the result."""
 
 import time
 from collections.abc import Callable
