@@ -75,6 +75,7 @@ def test_a_run_that_was_paused_before_an_upgrade_is_resumed_as_the_log_says(text
     unbroken = text.with_code().run("train").outputs()
     break_off(text, TrainStep, "update", 5, terminate, Paused)
     text.write("stagework/training/trainer.py", "# a later release")
+    text.run("library")
     break_off(text, TrainStep, "update", 1, kill, Killed)
     advice = r"continue that one:\n  (.*) && dvc exp run -S \+\+(\S+)=(\S+)"
     ((command, key, value),) = re.findall(advice, capsys.readouterr().out)
