@@ -58,7 +58,7 @@ def run(inputs: StageInputs) -> None:
         baselines = {name: _without(table, trained_on) for name, table in baselines.items()}
     calibration = saved.card.get("calibration", {})
     evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
-    reporter = make_reporter(saved)
+    reporter = make_reporter(saved, settings.sections)
     more = write_details(reporter, evaluation, Path())
     scores = learner.example_scores(results)
     shown = reporter.shown if reporter else ()

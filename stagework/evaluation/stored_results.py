@@ -47,7 +47,10 @@ class StoredResults:
             if "label" in names:
                 columns["label"] = [spelt_cell(cell, examples.meta) for cell in block["label"]]
             texts = zip(block["id"], *(columns[name] for name in names), strict=True)
-            about += [" | ".join(map(shortened, filter(None, cells))) for _, *cells in texts]
+            about += [
+                " | ".join(shortened(str(cell)) for cell in cells if cell != "")
+                for _, *cells in texts
+            ]
         described = {
             "id": examples["id"].take(tested),
             "about": about,

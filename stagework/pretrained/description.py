@@ -130,6 +130,8 @@ def fit_embeddings(
     squares = (np.square(block["embedding"] - mean).sum(0) for _, block in table.blocks(train))
     variance = sum(squares) / len(train)
     deviation = np.sqrt(variance + _VARIANCE_FLOOR * np.mean(variance) + 1e-20)
+    # If all examples are alike, rounding errors must not be blown up.
+    deviation = np.maximum(deviation, 1e-3 * np.abs(mean).mean())
     units = int(table["units"][train].sum())
     workload = {
         "examples": len(train),

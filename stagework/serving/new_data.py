@@ -57,7 +57,7 @@ def score_new_data(
     learner, task = saved.learner, saved.task
     with saved_code(folders[0], trust_code):
         examples = read_new_data(saved, data, overrides, root)
-        reporter = make_reporter(saved)
+        reporter = make_reporter(saved, learner.settings)
     everything = np.arange(len(examples))
     overlaps = (was_trained_on(trained_on_file(path), examples, everything) for path in folders)
     known = [marks for marks in overlaps if marks is not None]

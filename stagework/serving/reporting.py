@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from stagework.config import registry
+from stagework.config.settings import TaskSettings
 from stagework.core import paths
 from stagework.serving.saved import SavedModel
 from stagework.supervised import reporter as target_reporter
 from stagework.task import Evaluation, Reporter
 
 
-def make_reporter(saved: SavedModel) -> Reporter[Any] | None:
+def make_reporter(saved: SavedModel, sections: TaskSettings) -> Reporter[Any] | None:
     usual: Any = target_reporter.Reporter if saved.supervised else None
     reporter = registry.task_part(saved.task, "Reporter") or usual
-    return reporter(saved.learner.settings, saved.learner) if reporter else None
+    return reporter(sections, saved.learner) if reporter else None
 
 
 def write_details(

@@ -7,7 +7,7 @@ import codecs
 import gzip
 import io
 import lzma
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -67,16 +67,14 @@ def open_bytes(path: Path) -> io.BufferedReader[Any]:
     )
 
 
-def detect_encoding(content: bytes) -> str:
+def detect_encoding(content: bytes, among: Sequence[str] | None = None) -> str:
     import chardet
 
-    detected = chardet.detect(content, max_bytes=len(content) or 1)["encoding"]
+    detected = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=among)[
+        "encoding"
+    ]
     name = codecs.lookup(detected or "utf-8").name
     return "utf-8" if name in ("ascii", "utf-8-sig") else name
-
-
-def decode(content: bytes) -> str:
-    return content.decode(detect_encoding(content), "replace")
 
 
 def encoding_of(path: Path) -> str:

@@ -8,7 +8,6 @@ import torch
 
 from stagework.core import paths
 from stagework.devices.thread_pool import map_on_threads
-from stagework.pretrained import embedders
 from stagework.store.hdf5 import read_table
 from stagework.training.step import TrainStep
 from tests.encoders import use_encoder
@@ -45,7 +44,7 @@ def test_a_workers_error_reaches_the_caller(threads):
 def test_embeddings_have_the_same_bits_on_one_thread_and_on_three(
     project, threads, kind, monkeypatch
 ):
-    monkeypatch.setattr(embedders, "_BATCH_TOKENS", (64, 64))
+    monkeypatch.setattr("stagework.inputs.text.embedder._BATCH_TOKENS", (64, 64))
     use_encoder(project, kind).run("ingest", "pin")
     found = []
     for count in (1, 3):

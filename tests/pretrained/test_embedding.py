@@ -20,7 +20,6 @@ from stagework.devices import memory
 from stagework.inputs.image.embedder import ImageEmbedder
 from stagework.inputs.text.embedder import TextEmbedder
 from stagework.pretrained import embed as embedding
-from stagework.pretrained import folder as encoder_folder
 from stagework.store.hdf5 import read_table
 from stagework.store.splits import TRAIN
 from tests.encoders import IMAGE_ENCODERS, TEXT_ENCODERS, reviews, use_encoder
@@ -113,7 +112,7 @@ def test_a_pair_that_is_encoded_apart_gives_both_vectors_and_their_relation(proj
 def test_many_pairs_are_encoded_jointly_unless_the_user_says_otherwise(
     project, monkeypatch, capsys
 ):
-    monkeypatch.setattr(encoder_folder, "_FEWEST_JOINT_PAIRS", 150)
+    monkeypatch.setattr("stagework.inputs.text.embedder._FEWEST_JOINT_PAIRS", 150)
     use_encoder(project, "sentence", pairs=True).run(*EMBED)
     assert "encoded as one sequence" in capsys.readouterr().out
     project.set({"tasks.text.chunk.pairs": "apart"}).run(*EMBED)

@@ -46,7 +46,7 @@ def test_a_name_stays_at_its_revision_until_that_is_changed(project, hub):
 
 
 def test_a_folder_is_pinned_by_its_own_content_alone(project):
-    before = use_encoder(project, "bert").run("pin") and locked()
+    before = use_encoder(project, "bert").run("ingest", "pin") and locked()
     project.write("models/pretrained/other.safetensors", "")
     assert (project.set({"encoder": "models/pretrained/bert"}).run("pin") and locked()) == before
     write_encoder("bert", Path("models/pretrained/bert"), seed=1)

@@ -53,7 +53,7 @@ def test_init_copies_data_without_its_own_dvc_project(project, tmp_path):
     ("library", "stages"),
     [
         ("torch", {"embed", "train", "evaluate"}),
-        ("chardet", {"ingest"}),
+        ("chardet", {"ingest", "normalise"}),
         ("numpy", set(STAGES)),
     ],
 )

@@ -95,6 +95,7 @@ def test_a_tasks_missing_sections_are_added_with_the_same_meaning(old, tasks):
 
 
 def test_what_cannot_be_upgraded_is_explained_and_left_alone(project, capsys):
+    project.write("dvc.yaml", "stages:\n  mine:\n    cmd: echo\n")
     before = project.outputs(["."])
     with pytest.raises(SystemExit):
         main(["upgrade"])

@@ -132,7 +132,6 @@ def test_a_model_that_beats_it_is_told_so(project, capsys):
     own_texts(project, "\n".join(["text,label", *rows]))
     project.set({"model": "esim", "tasks.text.model.hidden": 16, "lr": 0.02, "batch_size": 8})
     project.run(*STAGES)
-    assert (
-        "The model (esim) beats the linear baseline: test accuracy 1.0000"
-        in capsys.readouterr().out
-    )
+    output = capsys.readouterr().out
+    assert re.search(r"The model \(esim\) beats the \w+ baseline: test accuracy 1.0000", output)
+    assert "beats the linear baseline" in output

@@ -34,7 +34,7 @@ def use_table(project, table, columns=COLUMNS, **settings):
     project.write("data/raw/claims.csv", table.to_csv(index=False))
     ingest = {"label": "paid", "columns": columns}
     chosen = {"task": "table", "data": "data/raw/claims.csv", "tasks.table.ingest": ingest}
-    return project.set({**chosen, "encoder": "none", "epochs": 5, **settings})
+    return project.set({**chosen, "encoder": "none", **settings})
 
 
 def test_a_number_a_category_and_a_text_are_learnt_together(project):

@@ -14,7 +14,7 @@ from stagework.core.errors import StageworkError
 from stagework.store.batching import BatchRng
 from stagework.store.hdf5 import read_table
 from stagework.supervised.volumes.models import log_mean_exp
-from stagework.targets.masks.target import MaskTarget
+from stagework.targets.masks.labels import MaskLabels
 from tests.inputs.test_scans import write_series
 from tests.projects import PREPARATION, SMALL, STAGES
 from tests.source_files import nifti
@@ -204,9 +204,9 @@ def test_evaluate_segments_each_scan_once_as_validation_chose(scans, monkeypatch
     chosen = scans.set({"lr": 0.02}).run("train").card()["calibration"]
     assert chosen["validation_dice"]["plain"] == scans.metrics("validation")["dice"]
     assert chosen["validation_dice"]["chosen"] >= chosen["validation_dice"]["plain"]
-    plans, segment = [], MaskTarget.segment
+    plans, segment = [], MaskLabels.segment
     monkeypatch.setattr(
-        MaskTarget, "segment", lambda *given: plans.append(given[3]) or segment(*given)
+        MaskLabels, "segment", lambda *given: plans.append(given[-1]) or segment(*given)
     )
     scans.run("evaluate")
     assert len(plans) == len(read_table(Path("data/chunks/test.h5")))

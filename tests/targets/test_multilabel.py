@@ -11,7 +11,7 @@ from stagework.store.columns import Table
 from stagework.targets.multilabel.measures import MEASURES, choose_thresholds, example_f1, macro_f1
 from stagework.targets.multilabel.target import MultilabelTarget
 
-FACTS = {"labels": ["a", "b"], "label_counts": [49, 4], "examples": 98}
+FACTS = {"label_kind": "multilabel", "labels": ["a", "b"], "label_counts": [49, 4], "examples": 98}
 
 
 def simulated(rng, count, priors, shifts=0.0):

@@ -55,7 +55,10 @@ def test_the_interval_covers_nine_in_ten_whatever_the_errors():
 
 
 def test_losses_are_standardised_and_results_are_in_units():
-    target = NumberTarget({"label_mean": 1e12, "label_deviation": 10}, ClassifierTrainSettings())
+    target = NumberTarget(
+        {"label_kind": "number", "label_mean": 1e12, "label_deviation": 10},
+        ClassifierTrainSettings(),
+    )
     chunks = Chunks(Table({"label": 1e12 + np.array([5.0, 30.0])}), torch.device("cpu"))
     batch, outputs = target.truth(chunks, np.arange(2)), torch.zeros(2, 1)
     losses = {

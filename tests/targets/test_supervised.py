@@ -7,14 +7,13 @@ import pytest
 import torch
 
 import stagework
-from stagework.config.settings import parse_settings
+from stagework.config.settings import TaskSettings
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.scoring import score_rows
 from stagework.inputs.volume.scans import read_scan
 from stagework.store.columns import Table
 from stagework.store.normaliser import Normaliser
 from stagework.supervised.learner import SupervisedLearner
-from stagework.targets.classes.target import ClassTarget
 from tests.released.fixtures import FIRST
 from tests.released.make_fixtures import CASES
 
@@ -57,9 +56,9 @@ def test_the_class_target_serves_an_input_of_another_kind():
         def inputs(self, chunks, rows, rng):
             return {"x": chunks.take("x", rows)}
 
-    settings = parse_settings({"task": "text"}).sections
+    settings = TaskSettings(**{name: {} for name in TaskSettings.model_fields})
     normaliser = Normaliser({"labels": ["low", "high"], "label_counts": [1, 3]})
-    learner = Numbers(settings, normaliser, ClassTarget(normaliser.facts, settings.train))
+    learner = Numbers(settings, normaliser)
     columns = {"x": np.zeros((4, 2), np.float32), "label": [1, 1, 0, 1], "example": np.arange(4)}
     results = score_rows(
         learner, learner.target.prior("x"), Chunks(Table(columns), torch.device("cpu"))

@@ -12,7 +12,10 @@ from operator import itemgetter
 
 from stagework.core.errors import Unreadable
 from stagework.music.scores.score import Part, Score, note_array
-from stagework.sources.streams import decode
+from stagework.sources.streams import detect_encoding
+
+# A track's name is too short to tell rarer ones from these.
+_NAME_ENCODINGS = ("utf-8", "cp1252", "cp932", "cp1251", "gb18030")
 
 _NOTE_OFF, _NOTE_ON, _CONTROL, _PROGRAM, _PRESSURE = 0x80, 0x90, 0xB0, 0xC0, 0xD0
 _SYSTEM_DATA_BYTES = {0xF1: 1, 0xF2: 2, 0xF3: 1}
@@ -133,7 +136,8 @@ def _channel_message(track: _Track, tick: int, status: int, first: int, second: 
 
 def _long_message(track: _Track, tick: int, meta: int | None, data: bytes) -> None:
     if meta in (0x03, 0x04):
-        track.name = track.name or " ".join(decode(data).replace("\0", "").split())
+        name = data.decode(detect_encoding(data, _NAME_ENCODINGS), "replace")
+        track.name = track.name or " ".join(name.replace("\0", "").split())
     elif meta == 0x51 and len(data) == 3 and any(data):
         track.changes.append((tick, "tempo", int.from_bytes(data), 0))
     elif meta == 0x58 and len(data) >= 2 and data[0] and data[1] <= 6:
