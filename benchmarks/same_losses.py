@@ -68,7 +68,9 @@ def _write_project(code: Path, task: str, model: str, sections: dict) -> None:
         cubes = np.random.default_rng(0).integers(0, 256, (60, 8, 8, 8), np.uint8)
         np.savez(data := "data/raw/cubes.npz", images=cubes, labels=np.arange(60) % 3 == 0)
     params = {"task": task, "data": data, "model": model, "train": {"max_steps": STEPS}}
-    YAML().dump({**params, "tasks": {task: sections}}, Path("params.yaml"))
+    names = ("ingest", "normalise", "chunk", "model", "train", "evaluate")
+    written = {name: sections.get(name, {}) for name in names}
+    YAML().dump({**params, "tasks": {task: written}}, Path("params.yaml"))
     shutil.copy(code / "dvc.yaml", ".")
 
 

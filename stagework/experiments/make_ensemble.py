@@ -60,6 +60,6 @@ def _repeats() -> list[str]:
             "exp run --queue -S fold=0,1,2,3,4' and 'dvc exp run --run-all', or name the models."
         )
     if len(groups) > 1:
-        listed = "; ".join(" ".join(names) for names in groups)
+        listed = listing((f"({listing(names, 5)})" for names in groups), 3)
         raise StageworkError(f"several recipes have been repeated, so name the models: {listed}.")
     return groups[0]

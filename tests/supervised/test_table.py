@@ -24,7 +24,7 @@ def claims(count=900, seed=0):
         {
             "Age (years)": np.round(rng.uniform(20, 40, count) + 40 * old, 2),
             "town": np.where(north, rng.choice(["Oban", "Wick"], count), "Hove"),
-            "note": np.where(urgent, "the soup was bad", "the soup was good"),
+            "note": np.where(urgent, "the soup was cold", "the soup was lovely"),
             "paid": np.where(old * 1 + north + urgent > 1, "yes", "no"),
         }
     )
@@ -61,7 +61,7 @@ def test_a_number_a_category_and_a_text_are_learnt_together(project):
 
 def test_each_text_column_has_its_encoder_lock_and_embeddings(project, tmp_path):
     table = claims(300).assign(title="a review")
-    table["paid"] = table["Age (years)"] + 50 * table["note"].str.contains("bad")
+    table["paid"] = table["Age (years)"] + 50 * table["note"].str.contains("cold")
     use_encoder(project, "sentence")
     columns, encoder = {**COLUMNS, "title": "text"}, "models/pretrained/sentence"
     use_table(project, table, columns, encoder=encoder).run(*STAGES)
