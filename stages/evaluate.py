@@ -22,6 +22,7 @@ from stagework.evaluation.scoring import (
     tested_measures,
 )
 from stagework.evaluation.stored_results import StoredResults, score_name
+from stagework.inputs.input import input_kinds
 from stagework.pretrained.embeddings import cached_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.report.against_baseline import against_baselines
@@ -111,9 +112,9 @@ def _report(
     learner = saved.learner
     used = saved.card["settings"]
     baselines = evaluation.baselines
-    verdicts = against_baselines(
-        record, baselines, measured.measures, used, settings.sections.encoder_kind
-    )
+    kinds = input_kinds(settings.sections, learner.normaliser.facts).values()
+    encodable = settings.sections.encoder_kind if settings.sections.encoder_kind in kinds else None
+    verdicts = against_baselines(record, baselines, measured.measures, used, encodable)
     answer = [measured.answer("test examples"), *verdicts]
     findings = learner.findings(evaluation)
     background = [note for table in cached_embeddings().values() for note in table.meta["notes"]]

@@ -44,7 +44,7 @@ class Download:
                 self.url, self.checksum, self.name, cache, progressbar=sys.stderr.isatty()
             )
         except OSError as error:  # network errors are among these
-            cause = str(error)[:150]
+            cause = type(error).__name__ if error.errno is None else str(error.strerror)
         except ValueError:
             cause = "what arrived has the wrong checksum"
         else:

@@ -11,7 +11,6 @@ from stagework.devices.thread_pool import map_on_threads
 from stagework.store.hdf5 import read_table
 from stagework.training.step import TrainStep
 from tests.encoders import use_encoder
-from tests.layers.test_fast_paths import assert_close, with_gradients
 from tests.training.breaking import Killed, break_off, kill, resume
 
 
@@ -52,47 +51,6 @@ def test_embeddings_have_the_same_bits_on_one_thread_and_on_three(
         project.run("embed")
         found.append(read_table(paths.EMBEDDINGS)["embedding"].tobytes())
     assert found[0] == found[1]
-
-
-@pytest.mark.parametrize(
-    ("name", "frozen"), [("recall", None), ("attention", None), ("recall", "embed.weight")]
-)
-def test_melodies_in_halves_have_the_whole_batchs_gradients(prepared, threads, name, frozen):
-    context = prepared("melody").set({"model": name, "batch_size": 5}).context()
-    model, batch, found = context.new_model().train(), context.loader().whole(0), []
-    if frozen:
-        model.get_parameter(frozen).requires_grad_(False)
-    for count in (1, 2):
-        threads(count)
-        torch.manual_seed(0)
-        logits = model(batch)
-        assert ("Halves" in logits.grad_fn.name()) == (count == 2)
-        found.append(with_gradients(logits, [p for p in model.parameters() if p.requires_grad]))
-    assert_close(*found)
-
-
-def test_a_hook_on_a_gradient_is_called_once(prepared, threads):
-    threads(2)
-    context, calls = prepared("melody").context(), []
-    model = context.new_model().train()
-    model.output.weight.register_hook(calls.append)
-    model(context.loader().whole(0)).sum().backward()
-    assert len(calls) == 1
-
-
-def test_a_subclass_trains_through_its_own_advance(prepared, threads):
-    threads(2)
-    context = prepared("melody").context()
-    model, batch = context.new_model().train(), context.loader().whole(0)
-
-    class Silent(type(model)):
-        def advance(self, cues, state):
-            logits, state = super().advance(cues, state)
-            return 0 * logits, state
-
-    assert model(batch).any()
-    model.__class__ = Silent
-    assert not model(batch).any()
 
 
 def test_no_worker_is_left_waiting_if_another_cannot_start(threads, monkeypatch):

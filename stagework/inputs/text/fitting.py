@@ -140,7 +140,10 @@ def _locate(settings: Normalise) -> tuple[Path, str | None]:
     name = settings.vectors or "glove.6B"
     if name in NAMED_VECTORS:
         download, member = NAMED_VECTORS[name]
-        return download.fetch(), settings.member or member
+        try:
+            return download.fetch(), settings.member or member
+        except StageworkError as error:
+            raise StageworkError(f"{error} Or set {_KEY} to none, to learn the vectors.") from None
     if "/" not in name and not Path(name).exists():
         raise StageworkError(
             f"{_KEY}: there are no vectors named '{name}'. "

@@ -12,7 +12,6 @@ from torch.nn import functional
 from stagework.layers.common import Dropout
 from stagework.music.melody.events import CLASSES, CUES
 from stagework.music.melody.settings import Model
-from stagework.music.melody.side_by_side import gains_by_halves, in_halves
 from stagework.store.columns import Table
 from stagework.task import Batch
 
@@ -175,39 +174,20 @@ class Recurrent(EventModel):
         self.attention = WindowAttention(hidden, settings.attention_length) if attends else None
         self.output = nn.Linear(hidden, CLASSES + len(recalled))
 
-    def forward(self, batch: Batch) -> Tensor:
-        if not self.training or type(self) is not Recurrent:  # a subclass may compute more
-            return super().forward(batch)
-        cues, weights = batch["cues"], [own for own in self.parameters() if own.requires_grad]
-        shape = (*cues.shape[:2], self.output.in_features)
-        if not gains_by_halves(cues, shape[2], weights):
-            return super().forward(batch)
-
-        def logits(cues: Tensor, *masks: Tensor) -> Tensor:
-            return self._advance(cues, [], [mask.mul for mask in masks])[0]
-
-        masks = [self.dropout(torch.ones(()).expand(shape)) for _ in range(len(self.layers) + 1)]
-        return in_halves(logits, [cues, *masks], weights)
-
     def advance(self, cues: Tensor, state: State) -> tuple[Tensor, State]:
-        return self._advance(cues, state, [self.dropout] * (len(self.layers) + 1))
-
-    def _advance(
-        self, cues: Tensor, state: State, dropouts: Sequence[Callable[[Tensor], Tensor]]
-    ) -> tuple[Tensor, State]:
         cues = cues.long()
         rows = (cues.index_select(2, self.columns) + self.offsets).flatten(0, 1)
         values = self.embed(rows).view(*cues.shape[:2], -1)
         after = []
         for number, layer in enumerate(self.layers):
             carried = tuple(part[None] for part in state[2 * number : 2 * number + 2]) or None
-            outputs, (hidden, cell) = layer(dropouts[number](values), carried)
+            outputs, (hidden, cell) = layer(self.dropout(values), carried)
             values = values + outputs
             after += [hidden[0], cell[0]]
         if self.attention is not None:
             values, window = self.attention(values, state[-1] if state else None)
             after.append(window)
-        logits, trust = self.output(dropouts[-1](values)).split([CLASSES, len(self.recalled)], 2)
+        logits, trust = self.output(self.dropout(values)).split([CLASSES, len(self.recalled)], 2)
         raised = functional.pad(logits, (0, 1)).scatter_add(
             2, cues.index_select(2, self.recalled), trust
         )

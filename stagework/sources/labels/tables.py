@@ -189,7 +189,8 @@ class Tables:
         unused = (name for n, name in enumerate(names) if name and n not in chosen)
         self.skips.unused_columns |= dict.fromkeys(unused)
 
-        roles = [(role, [place]) for role, place in places.inputs.items()]
+        inputs = places.inputs.items()
+        roles = [(role, [place]) for role, place in inputs if self.wanted.says_roles]
         roles += [("label", places.label), ("group", [group]), ("split", [split])]
         self._chosen = "; ".join(
             f"{role}: " + listing((repr(names[place][:40]) for place in columns), 5)

@@ -14,6 +14,7 @@ LINES_SEARCHED = 50  # for the header
 LONGEST_CELL = 10_000_000  # characters
 ABSENT = -1  # the place of an optional column that a table lacks. Its cells are empty
 SPREADSHEET_ERRORS = {"#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
+_TOO_MANY_CELLS = "the row has more cells than the table has columns; a cell may need quotes"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NESTED = {list, dict}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x00\x1a"))
@@ -109,7 +110,7 @@ def body_rows(
             # The stray separator may be before the label, after it, or within it.
             places = (place + shift for place in label_places for shift in (0, count - width))
             guesses = [as_text(cells[place]) for place in places]
-            yield Row(name, line, guesses, "the row has more cells than the table has columns")
+            yield Row(name, line, guesses, _TOO_MANY_CELLS)
         elif sheet is not None and any(cell is UNCOMPUTED for cell in wanted):
             yield Row(name, line, [], "a formula has no stored value; open and save the workbook")
         elif wanted == names and columns.in_header:

@@ -33,6 +33,8 @@ class WantedColumns:
     A subclass may recognise inputs that are not named, and may leave out the last roles.
     """
 
+    says_roles = True  # whether the log says which column each input was found in
+
     def __init__(
         self, inputs: Mapping[str, str | None], label: Sequence[str] | None, keys: str
     ) -> None:

@@ -35,7 +35,9 @@ class RowReader:
 
     def wanted(self, label: Sequence[str] | None) -> WantedColumns:
         keys = "tasks.table.ingest.columns and .label"
-        return WantedColumns({name: name for name in self.names}, label, keys)
+        wanted = WantedColumns({name: name for name in self.names}, label, keys)
+        wanted.says_roles = False  # which would only repeat the settings
+        return wanted
 
     def values(self, cells: Mapping[str, str]) -> dict[str, Any]:
         """Parse a row's cells, given by column. Raise `Unreadable` for a bad one."""
