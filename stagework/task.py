@@ -265,7 +265,7 @@ class Reporter(ABC, Generic[Sections]):
 
     shown: Sequence[str] = ()  # the examples' text columns that lists show beside an id
 
-    def __init__(self, settings: Sections, learner: Any) -> None:
+    def __init__(self, settings: Sections, learner: Learner[Sections]) -> None:
         self.settings = settings
         self.learner = learner
 
@@ -284,7 +284,7 @@ class Predictor(ABC, Generic[Sections]):
 
     options: ClassVar[tuple[str, ...]] = ()
 
-    learner: Any
+    learner: Learner[Sections]
     model: nn.Module
     device: torch.device
     chunks: Callable[[Mapping[str, Any]], Chunks]

@@ -93,7 +93,7 @@ def test_a_second_clone_evaluates_and_compares_without_training(compared, capsys
     output = second.shell(
         "dvc pull && dvc repro && dvc repro -sf evaluate && git status --porcelain"
     )
-    assert output.count("Running stage") == 1
+    assert output.count("Running stage") == 2  # library, and evaluate
     assert second.outputs() == first.outputs()
     assert "not in the cache" in run(second, capsys, "compare", "HEAD~1", code=1)
     first.shell(f"dvc remote add --local -d shared {tmp_path}/remote && dvc push --all-commits")

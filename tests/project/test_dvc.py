@@ -21,8 +21,12 @@ EVERYTHING = ("data", "models", "reports")
 
 
 def ran(output):
+    return re.findall(r"Running stage '(\w+)'", output)
+
+
+def reran(output):
     """Without `library`, which always runs."""
-    return re.findall(r"Running stage '(?!library)(\w+)'", output)
+    return [stage for stage in ran(output) if stage != "library"]
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +34,7 @@ def reproduced(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("reproduced"))
     small = {key: value for task in SMALL.values() for key, value in task.items()}
     project.set({**small, "task": "text", "data": "toy", "batch_size": 64}).under_dvc()
-    assert ran(project.shell("dvc repro")) == list(STAGES)
+    assert reran(project.shell("dvc repro")) == list(STAGES)
     project.commit()
     return project
 
@@ -42,25 +46,25 @@ def repository(reproduced, tmp_path):
 
 def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(repository):
     before = repository.outputs(EVERYTHING)
-    assert ran(repository.shell("dvc repro")) == []
-    assert ran(repository.shell("dvc repro -f")) == list(STAGES)
+    assert reran(repository.shell("dvc repro")) == []
+    assert reran(repository.shell("dvc repro -f")) == list(STAGES)
     assert repository.outputs(EVERYTHING) == before
     assert repository.shell("git status --porcelain") == ""
 
 
 def test_a_new_rate_or_model_prepares_no_data_and_an_old_one_comes_from_the_cache(repository):
     before = repository.outputs()
-    assert ran(repository.shell("dvc exp run -S lr=1e-5")) == ["train", "evaluate"]
+    assert reran(repository.shell("dvc exp run -S lr=1e-5")) == ["train", "evaluate"]
     assert repository.card()["settings"]["lr"] == 1e-5
-    assert ran(repository.shell("dvc exp run -S lr=null")) == []
+    assert reran(repository.shell("dvc exp run -S lr=null")) == []
     assert repository.outputs() == before
 
     models = repository.root / "stagework/supervised/text/models.py"
     models.write_text(models.read_text().replace("nn.ReLU(inplace=True)", "nn.Tanh()"))
-    assert ran(repository.shell("dvc repro")) == ["train", "evaluate"]
+    assert reran(repository.shell("dvc repro")) == ["train", "evaluate"]
     page = repository.root / "stagework/report/page.html"
     page.write_text(page.read_text() + "<!-- reworded -->")
-    assert ran(repository.shell("dvc repro")) == ["evaluate"]
+    assert reran(repository.shell("dvc repro")) == ["evaluate"]
 
 
 def test_temporary_and_queued_experiments_leave_the_workspace_alone(repository):
@@ -116,7 +120,7 @@ def test_a_mistake_gets_one_message(repository, option, expected):
     output = repository.shell(f"dvc exp run -S {option}", fails=True)
     assert output.count("stagework error") == 1
     assert re.search(expected, output)
-    assert len(ran(output)) <= 1
+    assert len(reran(output)) <= 1
 
 
 def test_an_environment_that_is_not_activated_is_named(repository, tmp_path):
@@ -186,4 +190,4 @@ def test_make_repro_works_outside_git(repository):
     (repository.root / ".venv/bin").symlink_to(os.path.dirname(sys.executable))
     output = repository.shell("make repro")
     assert "Stage 'evaluate' didn't change" in output
-    assert ran(output) == []
+    assert reran(output) == []

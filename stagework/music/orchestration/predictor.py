@@ -51,6 +51,7 @@ class Options(Section):
 
 
 class Predictor(task.Predictor[Settings]):
+    learner: Learner
     options = tuple(Options.model_fields)
 
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagework import task
+from stagework.music.orchestration.learner import Learner
 from stagework.music.orchestration.predictor import arrange
 from stagework.music.orchestration.preprocessor import instrument_names, played_piano
 from stagework.music.orchestration.settings import Settings
@@ -18,6 +19,8 @@ _QUARTERS_DRAWN = 48
 
 
 class Reporter(task.Reporter[Settings]):
+    learner: Learner
+
     def write(self, evaluation: task.Evaluation, plots: Path, details: Path) -> dict[str, float]:
         examples, row = evaluation.examples, evaluation.results["example"][0]
         piano, truth = played_piano(examples, row), examples["ensemble"][row]
