@@ -127,7 +127,7 @@ def _blocks(
     fitting = min(_BLOCK_FLOPS / flops, _BLOCK_BYTES * total / nbytes)
     size = int(np.clip(fitting, _FEWEST_ROWS, _MOST_ROWS))
     blocks = {
-        folder / f"{key}-{first}.safetensors": range(first, min(first + size, total))
+        folder / key / f"{first}.safetensors": range(first, min(first + size, total))
         for first in range(0, total, size)
     }
     missing = {path: rows for path, rows in blocks.items() if not path.exists()}

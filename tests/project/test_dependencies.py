@@ -43,7 +43,10 @@ def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task, e
         assert used["settings"] or stage in ("pin", "embed", "baseline")
         assert all(dep.exists() for dep in inputs.deps)
         locked = {str(path.relative_to(REPOSITORY)) for path in inputs.code}
-        assert set(filter(has_code, used["modules"])) <= locked, stage
+        unlocked = set(filter(has_code, used["modules"])) - locked
+        if stage in ("split", "embed"):  # which load the data's schemas only to find their own code
+            unlocked = {name for name in unlocked if not name.endswith(("settings.py", "/data.py"))}
+        assert not unlocked, stage
         for name in used["files"]:
             assert any(Path(name).is_relative_to(dep) for dep in [*inputs.deps, *outputs]), (
                 stage,
