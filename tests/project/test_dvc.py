@@ -187,7 +187,9 @@ def test_make_repro_works_outside_git(repository):
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         shutil.copy(REPOSITORY / name, repository.root)
     repository.write(".venv/.ready", "")
-    (repository.root / ".venv/bin").symlink_to(os.path.dirname(sys.executable))
+    for name in os.listdir(sys.prefix):
+        if name != ".ready":
+            (repository.root / ".venv" / name).symlink_to(os.path.join(sys.prefix, name))
     output = repository.shell("make repro")
     assert "Stage 'evaluate' didn't change" in output
     assert reran(output) == []

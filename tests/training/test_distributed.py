@@ -35,7 +35,8 @@ def long_text(text):
 
 def test_two_processes_match_one_inside_dvc(melody):
     alone = melody.train()
-    assert "processes: 2" in melody.under_dvc().shell("dvc repro -s train", STAGEWORK_PROCESSES="2")
+    output = melody.under_dvc().shell("dvc repro -s library train", STAGEWORK_PROCESSES="2")
+    assert "processes: 2" in output
     assert same_weights(melody.weights("last"), alone, atol=1e-6)
 
 
