@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stagework.config import dependencies
+from stagework.config import dependencies, registry
 from stagework.config.registry import task_names
 from stagework.core.errors import StageworkError
 from stagework.project import locks
@@ -42,11 +42,12 @@ def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task, e
         assert used["modules"]
         assert used["settings"] or stage in ("pin", "embed", "baseline")
         assert all(dep.exists() for dep in inputs.deps)
-        locked = {str(path.relative_to(REPOSITORY)) for path in inputs.code}
-        unlocked = set(filter(has_code, used["modules"])) - locked
+        code = set(inputs.code)
         if stage in ("split", "embed"):  # which load the data's schemas only to find their own code
-            unlocked = {name for name in unlocked if not name.endswith(("settings.py", "/data.py"))}
-        assert not unlocked, stage
+            schemas = registry.plugin("tasks", task, "data_settings").__file__
+            code |= dependencies.find_dependencies([Path(schemas)], {"tasks": []}, stage).files
+        locked = {str(path.relative_to(REPOSITORY)) for path in code}
+        assert not set(filter(has_code, used["modules"])) - locked, stage
         for name in used["files"]:
             assert any(Path(name).is_relative_to(dep) for dep in [*inputs.deps, *outputs]), (
                 stage,

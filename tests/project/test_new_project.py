@@ -20,7 +20,7 @@ from stagework.core.errors import StageworkError
 from stagework.project.templates import project_params
 from stagework.serving.saved import SavedModel
 from tests.project.test_dvc import ran
-from tests.projects import REPOSITORY, SMALL, STAGES, TASKS, Project
+from tests.projects import REPOSITORY, SMALL, TASKS, Project
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_project_of_ones_own_from_start_to_upgrade(installed, tmp_path):
 
     with (packages / "stagework/training/trainer.py").open("a") as upgraded:
         upgraded.write("# a later release\n")
-    assert ran(project.shell("dvc repro split", **path)) == ["library", *STAGES[:2]]
+    assert ran(project.shell("dvc repro train", **path)) == ["library", "train"]
 
 
 def test_init_sets_the_task_and_overwrites_nothing(tmp_path, capsys):
