@@ -2,6 +2,7 @@
 
 import os
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -44,7 +45,7 @@ class Download:
                 self.url, self.checksum, self.name, cache, progressbar=sys.stderr.isatty()
             )
         except OSError as error:  # network errors are among these
-            cause = type(error).__name__ if error.errno is None else str(error.strerror)
+            cause = textwrap.shorten(str(error), 150, placeholder="…")
         except ValueError:
             cause = "what arrived has the wrong checksum"
         else:
