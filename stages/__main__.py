@@ -29,7 +29,8 @@ def main(stage: str) -> None:
     from stagework.core.cores import keep_to_quota, limit_busy_waiting
 
     keep_to_quota()
-    limit_busy_waiting()
+    if stage in ("embed", "train", "evaluate"):  # the others run no torch
+        limit_busy_waiting()
     from stagework.project.guards import run_stage
 
     run_stage(stage, str(__package__))

@@ -9,6 +9,7 @@ import sys
 import psutil
 
 THREADS = "OMP_NUM_THREADS"
+_OPENMP_DEFAULT_SPINS = "300000"
 _FROM_QUOTA = "_STAGEWORK_THREADS_FROM_QUOTA"
 
 
@@ -24,13 +25,18 @@ def keep_to_quota() -> None:
 
 
 def limit_busy_waiting() -> None:
-    """Make idle threads sleep sooner, unless the user has set how they wait.
+    """Make idle threads sleep at once if the cores are in use, unless the user set how they wait.
 
-    By default they spin for milliseconds. On a busy machine, that takes the CPU from the thread
-    that they are waiting for. Using fewer threads instead would change the rounding.
+    Spinning takes the CPU from the thread that is being waited for, and sleeping halves a small
+    model's speed on an idle machine. Using fewer threads instead would change the rounding.
     """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if sys.platform != "linux" or {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+        return
+    cores, loads = os.sched_getaffinity(0), psutil.cpu_percent(0.1, percpu=True)
+    free = len(cores) - sum(load for core, load in enumerate(loads) if core in cores) / 100
+    wanted = min(len(cores), psutil.cpu_count(logical=False) or len(cores))
+    # It is always set, so that processes which start together do not take each other for load.
+    os.environ["GOMP_SPINCOUNT"] = "0" if free < wanted - 0.5 else _OPENMP_DEFAULT_SPINS
 
 
 def user_chose_threads() -> bool:

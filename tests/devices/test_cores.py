@@ -31,11 +31,20 @@ def test_a_quota_limits_the_threads_unless_the_user_chose(
 
 
 @pytest.mark.parametrize(
-    ("given", "expected"),
-    [({}, "10000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)],
+    ("given", "loads", "expected"),
+    [
+        ({}, [100, 0, 0], "0"),
+        ({}, [10, 10, 100], "300000"),
+        ({"GOMP_SPINCOUNT": "5"}, [100, 0, 0], "5"),
+        ({"OMP_WAIT_POLICY": "ACTIVE"}, [100, 0, 0], None),
+    ],
 )
-def test_busy_waiting_is_limited_unless_the_user_chose(monkeypatch, given, expected):
+def test_threads_sleep_on_busy_cores_unless_the_user_chose(monkeypatch, given, loads, expected):
     monkeypatch.setattr(os, "environ", dict(given))
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 3)
+    monkeypatch.setattr("psutil.cpu_percent", lambda *_, **__: loads)
     cores.limit_busy_waiting()
     assert os.environ.get("GOMP_SPINCOUNT") == expected
 
@@ -58,7 +67,7 @@ def test_busy_waiting_is_limited_before_torch_loads(code):
         "sys.addaudithook(stop)\n"
     )
     printed = subprocess.check_output([sys.executable, "-c", stop_at_torch + code], cwd=REPOSITORY)
-    assert printed.split() == [b"10000"]
+    assert printed.split() in ([b"0"], [b"300000"])
 
 
 @pytest.mark.slow
