@@ -5,6 +5,7 @@ Call these functions before NumPy or torch is imported: OpenMP reads its variabl
 
 import os
 import sys
+import time
 
 import psutil
 
@@ -32,11 +33,21 @@ def limit_busy_waiting() -> None:
     """
     if sys.platform != "linux" or {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
         return
-    cores, loads = os.sched_getaffinity(0), psutil.cpu_percent(0.1, percpu=True)
-    free = len(cores) - sum(load for core, load in enumerate(loads) if core in cores) / 100
+    cores = os.sched_getaffinity(0)
+    free = len(cores) - _load_of_others(cores)
     wanted = min(len(cores), psutil.cpu_count(logical=False) or len(cores))
-    # It is always set, so that processes which start together do not take each other for load.
+    # It is always set, so that one command's processes do not take each other for load.
     os.environ["GOMP_SPINCOUNT"] = "0" if free < wanted - 0.5 else _OPENMP_DEFAULT_SPINS
+
+
+def _load_of_others(cores: set[int]) -> float:
+    """Return how many of the cores other processes use in the next tenth of a second."""
+    psutil.cpu_percent(percpu=True)  # starts the measurement
+    end = time.monotonic() + 0.1
+    while time.monotonic() < end:
+        pass  # If two commands that start together slept here, both would find the cores free.
+    loads = psutil.cpu_percent(percpu=True)
+    return sum(load for core, load in enumerate(loads) if core in cores) / 100 - 1
 
 
 def user_chose_threads() -> bool:

@@ -33,10 +33,10 @@ def test_a_quota_limits_the_threads_unless_the_user_chose(
 @pytest.mark.parametrize(
     ("given", "loads", "expected"),
     [
-        ({}, [100, 0, 0], "0"),
-        ({}, [10, 10, 100], "300000"),
-        ({"GOMP_SPINCOUNT": "5"}, [100, 0, 0], "5"),
-        ({"OMP_WAIT_POLICY": "ACTIVE"}, [100, 0, 0], None),
+        ({}, [100, 100, 0], "0"),
+        ({}, [100, 20, 100], "300000"),
+        ({"GOMP_SPINCOUNT": "5"}, [100, 100, 0], "5"),
+        ({"OMP_WAIT_POLICY": "ACTIVE"}, [100, 100, 0], None),
     ],
 )
 def test_threads_sleep_on_busy_cores_unless_the_user_chose(monkeypatch, given, loads, expected):
