@@ -113,6 +113,7 @@ stages:
       - custom/tasks
     params:
       - task
+      - headline
     outs:
       - data/baseline
 
@@ -135,6 +136,7 @@ stages:
       - batch_size
       - epochs
       - seed
+      - headline
       - fold
       - split
       - train

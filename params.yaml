@@ -10,6 +10,7 @@ lr:
 batch_size:
 epochs:              # the most a run may take
 seed: 0
+headline:            # the measure that leads, picks the best model and decides verdicts
 fold:                # 0 to split.folds - 1, for cross-validation
 
 split:
@@ -18,7 +19,7 @@ split:
   folds: 5
 
 train:
-  monitor:           # the measure that picks the best model and stops the run
+  monitor:           # picks the best model and stops the run, in place of the headline
   patience:          # validations without a gain
   max_steps:
   optimiser:

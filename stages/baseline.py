@@ -17,5 +17,5 @@ def run(inputs: StageInputs) -> None:
     if kinds and not labels_type(facts).per_position:
         from stagework.supervised.baseline import linear_results  # scikit-learn is slow to import
 
-        results = linear_results(kinds, facts)
+        results = linear_results(kinds, facts, inputs.params.get("headline") or None)
     write_table(paths.LINEAR_RESULTS, results)

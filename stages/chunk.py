@@ -11,6 +11,7 @@ from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 from stagework.store.normaliser import Normaliser
+from stagework.store.splits import CALIBRATION
 
 
 def run(inputs: StageInputs) -> None:
@@ -20,9 +21,15 @@ def run(inputs: StageInputs) -> None:
     transform = preprocessor.make_transform(normaliser)
     examples = with_embeddings(read_table(paths.EXAMPLES))
     assignment = read_table(paths.ASSIGNMENT)
-    for code, name in enumerate(assignment.meta["names"]):
+    splits = {
+        name: assignment["split"] == code for code, name in enumerate(assignment.meta["names"])
+    }
+    if CALIBRATION in assignment and assignment[CALIBRATION].any():
+        splits[CALIBRATION] = assignment[CALIBRATION]
+        splits["valid"] &= ~assignment[CALIBRATION]
+    for name, marks in splits.items():
         with TableWriter(paths.CHUNKS / f"{name}.h5", {"task": settings.task}) as writer:
-            for rows, block in examples.blocks(np.flatnonzero(assignment["split"] == code)):
+            for rows, block in examples.blocks(np.flatnonzero(marks)):
                 columns = dict(transform(block))
                 columns["example"] = rows[columns.get("example", slice(None))]
                 writer.append(Table(columns))

@@ -1,5 +1,6 @@
 """Score the best model and the baselines on the test split."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from stagework.core.log import detail, is_verbose, say, say_briefly, say_table
 from stagework.core.notes import read_notes
 from stagework.devices.memory import memory_advice
 from stagework.devices.setup import choose_device, set_up
-from stagework.evaluation.measures import as_metrics
+from stagework.evaluation.measures import Measure, as_metrics
 from stagework.evaluation.metric_summary import MetricSummary
 from stagework.evaluation.scoring import (
     listed_measures,
@@ -32,9 +33,10 @@ from stagework.serving.baselines import baseline_results
 from stagework.serving.model_card import measures_section, model_card
 from stagework.serving.reporting import make_reporter, write_details
 from stagework.serving.saved import SavedModel, trained_on_file
+from stagework.splitting.trained_on import was_trained_on
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.store.identity import was_trained_on
+from stagework.store.splits import LATEST, UNIT
 from stagework.task import Evaluation, Learner
 
 _HEADLINE_MEASURES = 3  # the rows of the table in the short log
@@ -64,12 +66,45 @@ def run(inputs: StageInputs) -> None:
     scores = learner.example_scores(results)
     shown = reporter.shown if reporter else ()
     meta = {key: saved.card[key] for key in ("format_version", "settings", "chosen_on_validation")}
-    record = StoredResults.of(results, examples, scores, shown, meta)
+    assignment = read_table(paths.ASSIGNMENT)
+    meta["units"] = assignment.meta["units"]
+    record = StoredResults.of(results, examples, scores, shown, meta, assignment[UNIT])
     record.save(paths.DETAILS)
-    measured = MetricSummary.of(results, record.units(), tested_measures(learner), baselines, more)
+    measures, caveats = tested_measures(learner), trained_on_notes(len(trained_on))
+    latest = _latest(record, assignment, measures)
+    more |= {f"{LATEST}.{name}": value for name, value in (latest.values if latest else {}).items()}
+    measured = MetricSummary.of(results, record.units(), measures, baselines, more)
+    answer = [measured.answer("test examples")]
+    answer += (
+        [latest.answer(f"latest of them ({assignment.meta[LATEST]})").replace("On ", "On the ", 1)]
+        if latest
+        else []
+    )
+    caveats += _too_small(measured, settings)
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
-    _report(settings, saved, evaluation, record, measured, trained_on_notes(len(trained_on)))
+    _report(settings, saved, evaluation, record, measured, answer, caveats)
+
+
+def _latest(
+    record: StoredResults, assignment: Table, measures: dict[str, Measure]
+) -> MetricSummary | None:
+    """Measure the headline on the latest test examples, if the split marks any."""
+    tested = np.unique(record.results["example"])
+    if LATEST not in assignment or not assignment[LATEST][tested].any():
+        return None
+    part = record.take(np.flatnonzero(assignment[LATEST][tested]))
+    return MetricSummary.of(part.results, part.units(), dict(islice(measures.items(), 1)), {})
+
+
+def _too_small(measured: MetricSummary, settings: Settings[Any]) -> list[str]:
+    if settings.fold is not None or not (reason := measured.why_too_small()):
+        return []
+    folds = ",".join(map(str, range(settings.split.folds)))
+    return [
+        f"Warning: the test split is too small to say much: {reason}. Cross-validate with:",
+        f"  dvc exp run --queue -S fold={folds} && dvc exp run --run-all && stagework summary",
+    ]
 
 
 def _trained_on(examples: Table, tested: np.ndarray) -> np.ndarray:
@@ -107,7 +142,8 @@ def _report(
     evaluation: Evaluation,
     record: StoredResults,
     measured: MetricSummary,
-    leaks: list[str],
+    answer: list[str],
+    caveats: list[str],
 ) -> None:
     learner = saved.learner
     used = saved.card["settings"]
@@ -115,19 +151,23 @@ def _report(
     kinds = input_kinds(settings.sections, learner.normaliser.facts).values()
     encodable = settings.sections.encoder_kind if settings.sections.encoder_kind in kinds else None
     verdicts = against_baselines(record, baselines, measured.measures, used, encodable)
-    answer = [measured.answer("test examples"), *verdicts]
+    answer = [*answer, *verdicts]
     findings = learner.findings(evaluation)
     background = [note for table in cached_embeddings().values() for note in table.meta["notes"]]
     if "linear" in baselines:
         background.insert(0, f"The linear baseline is {baselines['linear'].meta['about']}.")
 
     draw_curves(paths.PLOTS / "learning_curves.png", paths.CURVES, learner, saved.card["step"])
-    warnings = [*leaks, *read_notes("warning", Path()), *skip_warnings(Path())]
+    warnings = [
+        *(text.removeprefix("Warning: ") for text in caveats),
+        *read_notes("warning", Path()),
+        *skip_warnings(Path()),
+    ]
     title = f"{used['task']}: {used['model']} on {used['data']}"
     used["tasks"][settings.task]["evaluate"] = settings.sections.evaluate.model_dump(mode="json")
     header = ReportHeader(title, answer, warnings, [*findings, *background])
     write_report(Path(), header, measured, record, score_name(learner), used)
-    paragraphs = [*answer, *leaks, *findings]
+    paragraphs = [*answer, *caveats, *findings]
     table = measured.table(used["model"], measured.main_names())
     section = measures_section([*paragraphs, *background, measured.interval_note], table)
     write_atomically(paths.TESTED_CARD, model_card(paths.BEST_MODEL, section).encode())

@@ -7,8 +7,8 @@ from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.pretrained.embeddings import with_embeddings
 from stagework.project.stage_inputs import StageInputs
+from stagework.splitting.trained_on import save_trained_on
 from stagework.store.hdf5 import read_table
-from stagework.store.identity import save_trained_on
 from stagework.store.splits import TRAIN
 
 

@@ -138,7 +138,8 @@ class Learner(ABC, Generic[Sections]):
     score_batch_size = 256
     independent_rows = False  # whether `score_whole` may be given any share of the rows
     baselines: tuple[str, ...] = ()  # models that `evaluate` scores beside the trained one
-    monitor: str | None = None  # what an empty `train.monitor` means, if not the first measure
+    headline: str | None = None  # the measure that leads, if not the first
+    monitor: str | None = None  # what an empty `train.monitor` means, if not the headline
     example_score_name: str | None = None  # what `example_scores` gives, or gives the negative of
     custom_additions = Additions()
     augmentation: Augmentation | None = None
@@ -151,6 +152,10 @@ class Learner(ABC, Generic[Sections]):
     def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         self.settings = settings
         self.normaliser = normaliser
+
+    def lead_with(self, headline: str) -> None:
+        """Make this measure lead and pick the best model."""
+        self.headline = self.monitor = headline
 
     def build(self, model: str) -> nn.Module:
         """Make a new model. One without parameters, such as a baseline, is not trained."""
@@ -212,7 +217,7 @@ class Learner(ABC, Generic[Sections]):
 
     @abstractmethod
     def measures(self) -> dict[str, Measure]:
-        """Return the measures by name. The first is the headline measure."""
+        """Return the measures by name. The first leads, unless `headline` names another."""
 
     def example_scores(self, results: Table) -> np.ndarray:
         """Score each row, higher being better. This ranks the worst, fixed and broken examples."""

@@ -8,6 +8,7 @@ from collections import Counter
 
 import nibabel
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from stagework.core import paths
@@ -79,6 +80,11 @@ class Ingested:
     @property
     def warnings(self):
         return "\n".join(read_notes("warning"))
+
+    def assignment(self):
+        """The table in `assignment.csv`, by the examples' ids."""
+        path = self.project.run("split").root / paths.LISTED_ASSIGNMENT
+        return pd.read_csv(path, dtype=str, keep_default_na=False, index_col="id")
 
     def splits(self):
         """By the names of the splits, their examples' ids."""

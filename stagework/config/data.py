@@ -17,6 +17,7 @@ from stagework.config.params import (
 from stagework.config.section import OneOrMore, Pattern, Section
 from stagework.core import paths
 from stagework.core.errors import choices
+from stagework.core.names import column_key
 
 LabelKindName = Literal["class", "multilabel", "number"]  # the targets that have a `cells.py`
 LABEL_KINDS: tuple[str, ...] = get_args(LabelKindName)
@@ -42,7 +43,15 @@ def _one_character(separator: str) -> str:
     return separator
 
 
+# Letters may come between the word and the number only after a separator: not as in subset0.
+PATIENT_IN_PATH = (
+    r"(?i)(?<![a-z])(sub-[a-z]*|(sub|subj|subject|pat|patient|participant|person|speaker|customer"
+    r"|user)([-_ ]?id)?([-_ ][a-z]{0,3})?)\d+"
+)
+
+
 class IngestSettings(Section):
+    patient: Pattern = PATIENT_IN_PATH
     max_bad_share: Annotated[float, Field(ge=0, le=1)] | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
 
@@ -88,7 +97,13 @@ class TableSettings(LabelSettings):
 
     separator: Annotated[str, AfterValidator(_one_character)] | None = None
     group: str | None = None
+    time: str | None = None
     split: str | None = None
+
+    @property
+    def steering_keys(self) -> set[str]:
+        """The `column_key`s of the columns that `group` and `time` name."""
+        return {column_key(name) for name in (self.group, self.time) if name and name != "none"}
 
 
 class LabelTableSettings(TableSettings):

@@ -69,6 +69,7 @@ class Params(SplitParams, DataParams, EncoderParams):
     batch_size: PositiveInt | None = None
     epochs: PositiveInt | None = None
     seed: NonNegativeInt = 0
+    headline: str | None = None
 
 
 _Sections = TypeVar("_Sections", bound=TaskSettings)
@@ -88,6 +89,7 @@ class Settings(Generic[_Sections]):
     fold: int | None
     split: SplitSettings
     sections: _Sections
+    headline: str | None = None
     encoder: str | None = None
     workload: Workload | None = None  # with an encoder, once the normaliser has been read
     reason: str | None = None  # why the task chose this model
@@ -115,6 +117,7 @@ class Settings(Generic[_Sections]):
             **{name: getattr(self, name) for name in plain},
             "epochs": self.epochs or None,  # a probe may take no steps
             "encoder": self.encoder,
+            "headline": self.headline,
             "split": self.split.model_dump(mode="json"),
             "tasks": {self.task: sections},
         }
@@ -199,6 +202,7 @@ def parse_settings(
         fold=params.fold,
         split=params.split,
         sections=sections,
+        headline=params.headline,
         encoder=encoder,
     ).with_values(sections.model_defaults(model))
 

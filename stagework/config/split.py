@@ -20,11 +20,18 @@ class SplitSettings(Section):
     leaks: Literal["drop", "fail"] = "drop"
     extra: dict[str, str] = {}
 
+    @property
+    def names(self) -> list[str]:
+        """The splits' names, in the order of their codes."""
+        return [*SPLITS, *self.extra]
+
     @field_validator("extra")
     @classmethod
     def _names_are_free(cls, extra: dict[str, str]) -> dict[str, str]:
         for name in extra:
-            if name.lower() in (*SPLITS, "sample") or not (name.isascii() and name.isidentifier()):
+            if name.lower() in (*SPLITS, "sample", "calibration", "dropped") or not (
+                name.isascii() and name.isidentifier()
+            ):
                 raise ValueError(f"'{name}' cannot name a set; use another plain word")
         return extra
 

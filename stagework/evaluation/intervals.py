@@ -13,7 +13,8 @@ from stagework.core.log import SMALLEST_FIGURE, figure, progress
 from stagework.evaluation.measures import Measure, measure_all
 from stagework.store.columns import Ragged, Table, ranges
 
-_ENOUGH_UNITS = 10
+ENOUGH_UNITS = 10
+_FEWEST_GROUPS = 3
 _PASSAGES = 30
 _SHORTEST_PASSAGE = 20  # rows
 Interval = tuple[float, float]
@@ -33,40 +34,40 @@ class Units:
 
     rows: Ragged
     interval_note: str
+    groups: int  # how many independent groups the results have
 
 
-def choose_units(group: np.ndarray, example: np.ndarray) -> Units:
-    """Resample by group if there are enough groups, else by example, else by passage."""
+def choose_units(group: np.ndarray, example: np.ndarray, noun: str = "groups") -> Units:
+    """Resample whole groups. With very few, fall back to passages or examples, and say so."""
     groups, examples = len(np.unique(group)), len(np.unique(example))
-    if groups >= _ENOUGH_UNITS:
-        return _units(
-            group,
-            f"The intervals resample the {groups:,} test groups, "
-            "so they cover new groups of this kind.",
-        )
+
+    def units(unit_of_row: np.ndarray, interval_note: str) -> Units:
+        sizes = np.unique(unit_of_row, return_counts=True)[1]
+        rows = Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes)
+        return Units(rows, interval_note, groups)
+
     few = f"The test split has only {groups} group(s), so the intervals resample"
     length = max(len(example) // _PASSAGES, _SHORTEST_PASSAGE)
     _, sizes = np.unique(example, return_counts=True)
-    if examples < _ENOUGH_UNITS and sizes.max() >= 2 * length:
+    if examples < ENOUGH_UNITS and sizes.max() >= 2 * length:
         counts = np.maximum(sizes // length, 1)
         within_example = ranges(sizes) * counts.repeat(sizes) // sizes.repeat(sizes)
-        return _units(
+        return units(
             (np.cumsum(counts) - counts).repeat(sizes) + within_example,
             f"{few} {counts.sum()} passages of its {examples} examples. "
             "They cover more material like these, not new groups.",
         )
-    if examples > groups:
-        return _units(
+    if groups < _FEWEST_GROUPS and examples > groups:
+        return units(
             example,
             f"{few} its {examples:,} examples. They cover more examples of these groups, "
             "not new groups.",
         )
-    return _units(group, f"{few} those, and are wide.")
-
-
-def _units(unit_of_row: np.ndarray, interval_note: str) -> Units:
-    sizes = np.unique(unit_of_row, return_counts=True)[1]
-    return Units(Ragged.from_lengths(np.argsort(unit_of_row, kind="stable"), sizes), interval_note)
+    return units(
+        group,
+        f"The intervals resample the {groups:,} test {noun}, "
+        f"so they cover new {noun} of this kind.",
+    )
 
 
 class Resampled(Table):
@@ -117,17 +118,17 @@ def intervals(
     return {
         name: measure.interval(results)
         if measure.interval
-        else _interval(float(measure.compute(results)), draws[name], len(units.rows), measure)
+        else _interval(results, draws[name], len(units.rows), measure)
         for name, measure in measures.items()
     }
 
 
-def _interval(value: float, draws: np.ndarray, units: int, measure: Measure) -> Interval | None:
+def _interval(results: Table, draws: np.ndarray, units: int, measure: Measure) -> Interval | None:
     """Scale the bootstrap's standard deviation by Student's t.
 
     Plain percentiles are too narrow when the units are few.
     """
-    draws = draws[np.isfinite(draws)]
+    value, draws = float(measure.compute(results)), draws[np.isfinite(draws)]
     if units < 2 or len(draws) < 2 or not math.isfinite(value):
         return None
     quantile = stdtrit(units - 1, 0.975)
@@ -136,10 +137,14 @@ def _interval(value: float, draws: np.ndarray, units: int, measure: Measure) -> 
         # Wilson's interval with the effective sample size (Korn and Graubard 1998).
         is_spread = deviation > SMALLEST_FIGURE and 0 < value < 1
         trials = value * (1 - value) / deviation**2 if is_spread else units
+        trials = min(trials, measure.most_trials(results)) if measure.most_trials else trials
         return wilson_interval(min(max(value, 0), 1), trials, quantile)
     half = float(quantile * deviation)
-    low = max(value - half, 0.0) if not measure.maximise and draws.min() >= 0 else value - half
-    return (low, value + half) if half > SMALLEST_FIGURE else None
+    lowest, highest = measure.range
+    if not measure.maximise and draws.min() >= 0:  # an error or a distance
+        lowest = max(lowest, 0.0)
+    ends = max(value - half, lowest), min(value + half, highest)
+    return ends if half > SMALLEST_FIGURE else None
 
 
 def written_interval(interval: Sequence[float] | None, sign: str = "") -> str:

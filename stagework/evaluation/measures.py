@@ -25,15 +25,30 @@ class Measure:
     needs: str | None = None
     has_direction: bool = True  # False where neither more nor less is simply better
     is_share: bool = False  # whether it runs from 0 to 1, as its interval then must
+    limits: tuple[float, float] | None = None  # its range, if it is no share
     is_of_class: bool = False  # whether it is a per-class measure
     is_minor: bool = False  # whether only `measures.csv` and the report have it
     columns: tuple[str, ...] = ()  # result columns that it needs and older results may lack
     # A formula for the 95% interval, used instead of the bootstrap. It returns None if undefined.
     interval: Callable[[Table], tuple[float, float] | None] | None = None
+    # For a share that rests on part of the examples, such as a rare class's: how many those are.
+    most_trials: Callable[[Table], float] | None = None
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return (0.0, 1.0) if self.is_share else self.limits or (-math.inf, math.inf)
 
 
 def mean(column: str, maximise: bool = True, needs: str | None = None) -> Measure:
     return Measure(lambda results: float(results[column].mean(dtype=np.float64)), maximise, needs)
+
+
+def average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
+    """Return the mean precision at each true example's score, or NaN if there is none."""
+    everyone, positives = np.sort(scores), np.sort(scores[truth])
+    reached = len(everyone) - np.searchsorted(everyone, positives)
+    found = len(positives) - np.searchsorted(positives, positives)
+    return float(np.mean(found / reached)) if len(positives) else math.nan
 
 
 def main_measures(

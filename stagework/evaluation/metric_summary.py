@@ -10,9 +10,17 @@ import numpy as np
 
 from stagework.core.files import write_csv
 from stagework.core.log import figure
-from stagework.evaluation.intervals import Interval, Units, intervals, written_interval
+from stagework.evaluation.intervals import (
+    ENOUGH_UNITS,
+    Interval,
+    Units,
+    intervals,
+    written_interval,
+)
 from stagework.evaluation.measures import Measure, measure_all
 from stagework.store.columns import Table
+
+_WIDEST = 0.3  # of a share's interval, or of another measure's as a part of twice its value
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class MetricSummary:
     baselines: dict[str, dict[str, float]]
     examples: int
     interval_note: str
+    groups: int
 
     @classmethod
     def of(
@@ -40,6 +49,7 @@ class MetricSummary:
             {name: measure_all(measures, table) for name, table in baselines.items()},
             len(np.unique(results["example"])),
             units.interval_note,
+            units.groups,
         )
 
     def answer(self, examples: str) -> str:
@@ -50,6 +60,20 @@ class MetricSummary:
         interval = written_interval(self.intervals[name])
         suffix = f" (95% interval {interval})" if interval else ""
         return f"On {tested}, {name} is {figure(self.values[name])}{suffix}."
+
+    def why_too_small(self) -> str | None:
+        """Say why the tested examples are too few to judge a model by, if they are."""
+        name, measure = next(iter(self.measures.items()))
+        if self.groups < ENOUGH_UNITS:
+            noun = "example(s)" if self.groups == self.examples else "independent group(s)"
+            return f"it has only {self.groups} {noun}"
+        low, high = self.intervals[name] or (0, 0)
+        scale = 1 if np.isfinite(measure.range[1]) else 2 * abs(self.values[name])
+        return (
+            f"{name} could be from {figure(low)} to {figure(high)}"
+            if high - low > _WIDEST * scale
+            else None
+        )
 
     def without(self, names: Iterable[str]) -> list[str]:
         """List the measures that have a finite value, except for `names`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +20,7 @@ from stagework.evaluation.measures import Measure, main_measures
 from stagework.store.batching import SORTED_TOGETHER, batches_in_order
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
+from stagework.store.splits import CALIBRATION
 from stagework.task import Calibration, Learner
 
 _BLAME_MODEL = (
@@ -37,19 +39,21 @@ def _mean_loss(results: Table) -> float:
 
 
 def measures_of(learner: Learner[Any]) -> dict[str, Measure]:
-    """Return the measures that validation can use."""
+    """Return the measures that validation can use. The first is the headline measure."""
     return {**_task_measures(learner), "loss": Measure(_mean_loss, maximise=False)}
 
 
 def _task_measures(learner: Learner[Any]) -> dict[str, Measure]:
-    return learner.measures() | learner.custom_additions.measures
+    measures = learner.measures() | learner.custom_additions.measures
+    # A saved model may lack the addition whose measure led.
+    name = learner.headline if learner.headline in measures else next(iter(measures))
+    return {name: replace(measures.pop(name), is_minor=False)} | measures
 
 
 def tested_measures(learner: Learner[Any]) -> dict[str, Measure]:
     """Return the test split's measures. The first is the headline measure."""
-    more = learner.test_measures()
-    ranked = sorted((_task_measures(learner) | more).items(), key=lambda item: item[1].is_of_class)
-    return dict(ranked)
+    headline, *others = (_task_measures(learner) | learner.test_measures()).items()
+    return dict([headline, *sorted(others, key=lambda item: item[1].is_of_class)])
 
 
 def listed_measures(learner: Learner[Any], measures: dict[str, Measure]) -> dict[str, Measure]:
@@ -202,13 +206,16 @@ def _stoppable(
 def calibrate(
     learner: Learner[Any], results: Mapping[str, Table]
 ) -> tuple[dict[str, Table], Calibration]:
-    """Fit the calibration to the results named `valid`, and apply it to them all."""
-    if not learner.calibrates:
-        return dict(results), {}
-    calibration = learner.calibrate(results["valid"])
-    return {
-        name: learner.decided(table, calibration) for name, table in results.items()
-    }, calibration
+    """Fit the calibration, and apply it to the results of each set.
+
+    It is fitted to the set `calibration`, which is then left out, or else to `valid`.
+    """
+    sets = dict(results)
+    held_out = sets.pop(CALIBRATION) if CALIBRATION in sets else sets.get("valid")
+    if not learner.calibrates or held_out is None:
+        return sets, {}
+    calibration = learner.calibrate(held_out)
+    return {name: learner.decided(table, calibration) for name, table in sets.items()}, calibration
 
 
 def open_chunks(name: str, learner: Learner[Any], device: torch.device) -> Chunks:

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from stagework.core.hashing import stable_hash
 from stagework.core.log import shortened
 from stagework.evaluation.intervals import Units, choose_units
 from stagework.store.columns import Ragged, Table, values_of
@@ -36,7 +35,9 @@ class StoredResults:
         scores: np.ndarray,
         shown: Sequence[str],
         meta: dict[str, Any],
+        groups: np.ndarray,
     ) -> Self:
+        """Describe the results. `groups` numbers all examples, for the intervals."""
         tested, place, sizes = np.unique(
             results["example"], return_inverse=True, return_counts=True
         )
@@ -54,7 +55,7 @@ class StoredResults:
         described = {
             "id": examples["id"].take(tested),
             "about": about,
-            "group": [stable_hash(group) for group in examples["group"].take(tested)],
+            "group": groups[tested],
             _SCORE_COLUMN: np.bincount(place, scores) / sizes,
             "content": example_hashes(examples, tested),
         }
@@ -84,7 +85,9 @@ class StoredResults:
 
     def units(self) -> Units:
         place = np.unique(self.results["example"], return_inverse=True)[1]
-        return choose_units(self.examples["group"][place], place)
+        return choose_units(
+            self.examples["group"][place], place, self.examples.meta.get("units", "groups")
+        )
 
     def save(self, folder: Path) -> None:
         write_table(folder / "results.h5", self.results)

@@ -1,6 +1,7 @@
 """Write a comparison as sentences and tables."""
 
 import math
+import shlex
 from typing import Any
 
 from stagework.core.log import SMALLEST_FIGURE, figure
@@ -31,6 +32,8 @@ def headline_sentence(comparison: dict[str, Any]) -> str:
     figures = f"{name} {figure(row['b'])} against {figure(row['a'])}"
     if comparison["about"] == "seed":
         return f"{b} and {a} differ only in the seed, so the gap is noise: {figures}."
+    if comparison["about"] == "models":
+        return f"Cannot tell {b} from {a} with one seed each: {figures}."
     if interval := _interval(row):
         figures += f", a difference of {figure(row['difference'], '+')} (95% interval {interval})"
     if row["verdict"] == CANNOT_TELL:
@@ -41,10 +44,9 @@ def headline_sentence(comparison: dict[str, Any]) -> str:
 def explanation(comparison: dict[str, Any], headline: Difference) -> list[str]:
     """Explain which examples and seeds the verdict covers, and what would make it more precise."""
     notes = [_examples_note(comparison), _scope_note(comparison)]
-    if (
-        comparison["measures"][comparison["headline"]]["verdict"] == CANNOT_TELL
-        and comparison["about"] != "seed"
-    ):
+    if comparison["measures"][comparison["headline"]]["verdict"] == CANNOT_TELL and comparison[
+        "about"
+    ] not in ("seed", "models"):
         notes.append(_advice(comparison, headline))
     return list(filter(None, notes))
 
@@ -63,9 +65,10 @@ def _examples_note(comparison: dict[str, Any]) -> str:
 
 def _scope_note(comparison: dict[str, Any]) -> str:
     if comparison["about"] == "models":
+        command = shlex.join(["stagework", "compare", comparison["a"], comparison["b"]])
         return (
-            "With one run a side, the verdict is about these two models and not about the change: "
-            "another seed may overturn it. Add --seeds 3 for a verdict on the change."
+            "Training is random, so the seed alone could explain the gap. The intervals below "
+            f"cover only the test sample. For a verdict, run: {command} --seeds 3"
         )
     if comparison["about"] != "change":
         return ""
@@ -128,7 +131,7 @@ def _show_measures(comparison: dict[str, Any], style: str) -> None:
     header = ["measure", comparison["a"], comparison["b"], "difference", "95% interval", "verdict"]
     show(style, f"{comparison['b']} against {comparison['a']}:", header, rows)
     notes = [comparison["covers"]]
-    if len(measures) > 2 and comparison["about"] != "seed":
+    if len(measures) > 2 and comparison["about"] not in ("seed", "models"):
         notes.append(
             f"The {len(measures) - 1:,} verdicts after the first are corrected for multiple "
             "comparisons, so an interval that excludes 0 may not be enough."

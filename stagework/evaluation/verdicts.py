@@ -25,6 +25,12 @@ class TestedRun:
     listed: Collection[str]  # the measures that are compared unless others are asked for
     settings: dict[str, Any]  # by dotted keys
     score_name: str
+    is_baseline: bool = False  # whether its model is one that learns nothing, such as `majority`
+
+    @property
+    def is_random(self) -> bool:
+        """Whether another seed gives another model. A probe without epochs is fitted exactly."""
+        return not self.is_baseline and self.settings.get("epochs", 1) is not None
 
 
 def tested_run(
@@ -36,14 +42,16 @@ def tested_run(
         if all(column in record.results for column in measure.columns)
     }
     listed = listed_measures(learner, measures)
-    return TestedRun(name, record, measures, set(listed), settings, score_name(learner))
+    is_baseline = settings["model"] in (*learner.baselines, "majority")
+    return TestedRun(
+        name, record, measures, set(listed), settings, score_name(learner), is_baseline
+    )
 
 
 def check_comparable(first: TestedRun, second: TestedRun, chosen: Sequence[str]) -> None:
     is_same_task = first.settings["task"] == second.settings["task"]
     if is_same_task and (
-        next(iter(first.measures)) != next(iter(second.measures))
-        or first.score_name != second.score_name
+        next(iter(second.measures)) not in first.measures or first.score_name != second.score_name
     ):
         raise StageworkError(
             f"{first.name} and {second.name} predict different kinds of answer, "
@@ -72,8 +80,11 @@ def compare(
     runs, first, second = [*a, *b], a[0], b[0]
     check_comparable(first, second, chosen)
     records, counts = _on_shared_examples(runs, second)
-    shared = (name for name in first.measures if name in second.measures)
-    listed = [name for name in shared if name in first.listed and name in second.listed]
+    headline, *shared = (name for name in second.measures if name in first.measures)
+    listed = [
+        headline,
+        *(name for name in shared if name in first.listed and name in second.listed),
+    ]
     names = list(dict.fromkeys(chosen)) or listed
     measured = [
         (record.results, {name: run.measures[name] for name in names})
@@ -83,7 +94,13 @@ def compare(
     measures = measured[0][1]
     gaps = differences(measured[: len(a)], measured[len(a) :], units)
     p_values = adjusted_p_values(gaps)
-    if about == "seed":  # a different seed is never reported as better or worse
+    if not about:
+        # A baseline is a floor that every seed must clear, so one run can be held against it.
+        needs_seeds = any(run.is_random for run in runs) and not any(
+            run.is_baseline for run in runs
+        )
+        about = "change" if len(runs) > 2 else "models" if needs_seeds else "fixed"
+    if about in ("seed", "models"):  # the seed alone could explain any gap
         p_values = dict.fromkeys(gaps, 1.0)
 
     ours, theirs = first.settings, second.settings
@@ -91,7 +108,7 @@ def compare(
         "a": first.name,
         "b": second.name,
         "headline": names[0],
-        "about": about or ("change" if len(runs) > 2 else "models"),
+        "about": about,
         "seeds": {"a": _seeds(a), "b": _seeds(b)},
         "examples": counts,
         "settings": {
@@ -100,7 +117,7 @@ def compare(
             if ours.get(key) != theirs.get(key) and (key != "seed" or len(runs) == 2)
         },
         "measures": {name: _row(gaps[name], p_values[name], measures[name]) for name in names},
-        "main_measures": list(main_measures(measures, chosen)),
+        "main_measures": list(main_measures(measures, [names[0], *chosen])),
         "covers": units.interval_note,
         "score": first.score_name,
         **_changed_examples(records[: len(a)], records[len(a) :], examples),
@@ -149,19 +166,20 @@ def _mismatch_message(first: TestedRun, second: TestedRun) -> str:
         f"The results of {old[0]} are from an earlier release, and do not say which examples they "
         "hold. Run 'dvc repro' there."
         if old
-        else "They share none. Use 'stagework summary' for folds, or 'stagework score --against'."
+        else "They share none, as happens when later rows move a split by time. Run both models on "
+        "new data with 'stagework score --against', or use 'stagework summary' for folds."
     )
     return f"the test sets differ: {', and '.join(described)}. {advice}"
 
 
 def _row(gap: Difference, p_value: float, measure: Measure) -> dict[str, Any]:
-    width = gap.half_width()
+    width, span = gap.half_width(), measure.range[1] - measure.range[0]
     numbers = {
         "a": gap.a,
         "b": gap.b,
         "difference": gap.value,
-        "low": gap.value - width,
-        "high": gap.value + width,
+        "low": max(gap.value - width, -span) if math.isfinite(width) else math.nan,
+        "high": min(gap.value + width, span) if math.isfinite(width) else math.nan,
         "smallest_visible": width,
     }
     return {

@@ -18,6 +18,7 @@ from stagework.core.hashing import stable_hash
 from stagework.evaluation.stored_results import StoredResults
 from stagework.evaluation.verdicts import TestedRun, tested_run
 from stagework.experiments.revisions import WORKSPACE, commit_of, fetch, open_repository
+from stagework.experiments.staleness import check_current
 from stagework.serving.saved import make_learner
 from stagework.store.migrations import migrate_settings
 from stagework.store.normaliser import Normaliser
@@ -33,6 +34,7 @@ def open_run(name: str, revision: str | None = None) -> TestedRun:
         root = fetch(revision or name, _FILES, Path(folder))
         record = StoredResults.load(root / paths.DETAILS)
         normaliser = Normaliser.load(root / paths.BEST_MODEL)
+    check_current(name, revision)
     stored = migrate_settings(record.examples.meta, normaliser.facts)
     task = stored["task"]
     sections = stored_sections(stored, f"the settings of {name}")
@@ -42,7 +44,9 @@ def open_run(name: str, revision: str | None = None) -> TestedRun:
     settings = as_asked(record.examples.meta | {"settings": stored})
     for key, value in flattened({"tasks": {task: effective}}).items():
         settings.setdefault(key, value)
-    return tested_run(name, record, make_learner(task, sections, normaliser), settings)
+    return tested_run(
+        name, record, make_learner(task, sections, normaliser, stored["headline"]), settings
+    )
 
 
 class RevisionRuns:

@@ -42,6 +42,14 @@ def commit_of(repository: Repo, revision: str) -> str:
         ) from None
 
 
+def files_of(repository: Repo, revision: str) -> DVCFileSystem:
+    # The revision may be older than the remote that holds its results.
+    remotes = {"remote": repository.config["remote"], "core": repository.config["core"]}
+    return DVCFileSystem(
+        url=repository.root_dir, rev=commit_of(repository, revision), config=remotes
+    )
+
+
 def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
     """Copy the revision's `wanted` paths into `folder`. Return the root under which they are."""
     if revision == WORKSPACE:
@@ -50,10 +58,7 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
                 raise StageworkError(f"the workspace has no {path}. Run 'dvc repro' or 'dvc pull'.")
         return Path()
     with open_repository() as repository:
-        commit = commit_of(repository, revision)
-        # The revision may be older than the remote that holds its results.
-        remotes = {"remote": repository.config["remote"], "core": repository.config["core"]}
-        files = DVCFileSystem(url=repository.root_dir, rev=commit, config=remotes)
+        files = files_of(repository, revision)
         for path in wanted:
             try:
                 name = f"/{path.as_posix()}"

@@ -39,7 +39,7 @@ def write_locks(task: str, data: str) -> None:
         libraries = _dependencies(stage, task).libraries - _HARMLESS
         versions = _versions({_DISTRIBUTIONS.get(name, name.lower()) for name in libraries})
         custom = model_code if stage in ("train", "evaluate") else task_code
-        lines = [_hash_line(code_files(stage, task)), *versions.values(), custom]
+        lines = [hash_line(stage, task), *versions.values(), custom]
         stage_lock(stage).write_text("".join(lines))
 
 
@@ -74,6 +74,11 @@ def _input_kinds(task: str) -> list[str]:
     part = "DataSections"  # not a literal, or every stage would depend on that module
     sections = registry.task_part(task, part)
     return [sections.input_kind, *sections.column_kinds]
+
+
+def hash_line(stage: str, task: str) -> str:
+    """Return the line that the stage's lock starts with, for the installed code."""
+    return _hash_line(code_files(stage, task))
 
 
 def _hash_line(code: list[Path]) -> str:

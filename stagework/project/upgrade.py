@@ -122,8 +122,9 @@ def _upgraded_params(is_old: bool) -> bytes:
         for section in sections:
             place = place[section]
         del place[name]
-    if "encoder" not in params:
-        params.insert(list(params).index("model") if "model" in params else 0, "encoder", None)
+    for key, following in (("encoder", "model"), ("headline", "fold")):
+        if key not in params:
+            params.insert(list(params).index(following) if following in params else 0, key, None)
     task = str(params.get("task"))
     tasks = params["tasks"] = params.get("tasks") or {}
     if tasks.get(task):

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from stagework.evaluation.loss import Loss
+from stagework.evaluation.scoring import measures_of
 from stagework.report.pictures import picture, short
 from stagework.task import Learner
 
@@ -14,7 +15,7 @@ def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) 
     curves = pd.read_csv(table)
     if not curves["step"].any():  # such as a probe, which is fitted without steps
         return
-    monitor = learner.settings.train.monitor or learner.monitor or next(iter(learner.measures()))
+    monitor = learner.settings.train.monitor or learner.monitor or next(iter(measures_of(learner)))
     with picture(path, 10, 3) as figure:
         losses, monitored = figure.subplots(1, 2)
         for column, split in (("train_loss", "training"), ("valid_loss", "validation")):

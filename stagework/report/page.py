@@ -148,6 +148,7 @@ def write_report(
         inferred=read_notes("inferred", root)[:_MOST_NOTES],
         skipped=tally(root / paths.SKIPPED, ["reason"], ["file", "line"]),
         leaks=tally(root / paths.LEAKS, ["same", "split", "other_split"], ["id"]),
+        conflicts=csv_columns(root / paths.CONFLICTS, _MOST_WORST),
         settings=settings,
         all_settings=columns_of([["setting", "value"], *flattened(settings).items()]),
     )

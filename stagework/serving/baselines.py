@@ -10,6 +10,9 @@ from stagework.serving.saved import make_learner
 from stagework.store.columns import Table
 from stagework.task import Learner
 
+# Settings that are meant for the model, and would change a baseline's figures.
+_NEUTRAL = {"class_weights": {}, "balanced_sampling": False, "calibrate": True}
+
 
 def baseline_results(
     task: str,
@@ -19,9 +22,12 @@ def baseline_results(
     measures: Mapping[str, Measure] | None = None,
 ) -> dict[str, Table]:
     """Score each baseline, after calibrating it on the validation split like a model."""
-    if learner.embeddings_suffice and "encoder" in learner.normaliser.facts:
-        # A probe's learner gathers only embeddings, and a baseline may read the inputs themselves.
-        learner = make_learner(task, learner.settings, learner.normaliser)
+    # A new learner has neither the model's calibration nor a probe's shortcut past the inputs.
+    sections, additions = learner.settings, learner.custom_additions
+    neutral = {key: _NEUTRAL[key] for key in _NEUTRAL.keys() & type(sections.train).model_fields}
+    sections = sections.model_copy(update={"train": sections.train.model_copy(update=neutral)})
+    learner = make_learner(task, sections, learner.normaliser, learner.headline, False)
+    learner.custom_additions = additions
     splits = {"scored": scored}
     by_name = {}
     if learner.calibrates:

@@ -24,16 +24,17 @@ from stagework.serving.saved import SavedModel, saved_code, trained_on_file
 from stagework.sources.files import open_source
 from stagework.sources.ingest import ingest
 from stagework.sources.labels.column import NoLabels
+from stagework.splitting.groups import groups_of_new_data
+from stagework.splitting.trained_on import was_trained_on
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
-from stagework.store.identity import was_trained_on
 from stagework.store.labels import label_kind, spelt_cell
 from stagework.task import Evaluation, Preprocessor, Reporter
 
 # These describe how the training files were saved, so they are detected again.
 _OF_THE_FILE = ("encoding", "separator")
 # These name the training table's columns. If the new one lacks them, the usual names are tried.
-_COLUMNS = (["group"], ["group", "text", "text_pair", "label", "path"])
+_COLUMNS = ("text", "text_pair", "label", "path")
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def score_new_data(
     no_training = chunks.table.take(np.zeros(0, int))
     evaluation = Evaluation(saved.model, chunks, results, examples, no_training, {}, calibration)
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
-    record = StoredResults.of(results, examples, scores, shown, {})
+    record = StoredResults.of(results, examples, scores, shown, {}, groups_of_new_data(examples))
     trained_on = len(examples) - len(fresh) if len(known) == len(folders) else None
     return Scored(saved, evaluation, record, reporter, unknown, trained_on)
 
@@ -116,7 +117,7 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
         raise StageworkError(f"-S {key}: that is the model's own, and cannot change.")
 
     failures = []
-    for dropped in ([], *_COLUMNS):
+    for dropped in ((), _COLUMNS):
         values = {
             key: value for key, value in stored.items() if key not in dropped or value == "none"
         }

@@ -23,7 +23,7 @@ from stagework.devices.finite import check_weights
 from stagework.pretrained.model import encoders_of
 from stagework.serving.additions import load_additions
 from stagework.serving.weights import Weights, read_weights, write_weights
-from stagework.store.identity import TRAINED_ON
+from stagework.splitting.trained_on import TRAINED_ON
 from stagework.store.labels import spelt_labels
 from stagework.store.migrations import MODEL_FORMAT, migrate_settings, migrate_task_source
 from stagework.store.normaliser import Normaliser, read_facts
@@ -107,7 +107,11 @@ def save_model(
 
 
 def make_learner(
-    task: str, sections: TaskSettings, normaliser: Normaliser, with_additions: bool = True
+    task: str,
+    sections: TaskSettings,
+    normaliser: Normaliser,
+    headline: str | None = None,
+    with_additions: bool = True,
 ) -> Learner[Any]:
     """Make the task's learner. A missing or unwanted addition is left out with its objective."""
     train = sections.train
@@ -119,6 +123,8 @@ def make_learner(
         sections = sections.model_copy(update={"train": train})
     learner: Learner[Any] = registry.task_part(task, "Learner")(sections, normaliser)
     learner.custom_additions = load_additions(learner, files)
+    if headline:
+        learner.lead_with(headline)
     return learner
 
 
@@ -199,7 +205,9 @@ class SavedModel:
             with mistakes_in(folder / CARD):
                 check_model_name(stored["task"], sections, stored["model"])
             normaliser = Normaliser.load(folder)
-            learner = make_learner(stored["task"], sections, normaliser, with_additions)
+            learner = make_learner(
+                stored["task"], sections, normaliser, stored["headline"], with_additions
+            )
             model = build_model(learner, stored["model"])
         learner.calibration = card.get("calibration", {})
         try:

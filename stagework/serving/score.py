@@ -62,6 +62,8 @@ def score_model(
         record, measures = scored.record, tested_measures(scored.saved.learner)
         measured = MetricSummary.of(record.results, record.units(), measures, {})
         warnings = _warnings(scored)
+        if reason := measured.why_too_small():
+            warnings.append(f"This data is too small to say much: {reason}.")
         if report:
             answer = [measured.answer("examples"), *([comparison["summary"]] if comparison else [])]
             _write_report(root, f"{model} on {input}", answer, warnings, scored, measured)

@@ -1,93 +1,77 @@
-"""Read patients and splits from a table, for files whose labels are folders or masks."""
+"""Read people, times and splits from a table of paths, for files whose labels are elsewhere."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import re
 from dataclasses import replace
 
 from stagework.config.data import LabelTableSettings
-from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.errors import Unreadable, listing
+from stagework.core.names import column_key
 from stagework.sources.files import SourceFile
-from stagework.sources.label_tables import PATIENTS, Labelled, path_column
-from stagework.sources.labels.split_columns import (
-    SPLIT_NAMES,
-    SplitColumn,
-    never_tested,
-    optional_column,
-)
+from stagework.sources.labelled import Labelled, path_column
+from stagework.sources.labels.side_tables import SideTable
+from stagework.sources.labels.split_columns import SPLIT_NAMES, SplitColumn, optional_column
 from stagework.sources.matching import FileFinder
 from stagework.sources.skips import Skips
-from stagework.sources.tables.read import read_rows
-from stagework.sources.tables.rows import ABSENT, Columns, Layout, NoHeader, column_key
-from stagework.store.splits import NEVER_TESTED, NOT_GIVEN
+from stagework.sources.tables.column_names import person_rank
+from stagework.sources.tables.rows import ABSENT
+from stagework.store.other_cells import pack
+from stagework.store.splits import NOT_GIVEN
+
+_OF_A_CLASS = re.compile(r"(?i)class|label|categ|target|species|breed|diag")  # as in class_id
 
 
-class GroupTables:
-    def __init__(self, settings: LabelTableSettings, key: str, skips: Skips) -> None:
-        self._settings = settings
-        self._key = key
-        self._skips = skips
-        self.is_asked = bool({settings.group, settings.split} - {None, "none"})
-        self.group_column = self._chosen = ""
+class GroupTable(SideTable):
+    """A table that names the files, with columns that the split may use."""
 
-    def apply(self, tables: list[SourceFile], entries: list[Labelled], why: str) -> list[Labelled]:
-        """Give the entries their groups and splits. A table with neither is listed for `why`."""
-        by_name = {entry.name: entry for entry in entries}
-        splits = SplitColumn(self._settings, self._key)
-        finder = FileFinder(by_name, are_folders=True)
-        skips = self._skips
-        any_used = False
-        for table in tables:
-            rows = []
-            layout = Layout(self._settings.encoding, self._settings.separator)
-            with suppress(Unreadable if not self.is_asked else NoHeader):
-                rows = [row for row in read_rows(table.path, self._choose, layout) if row.line]
-            if not rows:
-                skips.left_out(table.name, why)
-                continue
-            any_used = True
-            skips.used(table.name)
-            skips.notes.inferred(f"{self._chosen} (keys of {self._key}).", table.name)
-            for row in rows:
-                try:
-                    if row.fault:
-                        raise Unreadable(row.fault)
-                    path, group, split = row.cells
-                    name = finder.find(path, table.name)
-                    by_name[name] = replace(
-                        by_name[name], group=group.casefold(), split=splits.read(split)
-                    )
-                except Unreadable as error:
-                    skips.left_out(table.name, str(error), row.line)
-        splits.check(skips.notes)
-        if self.is_asked and not any_used:
-            raise StageworkError(
-                f"{self._key}.group or .split names a column, but no table beside the data has it "
-                f"and a column of paths ({self._key}.path)."
-            )
-        self.group_column = self.group_column if any_used else ""
-        alone = [
-            entry for entry in by_name.values() if not entry.group and entry.split == NOT_GIVEN
-        ]
-        if self.group_column and alone:
-            skips.notes.inferred(never_tested(len(alone), self.group_column))
-            by_name |= {entry.name: replace(entry, split=NEVER_TESTED) for entry in alone}
-        return list(by_name.values())
+    def __init__(self, file: SourceFile, settings: LabelTableSettings) -> None:
+        super().__init__(file, settings)
+        path = path_column(list(map(column_key, self.header)), settings.path)
+        split = optional_column(self.header, settings.split, SPLIT_NAMES, ())
+        self.path = "" if path is None else self.header[path]
+        self.split = "" if split is None or split == ABSENT else self.header[split]
+        named = (name for name in self.header if column_key(name) in settings.steering_keys)
+        people = (name for name in self.header if person_rank(name) is not None)
+        ids = {name for name in self.steering if not _OF_A_CLASS.search(name)} - {self.path}
+        has_only_ids = ids and ids == set(self.header) - {self.path, ""}
+        # Such a table is not there to give labels.
+        self.is_for_split = bool(self.path) and any([self.split, *named, *people, has_only_ids])
+        self.is_usable = self.is_for_split or bool(self.path and ids)
 
-    def has_columns(self, table: SourceFile) -> bool:
-        layout = Layout(self._settings.encoding, self._settings.separator)
-        with suppress(Unreadable):
-            return any(row.line for row in read_rows(table.path, self._choose, layout))
-        return False
 
-    def _choose(self, header: Sequence[str]) -> Columns | None:
-        path = path_column(list(map(column_key, header)), self._settings.path)
-        group = optional_column(header, self._settings.group, PATIENTS, ())
-        split = optional_column(header, self._settings.split, SPLIT_NAMES, ())
-        if path is None or group is None or split is None or group == split == ABSENT:
-            return None
-        places = {"path": path, "group": group, "split": split}
-        self._chosen = "; ".join(
-            f"{role}: {header[n]!r}" for role, n in places.items() if n != ABSENT
-        )
-        self.group_column = header[group] if group != ABSENT else self.group_column
-        return Columns(list(places.values()))
+def with_groups(
+    entries: list[Labelled],
+    tables: list[GroupTable],
+    settings: LabelTableSettings,
+    key: str,
+    skips: Skips,
+    why_unused: str,
+) -> list[Labelled]:
+    """Add the tables' cells and splits to the entries. `key` is that of the task's `ingest`."""
+    finder = FileFinder({entry.name: None for entry in entries}, are_folders=True)
+    splits = SplitColumn(settings, key)
+    for table in tables:
+        rows, unmatched = {}, []
+        for row in table.rows if table.is_usable else ():
+            try:
+                rows[finder.find(row[table.path], table.file.name)] = row
+            except Unreadable as error:
+                unmatched.append(str(error))
+        if not rows:
+            skips.left_out(table.file.name, why_unused)
+            continue
+        skips.used(table.file.name)
+        roles = f"path: {table.path!r}" + (f"; split: {table.split!r}" if table.split else "")
+        skips.notes.inferred(f"read for the split; {roles} (keys of {key}).", table.file.name)
+        if unmatched:
+            why = f"{len(unmatched):,} of its rows match no example: {listing(unmatched, 2)}"
+            skips.left_out(table.file.name, why)
+        for place, entry in enumerate(entries):
+            if row := rows.get(entry.name, {}):
+                split = splits.read(row.get(table.split, "") if table.split else "")
+                entries[place] = replace(
+                    entry,
+                    others=entry.others + pack(row.items()),
+                    split=split if entry.split == NOT_GIVEN else entry.split,
+                )
+    splits.check(skips.notes)
+    return entries

@@ -6,7 +6,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from stagework.config.data import DataSections
+from stagework.config.data import DataSections, LabelTableSettings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.sources.files import Source
@@ -73,7 +73,11 @@ def _ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Pat
             if kind_named(label_kind(reader.meta)).has_names:
                 labels.update(label for label in block.get("label", ()) if isinstance(label, str))
             del block  # a large scan must go before the next is read
-        writer.meta = reader.meta
+        # What `split` needs of these settings. Only a task that reads tables has the last two.
+        settings = reader.settings.ingest.model_dump(include={"patient", "group", "time"})
+        has_paths = isinstance(reader.settings.ingest, LabelTableSettings)
+        steering = {"key": f"tasks.{task}.ingest", "has_paths": has_paths, **settings}
+        writer.meta = reader.meta | {"steering": steering}
         skips.balance(files, writer.rows)
         # Only a project keeps these files, so only there may a message point to them.
         skips.report(root / paths.SKIPPED, root / paths.INGEST_NOTES, are_kept=root == Path())

@@ -4,55 +4,29 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from stagework.config.data import MORE_LABEL_NAMES, LabelTableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.sources.arrays import is_array_file
 from stagework.sources.files import Source, SourceFile, open_source
+from stagework.sources.group_tables import GroupTable, with_groups
+from stagework.sources.labelled import Labelled, first_column, path_column
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.sources.labels.tables import Tables
 from stagework.sources.matching import FileFinder
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import is_under_test, split_word
+from stagework.sources.tables.column_names import person_rank
 from stagework.sources.tables.read import first_rows
-from stagework.sources.tables.rows import column_key
 from stagework.sources.tables.wanted import WantedColumns
 from stagework.store.labels import canonical_label
-from stagework.store.splits import NOT_GIVEN
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
-_PATHS = ("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series")
-_OTHER_PATH = re.compile(r"(?!.*(mask|label|seg))((image|img|scan)(file|name)|.*(path|filename))")
-_IDS = ("case", "id", "name", "patient", "patientid", "subject", "subjectid")
 _A_FILE = re.compile(r"\.(png|jpe?g|tiff?|bmp|nii|nii\.gz|nrrd|mh[ad])$")
 _LABELS = ("label", "class", "category", "target", "diagnosis", "person", "identity")
-PATIENTS = (
-    *("patient", "patientid", "subject", "subjectid", "participant", "participantid"),
-    *("patientno", "patientnumber", "ptid"),
-)
 _SAMPLED_ROWS = 200
-
-
-@dataclass(frozen=True)
-class Labelled:
-    name: str  # of the file or folder, within the source
-    label: str
-    table: str = ""
-    line: int | None = None
-    group: str = ""
-    split: int = NOT_GIVEN
-
-    @property
-    def file(self) -> str:
-        """The table's and the file's name, in which `split` looks for the names of splits."""
-        return f"{self.table}/{self.name}".lstrip("/")
-
-    def failed(self, error: Unreadable, skips: Skips, column: LabelColumn) -> None:
-        skips.failed(self.name, error, labels=column.kind.parts(self.label))
-        if self.table:
-            skips.left_out(self.table, "the file that the row names cannot be used", self.line)
 
 
 def is_label_table(file: SourceFile) -> bool:
@@ -70,15 +44,6 @@ def with_neighbours(source: Source) -> Source:
     return replace(source, files=[table, *around])
 
 
-def _column(keys: Sequence[str], given: str | None, usual: Iterable[str]) -> int | None:
-    wanted = [column_key(given)] if given else usual
-    return next((keys.index(key) for key in wanted if key in keys), None)
-
-
-def path_column(keys: Sequence[str], given: str | None) -> int | None:
-    return _column(keys, given, [*_PATHS, *filter(_OTHER_PATH.fullmatch, keys), *_IDS])
-
-
 class _PathColumns(WantedColumns):
     """Finds the role "path". Of several usual names, the first is taken."""
 
@@ -90,7 +55,7 @@ class _PathColumns(WantedColumns):
         return {"path": path_column(keys, self.inputs["path"])}
 
     def label_places(self, keys: Sequence[str]) -> list[int | None]:
-        return [_column(keys, name, self._usual_labels) for name in self.label or [""]]
+        return [first_column(keys, name, self._usual_labels) for name in self.label or [""]]
 
     def explain(self, header: Sequence[str]) -> str:
         return (
@@ -111,14 +76,16 @@ class LabelTables:
         self.files = list(filter(is_label_table, source.files))
         self._settings = settings
         self._labels = labels
-        is_loose = not has_other_labels or not labels.kind.is_one_class
+        self.group_tables = [GroupTable(file, settings) for file in self.files]
+        # Beside a table with a plain label column, `age` in a second table is not the label.
+        plain = _PathColumns(settings, labels.key, _LABELS)
+        has_plain = any(plain.find(table.header) for table in self.group_tables)
+        is_loose = not has_plain and (not has_other_labels or not labels.kind.is_one_class)
         usual = (*_LABELS, *(MORE_LABEL_NAMES if is_loose else ()))
         self._wanted = _PathColumns(settings, labels.key, usual)
-        self.group_column = ""
 
     def _tables(self, skips: Skips) -> Tables:
-        groups = (*PATIENTS, "group")
-        return Tables(self._settings, self._labels, skips, self._wanted, groups, needs_all=False)
+        return Tables(self._settings, self._labels, skips, self._wanted, needs_all=False)
 
     def check(self) -> None:
         """Raise `NoLabels` unless a table has the columns."""
@@ -151,7 +118,15 @@ class LabelTables:
         tables = self._tables(skips)
         entries: dict[tuple[str, int | None], list[Labelled]] = {}
         unmentioned = dict.fromkeys(names)
-        rows = list(tables.rows(self.files))
+        # A table of patients is joined on its column of patients, and one of files by its paths.
+        beside = [
+            table
+            for table in self.group_tables
+            if table.is_usable and split_word(table.file.path.name) is None
+            if person_rank(table.path) is None and not self._wanted.find(table.header)
+        ]
+        files = [table.file for table in self.group_tables if table not in beside]
+        rows = list(tables.rows(files or self.files))
         if 2 * sum(bool(_A_FILE.search(row.label[0].lower())) for row in rows) > len(rows):
             raise StageworkError(
                 f"{rows[0].table}: its labels are files, such as {rows[0].label[0]}. Segmenting "
@@ -171,14 +146,27 @@ class LabelTables:
             unmentioned.pop(name, None)
             # A file in the tables of two splits stays in both, for `split` to report as a leak.
             same = entries.setdefault((name, split_word(row.table.rpartition("/")[2])), [])
-            same.append(Labelled(name, label, row.table, row.line, row.group.casefold(), row.split))
-        self.group_column = tables.group_column
+            same.append(Labelled(name, label, row.table, row.line, row.others, row.split))
         for name in unmentioned:
             is_test = tables.has_unlabelled_test or is_under_test(posixpath.dirname(name))
             (skips.left_out if is_test or name in optional else skips.bad)(
                 name, "no row of the table labels it"
             )
-        return [entry for same in entries.values() if (entry := self._merged(same, skips))]
+        merged = [entry for same in entries.values() if (entry := self._merged(same, skips))]
+        why = "it has no labels, and none of its rows names an example"
+        return with_groups(merged, beside, self._settings, self._labels.key, skips, why)
+
+    def add_groups(self, entries: list[Labelled], skips: Skips, why_unused: str) -> list[Labelled]:
+        """Use the tables only for the split, since folders or masks give the labels."""
+        settings, key = self._settings, self._labels.key
+        if settings.split not in (None, "none") and not any(
+            table.split for table in self.group_tables
+        ):
+            raise StageworkError(
+                f"{key}.split names a column, but no table beside the data has it and a column of "
+                f"paths ({key}.path)."
+            )
+        return with_groups(entries, self.group_tables, settings, key, skips, why_unused)
 
     def _merged(self, rows: list[Labelled], skips: Skips) -> Labelled | None:
         """Merge the rows of a file that is listed several times, unless they conflict."""

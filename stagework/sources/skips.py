@@ -109,7 +109,7 @@ class Skips:
             say(f"{path} lists all {len(self.entries):,}.")
         if self.unused_columns:
             names = listing(f"'{name[:40]}'" for name in self.unused_columns)
-            self.notes.inferred(f"Columns not used: {names}")
+            self.notes.inferred(f"Columns not used as inputs: {names}")
         self.notes.report(notes_path, are_kept)
 
 

@@ -46,6 +46,7 @@ class LabelKind(ABC):
     is_one_class: ClassVar[bool] = False  # so a folder's name or a one-hot row can give a label
     has_names: ClassVar[bool] = True  # whether labels are made of names, which `parts` gives
     may_be_empty: ClassVar[bool] = False  # whether an empty cell is a label
+    calibrates_apart: ClassVar[bool] = False  # on half of the validation split, kept from choosing
     strata_column: ClassVar[str | None] = None  # the examples' column that `split` balances
 
     def __init__(self, settings: LabelSettings, key: str, spellings: Spellings) -> None:

@@ -35,6 +35,7 @@ def migrate_settings(holder: Mapping[str, Any], facts: Mapping[str, Any] = {}) -
     `facts` are the normaliser's, where one was stored with them.
     """
     settings: dict[str, Any] = deepcopy(holder["settings"])
+    settings.setdefault("headline", None)
     if holder.get("format_version", 1) >= MODEL_FORMAT:
         return settings
     task = str(settings.get("task"))

@@ -3,9 +3,12 @@
 import numpy as np
 
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1  # extra sets follow TEST
+# More columns of `assignment.h5`. The last two are optional.
+UNIT = "unit"  # equal for test examples that an interval must resample together
+LATEST = "latest"  # the last part of a test split that is not by time
+CALIBRATION = "calibration"  # the validation examples that choose nothing, and their chunks' name
 # The examples' optional column with the split that their table names, and its value for none.
 GIVEN_SPLIT, NOT_GIVEN = "given_split", -1
-NEVER_TESTED = -2  # in that column: a row without the patient that other rows have
 
 
 def linked_groups(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -19,12 +19,13 @@ _MOST_VALIDATION_ROWS = 5000
 _BLOCK_ROWS = 2000
 
 
-def linear_results(kinds: dict[str, str], facts: dict[str, Any]) -> Table:
+def linear_results(kinds: dict[str, str], facts: dict[str, Any], headline: str | None) -> Table:
     """Return the baseline's result for each row of the test chunks. `kinds` are the inputs'."""
     train, valid, test = (
         read_table(paths.CHUNKS / f"{name}.h5") for name in ("train", "valid", "test")
     )
-    order, outputs = _every_label_first(train["label"]), len(load_labels(facts).classes) or 1
+    labels = load_labels(facts)
+    order, outputs = _every_label_first(train["label"]), len(labels.classes) or 1
     examples, parts = read_table(paths.EXAMPLES), {}
     for key, kind in kinds.items():
         make = registry.plugin("inputs", kind, "features").make_features
@@ -37,6 +38,7 @@ def linear_results(kinds: dict[str, str], facts: dict[str, Any]) -> Table:
         train.select(*truth).take(features.rows),
         _stacked([features.of(block) for block in _blocks(valid, tuning)]),
         valid.select(*truth).take(tuning),
+        headline or labels.headline,
     )
     used = f"{len(features.rows):,}"
     sampled = "all" if len(features.rows) == len(train) else f"a sample of {used} of the"

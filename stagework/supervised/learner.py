@@ -70,6 +70,13 @@ class SupervisedLearner(Learner[Sections]):
         self.final_pass = self.target.final_pass
         if type(self).example_scores is SupervisedLearner.example_scores:
             self.example_score_name = self.target.example_score_name
+        # A custom task that lists its own measures has chosen which of them leads.
+        if type(self).measures is SupervisedLearner.measures:
+            self.headline = self.target.headline = self.headline or self.target.labels.headline
+
+    def lead_with(self, headline: str) -> None:
+        super().lead_with(headline)
+        self.target.headline = headline
 
     @property
     def labels(self) -> list[str]:

@@ -55,6 +55,11 @@ class Labels(State):
         return [self.spellings.get(label, label) for label in self.classes]
 
     @property
+    def headline(self) -> str | None:
+        """The measure that these labels call for, if it is not the target's first."""
+        return None
+
+    @property
     def scale(self) -> float:
         """The usual size of a prediction, which tolerances are relative to."""
         return 1

@@ -67,6 +67,7 @@ class Target(ABC, Generic[LabelsType]):
 
     final_pass: str | None = None  # of `score_whole`, for the best model on the validation split
     auc_first = False  # whether AUC leads where it is a measure. A task may set it
+    headline: str | None = None  # the setting, or else `Labels.headline`. The learner sets it
     can_average = True  # whether several models of it can form an ensemble
 
     def __init__(self, facts: dict[str, Any], settings: ClassifierTrainSettings) -> None:

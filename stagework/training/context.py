@@ -16,6 +16,7 @@ from stagework.evaluation.scoring import open_chunks
 from stagework.pretrained.model import EncoderModel, encoders_of
 from stagework.serving.saved import build_model, make_learner
 from stagework.store.normaliser import Normaliser
+from stagework.store.splits import CALIBRATION
 from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Learner
 from stagework.training.continuing import Continuation, open_earlier
@@ -40,8 +41,9 @@ class RunContext:
         normaliser = Normaliser.load(paths.NORMALISER)
         if earlier := open_earlier(settings, normaliser.labels):
             settings = settings.with_values(earlier.inherited_values(settings))
-        learner = make_learner(settings.task, settings.sections, normaliser)
+        learner = make_learner(settings.task, settings.sections, normaliser, settings.headline)
         names = ["train", "valid", *settings.split.extra]
+        names += [CALIBRATION] if (paths.CHUNKS / f"{CALIBRATION}.h5").exists() else []
         chunks = {name: open_chunks(name, learner, device) for name in names}
         continuation = None
         if earlier:

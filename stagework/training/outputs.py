@@ -16,12 +16,13 @@ from stagework.core.log import figure, printable, say
 from stagework.evaluation.intervals import choose_units
 from stagework.evaluation.measures import as_metrics
 from stagework.evaluation.metric_summary import MetricSummary
+from stagework.evaluation.scoring import measures_of
 from stagework.pretrained.model import encoders_of
 from stagework.serving.baselines import baseline_results
 from stagework.serving.model_card import MODEL_CARD, model_card, validation_section
 from stagework.serving.saved import save_model, trained_on_file
 from stagework.serving.weights import Weights, plain_weights, read_weights
-from stagework.store.identity import TRAINED_ON, join_trained_on
+from stagework.splitting.trained_on import TRAINED_ON, join_trained_on
 from stagework.store.normaliser import SAVED_ENCODER
 from stagework.task import Calibration
 from stagework.training.checkpoint.run_folder import SNAPSHOTS
@@ -64,7 +65,7 @@ class OutputWriter:
     def save(
         self, folder: Path, weights: Weights, step: int, final: Calibration | None = None
     ) -> None:
-        name, measure = next(iter(self.context.learner.measures().items()))
+        name, measure = next(iter(measures_of(self.context.learner).items()))
         headline = {"name": name, "maximise": measure.maximise}
         facts: dict[str, Any] = {"step": step, "chunks_sha256": self._data, "headline": headline}
         facts["monitor"] = {"name": self.validator.monitor, "maximise": self.validator.maximises}

@@ -1,6 +1,7 @@
 """Comparing runs whose results are made up."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from stagework.evaluation.verdict_text import show_comparison
 from stagework.store.columns import Table
 
 
-def run(name, errors, texts=None, trained_on=(), labels=None, seed=0):
+def run(name, errors, texts=None, trained_on=(), labels=None, seed=0, epochs=None):
     texts = list(map(str, range(len(errors)) if texts is None else texts))
     ids = [f"{name}:{row}" for row in range(len(texts))]
     examples = Table(
@@ -21,9 +22,11 @@ def run(name, errors, texts=None, trained_on=(), labels=None, seed=0):
     )
     results = Table({"example": np.arange(len(ids)), "error": np.array(errors, float)})
     seen = np.isin(texts, list(map(str, trained_on)))
-    record = StoredResults.of(results, examples, -results["error"], ["text"], {})
+    record = StoredResults.of(
+        results, examples, -results["error"], ["text"], {}, np.arange(len(ids))
+    )
     record.examples.columns["trained_on"] = seen  # as stored results can have it
-    settings = {"task": "text", "data": name, "seed": seed}
+    settings = {"task": "text", "data": name, "seed": seed, "epochs": epochs}
     measures = {"mae": mean("error", maximise=False)}
     return verdicts.TestedRun(name, record, measures, ["mae"], settings, "absolute error")
 
@@ -57,6 +60,23 @@ def test_runs_that_share_nothing_or_trained_on_all_that_they_share_are_refused()
         verdicts.compare([run("a", [1, 2], trained_on=[0, 1])], [run("b", [1, 2])])
 
 
+def test_one_seed_of_a_random_model_gives_no_verdict_but_the_command_for_one():
+    errors = np.random.default_rng(0).random(50)
+    first, second = run("my a", errors, epochs=3), run("b", errors * 2, epochs=4)
+    comparison = verdicts.compare([first], [second])
+    assert {row["verdict"] for row in comparison["measures"].values()} == {"cannot tell"}
+    assert "stagework compare 'my a' b --seeds 3" in comparison["notes"][1]
+    floor = replace(second, is_baseline=True)
+    assert verdicts.compare([first], [floor])["measures"]["mae"]["verdict"] == "worse"
+
+
+def test_a_differences_interval_stays_inside_what_the_measure_allows():
+    share = {"mae": replace(mean("error"), is_share=True)}
+    a, b = (replace(run(n, e), measures=share) for n, e in (("a", [1] * 4), ("b", [0, 0, 0, 1])))
+    row = verdicts.compare([a], [b])["measures"]["mae"]
+    assert (row["low"], row["difference"]) == (-1, -0.75)
+
+
 def test_a_seed_alone_is_never_better_or_worse():
     errors = np.random.default_rng(0).random(50)
     sides = [run("a", errors)], [run("b", errors * 2, seed=1)]
@@ -69,7 +89,7 @@ def test_a_seed_alone_is_never_better_or_worse():
 @pytest.mark.parametrize(
     ("seeds", "seed_effect", "taste", "said"),
     [
-        (1, 0, 1, "not about the change.*More test data would help, and more seeds would not"),
+        (1, 0, 1, "More test data would help, and more seeds would not"),
         (3, 1, 0, "covers the test sample and the variance.*More seeds would help most"),
         (3, 0.001, 1, "More test data would help most"),
     ],

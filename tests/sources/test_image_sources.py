@@ -223,9 +223,9 @@ def test_a_table_beside_class_folders_gives_their_patients_and_splits(ingest):
     files["meta.csv"] = "\n".join(["file,patient,split", *rows])
     found = ingest("images", files)
     assert (found.splits()["test"], found.skipped) == (["cat/5.png", "dog/5.png"], {})
-    assert list(found.examples["group"]) == [f"p{n}" for n in range(6)] * 2
+    assert list(found.assignment()["group"]) == [f"P{n}" for n in range(6)] * 2
     with pytest.raises(StageworkError, match="no table beside the data has it"):
-        ingest("images", files, group="site")
+        ingest("images", files, split="site")
 
 
 def test_no_data_takes_no_contrast_and_nor_does_an_outlier(ingest):

@@ -14,6 +14,7 @@ from stagework.core.errors import StageworkError
 from stagework.sources.labels.column import guess_kind
 from stagework.store.hdf5 import read_table
 from stagework.store.labels import joined_labels, separate_labels
+from stagework.store.other_cells import cells_named
 
 KEY = "tasks.text.ingest"
 
@@ -129,7 +130,7 @@ def test_columns_of_zeros_and_ones(project, capsys):
     )
     assert labels == ["toxic", "rude|toxic", "", "rude"] * 2
     assert skipped(project)[0] == [5, "toxic should hold 0 or 1, true or false, or yes or no"]
-    assert capsys.readouterr().out.count("Columns not used: 'id', 'note'\n") == 1
+    assert capsys.readouterr().out.count("Columns not used as inputs: 'id', 'note'\n") == 1
 
 
 def test_columns_without_a_header_and_beside_a_pair(project, capsys):
@@ -137,7 +138,7 @@ def test_columns_without_a_header_and_beside_a_pair(project, capsys):
     labels = ingest(project, "multilabel", {"a.csv": "p,1,1,t,x\nq,0,1,u,x\n"}, **settings)
     assert labels == ["#2|#3", "#3"]
     assert list(read_table(paths.EXAMPLES)["text_pair"]) == ["p", "q"]
-    assert "Columns not used: '#5'" in capsys.readouterr().out
+    assert "Columns not used as inputs: '#5'" in capsys.readouterr().out
 
 
 def test_one_hot_columns_are_classes_unless_a_row_has_two(project):
@@ -158,7 +159,7 @@ def test_a_large_file_names_its_unused_columns_too(project, capsys, monkeypatch)
     monkeypatch.setattr("stagework.sources.labels.tables._LARGE_BYTES", 0)
     table = "text,score,by\n" + "a,1.5,me\n" * 3000
     assert ingest(project, "number", {"a.csv": table}) == ["1.5"] * 3000
-    assert "Columns not used: 'by'" in capsys.readouterr().out
+    assert "Columns not used as inputs: 'by'" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -356,7 +357,8 @@ def test_a_label_table_gives_images_their_columns(project):
     project.write("data/raw/mine/t.csv", "cat,file,patient,dog\n1,a,P1,1\n0,b,P2,0\n")
     project.set({f"{key}.label": ["dog", "cat"]}).run("ingest")
     examples = read_table(paths.EXAMPLES)
-    assert (list(examples["label"]), list(examples["group"])) == (["cat|dog", ""], ["p1", "p2"])
+    assert list(examples["label"]) == ["cat|dog", ""]
+    assert list(cells_named(examples["other_cells"], ["patient"])) == ["P1", "P2"]
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from stagework.sources.skips import Skips
 from stagework.sources.tables.read import read_rows
 from stagework.sources.tables.text_columns import choose_columns
 from stagework.sources.tables.wanted import WantedColumns
+from stagework.store.other_cells import unpack
 from stagework.supervised.text.data_settings import Ingest
 
 HEADER = ["text", "label"]
@@ -156,7 +157,7 @@ def named_rows(tmp_path, content, columns, **settings):
     (tmp_path / "a.csv").write_text(content)
     settings, skips = TableSettings(**settings), Skips()
     wanted = WantedColumns(columns, settings.label_columns, "the settings")
-    tables = Tables(settings, LabelColumn(settings, "mine", skips), skips, wanted, ["patient"])
+    tables = Tables(settings, LabelColumn(settings, "mine", skips), skips, wanted)
     return list(tables.rows(open_source(tmp_path / "a.csv").files))
 
 
@@ -164,7 +165,7 @@ def test_any_columns_can_be_read_by_their_roles(tmp_path):
     content = "Note,Patient,Class,Age,Town\nfine,p1,a,31,Bonn\n"
     (row,) = named_rows(tmp_path, content, {"place": "town", "age": "age", "text": "note"})
     assert row.inputs == {"place": "Bonn", "age": "31", "text": "fine"}
-    assert (row.line, row.label, row.group) == (2, ["a"], "p1")
+    assert (row.line, row.label, dict(unpack(row.others))) == (2, ["a"], {"Patient": "p1"})
     (row,) = named_rows(tmp_path, "a,31,Bonn\n", {"place": "#3", "age": "#2"}, label="#1")
     assert (row.inputs, row.label) == ({"place": "Bonn", "age": "31"}, ["a"])
     with pytest.raises(StageworkError, match=r"one column 'city'\. Found: 'Note'.* the settings"):

@@ -71,7 +71,7 @@ def test_what_was_inferred_is_said_with_its_keys(ingest, capsys):
         "a.csv: encoding: utf-8; separator: ';'; text: 'Review'; label: 'Class' "
         "(keys of tasks.text.ingest). The header is line 2."
     )
-    assert found.inferred.splitlines() == [line, "Columns not used: 'x'"]
+    assert found.inferred.splitlines() == [line, "Columns not used as inputs: 'x'"]
     assert line in capsys.readouterr().out
 
 
@@ -119,7 +119,7 @@ def test_a_stray_comma_shifts_no_cell_into_the_label(ingest):
         ({"a.csv": "<!DOCTYPE html><p>Sign in"}, {}, "a web page"),
         ({"test.csv": "id,text\n1,x\n"}, {}, "give the training file"),
         ({"train.csv": table(), "test.csv": table(header="txt,label")}, {}, "test.csv: the text"),
-        ({"a.csv": table()}, {"group": "site"}, "no column 'site'"),
+        ({"a.csv": table()}, {"split": "site"}, "no column 'site'"),
         ({"a.csv": "text,label,split\nx,a,train\ny,b,later\n"}, {}, "holds 'later'"),
         ({"a.xlsx": saved(book(train=table(), test=table(header="txt,label")))}, {}, "xlsx/test"),
         ({"a.xlsx": saved(book(a=[["text", "label"], ["x", "=B1"]]))}, {}, "open and save"),
@@ -180,7 +180,7 @@ def test_a_column_of_splits_can_be_turned_off_and_may_not_contradict_a_name(inge
 def test_patients_are_groups_unless_the_user_says_otherwise(ingest):
     files = {"a.csv": table(header="text,label,patient_id", row="t {n},{label},P{label}")}
     assert len(ingest("text", files, group="none").splits()) == 3
-    with pytest.raises(StageworkError, match=r"2 group.*'patient_id' \(tasks.text.ingest.group"):
+    with pytest.raises(StageworkError, match=r"single 'patient_id'.* tasks.text.ingest.group"):
         ingest("text", files).splits()
 
 

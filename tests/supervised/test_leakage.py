@@ -73,7 +73,8 @@ def test_a_copy_in_the_test_files_is_reported(prepared, task):
 
     def with_copy(table):
         rows = np.append(np.arange(len(table)), 0)
-        names = {"file": ["train"] * len(table) + ["test"], "group": [*table["group"], "another"]}
+        files = ["train"] * (len(table) - 2) + ["test"] * 3  # with two classes
+        names = {"file": files, "group": [*map(str, range(len(table))), "another"]}
         return Table({**table.take(rows).columns, **names}, table.meta)
 
     rewrite_examples(with_copy)

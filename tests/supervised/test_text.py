@@ -215,7 +215,7 @@ def test_every_dropped_row_is_counted_with_its_reason_and_line(project):
             "mix single texts and pairs",
         ),
         (
-            {"train.csv": REVIEWS, "test.csv": "text,label\nx,meh\n"},
+            {"train.csv": REVIEWS, "test.csv": "text,label\nx,meh\ny,NOT liked\n"},
             r"'meh' \(first at test.csv:2\).*'NOT liked' \(36\)",
         ),
     ],

@@ -166,12 +166,8 @@ def test_dicom_series_take_labels_from_a_table_and_stay_with_their_patient(proje
 def test_patients_are_told_from_names(mine):
     for path in Path("data/raw/mine").glob("*/scan_0[12].nii.gz"):
         path.rename(path.with_name(f"sub-07_{path.name}"))
-    assert (
-        list(read_table(mine.run("ingest").root / "data/ingested/examples.h5")["group"]).count(
-            "sub-07"
-        )
-        == 2
-    )
+    groups = mine.run("ingest", "split").table("data/split/assignment.csv")["group"]
+    assert list(groups).count("sub-07") == 2
 
 
 def test_half_the_patches_are_on_the_foreground(scans):

@@ -29,7 +29,8 @@ def test_measures_agree_with_scikit_learn(seed):
         true, predicted, labels=range(6), zero_division=0
     )
     found = measure_all(classes.class_measures("abcdef"), results)
-    assert np.allclose(np.reshape(list(found.values())[2:], (3, 6)), expected[:3])
+    expected = np.where(expected[3] > 0, expected[:3], np.nan)  # a class that was not tested
+    assert np.allclose(np.reshape(list(found.values()), (3, 6)), expected, equal_nan=True)
 
 
 def test_a_classs_intervals_are_wilsons():
@@ -40,9 +41,7 @@ def test_a_classs_intervals_are_wilsons():
     assert classes.class_interval("precision", 0, 9, 0) is None
 
 
-@pytest.mark.parametrize(
-    ("count", "listed"), [(2, 3 + 6), (4, 2 + 12), (5, 2 + 5), (10, 2 + 10), (11, 2), (77, 2)]
-)
+@pytest.mark.parametrize(("count", "listed"), [(2, 6), (4, 12), (5, 5), (10, 10), (11, 0), (77, 0)])
 def test_the_main_measures_are_a_dozen_or_so(count, listed):
     assert len(main_measures(classes.class_measures(list(map(str, range(count)))))) == listed
 

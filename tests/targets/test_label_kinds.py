@@ -23,6 +23,7 @@ from stagework.training.step import TrainStep
 from tests.encoders import write_encoder
 from tests.labelled import INPUTS, TAGS, use_labels
 from tests.projects import PREPARATION, STAGES
+from tests.source_files import table
 from tests.training.breaking import break_off, resume, terminate
 
 KINDS = ["multilabel", "number"]
@@ -142,7 +143,9 @@ def test_each_saved_model_has_its_own_calibration_and_resumes_exactly(project, k
         predicted, truth = predictions_and_truth(project, "pairs", "valid", model)
         check_measures(project.card(model)["validation"], predicted, truth)
         if kind == "number":
-            errors = np.sort(abs(truth["score"] - predicted["value"]))
+            others, truth = predictions_and_truth(project, "pairs", "calibration", model)
+            assert others.index.intersection(predicted.index).empty
+            errors = np.sort(abs(truth["score"] - others["value"]))
             width = errors[int(np.ceil(0.9 * (len(errors) + 1))) - 1]
             assert np.allclose(predicted["high"] - predicted["value"], width, atol=1e-3)
     break_off(project, TrainStep, "update", 15, terminate, Paused)
@@ -181,8 +184,10 @@ def test_a_robust_loss_withstands_wild_numbers(project):
 
 
 def test_a_small_validation_split_gives_no_interval_and_says_so(project, capsys):
-    use_labels(project, "texts", "number", **{"split.valid": 0.03}).run(*STAGES)
-    assert "have no interval, which needs 9 validation examples" in capsys.readouterr().out
+    use_labels(project, "texts", "number", **{"split.valid": 0.03})
+    project.write(name := "data/raw/few.csv", table(60, header="text,score", row="t {n},{n}.5"))
+    project.set({"data": name}).run(*STAGES)
+    assert "have no interval, which needs 18 validation examples" in capsys.readouterr().out
     assert "coverage" not in project.metrics()
     assert stagework.load(paths.BEST_MODEL).predict(["odd"])["high"][0] == np.inf
 

@@ -11,7 +11,9 @@ from stagework.core.errors import StageworkError
 
 _NUMBER = r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
 # These change what a trial is measured on, or only its random numbers.
-_NOT_SEARCHED = r"task|data|seed|fold|split\..*|.*\.(ingest|evaluate)\..*|.*train\.(monitor|mode)"
+_NOT_SEARCHED = (
+    r"task|data|seed|fold|headline|split\..*|.*\.(ingest|evaluate)\..*|.*train\.(monitor|mode)"
+)
 _LOGARITHMIC_FROM = 10  # times the lower end
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from stagework.core.errors import Unreadable
+from stagework.core.hashing import stable_hash
 
 _USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _FAR, _MOST_IMAGES = 5, 0.8  # in spans of the median image, and as a share
@@ -117,6 +118,7 @@ def eight_bits(values: np.ndarray, scale: PixelRange) -> np.ndarray:
 class Decoded(NamedTuple):
     pixels: np.ndarray  # (height, width, 1 or 3)
     pages: int
+    saved_as: int  # a hash of the file's format, size and quality
     has_gaps: bool = False  # pixels that are not numbers
 
 
@@ -201,13 +203,19 @@ def read_image(
     with _opened(path, max_pixels) as image:
         # A phone's photo carries previews and depth maps as further frames.
         pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        # Only JPEG states its quality. In other lossy formats, the file's size stands for it.
+        is_lossy = image.format in ("WEBP", "AVIF", "JPEG2000")
+        quality = path.stat().st_size if is_lossy else getattr(image, "quantization", None)
+        saved_as = stable_hash(repr((image.format, image.size, quality)))
         if not _is_deep(image) or (image.mode == "RGB" and scale is None):
             image.draft(None, (2 * max_side, 2 * max_side))
-            return Decoded(as_pixels(_opaque(ImageOps.exif_transpose(image)), max_side), pages)
+            return Decoded(
+                as_pixels(_opaque(ImageOps.exif_transpose(image)), max_side), pages, saved_as
+            )
         values = _deep_values(image, path)
         scale = scale or _range_of_one(values)
         pixels = as_pixels(Image.fromarray(eight_bits(values, scale)), max_side)
-        return Decoded(pixels, pages, not np.isfinite(values).all())
+        return Decoded(pixels, pages, saved_as, not np.isfinite(values).all())
 
 
 def _range_of_one(values: np.ndarray) -> PixelRange:

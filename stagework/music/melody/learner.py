@@ -62,7 +62,9 @@ class Learner(task.Learner[Settings]):
     def measures(self) -> dict[str, Measure]:
         return {
             "perplexity": Measure(
-                lambda results: np.exp(min(_per_step(results, "surprise"), 700)), maximise=False
+                lambda results: np.exp(min(_per_step(results, "surprise"), 700)),
+                maximise=False,
+                limits=(1, np.inf),
             ),
             "accuracy": Measure(lambda results: _per_step(results, "right"), is_share=True),
         }

@@ -101,7 +101,7 @@ class Reader(task.Reader[DataSections]):
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         # Groups are known only once every tune is read, so the tunes wait on disk.
-        self.meta["groups_from"] = "being lines or variants of one tune"
+        self.meta["groups_from"] = "the lines and variants of each tune"
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             records = self._melodies(source, skips)
             with TableWriter(Path(folder, "melodies.h5")) as writer:

@@ -120,7 +120,7 @@ class Reader(task.Reader[DataSections]):
         skips.notes.inferred(
             f"The instruments are {listing(programs)} (tasks.orchestration.ingest.instruments)."
         )
-        self.meta["groups_from"] = "belonging to one work (tasks.orchestration.ingest.works)"
+        self.meta["groups_from"] = "each work (ingest.works)"
         self.meta["instruments"] = [
             {"name": name, "program": program, "place": place_in_score(name)}
             for name, program in programs.items()

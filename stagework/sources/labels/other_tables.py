@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from stagework.core.names import column_key
 from stagework.sources.files import SourceFile
 from stagework.sources.split_names import split_word
 from stagework.sources.tables.read import first_rows
-from stagework.sources.tables.rows import column_key
 from stagework.store.labels import canonical_label
 
 _ROW_NUMBER = re.compile(r"|(test|row|sample|example)?id|idx|index|unnamed0")

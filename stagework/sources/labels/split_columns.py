@@ -1,12 +1,13 @@
-"""Read a table's optional columns that steer the split: the group, and the split itself."""
+"""Read a table's optional column that gives each row's split."""
 
 from collections.abc import Collection, Iterable, Sequence
 
 from stagework.config.data import TableSettings
 from stagework.core.errors import StageworkError, listing
+from stagework.core.names import column_key
 from stagework.core.notes import Notes
 from stagework.sources.split_names import names_a_split, split_word
-from stagework.sources.tables.rows import ABSENT, column_key
+from stagework.sources.tables.rows import ABSENT
 from stagework.store.splits import NOT_GIVEN
 
 SPLIT_NAMES = ("split", "subset", "partition")
@@ -50,12 +51,3 @@ def optional_column(
     if column_key(given) in keys:
         return keys.index(column_key(given))
     return ABSENT if given == "none" else None
-
-
-def never_tested(count: int, column: str) -> str:
-    return f"{count:,} rows have no '{column}', so they are trained on and never tested."
-
-
-def groups_meta(column: str, key: str) -> dict[str, str]:
-    """Return the `meta` with which `split` explains groups that come from a column, if any do."""
-    return {"groups_from": f"the column '{column}' ({key}.group)"} if column else {}

@@ -12,22 +12,32 @@ from typing import Any, NamedTuple
 
 from stagework.config.data import TableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
+from stagework.core.names import column_key
 from stagework.sources.files import SourceFile
 from stagework.sources.labels.column import LabelColumn, NoLabels
 from stagework.sources.labels.other_tables import OtherTable
+from stagework.sources.labels.side_tables import SideTable
 from stagework.sources.labels.split_columns import (
     SPLIT_NAMES,
     SplitColumn,
-    never_tested,
     optional_column,
 )
 from stagework.sources.parallel import read_ahead
 from stagework.sources.skips import Skips
+from stagework.sources.tables.column_names import may_steer_split
 from stagework.sources.tables.read import SPLIT_ENDINGS, read_rows
-from stagework.sources.tables.rows import ABSENT, Choose, Columns, Layout, NoHeader, column_key
-from stagework.sources.tables.wanted import WantedColumns
+from stagework.sources.tables.rows import (
+    ABSENT,
+    LONGEST_CELL,
+    Choose,
+    Columns,
+    Layout,
+    NoHeader,
+    as_text,
+)
+from stagework.sources.tables.wanted import Places, WantedColumns
 from stagework.store.labels import MOST_LABELS, canonical_label
-from stagework.store.splits import NEVER_TESTED, NOT_GIVEN, TEST
+from stagework.store.splits import TEST
 
 _LARGE_BYTES = 1 << 20  # worth a second process
 _ROWS_THAT_TELL = 1000  # whether a first row is a header
@@ -37,7 +47,9 @@ _SUBMISSION = re.compile(
     r"(?i)(sample|example)[\W_]*(sub(mission)?(?![a-z])|solution)|(^|/)submission\."
 )
 # The order of the cells that `read_rows` is asked for. The inputs follow the label's cells.
-_GROUP, _SPLIT, _LABEL = range(3)
+# Last come the other cells, packed.
+_SPLIT, _LABEL = range(2)
+_MOST_OTHER_COLUMNS, _LONGEST_ID = 64, 100
 
 
 class TableRow(NamedTuple):
@@ -45,7 +57,7 @@ class TableRow(NamedTuple):
     line: int
     inputs: dict[str, str]  # by role
     label: list[str]  # one cell, or one for each 0/1 column. `LabelColumn.read` takes them
-    group: str  # empty if the table gives none
+    others: str  # the cells that the split may use, packed
     split: int
 
 
@@ -55,11 +67,9 @@ class Tables:
     labels: LabelColumn
     skips: Skips
     wanted: WantedColumns
-    group_names: Sequence[str] = ()  # the `column_key`s that are taken for the group, best first
     needs_all: bool = True  # whether a table without the columns is more likely data than notes
 
     def __post_init__(self) -> None:
-        self.group_column = ""  # once a table has one
         self.has_unlabelled_test = False
         self._splits = SplitColumn(self.settings, self.labels.key)
         self._column_keys: set[str] = set()  # of the usable tables
@@ -67,10 +77,16 @@ class Tables:
         # Of the table that is being read:
         self._chosen = ""
         self._has_header = True
+        self._side_tables: list[SideTable] = []
+        self._joined: list[SideTable] = []
 
     def rows(self, files: Sequence[SourceFile]) -> Iterator[TableRow]:
         """Yield the rows. The caller must make an example of each, or list it with its line."""
         others: list[OtherTable] = []
+        tables = [SideTable(file, self.settings) for file in files] if len(files) > 1 else []
+        self._side_tables = [
+            table for table in tables if table.steering and not self.wanted.find(table.header)
+        ]
         stems = [file.name if file.ending in SPLIT_ENDINGS else file.stem for file in files]
         # Sets such as SNLI ship the same rows in two formats.
         twins = {stem: Counter[int]() for stem, count in Counter(stems).items() if count > 1}
@@ -98,7 +114,7 @@ class Tables:
         repeated = 0
         for row in rows:
             cells = map(canonical_label, (*row.inputs.values(), *row.label))
-            seen[key := hash((*cells, row.group, row.split))] += 1
+            seen[key := hash((*cells, row.split))] += 1
             if seen[key] > earlier[key]:
                 yield row
             else:
@@ -113,7 +129,7 @@ class Tables:
         skips, kind, roles = self.skips, self.labels.kind, self.wanted.roles
         layout = Layout(self.settings.encoding, self.settings.separator)
         inputs_start = _LABEL + self.labels.width
-        count = ungrouped = 0
+        count = 0
         sample = ""  # a cell that is not ASCII, to check the encoding by
         rows = _without_header(_read(file, self._choose, layout), lambda: self._has_header)
         for sheet, line, cells, fault in rows:
@@ -128,13 +144,12 @@ class Tables:
             if fault:
                 skips.bad(name, fault, line, cells if kind.is_one_class else (), False)
                 continue
-            label, inputs = cells[_LABEL:inputs_start], cells[inputs_start:]
-            group, split = cells[_GROUP], self._splits.read(cells[_SPLIT])
+            label, inputs = cells[_LABEL:inputs_start], cells[inputs_start:-1]
+            packed, split = cells.pop(), self._splits.read(cells[_SPLIT])
+            for table in self._joined:
+                packed += table.cells_for(packed)
             if layout.encoding != "utf-8" and not sample and not "".join(cells).isascii():
                 sample = next(cell for cell in (*inputs, *cells) if not cell.isascii())
-            if self.group_column and not group and split == NOT_GIVEN:
-                split = NEVER_TESTED
-                ungrouped += 1
             if len(self._label_cells) < MOST_LABELS:
                 self._label_cells.add(cells[_LABEL])
             if split == TEST and not any(label) and not kind.may_be_empty:
@@ -142,13 +157,11 @@ class Tables:
                 self.has_unlabelled_test = True
             else:
                 named = dict(zip(roles, inputs, strict=False))
-                yield TableRow(name, line, named, label, group, split)
+                yield TableRow(name, line, named, label, packed, split)
         skips.rows_found += count
         if not count:
             skips.left_out(file.name, "it has a header and no rows")
         self._note_layout(file.name, layout, sample)
-        if ungrouped:
-            skips.notes.inferred(never_tested(ungrouped, self.group_column), file.name)
 
     def _note_layout(self, name: str, layout: Layout, sample: str) -> None:
         notes, key = self.skips.notes, self.labels.key
@@ -170,47 +183,67 @@ class Tables:
                 notes.warn(f"{reading} If that is garbled, set {key}.encoding.", name)
 
     def _choose(self, header: Sequence[str]) -> Columns | None:
-        """Find the wanted columns, the group and the split, and note which they are."""
+        """Find the wanted columns and the split, and note which they are."""
         if (places := self.wanted.find(header)) is None:
             return None
         names = [name if places.in_header else f"#{n}" for n, name in enumerate(header, 1)]
-        # The first input may be the group too, as a path is that names a patient.
-        first_input, *other_inputs = places.inputs.values()
-        taken = [*places.label, *other_inputs]
-        group = optional_column(names, self.settings.group, self.group_names, taken)
-        split = optional_column(names, self.settings.split, SPLIT_NAMES, [first_input, *taken])
-        if group is None or split is None:
+        wanted = [*places.label, *places.inputs.values()]
+        if (split := optional_column(names, self.settings.split, SPLIT_NAMES, wanted)) is None:
             return None
-        chosen = [group, split, *places.label, *places.inputs.values()]
+        chosen = [split, *wanted]
         self._has_header = places.in_header
         self.labels.name = names[chosen[_LABEL]]
-        self.group_column = names[group] if group != ABSENT else self.group_column
         self._column_keys.update(map(column_key, names))
         unused = (name for n, name in enumerate(names) if name and n not in chosen)
         self.skips.unused_columns |= dict.fromkeys(unused)
 
         inputs = places.inputs.items()
         roles = [(role, [place]) for role, place in inputs if self.wanted.says_roles]
-        roles += [("label", places.label), ("group", [group]), ("split", [split])]
+        roles += [("label", places.label), ("split", [split])]
         self._chosen = "; ".join(
             f"{role}: " + listing((repr(names[place][:40]) for place in columns), 5)
             for role, columns in roles
             if columns != [ABSENT]
         )
         has_flags = isinstance(self.settings.label, list)
-        return Columns(chosen, places.in_header, None if has_flags else _LABEL)
+        others = self._other_columns(names, places, split)
+        return Columns(chosen, places.in_header, None if has_flags else _LABEL, others)
+
+    def _other_columns(
+        self, names: Sequence[str], places: Places, split: int
+    ) -> list[tuple[int, str, int]]:
+        """Choose the cells to keep for the split, and the side tables that add to them."""
+        keys = {table: table.join_on(names) for table in self._side_tables}
+        self._joined = [table for table, key in keys.items() if key]
+        needed = self.settings.steering_keys | {column_key(key) for key in keys.values() if key}
+        unwanted = {split, *places.label} | {
+            place
+            for role, place in places.inputs.items()
+            if role not in self.wanted.categories and not may_steer_split(names[place])
+        }
+        columns = [
+            (place, as_text(name), LONGEST_CELL if column_key(name) in needed else _LONGEST_ID)
+            for place, name in enumerate(names)
+            if name and (place not in unwanted or column_key(name) in needed)
+        ]
+        columns.sort(key=lambda column: (-column[2], not may_steer_split(column[1])))
+        return columns[:_MOST_OTHER_COLUMNS]
 
     def _leave_out(self, table: OtherTable) -> None:
         """List a table without the columns, or stop if losing it would change the data."""
         cause = self._why_unusable(table.header)
         is_unlabelled = table.has_only(self._column_keys)
         may_be_notes = table.split is None and (table.may_be_notes or not self.needs_all)
-        if is_unlabelled and table.split == TEST:
+        labels = set(map(canonical_label, self._label_cells)) - {""}
+        most_rows = _MOST_ROWS_OF_NOTES + len(labels) * self.labels.kind.has_names
+        joined = (side for side in self._side_tables if side.file == table.file and side.matches)
+        if (side := next(joined, None)) and not table.looks_like_examples(labels, most_rows, False):
+            self.skips.used(table.name)
+            self.skips.notes.inferred(f"joined on '{side.key}', for the split.", table.name)
+        elif is_unlabelled and table.split == TEST:
             self.skips.left_out(table.name, _NO_TRUTH)
             self.has_unlabelled_test = True
         elif self._column_keys and may_be_notes:
-            labels = set(map(canonical_label, self._label_cells)) - {""}
-            most_rows = _MOST_ROWS_OF_NOTES + len(labels) * self.labels.kind.has_names
             # Without `needs_all`, the inputs that no table labels are counted as lost anyway.
             if not is_unlabelled and table.looks_like_examples(labels, most_rows, self.needs_all):
                 raise StageworkError(
@@ -225,10 +258,11 @@ class Tables:
             raise NoLabels(f"{table.name}: {cause}", table.header)
 
     def _why_unusable(self, header: Sequence[str]) -> str:
-        for key, given in {"split": self.settings.split, "group": self.settings.group}.items():
-            if self.wanted.find(header) and optional_column(header, given, (), ()) is None:
-                setting = f"{self.labels.key}.{key}"
-                return f"there is no column '{given}' ({setting}). Found: {listing(header)}."
+        given = self.settings.split
+        if self.wanted.find(header) and optional_column(header, given, (), ()) is None:
+            return (
+                f"there is no column '{given}' ({self.labels.key}.split). Found: {listing(header)}."
+            )
         return self.wanted.explain(header)
 
 

@@ -7,8 +7,6 @@ from stagework.sources.files import Source, SourceFile, is_paperwork
 from stagework.sources.skips import Skips
 from stagework.sources.tables.read import ENDINGS, OTHER_ENDINGS
 
-PATIENT_COLUMNS = ("patient", "patientid", "subjectid", "participant", "participantid")
-
 
 def table_files(source: Source, skips: Skips) -> Iterator[SourceFile]:
     for file in source.files:

@@ -9,7 +9,6 @@ from typing import Any
 
 from stagework.core.errors import Unreadable
 from stagework.sources.tables.rows import (
-    ABSENT,
     Choose,
     Exact,
     NoHeader,
@@ -92,19 +91,13 @@ def _document(document: Any, choose: Choose, sheet: str = "") -> Iterator[Iterat
 def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> Iterator[Row]:
     """Make rows of JSON objects, whose keys may differ from one to the next."""
 
-    @lru_cache(256)
-    def chosen_keys(names: tuple[str, ...]) -> tuple[list[str | None], int | None] | None:
-        if (columns := choose(names)) is None:
-            return None
-        return [None if at == ABSENT else names[at] for at in columns.places], columns.label_at
-
+    columns_of = lru_cache(256)(choose)
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
     has_columns = False
     for line, record in records:
-        if isinstance(record, dict) and (chosen := chosen_keys(tuple(record))):
-            names, label_at = chosen
-            waiting.append(typed_row(sheet, line, list(map(record.get, names)), label_at))
+        if isinstance(record, dict) and (columns := columns_of(tuple(record))):
+            waiting.append(typed_row(sheet, line, list(record.values()), columns))
             has_columns = True
         elif not isinstance(record, dict):
             waiting.append(Row(sheet, line, [], "the line is not a valid JSON object"))

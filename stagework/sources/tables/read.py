@@ -55,13 +55,18 @@ def parquet_rows(file: Any, choose: Choose) -> Iterator[Row]:
         header = table.schema_arrow.names
         if (columns := choose(header)) is None:
             raise NoHeader(header)
-        names = [header[place] if place >= 0 else None for place in columns.places]
-        wanted = list(dict.fromkeys(name for name in names if name is not None))
+        places = {*columns.places, *(place for place, _, _ in columns.others or ())}
+        # Nested columns are of no use to the split, and slow to read.
+        unread = {field.name for field in table.schema_arrow if field.type.num_fields}
+        unread -= {header[place] for place in columns.places if place >= 0}
+        wanted = list({header[place] for place in places if place >= 0} - unread)
         blocks = table.iter_batches(_BLOCK_ROWS, columns=wanted, use_threads=False)
         for line, record in enumerate((row for block in blocks for row in block.to_pylist()), 1):
-            values = map(record.get, names)  # some writers mark their texts as bytes
-            cells = [value.decode() if isinstance(value, bytes) else value for value in values]
-            yield typed_row("", line, cells, columns.label_at)
+            cells = [  # some writers mark their texts as bytes
+                value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+                for value in map(record.get, header)
+            ]
+            yield typed_row("", line, cells, columns)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         cause = str(error).splitlines()[0][:150]
         raise Unreadable(f"it is a Parquet file that is cut off or damaged ({cause})") from None

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from stagework.core.errors import Unreadable
+from stagework.store.other_cells import pack
 
 LINES_SEARCHED = 50  # for the header
 LONGEST_CELL = 10_000_000  # characters
@@ -26,6 +27,22 @@ class Columns(NamedTuple):
     places: list[int]
     in_header: bool = True
     label_at: int | None = None  # the index in `places` of a single label column
+    # Cells that are kept for the split, each as its place, its name and the longest that counts.
+    # They follow the wanted cells, packed into one, and never make a row faulty.
+    others: Sequence[tuple[int, str, int]] | None = None
+
+    def packed(self, cells: Sequence[Any]) -> list[str]:
+        if self.others is None:
+            return []
+        count = len(cells)
+        return [
+            pack(
+                (name, as_text(cell))
+                for place, name, longest in self.others
+                if place < count and type(cell := cells[place]) not in _NESTED
+                if type(cell) is not str or len(cell) <= longest
+            )
+        ]
 
 
 @dataclass
@@ -62,12 +79,6 @@ class NoHeader(Unreadable):
         super().__init__("its columns cannot be told")
         self.found = [name for name in header if name]
         self.sheet = sheet
-
-
-def column_key(name: str) -> str:
-    """Reduce a column's name so that case, spacing and punctuation do not matter."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\W_]+", "", folded) or folded.strip()
 
 
 def as_text(cell: Any) -> str:
@@ -116,26 +127,28 @@ def body_rows(
         elif wanted == names and columns.in_header:
             yield Row(name, line, [], "the row repeats the header")
         elif any(wanted) or any(map(as_text, cells)):
-            yield _row(name, line, wanted, columns.label_at)
+            yield _row(name, line, wanted, columns.label_at, columns.packed(cells))
 
 
-def typed_row(sheet: str, line: int, values: list[Any], label_at: int | None) -> Row:
+def typed_row(sheet: str, line: int, cells: Sequence[Any], columns: Columns) -> Row:
     """Make a row from typed values, as JSON and Parquet have. Only the label may be a list."""
+    values = [None if place == ABSENT else cells[place] for place in columns.places]
+    label_at = columns.label_at
     if label_at is not None and isinstance(values[label_at], list):
         listed = json.dumps(values[label_at], ensure_ascii=False, default=str)
         values[label_at] = Listed(as_text(listed))
     if not _NESTED.isdisjoint(map(type, values)):
         return Row(sheet, line, [], "a value is a list or an object, not a text")
-    return _row(sheet, line, list(map(as_text, values)), label_at)
+    return _row(sheet, line, list(map(as_text, values)), label_at, columns.packed(cells))
 
 
-def _row(sheet: str, line: int, cells: list[str], label_at: int | None) -> Row:
+def _row(sheet: str, line: int, cells: list[str], label_at: int | None, others: list[str]) -> Row:
     if max(map(len, cells), default=0) > LONGEST_CELL:
         return Row(sheet, line, [], f"a cell is above the limit of {LONGEST_CELL:,} characters")
     if not (whole := "".join(cells)).isascii() and _UNDECODED.search(whole):
         fault = "its bytes do not fit the encoding (the task's ingest.encoding)"
         return Row(sheet, line, [] if label_at is None else [cells[label_at]], fault)
-    return Row(sheet, line, cells)
+    return Row(sheet, line, cells + others)
 
 
 def likeliest(headers: Iterable[Sequence[str]]) -> Sequence[str]:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from stagework.config.data import TextTableSettings
-from stagework.sources.tables.rows import Columns, column_key
+from stagework.core.names import column_key
+from stagework.sources.tables.rows import Columns
 from stagework.sources.tables.wanted import WantedColumns, place_of, usual_name
 
 _PAIRS = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stagework.config.data import MORE_LABEL_NAMES
 from stagework.core.errors import listing
-from stagework.sources.tables.rows import column_key
+from stagework.core.names import column_key
 
 _LABELS = [
     {"goldlabel"},
@@ -34,6 +34,7 @@ class WantedColumns:
     """
 
     says_roles = True  # whether the log says which column each input was found in
+    categories: Collection[str] = ()  # the roles whose cells may be ids that the split can use
 
     def __init__(
         self, inputs: Mapping[str, str | None], label: Sequence[str] | None, keys: str

@@ -70,8 +70,13 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
     return by_folder
 
 
-def folder_labels(names: Collection[str], level: int | None, skips: Skips) -> dict[str, str]:
-    """Find each image's class folder, and list the images without one as skipped."""
+def folder_labels(
+    names: Collection[str], level: int | None, patient: str, skips: Skips
+) -> dict[str, str]:
+    """Find each image's class folder, and list the images without one as skipped.
+
+    `patient` is the pattern of people's names, whose folders are classes only if no others are.
+    """
     places = _below_splits({posixpath.dirname(name) for name in names})
     has_training = any(split == TRAIN and parts for split, parts in places.values())
     trained = {part for split, parts in places.values() if split != TEST for part in parts}
@@ -87,7 +92,7 @@ def folder_labels(names: Collection[str], level: int | None, skips: Skips) -> di
         if parts and folder not in unlabelled
     }
     _drop_wrappers(paths)
-    chosen = level or _level(list(paths.values()), skips)
+    chosen = level or _level(list(paths.values()), patient, skips)
     labels = {}
     for name in names:
         parts = paths.get(folder := posixpath.dirname(name), [])
@@ -118,7 +123,7 @@ def _drop_wrappers(paths: dict[str, list[str]]) -> None:
                 del parts[end]
 
 
-def _level(paths: list[list[str]], skips: Skips) -> int:
+def _level(paths: list[list[str]], patient: str, skips: Skips) -> int:
     """Choose the outermost folders (1) or the innermost (-1). Stop if both could be classes."""
     outer, inner = ({parts[end] for parts in paths} for end in (0, -1))
     if all(len(parts) == 1 for parts in paths):
@@ -126,6 +131,11 @@ def _level(paths: list[list[str]], skips: Skips) -> int:
     readings = f"{listing(sorted(outer), 4)} ({KEY}: 1), or {listing(sorted(inner), 4)} ({KEY}: -1)"
     flat = {parts[0] for parts in paths if len(parts) == 1}
     outer_are_occasions, inner_are_occasions = map(are_occasions, (outer - flat, inner - flat))
+    if not (outer_are_occasions or inner_are_occasions):
+        outer_are_occasions, inner_are_occasions = (
+            bool(names) and all(re.search(patient, name) for name in names)
+            for names in (outer - flat, inner - flat)
+        )
     if flat == outer or (inner_are_occasions and not outer_are_occasions):
         level = 1
     elif (outer_are_occasions and not inner_are_occasions) or flat == inner:

@@ -10,10 +10,9 @@ from stagework.config.data import ImageLabelSettings
 from stagework.core.errors import StageworkError
 from stagework.inputs.image.files import has_few_colours
 from stagework.sources.files import Source, SourceFile
-from stagework.sources.group_tables import GroupTables
-from stagework.sources.label_tables import Labelled, LabelTables, rival_to_folders
+from stagework.sources.label_tables import LabelTables, rival_to_folders
+from stagework.sources.labelled import Labelled
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
-from stagework.sources.labels.split_columns import groups_meta
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import split_word
 from stagework.store.labels import canonical_label, check_labels, plain_label
@@ -89,9 +88,7 @@ class ImageLabels:
 
     def read(self, skips: Skips) -> list[Labelled]:
         if self._is_by_table():
-            entries = self._tables.read(self._all, skips, optional=self._masks)
-            self.meta |= groups_meta(self._tables.group_column, self._labels.key)
-            return entries
+            return self._tables.read(self._all, skips, optional=self._masks)
         if self._masks and not self._has_classes:
             raise StageworkError(
                 f"data: {min(self._masks)} looks like the mask of another image. Segmenting 2-D "
@@ -113,13 +110,8 @@ class ImageLabels:
             skips.notes.inferred(note)
         check_labels(spellings.totals(), self._labels.key, may_be_unique=True)
         self.meta["class_folders"] = _named_like_splits(classes)
-        groups = GroupTables(self._settings, self._labels.key, skips)
         entries = [Labelled(name, spellings.label(text)) for name, text in classes.items()]
-        entries = groups.apply(
-            self._tables.files, entries, "folders give the classes, not this table"
-        )
-        self.meta |= groups_meta(groups.group_column, self._labels.key)
-        return entries
+        return self._tables.add_groups(entries, skips, "folders give the classes, not this table")
 
     def _may_hold_labels(self, file: SourceFile) -> bool:
         """Whether the file names the images, which a mere list of classes does not."""
@@ -136,7 +128,9 @@ class ImageLabels:
         return 10 * (named + sum(name in words for name in names)) > len(names)
 
     def _by_folders(self, skips: Skips) -> dict[str, str]:
-        return folder_labels(self._names, self._settings.label_folder, skips)
+        return folder_labels(
+            self._names, self._settings.label_folder, self._settings.patient, skips
+        )
 
     def _is_by_table(self) -> bool:
         settings = self._settings
@@ -156,13 +150,10 @@ class ImageLabels:
         """Stop if a table could give other labels than the folders. One of patients cannot."""
         if not self._has_classes:
             raise error
-        groups = GroupTables(self._settings, self._labels.key, Skips())
-        if self._are_sure and groups.is_asked:
-            return
         tables = [
-            table
-            for table in self._tables.files
-            if not (self._are_sure and groups.has_columns(table))
+            table.file
+            for table in self._tables.group_tables
+            if not (self._are_sure and table.is_for_split)
         ]
         if rival_to_folders(tables, self._classes):
             raise NoLabels(f"{error} {_FOLDERS_INSTEAD}", error.header)

@@ -36,7 +36,9 @@ from stagework.sources.files import Source, SourceFile
 from stagework.sources.label_tables import is_label_table, with_neighbours
 from stagework.sources.labels.column import LabelCells, LabelColumn
 from stagework.sources.skips import Skips
-from stagework.store.identity import SAVED_HASH
+from stagework.splitting.similar_images import thumbnail
+from stagework.store.identity import SAVED_AS, SAVED_HASH, THUMBNAIL
+from stagework.store.other_cells import OTHER_CELLS
 from stagework.store.splits import GIVEN_SPLIT, NOT_GIVEN
 from stagework.supervised.images.data_settings import DataSections
 from stagework.supervised.images.labels import ImageLabels
@@ -89,10 +91,11 @@ class Picture(NamedTuple):
     file: str
     id: str
     label: str
-    group: str
+    others: str
     split: int
     saved_hash: int
     pixels: np.ndarray
+    saved_as: int | None = None
 
 
 def _fashion() -> Source:
@@ -119,25 +122,28 @@ class Reader(task.Reader[DataSections]):
         read = self._from_arrays if has_arrays(source, _is_image) else self._from_files
         pictures = read(source, column, skips)
         while block := list(islice(pictures, _BLOCK_IMAGES)):
-            files, ids, labels, groups, splits, saved_hashes, pixels = zip(*block, strict=True)
+            files, ids, labels, others, splits, hashes, pixels, saved_as = zip(*block, strict=True)
             columns = {
                 "file": files,
                 "id": ids,
                 "label": labels,
                 GIVEN_SPLIT: np.array(splits, np.int8),
                 "fingerprint": [stable_hash(image.tobytes()) for image in pixels],
-                SAVED_HASH: saved_hashes,
+                SAVED_HASH: hashes,
+                OTHER_CELLS: others,
                 **pixel_columns(pixels),
             }
+            if saved_as[0] is not None:
+                columns |= {THUMBNAIL: np.stack(list(map(thumbnail, pixels))), SAVED_AS: saved_as}
             if settings.goal == "classes":
-                yield {**columns, "group": groups, "stratum": labels}
+                yield {**columns, "stratum": labels}
             else:
                 stems = [PurePosixPath(name).stem for name in ids]
                 named = [
                     any(fnmatchcase(stem, pattern) for pattern in settings.enrol) for stem in stems
                 ]
                 yield {**columns, "group": labels, **({"enrols": named} if settings.enrol else {})}
-        of_people = {"groups_from": "showing the same person (tasks.images.ingest.goal)"}
+        of_people = {"groups_from": "the images of each person"}
         self.meta |= column.finish() | ({} if settings.goal == "classes" else of_people)
         self.meta["goal"] = settings.goal
         self.meta |= {} if settings.goal == "classes" else {"target": "identity"}
@@ -167,8 +173,8 @@ class Reader(task.Reader[DataSections]):
             for oddity in oddities(image):
                 skips.notes.warn(oddity, entry.name)
             skips.used(entry.name)
-            names = entry.file, entry.name, entry.label, entry.group or entry.name
-            yield Picture(*names, entry.split, files_hash(path), image.pixels)
+            names = entry.file, entry.name, entry.label, entry.others
+            yield Picture(*names, entry.split, files_hash(path), image.pixels, image.saved_as)
 
     def _from_arrays(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
         stacks = (stack for _, stack, _ in labelled_arrays(source))
@@ -181,7 +187,7 @@ class Reader(task.Reader[DataSections]):
             ):
                 if label is not None:
                     name = f"{file}:{index}"
-                    yield Picture(file, name, label, name, NOT_GIVEN, saved_hash, pixels)
+                    yield Picture(file, name, label, "", NOT_GIVEN, saved_hash, pixels)
 
     def _scale(self, extremes: list[Extremes], skips: Skips) -> PixelRange | None:
         """Choose black and white for images of more than eight bits. The model keeps them."""

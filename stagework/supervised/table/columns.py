@@ -32,11 +32,15 @@ class RowReader:
         self._inputs = InputSet.create(settings, self.description)
         self._keys = {entry["column"]: key for key, entry in by_input(self.description).items()}
         self.names = list(self._keys)
+        self._categories = [
+            name for name in self.names if settings.ingest.columns[name] == "category"
+        ]
 
     def wanted(self, label: Sequence[str] | None) -> WantedColumns:
         keys = "tasks.table.ingest.columns and .label"
         wanted = WantedColumns({name: name for name in self.names}, label, keys)
         wanted.says_roles = False  # which would only repeat the settings
+        wanted.categories = self._categories
         return wanted
 
     def values(self, cells: Mapping[str, str]) -> dict[str, Any]:

@@ -8,13 +8,14 @@ import numpy as np
 from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
+from stagework.core.names import column_key
+from stagework.inputs.text.copies import copy_key
 from stagework.sources.files import Source
 from stagework.sources.labels.column import LabelCells, LabelColumn
-from stagework.sources.labels.split_columns import groups_meta
 from stagework.sources.labels.tables import Tables
 from stagework.sources.skips import Skips
-from stagework.sources.tables.files import PATIENT_COLUMNS, table_files
-from stagework.sources.tables.rows import column_key
+from stagework.sources.tables.files import table_files
+from stagework.store.other_cells import OTHER_CELLS
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.table.columns import RowReader, in_blocks
 from stagework.supervised.table.data_settings import DataSections
@@ -35,8 +36,7 @@ class Reader(task.Reader[DataSections]):
         tables = self._tables(labels, skips)
         for block in in_blocks(_examples(source, tables, cells)):
             yield block | {GIVEN_SPLIT: np.array(block[GIVEN_SPLIT], np.int8)}
-        self.meta["groups_from"] = "having the same inputs (tasks.table.ingest.group)"
-        self.meta |= labels.finish() | groups_meta(tables.group_column, labels.key)
+        self.meta |= labels.finish()
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """Yield the labels as they are saved, for a first look at the whole column."""
@@ -46,7 +46,7 @@ class Reader(task.Reader[DataSections]):
 
     def _tables(self, labels: LabelColumn, skips: Skips) -> Tables:
         wanted = RowReader(self.settings).wanted(self.settings.ingest.label_columns)
-        return Tables(self.settings.ingest, labels, skips, wanted, PATIENT_COLUMNS)
+        return Tables(self.settings.ingest, labels, skips, wanted)
 
 
 def _examples(source: Source, tables: Tables, cells: RowReader) -> Iterator[dict[str, Any]]:
@@ -60,11 +60,12 @@ def _examples(source: Source, tables: Tables, cells: RowReader) -> Iterator[dict
                 row.table, str(error), row.line, tables.labels.kind.parts(label), False
             )
             continue
-        fingerprint = stable_hash(*(str(value).casefold() for value in values.values()))
+        fingerprint = stable_hash(*(copy_key(str(value)) for value in values.values()))
         yield values | {
             "file": row.table,
             "id": f"{row.table}:{row.line}",
-            "group": row.group or f"{fingerprint:x}",
+            "group": f"{fingerprint:x}",
+            OTHER_CELLS: row.others,
             "fingerprint": fingerprint,
             "label": label,
             "stratum": label,

@@ -12,15 +12,17 @@ import numpy as np
 from stagework import task
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
+from stagework.inputs.text.copies import copy_key
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, open_source
 from stagework.sources.labels.column import LabelCells, LabelColumn
-from stagework.sources.labels.split_columns import groups_meta
 from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
-from stagework.sources.tables.files import PATIENT_COLUMNS, table_files
+from stagework.sources.tables.files import table_files
 from stagework.sources.tables.text_columns import TextColumns
+from stagework.store.identity import COPY_KEY
 from stagework.store.labels import canonical_label
+from stagework.store.other_cells import OTHER_CELLS
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.text.data_settings import DataSections
 
@@ -35,7 +37,7 @@ SNLI = Download(
     "sha256:afb3d70a5af5d8de0d9d81e2637e0fb8c22d1235c2749d83125ca43dab0dbd3e",
 )
 _COLUMNS = (
-    *("file", "id", "group", "fingerprint", "stratum", GIVEN_SPLIT),
+    *("file", "id", "group", "fingerprint", COPY_KEY, "stratum", GIVEN_SPLIT, OTHER_CELLS),
     *("text", "text_pair", "label"),
 )
 _BLOCK_ROWS = 2000
@@ -126,9 +128,9 @@ class Reader(task.Reader[DataSections]):
         while block := list(islice(examples, _BLOCK_ROWS)):
             columns: dict[str, Any] = dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
             yield columns | {GIVEN_SPLIT: np.array(columns[GIVEN_SPLIT], np.int8)}
-        alike = "premise" if self.meta.get("pairs") else "text"
-        self.meta["groups_from"] = f"having the same {alike} (tasks.text.ingest.group)"
-        self.meta |= labels.finish() | groups_meta(tables.group_column, labels.key)
+        if self.meta.get("pairs"):
+            self.meta["groups_from"] = "pairs with the same first text"
+        self.meta |= labels.finish()
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """Yield the labels as they are saved, for a first look at the whole column."""
@@ -137,7 +139,7 @@ class Reader(task.Reader[DataSections]):
 
     def _tables(self, labels: LabelColumn, skips: Skips) -> Tables:
         settings = self.settings.ingest
-        return Tables(settings, labels, skips, TextColumns(settings), PATIENT_COLUMNS)
+        return Tables(settings, labels, skips, TextColumns(settings))
 
     def _rows(self, source: Source, tables: Tables) -> Iterator[TableRow]:
         """Yield the rows, skipping those whose label is listed in `ingest.unlabelled`."""
@@ -155,7 +157,7 @@ class Reader(task.Reader[DataSections]):
     def _examples(self, source: Source, tables: Tables) -> Iterator[tuple[Any, ...]]:
         group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
         labels = tables.labels
-        for name, line, inputs, label_cells, group, split in self._rows(source, tables):
+        for name, line, inputs, label_cells, others, split in self._rows(source, tables):
             text, pair = inputs["text"], inputs.get("text_pair", "")
             is_pair = "text_pair" in inputs
             if self.meta.setdefault("pairs", is_pair) != is_pair:
@@ -172,5 +174,9 @@ class Reader(task.Reader[DataSections]):
                 continue
             folded = text.casefold()
             fingerprint = stable_hash(folded, pair.casefold())
-            group = group or group_of(folded)
-            yield name, f"{name}:{line}", group, fingerprint, label, split, text, pair, label
+            hashes = (
+                group_of(folded),
+                fingerprint,
+                stable_hash(*sorted(map(copy_key, (text, pair)))),
+            )
+            yield name, f"{name}:{line}", *hashes, label, split, others, text, pair, label

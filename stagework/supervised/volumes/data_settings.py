@@ -4,12 +4,10 @@ from typing import Literal
 
 from stagework.config import data
 from stagework.config.data import ScanSettings
-from stagework.config.section import Pattern
 from stagework.inputs.volume.settings import Normalise
 
 
 class Ingest(ScanSettings):
-    patient: Pattern = r"(?i)(?<![a-z])(sub|subject|patient|pat)[-_ ]?[a-z]*\d+"
     mask_alignment: Literal["header", "array"] = "header"
 
 

@@ -11,8 +11,8 @@ from stagework.inputs.volume import layout as scan_layout
 from stagework.inputs.volume import scan_names
 from stagework.inputs.volume.cases import Case
 from stagework.sources.files import Source
-from stagework.sources.group_tables import GroupTables
-from stagework.sources.label_tables import Labelled, LabelTables, is_label_table
+from stagework.sources.label_tables import LabelTables, is_label_table
+from stagework.sources.labelled import Labelled
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.sources.matching import FileFinder
 from stagework.sources.skips import Skips
@@ -65,10 +65,8 @@ class ScanLabels:
             return [(entry, by_name[entry.name]) for entry in entries]
         self._labels.check_needs_no_table("scans")
         cases = list(self._with_masks(skips))
-        groups = GroupTables(self._settings, self._labels.key, skips)
         why = f"masks are the labels, unless {self._labels.key}.label names one of its columns"
-        entries = groups.apply(self.tables.files, [Labelled(case.name, "") for case in cases], why)
-        self.tables.group_column = groups.group_column
+        entries = self.tables.add_groups([Labelled(case.name, "") for case in cases], skips, why)
         return list(zip(entries, cases, strict=True))
 
     def _check_for_scans(self) -> None:

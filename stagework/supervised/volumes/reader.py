@@ -1,6 +1,5 @@
 """Read scans with masks or with labels, from NIfTI, NRRD, MetaImage, DICOM or `.npz`."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -20,13 +19,15 @@ from stagework.inputs.volume.scans import SCAN_ENDING, Scan, write_nifti
 from stagework.sources.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, SourceFile, open_source
-from stagework.sources.label_tables import Labelled, with_neighbours
+from stagework.sources.label_tables import with_neighbours
+from stagework.sources.labelled import Labelled
 from stagework.sources.labels.column import LabelCells, LabelColumn
 from stagework.sources.parallel import parse_all, parse_here
 from stagework.sources.skips import Skips
-from stagework.sources.tables.rows import column_key
+from stagework.sources.tables.rows import as_text
 from stagework.store.identity import OUTLINED
-from stagework.store.splits import GIVEN_SPLIT, NEVER_TESTED, NOT_GIVEN
+from stagework.store.other_cells import DICOM_PATIENT, OTHER_CELLS, pack
+from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.items import write_scan_item
 from stagework.supervised.volumes.data_settings import DataSections
 from stagework.supervised.volumes.labels import ScanLabels
@@ -149,24 +150,19 @@ class Reader(task.Reader[DataSections]):
         sizes = (sum(file.path.stat().st_size for file in case.files) for case in cases)
         is_large = max(sizes, default=0) > _LARGE_BYTES
         scans = parse_here(read, cases) if is_large else parse_all(read, cases, 2)
-        origins = set()
 
         def example(
             entry: Labelled, case: Case, scan: Scan, mask: np.ndarray | None
         ) -> dict[str, Any]:
             _account_for(case, scan, skips)
-            origin, group = self._group(entry, scan, labels.tables.group_column)
-            origins.add(origin)
-            # The header or the name may give the patient that the table lacks.
-            split = NOT_GIVEN if origin and entry.split == NEVER_TESTED else entry.split
             structures.see(mask)
             self.meta |= {} if mask is None else {"target": "mask"}
             outlined = [structures.values.get(name.lower(), 0) for name in case.masks]
             return {
                 **scan_columns(entry.name, replace(scan, is_ct=said_ct | scan.is_ct)),
                 "file": [entry.file],
-                "group": [group],
-                GIVEN_SPLIT: np.array([split], np.int8),
+                OTHER_CELLS: [entry.others + pack([(DICOM_PATIENT, as_text(scan.patient))])],
+                GIVEN_SPLIT: np.array([entry.split], np.int8),
                 **(
                     {"label": [entry.label], "stratum": [entry.label]}
                     if mask is None
@@ -185,8 +181,6 @@ class Reader(task.Reader[DataSections]):
                 else:
                     yield example(entry, case, *parsed)
                 del parsed  # before the next is read
-        if named := " or ".join(sorted(origins - {""})):
-            self.meta["groups_from"] = f"{named} (tasks.volumes.ingest.group, which may be none)"
         if channels:
             self.meta["channel_files"] = channels
             shown = description.channel_names(channels) if description else channels
@@ -196,20 +190,6 @@ class Reader(task.Reader[DataSections]):
             column.spellings.count("", names.values())
         if structures.values:
             skips.notes.inferred(f"Each structure has a file: {listing(structures.values, 20)}.")
-
-    def _group(self, entry: Labelled, scan: Scan, column: str) -> tuple[str, str]:
-        """Return where the scan's group comes from, and the group."""
-        settings = self.settings.ingest
-        named = re.search(settings.patient, entry.name)
-        origins = [
-            (f"the column '{column}'", entry.group),
-            ("DICOM's PatientID", scan.patient),
-            ("the patient in the file's name", named.group().lower() if named else ""),
-        ]
-        if settings.group is None and column_key(column) == "group":  # often an arm or a visit
-            origins.append(origins.pop(0))
-        usable = [] if settings.group == "none" and not column else origins
-        return next((origin for origin in usable if origin[1]), ("", entry.name))
 
 
 def _is_scan(file: SourceFile) -> bool:

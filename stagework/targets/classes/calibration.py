@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize, special
 
 from stagework.store.columns import Table
+from stagework.targets.classes.thresholds import fit_thresholds, thresholded
 
 _COLDEST, _HOTTEST = 0.02, 50.0
 _MOST_VALUES = 2_000_000  # probabilities that a temperature is fitted to; it is fitted often
@@ -14,7 +15,10 @@ _ACCURACIES = [*(np.arange(5, 100) / 100), 0.995, 0.999]  # that abstention can 
 
 
 def fit_calibration(
-    probabilities: np.ndarray, labels: np.ndarray, emphasis: np.ndarray | None = None
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    emphasis: np.ndarray | None = None,
+    headline: str | None = None,
 ) -> dict[str, Any]:
     """Fit on the validation split. `emphasis` is each class's weight in training."""
     step = -(-probabilities.size // _MOST_VALUES)
@@ -24,6 +28,9 @@ def fit_calibration(
         if emphasis is None
         else fit_prior_shift(*sample, emphasis)
     )
+    if headline not in (None, "accuracy"):
+        calibrated = tempered(sample[0], fitted["temperature"], fitted.get("offsets", ()))
+        fitted["thresholds"] = fit_thresholds(calibrated, sample[1])
     columns = calibrated_columns(Table({"probabilities": probabilities}), fitted, False)
     is_right = columns["predicted"] == labels
     return fitted | {"abstention": abstention_thresholds(columns["confidence"], is_right)}
@@ -117,11 +124,13 @@ def calibrated_columns(
 ) -> dict[str, np.ndarray]:
     """Return the calibrated probabilities, the answer and its confidence.
 
-    Calibrating changes neither the answer nor AUC: `ranking` keeps the model's own probabilities.
+    Only thresholds change the answer. AUC stays, since `ranking` has the model's own probabilities.
     """
     raw, offsets = predictions["probabilities"], calibration.get("offsets", ())
     probabilities = tempered(raw, calibration.get("temperature", 1), offsets)
     answers = np.asarray(predictions.columns.get("predicted", raw.argmax(1)))
+    if "thresholds" in calibration:
+        answers = thresholded(probabilities, calibration["thresholds"])
     ranking = np.asarray(predictions.columns.get("ranking", raw))
     return {
         "predicted": answers,

@@ -9,8 +9,12 @@ from stagework.core.errors import StageworkError, listing
 from stagework.inputs.input import Arrays, Columns
 from stagework.store.columns import Table, each
 from stagework.store.labels import sorted_labels, spelt_cell
+from stagework.targets.classes.thresholds import thresholded
 from stagework.targets.labels import Labels, say_label_counts
 from stagework.task import Calibration
+
+_RARE = 4  # a class is rare if the others have, on average, this many times its examples
+_FEWEST_TO_COUNT = 3  # a stray label with fewer examples does not make the classes uneven
 
 
 class ClassLabels(Labels):
@@ -44,6 +48,17 @@ class ClassLabels(Labels):
         say_label_counts(spelt_counts)
         return cls(labels=labels, label_counts=[counts[label] for label in labels])
 
+    @property
+    def headline(self) -> str | None:
+        """Macro F1 if a class is rare, since accuracy would hardly notice its loss."""
+        counts = [count for count in self.counts if count >= _FEWEST_TO_COUNT]
+        rarest, *others = sorted(counts if len(counts) > 1 else self.counts) or [0]
+        return (
+            "macro_f1"
+            if self.is_one_class and others and _RARE * rarest <= np.mean(others)
+            else None
+        )
+
     def truth_columns(self, block: Table, inputs: Columns) -> Columns:
         """Number the labels. One that training never saw becomes -1."""
         numbers = {label: number for number, label in enumerate(self.classes)}
@@ -58,9 +73,11 @@ class ClassLabels(Labels):
     def answers_differ(
         self, expected: Table, actual: Arrays, chosen: Calibration, tie: float
     ) -> bool:
-        answers = actual["probabilities"].argmax(1)[:, None]
-        of_answers = np.take_along_axis(expected["probabilities"], answers, 1)[:, 0]
-        return bool((expected["probabilities"].max(1) - of_answers > tie).any())
+        thresholds = np.array(chosen.get("thresholds", 1.0))
+        answers = thresholded(actual["probabilities"], thresholds)[:, None]
+        scores = expected["probabilities"] / thresholds
+        gaps = scores.max(1) - np.take_along_axis(scores, answers, 1)[:, 0]
+        return bool((gaps > tie / thresholds.min()).any())
 
 
 LABELS = ClassLabels

@@ -12,6 +12,7 @@ from sklearn.svm import LinearSVC
 
 from stagework.store.columns import Table
 from stagework.targets.classes.calibration import calibrated_columns, fit_calibration
+from stagework.targets.classes.measures import overall_measures
 
 Scorer = Callable[[Any, Table], dict[str, np.ndarray]]  # from features and truth to results
 
@@ -26,20 +27,26 @@ def linear_classifier(features: Any) -> Any:
     return LogisticRegression(max_iter=100, warm_start=True)
 
 
-def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
+def fit_linear(
+    train: Any, truth: Table, valid: Any, valid_truth: Table, headline: str | None = None
+) -> tuple[Scorer, str]:
     model, is_sparse = linear_classifier(train), sparse.issparse(train)
-    best, best_rank = model, (-1.0, 0.0)
+    labels, measures = valid_truth["label"], overall_measures(np.bincount(truth["label"]))
+    name = headline if headline in measures else "macro_f1" if headline else "accuracy"
+    fits = []
     for cost in _SVM_COSTS if is_sparse else LOGISTIC_COSTS:
         with warnings.catch_warnings(action="ignore"):  # stopping short of convergence bounds time
             model.set_params(C=cost).fit(train, truth["label"])
-        probabilities, labels = _probabilities(model, valid), valid_truth["label"]
-        right = probabilities[np.arange(len(labels)), labels]
+        probabilities = _probabilities(model, valid)
+        calibration = fit_calibration(probabilities, labels, headline=headline)
+        columns = calibrated_columns(Table({"probabilities": probabilities}), calibration, True)
+        value = np.nan_to_num(measures[name].compute(Table(columns | {"label": labels})))
         # A small validation split gives ties. An SVM has no likelihood to break them with.
+        right = probabilities[np.arange(len(labels)), labels]
         likelihood = 0.0 if is_sparse else float(np.log(right.clip(1e-12)).mean())
-        if (rank := (float((probabilities.argmax(1) == labels).mean()), likelihood)) > best_rank:
-            best, best_rank = deepcopy(model), rank
-
-    calibration = fit_calibration(_probabilities(best, valid), valid_truth["label"])
+        fits.append(((value, likelihood), deepcopy(model), calibration))
+        fits = [max(fits, key=lambda fit: fit[0])]
+    (((value, _), best, calibration),) = fits
 
     def score(features: Any, truth: Table) -> dict[str, np.ndarray]:
         plain = Table({"probabilities": _probabilities(best, features)})
@@ -47,7 +54,7 @@ def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tupl
         return {"label": truth["label"].astype(np.int64), **columns}
 
     kind = "a linear SVM" if is_sparse else "logistic regression"
-    return score, f"{kind} (C = {best.C:g}, validation accuracy {best_rank[0]:.4f})"
+    return score, f"{kind} (C = {best.C:g}, validation {name} {value:.4f})"
 
 
 def _probabilities(model: Any, features: Any) -> np.ndarray:

@@ -4,13 +4,14 @@ The columns `predicted` and `confidence` spare a pass over all classes, and resu
 release lack them. A label beyond the model's own is one that it never saw.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 
 from stagework.evaluation.intervals import wilson_interval
-from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
+from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure, average_precision
 from stagework.store.columns import Table
 
 KINDS = ("precision", "recall", "f1")
@@ -36,7 +37,9 @@ def class_counts(results: Table, classes: int = 0) -> np.ndarray:
 
 
 def class_rate(kind: str, right: int, true: int, answered: int) -> float:
-    """Return a class's precision, recall or F1, or 0 where it would divide by zero."""
+    """Return a class's precision, recall or F1, or NaN if the class was not tested."""
+    if not true:
+        return math.nan
     whole = {"precision": answered, "recall": true, "f1": (true + answered) / 2}[kind]
     return right / whole if whole else 0.0
 
@@ -44,7 +47,7 @@ def class_rate(kind: str, right: int, true: int, answered: int) -> float:
 def class_interval(kind: str, right: int, true: int, answered: int) -> tuple[float, float] | None:
     """Return a rate's Wilson interval. F1 is 2J / (1 + J), so it uses that of the Jaccard J."""
     whole = {"precision": answered, "recall": true, "f1": true + answered - right}[kind]
-    if not whole:
+    if not (true and whole):
         return None
     low, high = wilson_interval(right / whole, whole)
     return (2 * low / (1 + low), 2 * high / (1 + high)) if kind == "f1" else (low, high)
@@ -55,16 +58,28 @@ def accuracy(results: Table) -> float:
 
 
 def macro_f1(results: Table) -> float:
-    """Return the mean F1 of the classes that occur, as truth or as prediction."""
+    """Return the mean F1 of the classes that occur, as truth or as prediction.
+
+    It is NaN if the truth has one class, where a constant answer would score 1.
+    """
     counts = class_counts(results)
     right, true, answered = counts[counts.any(1)].T
-    return float((2 * right / (true + answered)).mean())
+    return float((2 * right / (true + answered)).mean()) if (true > 0).sum() > 1 else math.nan
+
+
+def balanced_trials(results: Table) -> float:
+    """Return how many examples of even classes would measure the mean over classes as well."""
+    true = class_counts(results)[:, 1]
+    return float((true > 0).sum() ** 2 / (1 / true[true > 0]).sum())
+
+
+def _ranking(results: Table) -> np.ndarray:
+    return results["ranking" if "ranking" in results else "probabilities"]
 
 
 def auc(results: Table) -> float:
     """Return the area under the ROC curve. With more classes, the mean of each against the rest."""
-    labels = results["label"]
-    scores = results["ranking" if "ranking" in results else "probabilities"]
+    labels, scores = results["label"], _ranking(results)
     present, classes, areas = np.unique(labels), scores.shape[1], []
     for label in present[(present == 1) if classes == 2 else (present < classes)]:
         positives, others = scores[labels == label, label], np.sort(scores[labels != label, label])
@@ -88,8 +103,30 @@ def calibration_error(results: Table) -> float:
     return float(np.abs(sure - right).sum() / len(results))
 
 
-AUC = Measure(auc, is_share=True)
+AUC = Measure(auc, is_share=True, most_trials=balanced_trials)
 CALIBRATION_ERROR = Measure(calibration_error, maximise=False, is_share=True)
+
+
+def overall_measures(counts: Sequence[int] | np.ndarray) -> dict[str, Measure]:
+    """Return the measures over all classes. `counts` has each class's training examples."""
+    measures = {
+        "accuracy": Measure(accuracy, is_share=True),
+        "macro_f1": Measure(macro_f1, is_share=True, most_trials=balanced_trials),
+    }
+    if len(counts) != 2:
+        return measures
+    # Near-even classes would swap roles with a few more rows, so the first must be clearly rarer.
+    positive = 0 if 3 * counts[0] <= 2 * counts[1] else 1
+
+    def of_positives(results: Table) -> float:
+        truth = results["label"] == positive
+        return math.nan if truth.all() else average_precision(_ranking(results)[:, positive], truth)
+
+    def positives(results: Table) -> float:
+        return float((results["label"] == positive).sum())
+
+    precision = Measure(of_positives, is_share=True, most_trials=positives)
+    return measures | {"auc": AUC, "average_precision": precision}
 
 
 def class_measures(labels: Sequence[str]) -> dict[str, Measure]:
@@ -105,14 +142,9 @@ def class_measures(labels: Sequence[str]) -> dict[str, Measure]:
         )
 
     return {
-        "accuracy": Measure(accuracy, is_share=True),
-        "macro_f1": Measure(macro_f1, is_share=True),
-        **({"auc": AUC} if len(labels) == 2 else {}),
-        **{
-            f"{kind}.{label}": of_class(kind, index)
-            for kind in KINDS
-            for index, label in enumerate(labels)
-        },
+        f"{kind}.{label}": of_class(kind, index)
+        for kind in KINDS
+        for index, label in enumerate(labels)
     }
 
 

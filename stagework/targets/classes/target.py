@@ -18,7 +18,13 @@ from stagework.store.columns import Table, each
 from stagework.store.labels import label_index
 from stagework.targets.classes.calibration import calibrated_columns, fit_calibration
 from stagework.targets.classes.labels import ClassLabels
-from stagework.targets.classes.measures import AUC, CALIBRATION_ERROR, class_measures, predicted
+from stagework.targets.classes.measures import (
+    AUC,
+    CALIBRATION_ERROR,
+    class_measures,
+    overall_measures,
+    predicted,
+)
 from stagework.targets.labels import Labels
 from stagework.targets.target import Crop, Mistakes, Outputs, Run, Target
 from stagework.task import Batch, Calibration, Evaluation, Objective
@@ -111,12 +117,16 @@ class ClassTarget(Target[ClassLabels]):
             emphasis = emphasis / self.labels.counts
         is_even = np.allclose(emphasis, emphasis[0], atol=0)
         return fit_calibration(
-            valid["probabilities"], valid["label"], None if is_even else emphasis
+            valid["probabilities"], valid["label"], None if is_even else emphasis, self.headline
         )
 
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
         has_auc = self.auc_first or len(self.labels.classes) == 2
         return calibrated_columns(predictions, calibration, has_auc)
+
+    def joint_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
+        fitted = [chosen["thresholds"] for chosen in calibrations if "thresholds" in chosen]
+        return {"thresholds": np.mean(fitted, 0).tolist()} if fitted else {}
 
     def averaged(self, parts: Sequence[Table], runs: Sequence[Run]) -> dict[str, Any]:
         columns = super().averaged(parts, runs)
@@ -126,7 +136,9 @@ class ClassTarget(Target[ClassLabels]):
         return columns
 
     def measures(self) -> dict[str, Measure]:
-        return ({"auc": AUC} if self.auc_first else {}) | class_measures(self.labels.classes)
+        first = {"auc": AUC} if self.auc_first else {}
+        counts = self.labels.counts or [1] * len(self.labels.classes)
+        return first | overall_measures(counts) | class_measures(self.labels.classes)
 
     def test_measures(self) -> dict[str, Measure]:
         return {"calibration_error": CALIBRATION_ERROR}
@@ -155,14 +167,26 @@ class ClassTarget(Target[ClassLabels]):
             if "members" in evaluation.calibration
             else "It is not calibrated."
         )
-        return [f"On average, its confidence is {error} away from its accuracy. {fitted}"]
+        paragraph = f"On average, its confidence is {error} away from its accuracy. {fitted}"
+        if not (thresholds := evaluation.calibration.get("thresholds")):
+            return [paragraph]
+        rare = int(np.argmin(self.labels.counts))
+        rule = (
+            f"It answers '{self.labels.names[rare]}' from a probability of {thresholds[rare]:.3g}"
+            if len(thresholds) == 2
+            else "Each class has a decision threshold"
+        )
+        return [paragraph, f"{rule}, which was chosen on validation for macro F1."]
 
     def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
         logits = outputs["logits"] / calibration.get("temperature", 1)
-        if not (offsets := calibration.get("offsets")):
-            return self.predict({"logits": logits})
-        shifted = self.predict({"logits": logits + torch.tensor(offsets)})
-        return shifted | {"predicted": logits.argmax(1)}
+        offsets = calibration.get("offsets")
+        columns = self.predict({"logits": logits + torch.tensor(offsets) if offsets else logits})
+        if thresholds := calibration.get("thresholds"):
+            columns["predicted"] = (columns["probabilities"] / torch.tensor(thresholds)).argmax(1)
+        elif offsets:
+            columns["predicted"] = logits.argmax(1)
+        return columns
 
     def report(
         self, evaluation: Evaluation, plots: Path, details: Path, most: int, shown: Sequence[str]

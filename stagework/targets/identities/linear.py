@@ -37,7 +37,11 @@ def fit_whitening(
 
 
 def fit_linear(
-    train: np.ndarray, truth: Table, valid: np.ndarray, valid_truth: Table
+    train: np.ndarray,
+    truth: Table,
+    valid: np.ndarray,
+    valid_truth: Table,
+    headline: str | None = None,
 ) -> tuple[Callable[[np.ndarray, Table], dict[str, np.ndarray]], str]:
     matrix, separation = fit_whitening(train, truth, valid, valid_truth)
 

@@ -15,7 +15,9 @@ _MARGIN_TO_LOGIT = 3  # roughly; the thresholds make up for the rest
 _SURE = 20.0  # the logit of a label that every example has
 
 
-def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
+def fit_linear(
+    train: Any, truth: Table, valid: Any, valid_truth: Table, headline: str | None = None
+) -> tuple[Scorer, str]:
     is_sparse, marks = sparse.issparse(train), valid_truth["label"].astype(bool)
     best: tuple[float, float, np.ndarray, np.ndarray] | None = None
     for cost in _SVM_COSTS if is_sparse else LOGISTIC_COSTS:

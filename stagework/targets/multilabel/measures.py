@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage, special
 
-from stagework.evaluation.measures import Measure
+from stagework.evaluation.measures import Measure, average_precision
 from stagework.store.columns import Table
 
 _GRID = np.linspace(-12, 8, 801)  # the logits that are tried
@@ -35,14 +35,7 @@ def micro_f1(results: Table) -> float:
 def average_precisions(results: Table) -> np.ndarray:
     """Return each label's average precision, or NaN if it has no true example."""
     scores, truth = (np.ascontiguousarray(results[name].T) for name in ("probabilities", "label"))
-    precisions = np.full(len(scores), np.nan)
-    for label in np.flatnonzero(truth.any(1)):
-        everyone, positives = np.sort(scores[label]), np.sort(scores[label][truth[label]])
-        reached = len(everyone) - np.searchsorted(everyone, positives)
-        precisions[label] = np.mean(
-            (len(positives) - np.searchsorted(positives, positives)) / reached
-        )
-    return precisions
+    return np.array(list(map(average_precision, scores, truth)))
 
 
 def mean_average_precision(results: Table) -> float:

@@ -26,6 +26,7 @@ class Cells(LabelKind):
     """Infers the decimal mark for each table, since tables may be saved by different programs."""
 
     name = "number"
+    calibrates_apart = True
     plural = "numbers"
     has_names = False
 

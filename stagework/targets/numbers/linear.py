@@ -15,7 +15,9 @@ _SPARSE_PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 _DENSE_PENALTIES = (1e6, 1e5, 3e4, 1e4, 3e3, 1e3, 300.0, 100.0, 10.0, 1.0)
 
 
-def fit_linear(train: Any, truth: Table, valid: Any, valid_truth: Table) -> tuple[Scorer, str]:
+def fit_linear(
+    train: Any, truth: Table, valid: Any, valid_truth: Table, headline: str | None = None
+) -> tuple[Scorer, str]:
     mean, scale = truth["label"].mean(), truth["label"].std() or 1.0
 
     def values(model: Ridge, features: Any) -> np.ndarray:

@@ -54,9 +54,9 @@ def coverage(results: Table) -> float:
 MEASURES = {
     "rmse": Measure(rmse, maximise=False),
     "mae": Measure(mae, maximise=False),
-    "r2": Measure(r2),
-    "pearson": Measure(pearson),
-    "spearman": Measure(spearman),
+    "r2": Measure(r2, limits=(-np.inf, 1)),
+    "pearson": Measure(pearson, limits=(-1, 1)),
+    "spearman": Measure(spearman, limits=(-1, 1)),
     "coverage": Measure(coverage, has_direction=False, is_share=True),
 }
 

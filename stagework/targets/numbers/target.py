@@ -112,7 +112,7 @@ class NumberTarget(Target[NumberLabels]):
     def findings(self, evaluation: Evaluation) -> list[str]:
         if (width := evaluation.calibration.get("half_width")) is None:
             return [
-                f"The predictions have no interval, which needs {FEWEST_RESIDUALS} validation "
+                f"The predictions have no interval, which needs {2 * FEWEST_RESIDUALS} validation "
                 "examples. Raise split.valid."
             ]
         return [
