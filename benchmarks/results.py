@@ -67,7 +67,7 @@ SETS = {
     "fashion-mnist": DataSet("images", ("accuracy",)),
     "orl": DataSet("images", ("eer",), FACES, is_named=False, seeds=5),
     "hippocampus": DataSet("volumes", ("dice", "hd95", "surface_dice_1mm")),
-    "vessel": DataSet("volumes", ("auc",)),
+    "vessel": DataSet("volumes", ("auc",), {"headline": "auc"}),
 }
 FOLDS = "unet, five folds"
 ROWS: dict[tuple[str, str], Row] = {

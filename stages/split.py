@@ -21,7 +21,7 @@ def run(inputs: StageInputs) -> None:
                 f"of the examples, {leaks} Remove them, or set split.leaks to drop."
             )
         notes.inferred(f"Of those left out, {leaks}")
-    splitter.check(assignment)
+    problem = splitter.check(assignment)  # `normalise` stops at it, so that the split can be read
     write_conflicts(examples, assignment, notes)
-    write_assignment(examples, assignment, settings)
+    write_assignment(examples, assignment, settings, problem)
     notes.report(paths.SPLIT_NOTES)

@@ -69,17 +69,16 @@ class Splitter:
         self._notes.inferred(self._describe(assignment, by_time is not None))
         return assignment
 
-    def check(self, assignment: Assignment) -> None:
-        """Stop if a split is empty, or cannot tell the classes apart."""
+    def check(self, assignment: Assignment) -> str | None:
+        """Stop if a split is empty. Return why no model should be trained on it, if so."""
         key, splits = self._steering.key, assignment.splits
         if assignment.is_by_time and self._missing:
             cause = f"The split is by time; to split at random, set {key}.time to none."
         elif self._fold is not None:
             cause = "Lower split.folds, or add examples."
         elif assignment.groups.ids:
-            cause = (
-                f"Each {assignment.groups.ids[0].source} stays in one split{self._key('group')}."
-            )
+            source = assignment.groups.ids[0].source
+            cause = f"Each {source} stays in one split{self._key('group')}, so add more of those."
         else:
             cause = "Add examples."
         if len(self._missing) < 2:
@@ -90,7 +89,8 @@ class Splitter:
                     " Its examples have copies in another split." * (splits == DROPPED).any().item()
                 )
                 raise StageworkError(f"no example is left for the {name} split.{copied} {cause}")
-        check_classes(splits, self._steering, cause, self._notes)
+        problem = check_classes(splits, self._steering, self._notes)
+        return f"{problem} {cause}" if problem else None
 
     def _event_times(self, people: list[Ids]) -> Times | None:
         """Find the times, unless a given test split shows that they do not matter."""
@@ -196,7 +196,7 @@ class Splitter:
         together = self._kept_together(groups)
         how, key = "at random", " (split.seed)"
         if self._steering.has_tables:
-            key = f" ({self._steering.key}.group or .time can name a column)"
+            key = f" ({self._steering.key}.group, .time)"
         if groups.ids:
             key = self._key("group")
         if times and is_cut_by_time:

@@ -1,9 +1,9 @@
-"""See that every split holds each class, and stop where a split could not tell classes apart."""
+"""See that every split holds each class, and find the splits that hold too few."""
 
 import numpy as np
 
 from stagework.config.split import SplitSettings
-from stagework.core.errors import StageworkError, listing
+from stagework.core.errors import listing
 from stagework.core.notes import Notes
 from stagework.splitting.columns import Column, Steering
 from stagework.splitting.groups import Groups
@@ -46,20 +46,20 @@ def fill_validation(
         )
 
 
-def check_classes(splits: np.ndarray, steering: Steering, advice: str, notes: Notes) -> None:
-    if (classes := steering.classes) is None or len(classes.values) < 2:
-        return
+def check_classes(splits: np.ndarray, steering: Steering, notes: Notes) -> str | None:
+    """Warn of classes that are not tested. Return the problem if a split has a single class."""
+    if (classes := steering.classes) is None:
+        return None
     for split, name in ((TEST, "test"), (VALID, "validation")):
         present = np.unique(classes.places[splits == split]).tolist()
         absent = np.setdiff1d(classes.places[splits == TRAIN], present).tolist()
-        if absent and len(present) < 2:
-            raise StageworkError(
-                f"the {name} split has only the class {_names(steering, present)}, so a model that "
-                f"always gives that answer would look perfect. "
-                f"It lacks {_names(steering, absent)}. {advice}"
-            )
-        if absent and split == TEST:
-            notes.warn(f"no measure covers {_names(steering, absent)}, which the test split lacks.")
+        if absent:
+            lacking = f"the {name} split lacks {_names(steering, absent)}"
+            if split == TEST or len(present) < 2:
+                notes.warn(f"{lacking}, so its measures say nothing about that.")
+            if len(present) < 2:
+                return f"{lacking}, so a model that always gives one answer would look perfect."
+    return None
 
 
 def _names(steering: Steering, labels: list[int]) -> str:

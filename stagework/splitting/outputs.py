@@ -22,11 +22,13 @@ _PERIODS = 10  # that a later test split is resampled in, since neighbours in ti
 _LATEST_SHARE = 0.25  # of the test split
 
 
-def write_assignment(examples: Table, assignment: Assignment, settings: SplitSettings) -> None:
+def write_assignment(
+    examples: Table, assignment: Assignment, settings: SplitSettings, problem: str | None
+) -> None:
     splits, groups, times = assignment.splits, assignment.groups, assignment.times
     units = groups.numbers.copy()
     columns = {"split": splits, UNIT: units}
-    meta: dict[str, object] = {"names": settings.names, "units": "groups"}
+    meta: dict[str, object] = {"names": settings.names, "units": "groups", "problem": problem}
     if times:
         tested = np.flatnonzero((splits == TEST) & times.known)
         tested = tested[np.argsort(times.values[tested], kind="stable")]

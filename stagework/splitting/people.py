@@ -35,7 +35,7 @@ class Ids:
         first: dict[str, tuple[int, str]] = {}
         numbers = [
             NO_ID
-            if is_missing(cell) or cell.lower() in _NOBODY
+            if is_missing(cell) or (cell.lower() in _NOBODY and column.name != DICOM_PATIENT)
             else first.setdefault(plain_id(cell), (len(first), cell))[0]
             for cell in column.values
         ]
@@ -80,7 +80,7 @@ def find_people(steering: Steering) -> list[Ids]:
     if sources := [*columns, *filter(is_usable, others)]:
         return sources
     # Scans of one PatientID are anonymised or of one patient. The split stops, and names it.
-    if DICOM_PATIENT in steering.samples and others[0].is_constant:
+    if DICOM_PATIENT in steering.samples and others[0].is_constant and not any(_columns(steering)):
         return others[:1]
     fewest = 3 if steering.has_paths else _FEWEST_GROUPS
     names = (name for name in steering.samples if words(name) in ("group", "group id"))

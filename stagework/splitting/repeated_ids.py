@@ -16,7 +16,8 @@ from stagework.store.labels import label_kind
 _FEWEST_VALUES = 15
 _MOST_ROWS_EACH = 20  # unless the column is named like an id
 _LEAST_AGREEMENT = 0.15  # 0 is chance, and 1 means that each value has a single label
-_LEAST_AGREEMENT_OF_WORDS = 0.5  # words without a digit are more often categories
+_LEAST_AGREEMENT_UNLESS_CODES = 0.5  # plain words and numbers are more often something else
+_CODE = re.compile(r"\d .*[^\d ]|[^\d ].* \d")  # both letters and digits, in a plain id
 _DEVIATIONS = 4  # above chance, since every column gets a try
 _SHUFFLES, _MOST_PAIRS = 50, 20_000
 _QUANTITY = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*")
@@ -46,9 +47,9 @@ def find_repeated_id(steering: Steering, copies: np.ndarray) -> Ids | None:
         most = len(sizes) if is_named else min(len(sizes) / 2, _MOST_ROWS_EACH)
         if np.median(sizes[ids.numbers[rows]]) > most:
             continue
-        has_digits = is_named or all(re.search(r"\d", value) for value in ids.plain)
+        are_codes = is_named or all(_CODE.search(value) for value in ids.plain)
         agreement = labels.agreement(_pairs(rows, ids.numbers))
-        if agreement < (_LEAST_AGREEMENT if has_digits else _LEAST_AGREEMENT_OF_WORDS):
+        if agreement < (_LEAST_AGREEMENT if are_codes else _LEAST_AGREEMENT_UNLESS_CODES):
             continue
         if is_named or not _is_quantity(ids, rows, labels, agreement):
             agreements.append((round(agreement, 1), -len(ids.plain), ids))

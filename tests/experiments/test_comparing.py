@@ -14,12 +14,13 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
-    """A weak model on main, and a good one as the experiment `good` and in the workspace."""
+    """A weak model on main, `majority` as `floor`, and a good one as `good` and in the workspace."""
     project = Project.create(tmp_path_factory.mktemp("compared"))
     project.set({**SMALL["text"], "task": "text", "data": "toy", "epochs": 1}).under_dvc().shell(
         "dvc repro"
     )
     project.commit()
+    project.shell("dvc exp run --temp -n floor -S model=majority")
     project.shell("dvc exp run -n good -S lr=0.01 -S epochs=10")
     return project
 
@@ -37,10 +38,11 @@ def run(project, capsys, *arguments, code=0):
 
 def test_a_real_gain_is_called_better_and_nothing_is_touched(compared, capsys):
     before = compared.shell("git status --porcelain --ignored"), compared.outputs()
+    assert "--seeds 3" in run(compared, capsys, "compare", "main")
     comparison = json.loads(
-        run(compared, capsys, "compare", "main", "--format", "json", "--fail-if-worse")
+        run(compared, capsys, "compare", "floor", "--format", "json", "--fail-if-worse")
     )
-    assert comparison["settings"] == {"lr": [0.001, 0.01], "epochs": [1, 10]}
+    assert comparison["settings"]["model"] == ["majority", "decomposable"]
     accuracy = comparison["measures"]["accuracy"]
     assert accuracy["verdict"] == "better"
     assert accuracy["b"] == pytest.approx(compared.metrics()["accuracy"], abs=1e-6)
@@ -58,7 +60,7 @@ def test_worse_can_fail_and_equal_cannot_be_told(compared, capsys):
         capsys,
         "compare",
         "good",
-        "HEAD",
+        "floor",
         "--format",
         "markdown",
         "--fail-if-worse",
@@ -97,7 +99,7 @@ def test_a_second_clone_evaluates_and_compares_without_training(compared, capsys
     assert second.outputs() == first.outputs()
     assert "not in the cache" in run(second, capsys, "compare", "HEAD~1", code=1)
     first.shell(f"dvc remote add --local -d shared {tmp_path}/remote && dvc push --all-commits")
-    assert "better" in run(second, capsys, "compare", "HEAD~1")
+    assert "the same 90 examples" in run(second, capsys, "compare", "HEAD~1")
 
 
 def test_summary_averages_seeds_and_ranks_by_validation(compared, capsys, tmp_path):
@@ -106,10 +108,10 @@ def test_summary_averages_seeds_and_ranks_by_validation(compared, capsys, tmp_pa
     project.shell("dvc exp run -n again -S seed=1")
     second = project.metrics()["accuracy"]
     (ranking,) = json.loads(run(project, capsys, "summary", "--format", "json"))
-    best, weak = ranking["groups"]
+    best, weak, _ = ranking["groups"]
     assert (best["experiments"], weak["experiments"]) == (["again", "good"], ["HEAD"])
-    assert best["settings"] == {"lr": 0.01, "epochs": 10}
+    assert best["settings"] == {"model": "decomposable", "lr": 0.01, "epochs": 10}
     assert best["test"] == pytest.approx(
         {"mean": (first + second) / 2, "deviation": abs(first - second) / 2**0.5}
     )
-    assert "lr=0.01 epochs=10  2 " in run(project, capsys, "summary")
+    assert "epochs=10  2 " in run(project, capsys, "summary")

@@ -104,7 +104,7 @@ def test_a_stale_workspace_and_a_failing_seed_are_explained(copy):
         "params.yaml", (text := (copy.root / paths.PARAMS).read_text()).replace("0.02", "0.03")
     )
     output = copy.shell("stagework compare workspace main --seeds 2", fails=True)
-    assert "params.yaml changed after the model was trained" in output
+    assert "out of date: lr changed" in output
     copy.write("params.yaml", text)
     output = copy.shell("stagework compare main --seeds 2", fails=True, STAGEWORK_DEVICE="abacus")
     assert "seed 1 of main did not finish" in output

@@ -187,6 +187,6 @@ def test_one_patient_id_for_all_series_is_named_as_the_cause(ingest, tmp_path):
             files[str(path.relative_to(tmp_path))] = path.read_bytes()
     assert len(ingest("volumes", files).splits()) == 3
     files["labels.csv"] = files["labels.csv"].replace("patient", "series")
-    with pytest.raises(StageworkError, match=r"1 group.*DICOM's PatientID"):
+    with pytest.raises(StageworkError, match=r"1 group.*DICOM PatientID"):
         ingest("volumes", files).splits()
     assert len(ingest("volumes", files, group="none").splits()) == 3

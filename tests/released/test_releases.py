@@ -151,12 +151,9 @@ def test_two_commits_of_a_project_compare_as_they_did(release, tmp_path, monkeyp
     main(["compare", "HEAD~1", "--format", "json"])
     found = flattened(json.loads(capsys.readouterr().out))
     for key, value in flattened(json.loads((release / "compare.json").read_text())).items():
-        if (value, found[key]) == (
-            "better",
-            "cannot tell",
-        ):  # bbf7cc0 did not correct for ten tests
-            assert release == FIRST and key.split(".")[1] in ("precision", "recall", "f1")
-        else:
+        if key.endswith(".verdict"):  # one seed a side no longer gives one
+            assert found[key] == "cannot tell"
+        elif key not in ("summary", "notes"):
             assert found[key] == (pytest.approx(value) if type(value) is float else value)
 
 

@@ -86,8 +86,8 @@ def test_the_periods_reach_back_for_a_rare_class(ingest):
     assert is_in_order(assignment, days)
     assert set(assignment.query("label == 'fraud'")["split"]) == {"train", "valid", "test"}
     frame["label"] = np.where(days < 30, "fraud", "ok")
-    with pytest.raises(StageworkError, match=r"only the class 'ok'.*ingest\.time to none"):
-        ingest("text", {"a.csv": frame.to_csv(index=False)}).splits()
+    with pytest.raises(StageworkError, match=r"lacks 'fraud'.*ingest\.time to none"):
+        ingest("text", {"a.csv": frame.to_csv(index=False)}).project.run("split", "normalise")
 
 
 def test_validation_is_by_time_only_if_a_given_test_split_is(ingest):

@@ -96,8 +96,8 @@ def test_every_fold_tests_a_small_class(ingest, project):
 
 
 def test_a_split_that_cannot_hold_both_classes_stops(ingest):
-    with pytest.raises(StageworkError, match=r"only the class 'ok'.*lacks 'rare' \(2 in all\)"):
-        ingest("text", rows(["rare"] * 2 + ["ok"] * 100)).splits()
+    with pytest.raises(StageworkError, match=r"test split lacks 'rare' \(2 in all\).*perfect"):
+        ingest("text", rows(["rare"] * 2 + ["ok"] * 100)).project.run("split", "normalise")
 
 
 def test_a_given_validation_split_gets_the_class_that_it_lacks(ingest):

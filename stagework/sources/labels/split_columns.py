@@ -7,6 +7,7 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.names import column_key
 from stagework.core.notes import Notes
 from stagework.sources.split_names import names_a_split, split_word
+from stagework.sources.tables.dates import looks_like_date
 from stagework.sources.tables.rows import ABSENT
 from stagework.store.splits import NOT_GIVEN
 
@@ -32,6 +33,11 @@ class SplitColumn:
         problem = (
             f"column of splits holds {listing(map(repr, odd), 5)}, and not train, valid or test"
         )
+        if self._is_named and looks_like_date(odd[0]):
+            raise StageworkError(
+                f"{self._key} names a column of dates. To test on the latest rows, name it in "
+                f"{self._key.removesuffix('split')}time instead."
+            )
         if self._is_named or len(odd) + 1 < len(self._codes):
             raise StageworkError(
                 f"data: the {problem}. Rename those values, or set {self._key} to none to ignore "
