@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
-    """A weak model on main, `majority` as `floor`, and a good one as `good` and in the workspace."""
+    """A weak model on main, `majority` as `floor`, and a good one as `good`, also checked out."""
     project = Project.create(tmp_path_factory.mktemp("compared"))
     project.set({**SMALL["text"], "task": "text", "data": "toy", "epochs": 1}).under_dvc().shell(
         "dvc repro"

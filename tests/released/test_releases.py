@@ -153,6 +153,8 @@ def test_two_commits_of_a_project_compare_as_they_did(release, tmp_path, monkeyp
     for key, value in flattened(json.loads((release / "compare.json").read_text())).items():
         if key.endswith(".verdict"):  # one seed a side no longer gives one
             assert found[key] == "cannot tell"
+        elif key.endswith((".low", ".high")):
+            assert found[key] == pytest.approx(min(max(value, -1), 1))
         elif key not in ("summary", "notes"):
             assert found[key] == (pytest.approx(value) if type(value) is float else value)
 
