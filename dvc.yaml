@@ -103,10 +103,11 @@ stages:
       - data/chunks
 
   baseline:
-    desc: Fit and test a linear model of the labels, to compare with.
+    desc: Fit a linear model of the labels, and for a table also boosted trees.
     cmd: python3 -m stagework.stages baseline
     deps:
       - data/ingested
+      - data/split
       - data/normaliser
       - data/chunks
       - stagework.locks/baseline.lock
@@ -146,16 +147,50 @@ stages:
       - tasks.${task}.model
       - tasks.${task}.train
     outs:
-      - models/current
-    metrics:
-      - reports/validation.json:
-          cache: false
+      - models/trained
     plots:
       - reports/curves.csv:
           cache: false
           x: epoch
           y: monitored
           title: The monitored measure on the validation split
+
+  blend:
+    desc: Weigh the candidates on the validation split, and save the model that ships.
+    cmd: python3 -m stagework.stages blend
+    deps:
+      - data/ingested
+      - data/encoder
+      - data/normaliser
+      - data/chunks
+      - data/baseline
+      - models/trained
+      - stagework.locks/blend.lock
+      - custom/tasks
+      - custom/models
+    params:  # the model's card records them
+      - task
+      - data
+      - model
+      - lr
+      - batch_size
+      - epochs
+      - seed
+      - headline
+      - fold
+      - split
+      - train
+      - tasks.${task}.ingest
+      - tasks.${task}.normalise
+      - tasks.${task}.chunk
+      - tasks.${task}.model
+      - tasks.${task}.train
+    outs:
+      - models/current
+      - data/blend
+    metrics:
+      - reports/validation.json:
+          cache: false
 
   evaluate:
     desc: Score the best model and the baselines on the test split.
@@ -167,6 +202,7 @@ stages:
       - data/embedded
       - data/chunks
       - data/baseline
+      - data/blend
       - models/current/best
       - models/current/trained_on.h5
       - reports/curves.csv

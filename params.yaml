@@ -62,7 +62,7 @@ tasks:
   table:
     ingest:
       label:
-      columns: {}          # such as {age: number, town: category, notes: text}
+      columns: {}          # overrides what is inferred, such as {zip: category, notes: ignore}
     normalise: {}
     chunk: {}
     model: {}

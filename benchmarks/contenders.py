@@ -87,7 +87,7 @@ def stagework(trial: Trial) -> Weights:
         inputs = StageInputs("train")
         train(trial.settings, inputs.files(), inputs.check_unchanged)
     trial.waiting = float(re.findall(r"waiting for data \(([\d.]+)%", log.getvalue())[0]) / 100
-    return read_weights(paths.MODELS / "last" / WEIGHTS)
+    return read_weights(paths.TRAINED_LAST / WEIGHTS)
 
 
 def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -> Iterator[None]:

@@ -29,7 +29,7 @@ def main(stage: str) -> None:
     from stagework.core.cores import keep_to_quota, limit_busy_waiting
 
     keep_to_quota()
-    if stage in ("embed", "train", "evaluate"):  # the others run no torch
+    if stage in ("embed", "baseline", "train", "blend", "evaluate"):  # the others use no OpenMP
         limit_busy_waiting()
     from stagework.project.guards import run_stage
 

@@ -1,5 +1,6 @@
-"""Fit the linear baseline, and score it on the test split."""
+"""Fit the linear baseline and score it on the test split, or for a table fit its candidates."""
 
+from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.inputs.input import input_kinds
@@ -13,9 +14,12 @@ from stagework.targets.labels import labels_type
 def run(inputs: StageInputs) -> None:
     facts = read_facts(paths.NORMALISER)
     results = Table({})
-    kinds = input_kinds(parse_data_settings(inputs.params).sections, facts)
-    if kinds and not labels_type(facts).per_position:
+    settings = parse_data_settings(inputs.params)
+    kinds = input_kinds(settings.sections, facts)
+    if settings.sections.column_kinds:
+        registry.plugin("tasks", settings.task, "baseline").fit_candidates()
+    elif kinds and not labels_type(facts).per_position:
         from stagework.supervised.baseline import linear_results  # scikit-learn is slow to import
 
-        results = linear_results(kinds, facts, inputs.params.get("headline") or None)
+        results = linear_results(kinds[""], facts, inputs.params.get("headline") or None)
     write_table(paths.LINEAR_RESULTS, results)

@@ -23,17 +23,17 @@ from stagework.evaluation.scoring import (
     tested_measures,
 )
 from stagework.evaluation.stored_results import StoredResults, score_name
-from stagework.inputs.input import input_kinds
 from stagework.pretrained.embeddings import cached_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.report.against_baseline import against_baselines
+from stagework.report.candidates import write_candidates
 from stagework.report.curves import draw_curves
 from stagework.report.page import ReportHeader, skip_warnings, trained_on_notes, write_report
 from stagework.serving.baselines import baseline_results
 from stagework.serving.model_card import measures_section, model_card
 from stagework.serving.reporting import make_reporter, write_details
 from stagework.serving.saved import SavedModel, trained_on_file
-from stagework.splitting.trained_on import was_trained_on
+from stagework.splitting.trained_on import TRAINED_ON, was_trained_on
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.store.splits import LATEST, UNIT
@@ -54,11 +54,18 @@ def run(inputs: StageInputs) -> None:
     results = score_rows(learner, saved.model, test)
     examples = read_table(paths.EXAMPLES)
     baselines = {"linear": linear} if (linear := read_table(paths.LINEAR_RESULTS)) else {}
+    candidates = {
+        path.stem: read_table(path)
+        for path in sorted(paths.BLEND.glob("*.h5"))
+        if path.name != TRAINED_ON
+    }
+    baselines |= {"linear": candidates["linear"]} if "linear" in candidates else {}
     baselines |= baseline_results(settings.task, learner, train, test)
     trained_on = _trained_on(examples, np.unique(results["example"]))
     if len(trained_on):
         results = _without(results, trained_on)
         baselines = {name: _without(table, trained_on) for name, table in baselines.items()}
+        candidates = {name: _without(table, trained_on) for name, table in candidates.items()}
     calibration = saved.card.get("calibration", {})
     evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
     reporter = make_reporter(saved, settings.sections)
@@ -71,6 +78,7 @@ def run(inputs: StageInputs) -> None:
     record = StoredResults.of(results, examples, scores, shown, meta, assignment[UNIT])
     record.save(paths.DETAILS)
     measures, caveats = tested_measures(learner), trained_on_notes(len(trained_on))
+    more |= write_candidates(candidates, record, measures)
     latest = _latest(record, assignment, measures)
     more |= {f"{LATEST}.{name}": value for name, value in (latest.values if latest else {}).items()}
     measured = MetricSummary.of(results, record.units(), measures, baselines, more)
@@ -147,14 +155,17 @@ def _report(
 ) -> None:
     learner = saved.learner
     used = saved.card["settings"]
-    baselines = evaluation.baselines
-    kinds = input_kinds(settings.sections, learner.normaliser.facts).values()
-    encodable = settings.sections.encoder_kind if settings.sections.encoder_kind in kinds else None
+    baselines = {
+        name: table
+        for name, table in evaluation.baselines.items()
+        if name != used["model"] or name != "linear"
+    }
+    encodable = settings.sections.encoder_kind if settings.sections.input_kind else None
     verdicts = against_baselines(record, baselines, measured.measures, used, encodable)
     answer = [*answer, *verdicts]
     findings = learner.findings(evaluation)
     background = [note for table in cached_embeddings().values() for note in table.meta["notes"]]
-    if "linear" in baselines:
+    if "linear" in baselines and "about" in baselines["linear"].meta:
         background.insert(0, f"The linear baseline is {baselines['linear'].meta['about']}.")
 
     draw_curves(paths.PLOTS / "learning_curves.png", paths.CURVES, learner, saved.card["step"])

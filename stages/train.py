@@ -1,13 +1,19 @@
 """Train with early stopping, in this process or in several."""
 
 from stagework.config.settings import settings_for_training
+from stagework.core import paths
+from stagework.core.files import write_csv, write_json
 from stagework.project.stage_inputs import StageInputs
 from stagework.training.distributed.launch import launch, processes_to_launch
 from stagework.training.run import train
 
 
 def run(inputs: StageInputs) -> None:
-    if processes := processes_to_launch():
+    settings = settings_for_training(inputs.params)
+    if not settings.has_network:  # the stage `baseline` has fitted this model
+        write_json(paths.TRAINED_VALIDATION, {})
+        write_csv(paths.CURVES, ["step", "epoch", "train_loss", "valid_loss", "monitored"], [])
+    elif processes := processes_to_launch():
         launch(processes, str(__package__), "train")
     else:
-        train(settings_for_training(inputs.params), inputs.files(), inputs.check_unchanged)
+        train(settings, inputs.files(), inputs.check_unchanged)

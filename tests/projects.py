@@ -22,7 +22,7 @@ from stagework.training.distributed.process_group import ProcessGroup
 
 REPOSITORY = Path(__file__).parents[1]
 PREPARATION = ("ingest", "split", "pin", "embed", "normalise", "chunk")
-STAGES = (*PREPARATION, "baseline", "train", "evaluate")
+STAGES = (*PREPARATION, "baseline", "train", "blend", "evaluate")
 PROJECT_STAGES = ("library", *STAGES)
 SMALL = {
     "text": {"tasks.text.model.hidden": 16, "epochs": 3},
@@ -135,6 +135,10 @@ class Project:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def run(self, *stages):
+        """Run the stages. `train` is always followed by `blend`, which fills models/current."""
+        if "train" in stages and "blend" not in stages:
+            after = stages.index("train") + 1
+            stages = (*stages[:after], "blend", *stages[after:])
         with contextlib.chdir(self.root):
             for stage in stages:
                 self.clear_outputs(stage)
@@ -169,7 +173,7 @@ class Project:
 
     def weights(self, model="best"):
         return safetensors.torch.load(
-            (self.root / "models/current" / model / "weights.safetensors").read_bytes()
+            (self.root / "models/trained" / model / "weights.safetensors").read_bytes()
         )
 
     def card(self, model="best"):

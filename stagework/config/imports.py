@@ -12,7 +12,7 @@ from pathlib import Path
 from stagework.core import paths
 
 # At the top of a project, these hold its data and its outputs, or copies of its code.
-_NOT_SOURCES = ("data", "reports", "build", "dist", paths.MODELS, paths.PRETRAINED)
+_NOT_SOURCES = ("data", "reports", "build", "dist", paths.MODELS, paths.TRAINED, paths.PRETRAINED)
 
 
 @dataclass

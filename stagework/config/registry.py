@@ -34,6 +34,7 @@ BUILT_IN = {
         "volume": "inputs.volume",
         "number": "inputs.number",
         "category": "inputs.category",
+        "date": "inputs.date",
     },
     "targets": {
         "class": "targets.classes",

@@ -28,6 +28,8 @@ from stagework.core import paths
 from stagework.core.errors import StageworkError, choices
 from stagework.core.files import read_json
 
+BLEND = "blend"  # the model that is a weighted sum of a task's candidates
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -47,6 +49,9 @@ class TaskSettings(DataSections):
 
     recipes: ClassVar[dict[str, Recipe]]
     tuning: ClassVar[Tuning]  # of a task that can use a pretrained encoder
+    # The candidates of a blend: those that `baseline` fits, and the one that `train` does.
+    fitted_models: ClassVar[tuple[str, ...]] = ()
+    network: ClassVar[str | None] = None
 
     model: Section
     train: TrainSettings
@@ -56,6 +61,10 @@ class TaskSettings(DataSections):
     def default_model(cls, facts: Mapping[str, Any]) -> str:
         """Name the default model without an encoder. `facts` are the normaliser's, if any."""
         return next(iter(cls.recipes))
+
+    def recipe(self, model: str, facts: Mapping[str, Any]) -> Recipe:
+        """Return one of `recipes`, which a task may adapt to the normaliser's facts."""
+        return self.recipes[model]
 
     def model_defaults(self, model: str) -> dict[str, Any]:
         """Return the values, by dotted keys, that this model needs where the user set none."""
@@ -97,6 +106,13 @@ class Settings(Generic[_Sections]):
     @property
     def train(self) -> TrainSettings:
         return self.sections.train
+
+    @property
+    def has_network(self) -> bool:
+        """Whether `train` has anything to do. A custom file hides a built-in model of its name."""
+        return self.model not in self.sections.fitted_models or self.model in registry.custom(
+            "models"
+        )
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """Return a copy with these dotted keys of the task's sections changed, unvalidated."""
@@ -197,7 +213,7 @@ def parse_settings(
         model=model,
         lr=params.lr or recipe.lr,
         batch_size=params.batch_size or recipe.batch_size,
-        epochs=params.epochs or recipe.epochs,
+        epochs=recipe.epochs and (params.epochs or recipe.epochs),
         seed=params.seed,
         fold=params.fold,
         split=params.split,
@@ -254,7 +270,7 @@ def _check_named_files(train: TrainSettings) -> None:
         )
     # Checked this early because DVC deletes the models before it starts `train`.
     source = Path(os.path.relpath(train.continue_from or "."))
-    if source.is_relative_to(paths.MODELS) or source.parts[:1] == (paths.scratch().name,):
+    if any(map(source.is_relative_to, (paths.MODELS, paths.TRAINED, Path(paths.scratch().name)))):
         restore = f"dvc checkout {paths.MODELS} && " * (paths.MODELS in (source, *source.parents))
         copy = shlex.join(["cp", "-R", str(source), str(paths.PRETRAINED / "earlier")])
         raise BadSetting(
@@ -300,4 +316,4 @@ def _recipe(sections: TaskSettings, model: str, facts: Mapping[str, Any]) -> Rec
         if isinstance(recipe, Recipe):
             return recipe
         model = sections.default_model(facts)
-    return sections.recipes[model]
+    return sections.recipe(model, facts)

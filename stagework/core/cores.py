@@ -50,5 +50,10 @@ def _load_of_others(cores: set[int]) -> float:
     return sum(load for core, load in enumerate(loads) if core in cores) / 100 - 1
 
 
+def thread_count() -> int:
+    asked = os.environ.get(THREADS, "")
+    return int(asked) if asked.isdecimal() and int(asked) else psutil.cpu_count(logical=False) or 1
+
+
 def user_chose_threads() -> bool:
     return os.environ.get(THREADS) not in (None, os.environ.get(_FROM_QUOTA))

@@ -29,8 +29,14 @@ NORMALISER = Path("data/normaliser")
 CHUNKS = Path("data/chunks")
 BASELINE = Path("data/baseline")
 LINEAR_RESULTS = BASELINE / "linear.h5"
+BLEND = Path("data/blend")  # each candidate's test results
+IMPORTANCE = BLEND / "columns.csv"
 
 PRETRAINED = Path("models/pretrained")
+TRAINED = Path("models/trained")  # what `train` writes, and `blend` passes on
+TRAINED_BEST = TRAINED / "best"
+TRAINED_LAST = TRAINED / "last"
+TRAINED_VALIDATION = TRAINED / "validation.json"
 MODELS = Path("models/current")
 BEST_MODEL = MODELS / "best"
 LAST_MODEL = MODELS / "last"
@@ -42,6 +48,11 @@ PLOTS = Path("reports/plots")
 DETAILS = Path("reports/details")
 TESTED_CARD = DETAILS / "model_card.md"
 REPORT = Path("reports/report.html")
+
+
+def fitted_candidate(name: str, is_unseen: bool = False) -> Path:
+    """Locate a candidate's arrays, or those of its version that has not seen validation rows."""
+    return BASELINE / f"{name}{'-unseen' * is_unseen}.safetensors"
 
 
 def scratch() -> Path:

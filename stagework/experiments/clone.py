@@ -1,6 +1,6 @@
 """Run DVC experiments, such as more seeds, in a temporary clone that shares the cache.
 
-More seeds run only `train` and `evaluate`, on the revision's cached chunks, so the raw data may
+More seeds run only from `train` on, on the revision's cached chunks, so the raw data may
 have changed or been deleted since.
 """
 
@@ -36,7 +36,7 @@ _ATTACHED_DVC = (
     "import sys; from stagework.core.interrupts import stop_when_orphaned; stop_when_orphaned(); "
     "from dvc.cli import main; sys.exit(main())"
 )
-_STAGES = ("library", "train", "evaluate")
+_STAGES = ("library", "train", "blend", "evaluate")
 
 
 @contextmanager

@@ -117,7 +117,7 @@ def _read(name: str, revision: str) -> Experiment:
     deps = (
         dep
         for stage, entry in stages.items()
-        if stage not in ("baseline", "evaluate")
+        if stage not in ("baseline", "blend", "evaluate")
         for dep in entry.get("deps", [])
     )
     inputs = sorted(

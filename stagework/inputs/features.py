@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from stagework.store.columns import Table
-from stagework.store.input_keys import input_table
 
 _MOST_VALUES = 20_000_000
 _MOST_ROWS_TIMES_CLASSES = 4_000_000
@@ -44,19 +42,3 @@ def dense_features(
 
 def sample_rows(order: np.ndarray, most: int, classes: int) -> np.ndarray:
     return np.sort(order[: max(most, classes)])
-
-
-def joined_features(parts: dict[str, Features], train: Table) -> Features:
-    """Put several inputs' features side by side, on the smallest of their samples."""
-    if "" in parts:
-        return parts[""]
-
-    def of(block: Table) -> Any:
-        blocks = [part.of(input_table(block, key)) for key, part in parts.items()]
-        if any(map(sparse.issparse, blocks)):
-            return sparse.hstack(list(map(sparse.csr_matrix, blocks)), "csr")
-        return np.hstack(blocks)
-
-    rows = min((part.rows for part in parts.values()), key=len)
-    about = ", ".join(dict.fromkeys(part.about for part in parts.values()))
-    return Features(about, rows, of(train.take(rows)), of)

@@ -4,13 +4,13 @@ Each kind of input has a folder with these modules:
 
     input.py     INPUT            this interface. It has no torch, so an export can carry it
     body.py      BATCHER, BODY    its tensors, and its network in a model of several inputs
-    features.py  make_features    its features for the linear baseline
+    features.py  make_features    its features for the linear baseline, if it has a preset
     encoder.py   ENCODER          its pretrained encoder, if it can use one
     embedder.py  EMBEDDER         what the stage `embed` does with that encoder
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -56,8 +56,11 @@ class Input(ABC, Generic[StateType, Options]):
         self.options = self.options_type.model_construct(**{name: values[name] for name in wanted})
         self.per_position = per_position
 
-    def read(self, cell: str) -> dict[str, Any]:
-        """Turn a table's cell into one example's values. Raise `Unreadable` for a bad cell."""
+    def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
+        """Turn cells of a table's column into examples' columns. Raise `Unreadable` for a bad one.
+
+        `spelling` has what the whole column has settled, such as its decimal mark.
+        """
         raise StageworkError("ingest.columns: a table cannot have this kind of column yet.")
 
     @abstractmethod
@@ -71,6 +74,10 @@ class Input(ABC, Generic[StateType, Options]):
     @abstractmethod
     def collate(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Columns:
         """Gather a batch. Without `rng`, the result is also an exported graph's input."""
+
+    def collate_beside_embedding(self, chunks: HostChunks, rows: np.ndarray) -> Arrays:
+        """Gather the part of a batch that a cached embedding does not replace."""
+        return {}
 
     def lengths(self, table: Table) -> np.ndarray | None:
         """Return a sort key for each row, if batches should hold rows of similar length."""

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from stagework.config.data import DataSections, parse_data_settings
-from stagework.config.encoder import parse_encoder_params
+from stagework.config.encoder import DEFAULT_ENCODERS, parse_encoder_params
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json, write_json
@@ -22,20 +22,27 @@ _HOW_TO_UPDATE = "Commit it. Delete it to use the newest revision."
 
 
 def write_encoder_lock(
-    written: dict[str, Any], examples: Table, inputs: "Mapping[str, Input[Any, Any]]"
+    written: dict[str, Any], examples: Table, inputs: "Mapping[str, tuple[str, Input[Any, Any]]]"
 ) -> None:
-    """Pin the encoder or the word vectors of each of `inputs`, which can all use an encoder."""
+    """Pin the encoder or the word vectors of each of `inputs`, which are given with their kinds.
+
+    In a table of texts and photos, the setting `encoder` names that of the texts.
+    """
     params, settings = parse_encoder_params(written), parse_data_settings(written)
     sections, earlier = settings.sections, by_input(_earlier_lock())
     name, locks = params.used_encoder(sections, settings.data), {}
     if params.named_encoder and not name:
         say(f"The model {params.model} starts from scratch, so the encoder is not used.")
-    for key, input in inputs.items():
+    named_for = max((kind for kind, _ in inputs.values()), key="text".__eq__, default=None)
+    for key, (kind, input) in inputs.items():
         before = earlier.get(key, {})
         if name:
-            chosen = params.encoder or input.choose_encoder(name, input_table(examples, key))
+            given = params.encoder if kind == named_for else None
+            chosen = given or input.choose_encoder(
+                DEFAULT_ENCODERS[kind], input_table(examples, key)
+            )
             locks[key] = _encoder_lock(chosen.strip(), before)
-            locks[key] |= {"input": sections.encoder_kind, "options": input.encoder_options()}
+            locks[key] |= {"input": kind, "options": input.encoder_options()}
         else:
             # The pin must outlast an experiment with a model that starts from scratch.
             kept = [field for field in ("encoder", "branch") if field in before and params.model]

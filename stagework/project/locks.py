@@ -38,7 +38,7 @@ def write_locks(task: str, data: str) -> None:
     for stage in read_yaml(paths.shipped("dvc.yaml"))["stages"].keys() - {"library"}:
         libraries = _dependencies(stage, task).libraries - _HARMLESS
         versions = _versions({_DISTRIBUTIONS.get(name, name.lower()) for name in libraries})
-        custom = model_code if stage in ("train", "evaluate") else task_code
+        custom = model_code if stage in ("train", "blend", "evaluate") else task_code
         lines = [hash_line(stage, task), *versions.values(), custom]
         stage_lock(stage).write_text("".join(lines))
 

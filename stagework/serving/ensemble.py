@@ -11,6 +11,7 @@ from stagework.core.errors import StageworkError
 from stagework.core.files import check_version, read_json
 from stagework.devices.chunks import Chunks
 from stagework.serving.saved import ENSEMBLE, SavedModel
+from stagework.store.input_keys import by_input
 from stagework.targets.labels import target_kind
 from stagework.targets.target import Run, Target
 from stagework.task import Calibration
@@ -61,6 +62,8 @@ def _differences(target: Target[Any], first: SavedModel, other: SavedModel) -> I
     # All members get the examples as the first one reads them.
     if facts.get("channel_files") != other_facts.get("channel_files"):
         yield "channel files"
+    if by_input(facts).keys() != by_input(other_facts).keys():
+        yield "columns"
     ingest, other_ingest = first.learner.settings.ingest, other.learner.settings.ingest
     for key in ingest.needed_for_inference:
         if getattr(ingest, key) != getattr(other_ingest, key):

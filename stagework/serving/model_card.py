@@ -63,6 +63,7 @@ def model_card(folder: Path, measures: list[str]) -> str:
         "Data": settings["data"] + (f", fold {settings['fold']}" * (settings["fold"] is not None)),
         "Examples": listing(counts),
         "SHA-256 of the chunks": listing(hashes),
+        "Blend": listing(f"{share:.0%} {name}" for name, share in card.get("shares", {}).items()),
         "Training": f"{card['step']:,} steps, with {listing(recipe)}",
         "Continued from": source,
         "Encoder": listing({encoder["name"] for encoder in encoders.values()}) or "none",

@@ -16,7 +16,7 @@ from stagework.store.hdf5 import write_table
 from stagework.store.identity import input_hashes
 from stagework.store.label_kinds import kind_named
 from stagework.store.labels import label_kind, spelt_cell, value_counts
-from stagework.store.splits import CALIBRATION, LATEST, TEST, UNIT, VALID
+from stagework.store.splits import CALIBRATION, LATEST, POSITION, TEST, TRAIN, UNIT, VALID
 
 _PERIODS = 10  # that a later test split is resampled in, since neighbours in time are alike
 _LATEST_SHARE = 0.25  # of the test split
@@ -27,8 +27,13 @@ def write_assignment(
 ) -> None:
     splits, groups, times = assignment.splits, assignment.groups, assignment.times
     units = groups.numbers.copy()
-    columns = {"split": splits, UNIT: units}
-    meta: dict[str, object] = {"names": settings.names, "units": "groups", "problem": problem}
+    columns = {"split": splits, UNIT: units, POSITION: _positions(assignment)}
+    meta: dict[str, object] = {
+        "names": settings.names,
+        "units": "groups",
+        "problem": problem,
+        "is_by_time": assignment.is_by_time,
+    }
     if times:
         tested = np.flatnonzero((splits == TEST) & times.known)
         tested = tested[np.argsort(times.values[tested], kind="stable")]
@@ -50,6 +55,20 @@ def write_assignment(
         for row, (name, split, group, label) in enumerate(rows)
     )
     write_csv(paths.LISTED_ASSIGNMENT, ["id", "split", "group", "label"], listed)
+
+
+def _positions(assignment: Assignment) -> np.ndarray:
+    """Spread the training examples, and the validation examples, evenly from 0 to 1."""
+    positions = np.zeros(len(assignment.splits), np.float32)
+    for split in (TRAIN, VALID):
+        rows = np.flatnonzero(assignment.splits == split)
+        if assignment.times and assignment.is_by_time:
+            places = numbered(assignment.times.values[rows])
+        else:  # groups are numbered by a hash, or in the order of the file
+            places = numbered(assignment.groups.numbers[rows])
+            places = np.random.default_rng(0).permutation(places.max() + 1)[places]
+        positions[rows] = places / (places.max() + 1.001)
+    return positions
 
 
 def _every_other_group(is_valid: np.ndarray, groups: np.ndarray) -> np.ndarray:

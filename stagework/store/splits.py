@@ -4,6 +4,7 @@ import numpy as np
 
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1  # extra sets follow TEST
 # More columns of `assignment.h5`. The last two are optional.
+POSITION = "position"  # from 0 to 1, by time or else by group, for cutting folds within a split
 UNIT = "unit"  # equal for test examples that an interval must resample together
 LATEST = "latest"  # the last part of a test split that is not by time
 CALIBRATION = "calibration"  # the validation examples that choose nothing, and their chunks' name

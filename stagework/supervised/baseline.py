@@ -9,30 +9,25 @@ from scipy import sparse
 from stagework.config import registry
 from stagework.core import paths
 from stagework.core.log import detail
-from stagework.inputs.features import joined_features
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
-from stagework.store.input_keys import input_table
 from stagework.targets.labels import load_labels, target_kind
 
 _MOST_VALIDATION_ROWS = 5000
 _BLOCK_ROWS = 2000
 
 
-def linear_results(kinds: dict[str, str], facts: dict[str, Any], headline: str | None) -> Table:
-    """Return the baseline's result for each row of the test chunks. `kinds` are the inputs'."""
+def linear_results(kind: str, facts: dict[str, Any], headline: str | None) -> Table:
+    """Return the baseline's result for each row of the test chunks. `kind` is the input's."""
     train, valid, test = (
         read_table(paths.CHUNKS / f"{name}.h5") for name in ("train", "valid", "test")
     )
     labels = load_labels(facts)
-    order, outputs = _every_label_first(train["label"]), len(labels.classes) or 1
-    examples, parts = read_table(paths.EXAMPLES), {}
-    for key, kind in kinds.items():
-        make = registry.plugin("inputs", kind, "features").make_features
-        parts[key] = make(input_table(train, key), input_table(examples, key), order, outputs)
-    features = joined_features(parts, train)
+    order, outputs = every_label_first(train["label"]), len(labels.classes) or 1
+    make = registry.plugin("inputs", kind, "features").make_features
+    features = make(train, read_table(paths.EXAMPLES), order, outputs)
     truth = [name for name in ("label", "identity", "enrols") if name in train]
-    tuning = _every_label_first(valid["label"])[:_MOST_VALIDATION_ROWS]
+    tuning = every_label_first(valid["label"])[:_MOST_VALIDATION_ROWS]
     model, about = registry.plugin("targets", target_kind(facts), "linear").fit_linear(
         features.train,
         train.select(*truth).take(features.rows),
@@ -50,7 +45,7 @@ def linear_results(kinds: dict[str, str], facts: dict[str, Any], headline: str |
     )
 
 
-def _every_label_first(labels: np.ndarray) -> np.ndarray:
+def every_label_first(labels: np.ndarray) -> np.ndarray:
     """Order the rows at random with a fixed seed, but with one of each label at the front."""
     order = np.random.default_rng(0).permutation(len(labels))
     is_first = np.zeros(len(labels), bool)

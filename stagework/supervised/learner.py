@@ -216,7 +216,10 @@ class InputsLearner(SupervisedLearner[Sections]):
             view = chunks.of_input(key)
             if "embedding" in view.table:
                 batch |= prefixed(key, {"embedding": view.take("embedding", rows)})
-            if not self._is_cached(view.table):
+            if self._is_cached(view.table):
+                arrays = batcher.input.collate_beside_embedding(view, rows)
+                batch |= prefixed(key, {name: view.send(arrays[name]) for name in arrays})
+            else:
                 batch |= prefixed(key, batcher.batch(view, rows, rng, **more))
         return batch
 

@@ -60,7 +60,7 @@ class OutputWriter:
         earlier = [source_path(source) for source in context.settings.train.init_from]
         earlier += [context.continuation.earlier.path] if context.continuation else []
         sources = (trained_on_file(path if path.is_dir() else path.parent) for path in earlier)
-        return join_trained_on(paths.MODELS, [paths.NORMALISER / TRAINED_ON, *sources])
+        return join_trained_on(paths.TRAINED, [paths.NORMALISER / TRAINED_ON, *sources])
 
     def save(
         self, folder: Path, weights: Weights, step: int, final: Calibration | None = None
@@ -96,15 +96,17 @@ class OutputWriter:
     ) -> None:
         """Write all outputs. `best_sets` has every measure of the best model, on each split."""
         state, monitor = trainer.state, self.validator.monitor
-        self.save_best(paths.BEST_MODEL, monitor, final)
+        self.save_best(paths.TRAINED_BEST, monitor, final)
         if len(self.validator.best_results):
-            _write_card(paths.BEST_MODEL, self._validation_table())
+            _write_card(paths.TRAINED_BEST, self._validation_table())
         for measure in trainer.settings.keep_best:
-            self.save_best(paths.MODELS / re.sub(r"[^\w.-]", "_", f"best_{measure}"), measure)
-        self.save(paths.LAST_MODEL, plain_weights(trainer.evaluated_model.state_dict()), state.step)
+            self.save_best(paths.TRAINED / re.sub(r"[^\w.-]", "_", f"best_{measure}"), measure)
+        self.save(
+            paths.TRAINED_LAST, plain_weights(trainer.evaluated_model.state_dict()), state.step
+        )
         for snapshot in (self._run_folder / SNAPSHOTS).glob("*.safetensors"):
             step = int(snapshot.stem)
-            folder = paths.MODELS / "snapshots" / f"epoch_{step // state.steps_per_epoch}"
+            folder = paths.TRAINED / "snapshots" / f"epoch_{step // state.steps_per_epoch}"
             self.save(folder, read_weights(snapshot), step)
         self._draw_weights()
 
@@ -112,19 +114,19 @@ class OutputWriter:
         metrics: dict[str, Any] = {name: as_metrics(values) for name, values in best_sets.items()}
         progress = as_metrics({"best_epoch": best.epoch, "epochs": state.epoch})
         write_json(
-            paths.VALIDATION,
+            paths.TRAINED_VALIDATION,
             {self.context.settings.task: metrics.pop("valid") | progress | metrics},
         )
         rows = [self._curve_row(result) for result in self.validator.history]
         curves = pd.DataFrame(rows).rename(columns=printable)
+        paths.CURVES.parent.mkdir(exist_ok=True)
         curves.to_csv(paths.CURVES, index=False, float_format="%.6g")
         ending = state.stop_reason or (
             "the limit is reached" if state.step else "the model has nothing more to train"
         )
         say(
             f"Stopped after epoch {state.epoch:.4g}: {ending}. Best valid {monitor}: "
-            f"{figure(best.sets['valid'][monitor])}, at epoch {best.epoch:.4g}, "
-            f"in {paths.BEST_MODEL}"
+            f"{figure(best.sets['valid'][monitor])}, at epoch {best.epoch:.4g}."
         )
         began_as_probe = (
             encoders_of(self._model).starts_as_probe and not trainer.settings.starts_trained
@@ -172,4 +174,4 @@ class OutputWriter:
         if matrices := {
             name: weights[name].numpy() for name in sorted(weights) if weights[name].ndim > 1
         }:
-            draw_weights(paths.MODELS / "weights.png", matrices)
+            draw_weights(paths.TRAINED / "weights.png", matrices)

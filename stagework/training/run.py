@@ -149,7 +149,7 @@ class Run:
             if self.trainer.settings.keep_optimiser and self.trainer.state.step:
                 state = self.trainer.state_dict()
                 del state["hooks"][TensorBoard.name]  # it holds times
-                save_checkpoint(paths.LAST_MODEL, self._frozen.leave_out(state))
+                save_checkpoint(paths.TRAINED_LAST, self._frozen.leave_out(state))
 
     def _continue(self, continuation: Continuation) -> None:
         trainer, earlier = self.trainer, continuation.earlier

@@ -39,6 +39,15 @@ class ValidationResult:
     calibration: Calibration = field(default_factory=dict)
 
 
+def check_headline(learner: Learner[Any]) -> None:
+    names = [name for name in measures_of(learner) if name != "loss"]
+    if learner.headline not in (None, names[0]):
+        raise StageworkError(
+            f"headline: '{learner.headline}' is no measure that can lead here. "
+            f"{choices(str(learner.headline), names)}"
+        )
+
+
 class Validator:
     def __init__(
         self,
@@ -49,12 +58,7 @@ class Validator:
     ) -> None:
         self.learner, self.group = learner, group
         train, measures = settings.train, measures_of(learner)
-        if learner.headline not in (None, next(iter(measures))):
-            known = [name for name in measures if name != "loss"]
-            raise StageworkError(
-                f"headline: '{learner.headline}' is no measure that can lead here. "
-                f"{choices(str(learner.headline), known)}"
-            )
+        check_headline(learner)
         self.monitor = train.monitor or learner.monitor or next(iter(measures))
         for key, name in [("monitor", self.monitor), *(("keep_best", n) for n in train.keep_best)]:
             if name not in measures:

@@ -1,6 +1,8 @@
 """A category, numbered by the training split. A rare or unseen one gets the number 0."""
 
+import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,8 +26,10 @@ class CategoryInput(Input[CategoryState, Section]):
     options_type = Section
     shown = ("value",)
 
-    def read(self, cell: str) -> dict[str, Any]:
-        return {"value": canonical_label(cell)}
+    def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
+        # A spreadsheet drops a code's leading zeros.
+        plain = {cell: re.sub(r"^0+(?=\d+$)", "", canonical_label(cell)) for cell in set(cells)}
+        return {"value": [plain[cell] for cell in cells]}
 
     def fit_state(self, examples: Table, train: np.ndarray) -> tuple[CategoryState, Arrays]:
         counts = Counter(each(examples, train, "value"))

@@ -1,19 +1,22 @@
 """An image, scaled to one size for all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from stagework.inputs.image.files import to_image
+from stagework.inputs.image.files import read_image, to_image
 from stagework.inputs.image.settings import ImageOptions
 from stagework.inputs.input import Arrays, Columns, Input, InputState
 from stagework.pretrained.description import prepared_encoder
+from stagework.sources.tables.numbers import is_missing
 from stagework.store.batching import BatchRng, HostChunks
 from stagework.store.columns import Table
 
 _USUAL_MOST_SIZE = 64
+_MOST_SIDE, _MOST_PIXELS = 456, 100_000_000  # of a table's photos
 
 
 class ImageState(InputState):
@@ -24,6 +27,14 @@ class ImageState(InputState):
 class ImageInput(Input[ImageState, ImageOptions]):
     state_type = ImageState
     options_type = ImageOptions
+
+    def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
+        """Decode the files at these paths. A row without a photo gets a grey one."""
+        blank = np.full((8, 8, 1), 128, np.uint8)
+        paths = (None if is_missing(cell) else Path(cell) for cell in cells)
+        return pixel_columns(
+            [read_image(path, _MOST_SIDE, _MOST_PIXELS).pixels if path else blank for path in paths]
+        )
 
     def fit_state(self, examples: Table, train: np.ndarray) -> tuple[ImageState, Arrays]:
         fields = {key: examples.meta[key] for key in examples.meta.keys() & {"pixel_range"}}
@@ -53,7 +64,15 @@ class ImageInput(Input[ImageState, ImageOptions]):
         return {"pixels": chunks.take("pixels", rows)}
 
     def synthetic_examples(self, rng: np.random.Generator) -> Columns:
-        shapes = [(40, 40, 3), (9, 60, 3), (70, 50, 1), (16, 16, 3), (4, 4, 1)]
+        shapes = [
+            (40, 40, 3),
+            (9, 60, 3),
+            (70, 50, 1),
+            (16, 16, 3),
+            (4, 4, 1),
+            (8, 8, 1),
+            (30, 9, 3),
+        ]
         return pixel_columns([rng.integers(0, 256, shape, np.uint8) for shape in shapes])
 
     def encoder_options(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
-"""A number, standardised by the training split, with a flag for when it is missing."""
+"""A number, as its standard score, its rank among the training split's, and whether it is blank."""
 
 import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,48 +10,83 @@ import numpy as np
 from stagework.config.section import Section
 from stagework.core.errors import Unreadable
 from stagework.inputs.input import Arrays, Columns, Input, InputState
+from stagework.sources.tables.numbers import is_missing, parse_number
+from stagework.sources.tables.rows import Exact
 from stagework.store.batching import BatchRng, HostChunks
 from stagework.store.columns import Table
 
-_MISSING = ("", "?", "na", "n/a", "nan", "null")
+SCORE, RANK, BLANK = range(3)  # the last axis of the column `number`
 _MOST_DEVIATIONS = 10  # so that one wild value cannot decide an answer alone
+_QUANTILES = 129
+
+
+class Scale(InputState):
+    mean: float = 0
+    deviation: float = 1
+    quantiles: list[float] = [0]  # distinct, and taken to be evenly spaced in rank
 
 
 class NumberState(InputState):
-    mean: float
-    deviation: float
+    scales: list[Scale]
+
+
+def read_number(cell: str, decimal: str = "point", blanks: Sequence[str] = ()) -> float:
+    """Parse a cell, preferring that decimal mark. `blanks` are more words for a missing value."""
+    if is_missing(cell) or cell in blanks:
+        return math.nan
+    values = {"point": float(cell)} if isinstance(cell, Exact) else parse_number(cell).values
+    if not values:
+        raise Unreadable(f"'{cell[:40]}' is no number")
+    return values.get(decimal, next(iter(values.values())))
 
 
 class NumberInput(Input[NumberState, Section]):
+    """A subclass may derive several numbers from each cell, in `numbers`."""
+
     state_type = NumberState
     options_type = Section
     shown = ("value",)
 
-    def read(self, cell: str) -> dict[str, Any]:
-        if cell.strip().lower() in _MISSING:
-            return {"value": math.nan}
-        with suppress(ValueError):
-            if math.isfinite(value := float(cell)):
-                return {"value": value}
-        raise Unreadable("it is not a plain number, such as 1234.5")
+    def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
+        decimal, values = spelling.get("decimal", "point"), None
+        if decimal == "point" and "_" not in "".join(cells):
+            with suppress(ValueError):  # many times faster, where it works
+                values = np.array([cell or "nan" for cell in cells], float)
+        if values is None:
+            blanks = spelling.get("blanks", ())
+            values = np.array([read_number(cell, decimal, blanks) for cell in cells])
+        return {"value": np.where(np.isfinite(values), values, np.nan)}
+
+    def numbers(self, examples: Table) -> np.ndarray:
+        """Return the numbers that a model gets, shaped (examples, numbers)."""
+        return np.asarray(examples["value"][:, None])
 
     def fit_state(self, examples: Table, train: np.ndarray) -> tuple[NumberState, Arrays]:
-        values = examples["value"][train]
-        known = values[~np.isnan(values)]
-        if not len(known):
-            return NumberState(mean=0, deviation=1), {}
-        return NumberState(mean=known.mean(), deviation=known.std() or 1), {}
+        numbers = self.numbers(examples.select("value").take(train))
+        return NumberState(scales=[_scale(values[~np.isnan(values)]) for values in numbers.T]), {}
 
     def transform(self, block: Table) -> Columns:
-        scores = (block["value"] - self.state.mean) / self.state.deviation
-        clipped = np.nan_to_num(scores.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))
-        return {"number": np.stack([clipped, np.isnan(scores)], 1).astype(np.float32)}
+        columns = []
+        for values, scale in zip(self.numbers(block).T, self.state.scales, strict=True):
+            scores = (values - scale.mean) / scale.deviation
+            ranks = np.interp(values, scale.quantiles, np.linspace(0, 1, len(scale.quantiles)))
+            is_blank = np.isnan(values)
+            scores = np.nan_to_num(scores.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))
+            columns.append(np.stack([scores, np.where(is_blank, -1, ranks), is_blank], 1))
+        return {"number": np.stack(columns, 1).astype(np.float32)}
 
     def collate(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Columns:
         return {"number": chunks.take("number", rows)}
 
     def synthetic_examples(self, rng: np.random.Generator) -> Columns:
-        return {"value": np.append(rng.normal(self.state.mean, self.state.deviation, 6), np.nan)}
+        return {"value": np.append(rng.choice(self.state.scales[0].quantiles, 6), np.nan)}
+
+
+def _scale(known: np.ndarray) -> Scale:
+    if not len(known):
+        return Scale()
+    quantiles = np.unique(np.quantile(known, np.linspace(0, 1, _QUANTILES), method="nearest"))
+    return Scale(mean=known.mean(), deviation=known.std() or 1, quantiles=quantiles.tolist())
 
 
 INPUT = NumberInput

@@ -37,8 +37,9 @@ class TextBatcher(Batcher[TextInput]):
         """Without an encoder, drop the padding, and list each distinct word once."""
         if self.input.state.encoder:
             return collated
-        batch, real_ids = {}, []
-        for side in range(len(collated) // 2):
+        batch: Batch = {name: collated[name] for name in collated if name in ("terms", "weights")}
+        real_ids = []
+        for side in range(sum(name.startswith("ids") for name in collated)):
             mask = batch[f"mask{side}"] = collated[f"mask{side}"]
             slots = batch[f"slots{side}"] = mask.flatten().nonzero()[:, 0]
             torch._check(slots.shape[0] > 0)

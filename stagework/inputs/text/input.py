@@ -1,6 +1,6 @@
 """A text or a pair of texts, as an encoder's tokens or as rows of a table of word vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,11 +12,13 @@ from stagework.core.errors import StageworkError
 from stagework.core.log import say
 from stagework.inputs.input import Arrays, Columns, Input, InputState
 from stagework.inputs.text.settings import TextOptions
+from stagework.inputs.text.terms import TermWeights, fit_terms
 from stagework.inputs.text.tokens import EncoderTokenizer, encoder_batch
 from stagework.inputs.text.vocabulary import Vocabulary
 from stagework.store.batching import BatchRng, HostChunks
-from stagework.store.columns import Ragged, Table, ranges
+from stagework.store.columns import Ragged, Table, each, ranges
 
+_MOST_TEXTS_FOR_TERMS = 50_000
 _SAMPLE_WORDS = "the a is not was it good bad my card when why 12 ? , café 雨"
 
 
@@ -26,6 +28,7 @@ class TextState(InputState):
     words: list[str] = []
     vectors: str | None = None  # the pinned Hugging Face model that gave them
     tokenizer: str | None = None  # that model's, as JSON
+    terms: dict[str, float] | None = None  # of a table's column, for its linear model and trees
 
 
 class TextInput(Input[TextState, TextOptions]):
@@ -46,19 +49,28 @@ class TextInput(Input[TextState, TextOptions]):
     def _tokenizer(self) -> EncoderTokenizer:
         return EncoderTokenizer(self.encoder_folder, self.state.encoder)
 
-    def read(self, cell: str) -> dict[str, Any]:
-        return {"text": cell, "text_pair": ""}
+    @cached_property
+    def _term_weights(self) -> TermWeights:
+        return TermWeights(self.state.terms or {})
+
+    def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
+        return {"text": list(cells), "text_pair": [""] * len(cells)}
 
     def fit_state(self, examples: Table, train: np.ndarray) -> tuple[TextState, Arrays]:
         from stagework.inputs.text.fitting import fit_vectors
 
         pairs = examples.meta.get("pairs", False)
+        is_column = "column" in examples.meta
+        sample = train[:: len(train) // _MOST_TEXTS_FOR_TERMS + 1]
+        terms: dict[str, Any] = (
+            {"terms": fit_terms(each(examples, sample, "text"))} if is_column else {}
+        )
         if "embedding" not in examples:
             fields, arrays = fit_vectors(examples, train, self.options)
-            return TextState(pairs=pairs, **fields), arrays
+            return TextState(pairs=pairs, **fields, **terms), arrays
         if self.options.vectors not in (None, "none"):
             say("normalise.vectors is not used, since the model is built on the encoder.")
-        return TextState(pairs=pairs), {}
+        return TextState(pairs=pairs, **terms), {}
 
     def transform(self, block: Table) -> Columns:
         if self.state.encoder:
@@ -70,9 +82,24 @@ class TextInput(Input[TextState, TextOptions]):
             self._cut_texts += int((texts.lengths > limit).sum())
             lengths = np.minimum(texts.lengths, limit).astype(np.int32).reshape(len(block), -1)
             tokens = texts.values[ranges(texts.lengths) < limit]
-        return {"tokens": Ragged.from_lengths(tokens, lengths.sum(1)), "lengths": lengths}
+        terms = {} if self.state.terms is None else self._term_weights(block["text"])
+        return {"tokens": Ragged.from_lengths(tokens, lengths.sum(1)), "lengths": lengths, **terms}
 
     def collate(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Columns:
+        return self.collate_tokens(chunks, rows, rng) | self.collate_beside_embedding(chunks, rows)
+
+    def collate_beside_embedding(self, chunks: HostChunks, rows: np.ndarray) -> Arrays:
+        if self.state.terms is None:
+            return {}
+        index, is_real = chunks.table["terms"].grid(rows)
+        terms, weights = (chunks.read(name, index) * is_real for name in ("terms", "weights"))
+        # An exported graph's free axis must be longer than 1.
+        return {
+            "terms": np.pad(terms, ((0, 0), (0, 1))).astype(np.int64),
+            "weights": np.pad(weights, ((0, 0), (0, 1))),
+        }
+
+    def collate_tokens(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Arrays:
         """Return padded `ids0` and `mask0`, and for a pair's second text `ids1` and `mask1`."""
         table = chunks.table
         lengths = table["lengths"][rows].astype(np.int64)
@@ -120,7 +147,11 @@ class TextInput(Input[TextState, TextOptions]):
         return [f"{count:,} texts cut to {limit}"] if count else []
 
     def synthetic_examples(self, rng: np.random.Generator) -> Columns:
-        words = [*self.state.words[:2000], *_SAMPLE_WORDS.split()]
+        words = [
+            *self.state.words[:2000],
+            *list(self.state.terms or ())[:2000],
+            *_SAMPLE_WORDS.split(),
+        ]
 
         def text(length: int) -> str:
             return " ".join(words[place] for place in rng.integers(len(words), size=length))

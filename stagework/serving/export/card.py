@@ -40,7 +40,9 @@ _MEANINGS = {
     "second": "true from where the second text starts",
     "pixels": "bytes, after resizing: images, height, width, channels",
     "voxels": "after resampling and normalising: scans, channels, x, y, z",
-    "number": "standardised, and 1 where it is missing",
+    "number": "for each: its standard score, its rank from 0 to 1 or else -1, and 1 if blank",
+    "terms": "places in the normaliser's list of words and word pairs, from 1, padded with 0",
+    "weights": "their TF-IDF",
     "category": "its place in the normaliser's list, from 1, or else 0",
     "probabilities": "of each label, along the second axis",
     "predicted": "whether each label reaches its threshold; for classes, the answer's number",
@@ -62,7 +64,7 @@ def find_project(model: Path) -> Path | None:
 
 def validation_examples(project: Path) -> tuple[Table, np.ndarray] | None:
     """Return the examples and the validation rows, unless the data has changed since training."""
-    chunks, noted = project / paths.CHUNKS / "valid.h5", read_card(project / paths.LAST_MODEL)
+    chunks, noted = project / paths.CHUNKS / "valid.h5", read_card(project / paths.BEST_MODEL)
     with suppress(OSError, StageworkError, KeyError):
         lock = project / paths.LOCK
         stages = YAML(typ="safe").load(lock)["stages"] if lock.exists() else {}
@@ -82,7 +84,8 @@ def _hash_of(stage: dict[str, list[dict[str, str]]], kind: str) -> list[str]:
 def commit_holding(project: Path) -> str | None:
     """Find the commit that first recorded the project's models, or the one they were built on."""
     with suppress(OSError, StageworkError, KeyError, TypeError):
-        outs = YAML(typ="safe").load(project / paths.LOCK)["stages"]["train"]["outs"]
+        stages = YAML(typ="safe").load(project / paths.LOCK)["stages"]
+        outs = (out for stage in stages.values() for out in stage.get("outs", []))
         (digest,) = (out["md5"] for out in outs if out["path"] == paths.MODELS.as_posix())
         commits = run_in(
             project, "git", "log", "--format=%H", f"-S{digest}", "--", paths.LOCK

@@ -16,6 +16,7 @@ from stagework.supervised.learner import SupervisedLearner
 from stagework.targets.labels import RunGraph
 
 TOLERANCE = 1e-4
+_LARGEST_STEP = 0.02
 _MOST_ROWS = 256
 
 
@@ -71,14 +72,16 @@ def largest_difference(
         for column in actual
         if actual[column].dtype.kind == "f" and np.isfinite(expected[column]).all()
     ]
-    gap = max(
-        (
-            float(np.abs(actual[column] - expected[column]).max()) / labels.scale
-            for column in numbers
-        ),
-        default=np.nan,
-    )
-    if not gap <= TOLERANCE:
+    gaps = np.full(len(raw), 0.0 if numbers else np.nan)
+    for column in numbers:
+        gaps = np.maximum(
+            gaps, np.abs(actual[column] - expected[column]).reshape(len(raw), -1).max(1)
+        )
+    gaps /= labels.scale
+    # A rounding error can take a row across one threshold of one tree, which is a small step.
+    gap = float(gaps.max())
+    is_step = getattr(model, "has_steps", False) and (gaps > TOLERANCE).sum() <= 1 + len(raw) // 50
+    if not gap <= (_LARGEST_STEP if is_step else TOLERANCE):
         raise _differs(f"its {name} differ by {gap:.2g}, and {TOLERANCE:g} is allowed")
     if labels.answers_differ(expected, actual, learner.calibration, 2 * gap + 1e-7):
         raise _differs("it gives other labels")

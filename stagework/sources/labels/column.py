@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from stagework.config.data import LABEL_KINDS, LabelSettings
@@ -155,6 +156,12 @@ class LabelColumn:
             return None
         self._labelled_tables.add(table)
         return label
+
+    def peek(self, table: str, cells: Sequence[str]) -> str | None:
+        """Like `read`, but without listing a row that has no usable label."""
+        with suppress(Unreadable):
+            return self._read_flags(table, cells) if self._flags else self.kind.read(table, *cells)
+        return None
 
     def _read_flags(self, table: str, cells: Sequence[str]) -> str:
         if self.kind.may_be_empty and table not in self._labelled_tables:

@@ -76,6 +76,7 @@ class Tables:
         self._label_cells: set[str] = set()
         # Of the table that is being read:
         self._chosen = ""
+        self._roles: Sequence[str] = ()
         self._has_header = True
         self._side_tables: list[SideTable] = []
         self._joined: list[SideTable] = []
@@ -126,7 +127,7 @@ class Tables:
             self.skips.left_out(file.name, why)
 
     def _file_rows(self, file: SourceFile, others: list[OtherTable]) -> Iterator[TableRow]:
-        skips, kind, roles = self.skips, self.labels.kind, self.wanted.roles
+        skips, kind = self.skips, self.labels.kind
         layout = Layout(self.settings.encoding, self.settings.separator)
         inputs_start = _LABEL + self.labels.width
         count = 0
@@ -156,7 +157,7 @@ class Tables:
                 skips.left_out(name, _NO_TRUTH, line)
                 self.has_unlabelled_test = True
             else:
-                named = dict(zip(roles, inputs, strict=False))
+                named = dict(zip(self._roles, inputs, strict=False))
                 yield TableRow(name, line, named, label, packed, split)
         skips.rows_found += count
         if not count:
@@ -191,6 +192,7 @@ class Tables:
         if (split := optional_column(names, self.settings.split, SPLIT_NAMES, wanted)) is None:
             return None
         chosen = [split, *wanted]
+        self._roles = self.wanted.roles
         self._has_header = places.in_header
         self.labels.name = names[chosen[_LABEL]]
         self._column_keys.update(map(column_key, names))

@@ -16,6 +16,7 @@ _MONTH = (
     r"oct(ober)?|nov(ember)?|dec(ember)?)"
 )
 _NAMED_MONTH = re.compile(rf"(?i)([a-z]{{3,9}},? )?(\d\d?(st|nd|rd|th)?[-. ]*)?{_MONTH}[-., ]+\d")
+_ZONE = re.compile(r"(?<=:\d\d)(\.\d+)? ?(Z|[-+]\d\d:?\d\d)")
 _ZONE_NAME = re.compile(r" [A-Z]{1,2}[SD]T\b")  # such as PDT, which pandas refuses
 
 
@@ -23,36 +24,48 @@ def looks_like_date(cell: str) -> bool:
     return any(pattern.match(cell) for pattern in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH))
 
 
-def parse_dates(cells: Sequence[str]) -> np.ndarray:
-    """Return seconds since 1970, or NaN for a cell that is no date.
+def day_comes_first(cells: Sequence[str]) -> bool | None:
+    """Settle the order by the whole column. It is None if no cell has its year last.
 
-    The whole column decides whether the day or the month comes first. If it does not, and the two
-    readings put the cells in different orders, this raises `Unreadable`.
+    If both orders are possible, this raises `Unreadable`.
     """
-    matches = [match for cell in cells if (match := _YEAR_LAST.match(cell))]
+    if not (matches := [match for cell in cells if (match := _YEAR_LAST.match(cell))]):
+        return None
     may_be_month_first = all(int(match[1]) <= 12 and match[2] != "." for match in matches)
     may_be_day_first = all(int(match[3]) <= 12 for match in matches)
     if not (may_be_month_first or may_be_day_first):
         examples = (max(matches, key=lambda match: int(match[field]))[0] for field in (1, 3))
         raise Unreadable(f"it mixes day first and month first, as in {' and '.join(examples)}")
-    seconds = _seconds(cells, day_first=not may_be_month_first)
-    if matches and may_be_month_first and may_be_day_first:
-        other = _seconds(cells, day_first=True)
-        if not np.array_equal(seconds.argsort(kind="stable"), other.argsort(kind="stable")):
-            example = next(match[0] for match in matches if int(match[1]) != int(match[3]))
-            raise Unreadable(
-                f"in its dates, such as {example}, the day or the month could be first"
-            )
-    return seconds
+    if not (may_be_month_first and may_be_day_first):
+        return may_be_day_first
+    # A column of the first of each month has only one sensible reading.
+    firsts, seconds = ({int(match[field]) for match in matches} for field in (1, 3))
+    if 1 in (len(firsts), len(seconds)) and firsts != seconds:
+        return len(firsts) == 1
+    if example := next((match[0] for match in matches if int(match[1]) != int(match[3])), None):
+        raise Unreadable(f"in its dates, such as {example}, the day or the month could be first")
+    return None
 
 
-def _seconds(cells: Sequence[str], day_first: bool) -> np.ndarray:
+def parse_dates(
+    cells: Sequence[str], day_first: bool | None = None, as_written: bool = False
+) -> np.ndarray:
+    """Return seconds since 1970, or NaN for a cell that is no date.
+
+    Without `day_first`, the cells settle it. `as_written` ignores time zones, and so keeps the
+    local hour and weekday.
+    """
     import pandas as pd  # slow to import, and most tables have no dates
+
+    day_first = day_comes_first(cells) if day_first is None else day_first
+    cells = [_ZONE.sub("", cell) for cell in cells] if as_written else cells
 
     def year_first(cell: str) -> str:
         if not (match := _YEAR_LAST.match(cell)):
             return _ZONE_NAME.sub("", cell) if looks_like_date(cell) else ""
         day, month = (match[1], match[3]) if day_first else (match[3], match[1])
+        if int(month) > 12:  # which pandas would read the other way round
+            return ""
         year = int(match[4]) + (0 if len(match[4]) == 4 else 2000 if match[4] < "69" else 1900)
         return f"{year}-{month:0>2}-{day:0>2}{cell[match.end() :]}"
 

@@ -1,59 +1,105 @@
-"""Turn the cells of a table's row into the values of its inputs."""
+"""Find a table's columns, and turn their cells into the values of the inputs."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
-from stagework.core.errors import StageworkError, Unreadable
+from stagework.config.data import TableSettings
+from stagework.core.errors import Unreadable
+from stagework.core.names import column_key
 from stagework.inputs.input import Columns, InputSet
-from stagework.sources.tables.wanted import WantedColumns
-from stagework.store.input_keys import by_input, nested, prefixed
+from stagework.sources.labels.split_columns import SPLIT_NAMES, optional_column
+from stagework.sources.tables.wanted import Places, WantedColumns, place_of, usual_name
+from stagework.store.input_keys import by_input, prefixed
 from stagework.supervised.table.data_settings import DataSections
 
-
-def describe_inputs(settings: DataSections) -> dict[str, dict[str, Any]]:
-    """Return each input's kind and column by its key, which can name a file or a tensor."""
-    used = {name: kind for name, kind in settings.ingest.columns.items() if kind != "ignore"}
-    if not used:
-        raise StageworkError(
-            "tasks.table.ingest.columns is empty. List the columns to learn from, such as "
-            "{age: number, town: category, notes: text}."
-        )
-    return {
-        f"{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}": {"kind": kind, "column": name}
-        for number, (name, kind) in enumerate(used.items(), 1)
-    }
+Row = TypeVar("Row")
+_LABELS = [{"label"}, {"target"}, {"labels", "class", "y"}]  # a table's other names are inputs
+_KEYS = "tasks.table.ingest.label and .columns"
 
 
-class RowReader:
-    def __init__(self, settings: DataSections) -> None:
-        self.description = nested(describe_inputs(settings))
-        self._inputs = InputSet.create(settings, self.description)
-        self._keys = {entry["column"]: key for key, entry in by_input(self.description).items()}
-        self.names = list(self._keys)
-        self._categories = [
-            name for name in self.names if settings.ingest.columns[name] == "category"
-        ]
+class NamedColumns(WantedColumns):
+    """Finds each input's column by its exact name, or else regardless of case and punctuation."""
 
-    def wanted(self, label: Sequence[str] | None) -> WantedColumns:
-        keys = "tasks.table.ingest.columns and .label"
-        wanted = WantedColumns({name: name for name in self.names}, label, keys)
-        wanted.says_roles = False  # which would only repeat the settings
-        wanted.categories = self._categories
-        return wanted
+    says_roles = False
 
-    def values(self, cells: Mapping[str, str]) -> dict[str, Any]:
-        """Parse a row's cells, given by column. Raise `Unreadable` for a bad one."""
-        values: dict[str, Any] = {}
-        for name, key in self._keys.items():
+    def __init__(self, names: Sequence[str], label: Sequence[str] | None) -> None:
+        super().__init__({name: name for name in names}, label, _KEYS)
+        self._header: Sequence[str] = ()
+
+    def input_places(self, keys: Sequence[str]) -> dict[str, int | None]:
+        exact = {name: place for place, name in enumerate(self._header)}
+        return {name: exact.get(name, place_of(name, keys)) for name in self.inputs}
+
+    def label_places(self, keys: Sequence[str]) -> list[int | None]:
+        if self.label is None or self.label:
+            return super().label_places(keys)
+        return [place_of(usual_name(keys, _LABELS), keys)]
+
+    def find(self, header: Sequence[str]) -> Places | None:
+        self._header = header
+        return super().find(header)
+
+
+class AllColumns(NamedColumns):
+    """Takes every column of the first table that has the label, except one of splits."""
+
+    def __init__(self, settings: TableSettings, ignored: Sequence[str]) -> None:
+        super().__init__([], settings.label_columns)
+        self._split = settings.split
+        self._ignored = set(map(column_key, ignored))
+
+    def find(self, header: Sequence[str]) -> Places | None:
+        if not self.inputs and len(header) > 1 and (places := super().find(header)):
+            names = header if places.in_header else [f"#{n + 1}" for n in range(len(header))]
+            taken = [*places.label, optional_column(names, self._split, SPLIT_NAMES, places.label)]
+            wanted = [name for place, name in enumerate(names) if name and place not in taken]
+            for name in (name for name in wanted if wanted.count(name) > 1):
+                raise Unreadable(f"it has two columns named '{name}'; rename one")
+            self.inputs = {name: name for name in wanted if column_key(name) not in self._ignored}
+        return super().find(header) if self.inputs else None
+
+
+class CellReader:
+    def __init__(self, settings: DataSections, description: dict[str, Any]) -> None:
+        """`description` is the examples' `meta`, or a normaliser's facts."""
+        self._inputs = InputSet.create(settings, description)
+        self._entries = by_input(description)
+        self.names = [entry["column"] for entry in self._entries.values()]
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [entry["column"] for entry in self._entries.values() if entry["kind"] in kinds]
+
+    def read(
+        self,
+        rows: Sequence[Row],
+        cells_of: Callable[[Row], Mapping[str, str]],
+        skip: Callable[[Row, str], None],
+    ) -> tuple[Sequence[Row], Columns]:
+        """Parse a block of rows. Return those that could be read, and their inputs' columns."""
+        with suppress(Unreadable):
+            return rows, self._columns(list(map(cells_of, rows)))
+        usable = []
+        for row in rows:
             try:
-                values |= prefixed(key, self._inputs[key].read(cells[name]))
+                self._columns([cells_of(row)])
+                usable.append(row)
+            except Unreadable as error:
+                skip(row, str(error))
+        return usable, self._columns(list(map(cells_of, usable))) if usable else {}
+
+    def _columns(self, rows: Sequence[Mapping[str, str]]) -> Columns:
+        columns: Columns = {}
+        for key, entry in self._entries.items():
+            name = entry["column"]
+            try:
+                columns |= prefixed(key, self._inputs[key].read([row[name] for row in rows], entry))
             except Unreadable as error:
                 raise Unreadable(f"in the column '{name}', {error}") from None
-        return values
+        return columns
 
 
-def in_blocks(rows: Iterator[dict[str, Any]], size: int = 2000) -> Iterator[Columns]:
-    while block := list(islice(rows, size)):
-        yield {name: [row[name] for row in block] for name in block[0]}
+def in_blocks(rows: Iterator[Row], has_images: bool) -> Iterator[list[Row]]:
+    while block := list(islice(rows, 128 if has_images else 2000)):
+        yield block

@@ -5,13 +5,12 @@ from pydantic import field_validator
 from stagework.config import data, registry
 from stagework.config.data import TableSettings
 from stagework.core.errors import choices
+from stagework.inputs.image.settings import ImageOptions
 from stagework.inputs.text import settings as text
 
 
 class Ingest(TableSettings):
-    needed_for_inference = ("columns",)
-
-    columns: dict[str, str] = {}  # each column's kind of input, or `ignore`
+    columns: dict[str, str] = {}  # a kind of input, or `ignore`. Other columns are inferred
 
     @field_validator("columns")
     @classmethod
@@ -22,12 +21,12 @@ class Ingest(TableSettings):
         return columns
 
 
-class Normalise(text.Normalise):
+class Normalise(text.Normalise, ImageOptions):
     vectors: str | None = "none"
 
 
 class DataSections(data.DataSections):
-    column_kinds = tuple(registry.BUILT_IN["inputs"])
+    column_kinds = tuple(kind for kind in registry.BUILT_IN["inputs"] if kind != "volume")
     encoder_kind = "text"
 
     ingest: Ingest

@@ -1,73 +1,131 @@
-"""Read a table whose columns are numbers, categories and texts."""
+"""Read a table whose columns are numbers, categories, dates, texts and paths of photos."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stagework import task
-from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.errors import StageworkError
+from stagework.core.files import write_csv
 from stagework.core.hashing import stable_hash
-from stagework.core.names import column_key
+from stagework.inputs.input import Columns
 from stagework.inputs.text.copies import copy_key
 from stagework.sources.files import Source
-from stagework.sources.labels.column import LabelCells, LabelColumn
-from stagework.sources.labels.tables import Tables
+from stagework.sources.labels.column import LabelColumn
+from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
 from stagework.sources.tables.files import table_files
+from stagework.sources.tables.wanted import WantedColumns
 from stagework.store.other_cells import OTHER_CELLS
 from stagework.store.splits import GIVEN_SPLIT
-from stagework.supervised.table.columns import RowReader, in_blocks
+from stagework.supervised.table.columns import AllColumns, CellReader, NamedColumns, in_blocks
 from stagework.supervised.table.data_settings import DataSections
+from stagework.supervised.table.kinds import IGNORED
+from stagework.supervised.table.photos import Photos, without_photos
+from stagework.supervised.table.survey import KEY, Survey
+
+_OF_THE_COLUMN = {"kind", "column", "decimal", "day_first", "blanks"}
 
 
 class Reader(task.Reader[DataSections]):
+    def write_toy(self, folder: Path) -> None:
+        rng, count = np.random.default_rng(0), 800
+        ages, towns = rng.integers(18, 80, count), rng.choice(["Hove", "Oban", "Wick"], count)
+        amounts = rng.lognormal(6, 1, count).round(2)
+        risk = (amounts > 500) * 1.0 + (ages < 35) + (towns == "Wick") + rng.normal(0, 0.3, count)
+        labels = np.where(risk > 1.5, "yes", "no")
+        rows = zip(range(1, count + 1), ages, towns, amounts, labels, strict=True)
+        write_csv(folder / "claims.csv", ["id", "age", "town", "amount", "label"], rows)
+
+    def rows(
+        self, source: Source, labels: LabelColumn, skips: Skips, wanted: WantedColumns | None = None
+    ) -> Iterator[TableRow]:
+        """Yield the rows with the wanted columns, or else with all of them."""
+        settings = self.settings.ingest
+        ignored = [name for name, kind in settings.columns.items() if kind == IGNORED]
+        tables = Tables(settings, labels, skips, wanted or AllColumns(settings, ignored))
+        return tables.rows(list(table_files(without_photos(source), skips)))
+
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
-        settings, cells = self.settings.ingest, RowReader(self.settings)
-        for name in set(map(column_key, settings.label_columns)) & set(
-            map(column_key, cells.names)
-        ):
-            raise StageworkError(
-                f"tasks.table.ingest.columns lists the label, '{name}', as an input. Remove it."
-            )
+        settings = self.settings.ingest
         labels = LabelColumn(settings, "table", skips, self.model_facts)
-        labels.survey(self.label_cells(source, labels))
-        self.meta |= cells.description | {"label_kind": labels.kind.name}
-        tables = self._tables(labels, skips)
-        for block in in_blocks(_examples(source, tables, cells)):
-            yield block | {GIVEN_SPLIT: np.array(block[GIVEN_SPLIT], np.int8)}
+        description = self._describe(source, labels, skips)
+        self.meta |= description | {"label_kind": labels.kind.name}
+        cells = CellReader(self.settings, description)
+        wanted = NamedColumns(cells.names, settings.label_columns)
+        wanted.categories = cells.of_kind("category", "date")
+        # DVC would not see a change to a photo outside the data.
+        photos = Photos(
+            source, pictured := cells.of_kind("image"), may_leave=bool(self.model_facts)
+        )
+        if pictured and not (photos.paths or self.model_facts):
+            raise StageworkError(
+                f"data: the column '{pictured[0]}' names photos, but the data holds none. Give the "
+                f"folder that has the table and the photos, or ignore the column in {KEY}."
+            )
+        rows = (
+            (row, label)
+            for row in self.rows(source, labels, skips, wanted)
+            if (label := labels.read(row.table, row.label, row.line)) is not None
+        )
+
+        def skip(entry: tuple[TableRow, str], reason: str) -> None:
+            row, label = entry
+            skips.bad(row.table, reason, row.line, labels.kind.parts(label), False)
+
+        for block in in_blocks(rows, bool(pictured)):
+            usable, columns = cells.read(
+                block, lambda entry: photos.located(entry[0].inputs, entry[0].table), skip
+            )
+            if usable:
+                yield columns | _about(usable, columns, description["rows_recur"])
+        skips.used(*photos.used)
+        skips.unused_columns.clear()  # the survey has named them, with the reasons
         self.meta |= labels.finish()
 
-    def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
-        """Yield the labels as they are saved, for a first look at the whole column."""
-        tables = self._tables(labels, Skips())
-        for row in tables.rows(list(table_files(source, tables.skips))):
-            yield row.table, row.label
-
-    def _tables(self, labels: LabelColumn, skips: Skips) -> Tables:
-        wanted = RowReader(self.settings).wanted(self.settings.ingest.label_columns)
-        return Tables(self.settings.ingest, labels, skips, wanted)
-
-
-def _examples(source: Source, tables: Tables, cells: RowReader) -> Iterator[dict[str, Any]]:
-    for row in tables.rows(list(table_files(source, tables.skips))):
-        if (label := tables.labels.read(row.table, row.label, row.line)) is None:
-            continue
-        try:
-            values = cells.values(row.inputs)
-        except Unreadable as error:
-            tables.skips.bad(
-                row.table, str(error), row.line, tables.labels.kind.parts(label), False
+    def _describe(self, source: Source, labels: LabelColumn, skips: Skips) -> dict[str, Any]:
+        if facts := self.model_facts:
+            description = {
+                "inputs": {
+                    key: {name: entry[name] for name in entry.keys() & _OF_THE_COLUMN}
+                    for key, entry in facts["inputs"].items()
+                },
+                "rows_recur": facts["rows_recur"],
+            }
+            names = CellReader(self.settings, description).names
+            wanted = NamedColumns(names, self.settings.ingest.label_columns)
+            labels.survey(
+                (row.table, row.label) for row in self.rows(source, labels, Skips(), wanted)
             )
-            continue
-        fingerprint = stable_hash(*(copy_key(str(value)) for value in values.values()))
-        yield values | {
-            "file": row.table,
-            "id": f"{row.table}:{row.line}",
-            "group": f"{fingerprint:x}",
-            OTHER_CELLS: row.others,
-            "fingerprint": fingerprint,
-            "label": label,
-            "stratum": label,
-            GIVEN_SPLIT: row.split,
-        }
+            return description
+        survey = Survey(self.settings)
+        labels.survey(survey.watch(self.rows(source, labels, Skips())))
+        if not survey.count:
+            raise StageworkError("data: there is no table with rows here.")
+        return survey.describe(labels, skips.notes)
+
+
+def _about(rows: Sequence[tuple[TableRow, str]], inputs: Columns, rows_recur: bool) -> Columns:
+    """Return the columns that say where each example is from, and which are copies."""
+    ids = [f"{row.table}:{row.line}" for row, _ in rows]
+    numbers = [column for name, column in inputs.items() if name.endswith(".value")]
+    numbers = [column for column in numbers if isinstance(column, np.ndarray)]
+    parts: list[Any] = [map(np.ndarray.tobytes, np.stack(numbers, 1))] if numbers else []
+    for name, column in inputs.items():
+        if name.endswith((".text", ".value")) and isinstance(column, list):
+            parts.append(map(copy_key, column) if name.endswith(".text") else column)
+        elif name.endswith(".pixels"):
+            parts.append(map(np.ndarray.tobytes, column))
+    fingerprints = list(map(stable_hash, *parts, *([ids] if rows_recur else [])))
+    labels = [label for _, label in rows]
+    return {
+        "file": [row.table for row, _ in rows],
+        "id": ids,
+        "fingerprint": fingerprints,
+        "label": labels,
+        "stratum": labels,
+        GIVEN_SPLIT: np.array([row.split for row, _ in rows], np.int8),
+        OTHER_CELLS: [row.others for row, _ in rows],
+    }

@@ -53,7 +53,7 @@ class NanDumps(Hook):
     def _keep_best(self) -> str:
         if not self._outputs.validator.history:
             return "No model had been validated yet."
-        for place in (self._folder / "failure" / "best", paths.BEST_MODEL):
+        for place in (self._folder / "failure" / "best", paths.TRAINED_BEST):
             self._outputs.save_best(place, self._outputs.validator.monitor)
         return f"The best model so far is in {self._folder / 'failure' / 'best'}."
 

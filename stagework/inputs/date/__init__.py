@@ -1,0 +1,1 @@
+"""A date, with or without a time of day."""

@@ -1,0 +1,5 @@
+"""A date's batches are those of its numbers."""
+
+from stagework.inputs.body import Batcher
+
+BATCHER = Batcher

@@ -1,0 +1,38 @@
+"""A date, as several numbers: its time, year, month, day, weekday, day of the year and hour."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stagework.core.errors import Unreadable
+from stagework.inputs.input import Columns
+from stagework.inputs.number.input import NumberInput
+from stagework.sources.tables.dates import parse_dates
+from stagework.sources.tables.numbers import is_missing
+from stagework.store.columns import Table
+
+_DAY = 24 * 3600
+
+
+class DateInput(NumberInput):
+    shown = ("spelt",)
+
+    def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
+        distinct, places = np.unique(np.array(cells, object), return_inverse=True)
+        seconds = parse_dates(distinct.tolist(), spelling.get("day_first"), as_written=True)
+        for cell in distinct[np.isnan(seconds)]:
+            if not (is_missing(cell) or cell in spelling.get("blanks", ())):
+                raise Unreadable(f"'{cell[:40]}' is no date like the others")
+        return {"value": seconds[places], "spelt": list(cells)}
+
+    def numbers(self, examples: Table) -> np.ndarray:
+        seconds = examples["value"]
+        days = (np.nan_to_num(seconds) // _DAY).astype("datetime64[D]")
+        years, months = days.astype("datetime64[Y]"), days.astype("datetime64[M]")
+        parts = [years, months - years, days - months, (days.astype(int) + 3) % 7, days - years]
+        numbers = [seconds, *(part.astype(int) for part in parts), seconds % _DAY / 3600]
+        return np.where(np.isnan(seconds)[:, None], np.nan, np.stack(numbers, 1))
+
+
+INPUT = DateInput

@@ -1,0 +1,86 @@
+"""Run the linear model and the trees in torch, from the arrays that `baseline` fitted."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from stagework.inputs.number.body import piecewise
+from stagework.inputs.number.input import RANK
+from stagework.supervised.table.settings import LINEAR_BINS
+from stagework.task import Batch
+
+
+class Fitted(nn.Module):
+    """Holds arrays under their names. A buffer's name may have no dot, so it has a colon."""
+
+    def __init__(self, arrays: Mapping[str, Tensor], outputs: int) -> None:
+        super().__init__()
+        self.outputs = outputs
+        for name, array in arrays.items():
+            self.register_buffer(name.replace(".", ":"), array)
+        self.parts = sorted(name.replace(":", ".") for name in self._buffers if ":" in name)
+
+    def mapped(self, name: str, batch: Batch) -> Tensor:
+        """Multiply one part of an input, such as its terms, with that part's weights."""
+        weights, (key, _, part) = self.get_buffer(name.replace(".", ":")), name.rpartition(".")
+        if part == "category":
+            return weights[batch[name]]
+        if part == "terms":
+            return (batch[f"{key}.weights"][:, None] @ weights[batch[name]])[:, 0]
+        if part == "number":
+            return piecewise(batch[name], LINEAR_BINS).flatten(1) @ weights
+        return batch[name] @ weights / len(weights) ** 0.5
+
+
+class Additive(Fitted):
+    bias: Tensor
+
+    def forward(self, batch: Batch) -> Tensor:
+        start = self.bias + 0 * _any_column(batch)
+        return sum((self.mapped(name, batch) for name in self.parts), start)
+
+
+class Trees(Fitted):
+    """Moves every row one level down every tree at a time."""
+
+    feature: Tensor
+    threshold: Tensor
+    below: Tensor  # each node's two children
+    value: Tensor
+    root: Tensor
+    depth: Tensor
+    output: Tensor
+
+    def __init__(self, arrays: Mapping[str, Tensor], outputs: int) -> None:
+        super().__init__(arrays, outputs)
+        depths = self.depth.tolist()
+        self._unfinished = [sum(depth > level for depth in depths) for level in range(max(depths))]
+
+    def forward(self, batch: Batch) -> Tensor:
+        numbers = {name: batch[name][..., RANK] for name in batch if name.endswith(".number")}
+        columns = numbers | {name: self.mapped(name, batch) for name in self.parts}
+        features = torch.cat([0 * _any_column(batch), *map(columns.get, sorted(columns))], 1)  # type: ignore[list-item]
+        nodes, finished = self.root.expand(features.shape[0], -1), []
+        for count in self._unfinished:
+            finished.append(nodes[:, count:])
+            nodes = nodes[:, :count]
+            values = features.gather(1, _at(self.feature, nodes).long())
+            nodes = _at(self.below.flatten(), 2 * nodes + (values > _at(self.threshold, nodes)))
+        leaves = _at(self.value, torch.cat([nodes, *finished[::-1]], 1))
+        of_output = self.output[:, None] == torch.arange(self.outputs, device=leaves.device)
+        return leaves @ of_output.float()
+
+
+def _at(values: Tensor, nodes: Tensor) -> Tensor:
+    return values.index_select(0, nodes.flatten()).view_as(nodes)
+
+
+def _any_column(batch: Batch) -> Tensor:
+    """Return a finite column with a row for each example, for its shape."""
+    name = next(name for name in batch if name.rpartition(".")[2] in _ONE_ROW_EACH)
+    return batch[name].reshape(batch[name].shape[0], -1)[:, :1].float()
+
+
+_ONE_ROW_EACH = ("number", "category", "terms", "embedding", "images")
+FITTED = {"linear": Additive, "trees": Trees}

@@ -1,0 +1,192 @@
+"""Fit boosted trees with LightGBM, and store them as arrays that torch and ONNX can run."""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from stagework.core.cores import thread_count
+from stagework.core.log import progress
+from stagework.inputs.input import Arrays
+from stagework.supervised.table.fitting import Problem
+
+_SHARED = {
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+    "seed": 0,
+    "max_depth": 12,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 1.0,
+}
+_SETTINGS: tuple[dict[str, Any], ...] = (
+    {"num_leaves": 48, "min_data_in_leaf": 20, "feature_fraction": 0.5},
+    {"num_leaves": 6, "min_data_in_leaf": 10, "feature_fraction": 0.5},
+    {"num_leaves": 96, "min_data_in_leaf": 5, "feature_fraction": 0.8, "extra_trees": True},
+)
+_FOLDS = 5
+_TUNING_ROWS = 4000  # held-out rows that suffice to choose the settings
+# A fit's size is its rows times its logits. Only sizes decide, so every machine does the same.
+_LARGEST_BAGGED, _LARGEST_TUNED = 150_000, 400_000
+_MOST_ROUNDS, _MOST_TREES = 3000, 12_000
+
+
+@dataclass(frozen=True)
+class _Fit:
+    boosters: list[lightgbm.Booster]  # one, or one for each of several labels
+    logits: np.ndarray  # of the held-out rows
+
+
+class TreeFitter:
+    def __init__(self, features: np.ndarray, targets: np.ndarray, problem: Problem) -> None:
+        self._features = features
+        self._targets = targets
+        self._problem = problem
+        size = targets.size
+        self._rate = 0.03 if size < 60_000 else 0.06 if size < _LARGEST_TUNED else 0.1
+        most = _MOST_ROUNDS if size < _LARGEST_TUNED else _MOST_ROUNDS // 3
+        self._rounds = min(most, max(_MOST_TREES // targets.shape[1], 100))
+        self._rate = max(self._rate, min(20 / self._rounds, 0.15))
+
+    def fit(self, train: int, positions: np.ndarray, is_by_time: bool) -> tuple[Arrays, Arrays]:
+        """Return the trees that ship, and a version of them that has not seen the validation rows.
+
+        The first `train` rows are the training split's. `positions` keep a group in one fold.
+        """
+        rows, size = np.arange(len(positions)), self._targets.size
+        folds = (positions * _FOLDS).astype(int)
+        is_bagged = not is_by_time and size <= _LARGEST_BAGGED and len(np.unique(folds)) == _FOLDS
+        held_out = [folds == fold for fold in range(_FOLDS)] if is_bagged else [rows >= train]
+        tuning = held_out[: math.ceil(_TUNING_ROWS / held_out[0].sum())]
+        tried = _SETTINGS if size <= _LARGEST_TUNED else ({**_SETTINGS[0], "num_leaves": 127},)
+        with progress("Fitting trees", len(tried) + 1) as advance:
+            fits = []
+            for done, settings in enumerate(tried, 1):
+                fits.append(self._fit_folds(settings, tuning))
+                advance(done, "")
+            truth = np.concatenate([self._targets[marks] for marks in tuning])
+            chosen = self._choose(fits, truth)
+            shipped, unseen = [], []
+            for place in chosen:
+                settings, own = tried[place], fits[place]
+                own += self._fit_folds(settings, held_out[len(own) :])
+                rounds = np.mean([[b.best_iteration for b in fit.boosters] for fit in own], 0)
+                if is_bagged:
+                    shipped += own
+                    unseen.append(self._fit(settings, rows < train, None, rounds))
+                else:
+                    is_large = size > _LARGEST_TUNED and not is_by_time  # a tenth more adds little
+                    shipped += (
+                        own if is_large else [self._fit(settings, rows >= 0, None, rounds * 1.1)]
+                    )
+                    unseen += own
+        return self._arrays(shipped), self._arrays(unseen)
+
+    def _fit_folds(self, settings: dict[str, Any], held_out: list[np.ndarray]) -> list[_Fit]:
+        """Fit the folds side by side, which uses the cores far better than one small fit can."""
+        threads = min(max(len(held_out), 1), cores := thread_count())
+        settings = settings | {"num_threads": cores // threads}
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(lambda marks: self._fit(settings, ~marks, marks), held_out))
+
+    def _choose(self, fits: list[list[_Fit]], truth: np.ndarray) -> list[int]:
+        """Take the best settings, and the second that lowers the loss most, if any does."""
+        logits = [np.concatenate([fit.logits for fit in own]) for own in fits]
+        best = int(np.argmin([self._problem.loss(values, truth) for values in logits]))
+        together = [self._problem.loss((logits[best] + other) / 2, truth) for other in logits]
+        second = int(np.argmin(together))
+        return [best, second] if together[second] < 0.999 * together[best] else [best]
+
+    def _fit(
+        self,
+        settings: dict[str, Any],
+        fitted: np.ndarray,
+        held_out: np.ndarray | None,
+        rounds: Sequence[float] | np.ndarray = (),
+    ) -> _Fit:
+        """Fit on the marked rows. Stop early by `held_out`, or else after each booster's rounds."""
+        boosters, logits = [], []
+        fewest = min(settings["min_data_in_leaf"], max(int(fitted.sum()) // 20, 1))
+        common = _SHARED | settings | {"learning_rate": self._rate, "min_data_in_leaf": fewest}
+        for number, (objective, labels) in enumerate(self._objectives()):
+            data = lightgbm.Dataset(self._features[fitted], labels[fitted])
+            if held_out is None:
+                boosters.append(
+                    lightgbm.train(common | objective, data, max(int(rounds[number]), 1))
+                )
+                continue
+            valid = data.create_valid(features := self._features[held_out], labels[held_out])
+            stop = lightgbm.early_stopping(round(3 / self._rate), verbose=False)
+            booster = lightgbm.train(
+                common | objective, data, self._rounds, [valid], callbacks=[stop]
+            )
+            boosters.append(booster)
+            logits.append(
+                np.reshape(booster.predict(features, raw_score=True), (len(features), -1))
+            )
+        return _Fit(boosters, np.concatenate(logits, 1) if logits else np.zeros(0))
+
+    def _objectives(self) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+        problem = self._problem
+        if problem.kind == "class" and not problem.is_binary:
+            yield {"objective": "multiclass", "num_class": problem.outputs}, self._targets.argmax(1)
+            return
+        for labels in self._targets.T:
+            yield {"objective": "l2" if problem.kind == "number" else "binary"}, labels
+
+    def _arrays(self, fits: list[_Fit]) -> Arrays:
+        """Flatten the fits' mean into one table of nodes, with the deepest trees first."""
+        trees = [
+            (
+                *_nodes(text),
+                self._problem.is_binary + label + place % booster.num_model_per_iteration(),
+            )
+            for fit in fits
+            for label, booster in enumerate(fit.boosters)
+            for place, text in enumerate(booster.model_to_string().split("\nTree=")[1:])
+        ]
+        trees.sort(key=lambda tree: -tree[4])
+        features, thresholds, children, values, depths, outputs = zip(*trees, strict=True)
+        roots = np.cumsum([0, *map(len, features)])[:-1]
+        return {
+            "feature": np.concatenate(features).astype(np.int32),
+            "threshold": np.concatenate(thresholds),
+            "below": np.concatenate(list(map(np.add, children, roots))).astype(np.int32),
+            "value": (np.concatenate(values) / len(fits)).astype(np.float32),
+            "root": roots.astype(np.int32),
+            "depth": np.array(depths, np.int32),
+            "output": np.array(outputs, np.int32),
+        }
+
+
+def _nodes(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """Parse one tree of LightGBM's text format. Its leaves follow its splits, and loop back."""
+    fields = dict(line.split("=", 1) for line in text.split("\n\n")[0].splitlines()[1:])
+    feature, threshold, left, right, leaves = (
+        np.array(fields[name].split(), float)
+        for name in ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
+    )
+    splits, below = len(feature), np.stack([left, right], 1).astype(int)
+    own = np.arange(splits, splits + len(leaves))
+    children = np.concatenate(
+        [np.where(below < 0, splits + ~below, below), np.stack([own, own], 1)]
+    )
+    depth, level = 0, np.zeros(1, int)
+    while len(level := level[level < splits]):
+        depth, level = depth + 1, children[level].ravel()
+    # The features are float32, so a threshold must round down to keep them on their sides.
+    rounded = threshold.astype(np.float32)
+    rounded = np.where(rounded > threshold, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+    padding = (0, len(leaves))
+    return (
+        np.pad(feature, padding),
+        np.pad(rounded, padding),
+        children,
+        np.pad(leaves, (splits, 0)),
+        depth,
+    )
