@@ -5,7 +5,7 @@ stages:
     cmd: python3 -m stagework.stages library
     always_changed: true
     meta:
-      stagework_pipeline: 3
+      stagework_pipeline: 4
     outs:
       - stagework.locks:
           cache: false

@@ -2,10 +2,10 @@
 # An empty value means the task's own. docs/settings.md lists every setting;
 # add one that is not here with: dvc exp run -S ++train.clip_norm=1
 
-task: orchestration  # orchestration, text, melody, images, volumes or table
+task: orchestration  # table, text, images, volumes, orchestration or melody
 data:                # a named set, toy, or a path under data/raw/
-encoder:             # for text and images: a Hugging Face name, a folder in models/pretrained/, or none
-model:               # with an encoder: probe, finetune or lora
+encoder:             # for texts and photos: a Hugging Face name, a folder in models/pretrained/, or none
+model:               # on an encoder: probe, finetune or lora; for a table: linear, trees or tabm
 lr:
 batch_size:
 epochs:              # the most a run may take

@@ -37,7 +37,7 @@ KILLS = {
     "Ctrl-C": (os.killpg, signal.SIGINT),
     "SIGKILL to dvc alone": (os.kill, signal.SIGKILL),
 }
-COMMAND = "exec env STAGEWORK_VERBOSE=1 dvc repro train --no-run-cache"  # `PARTS` needs that log
+COMMAND = "exec env STAGEWORK_VERBOSE=1 dvc repro blend --no-run-cache"  # `PARTS` needs that log
 OUTPUTS = ("models/current", "reports", "data/embedded")
 # By the first word of a line in the log: the part, and the share of it within which a kill comes.
 PARTS = {"Embedding": ("while embedding", 1 / 2), "total": ("while training", 1 / 5)}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from stagework.inputs.volume.scans import write_nifti
@@ -189,3 +190,26 @@ def write_set(root: Path, task: str, scale: float = 1) -> dict[str, Any]:
     """Into the project at `root`."""
     (folder := root / "data/raw/generated").mkdir(parents=True)
     return {"task": task, "data": "data/raw/generated", **WRITERS[task](folder, scale)}
+
+
+def write_table(path: Path, rows: int) -> None:
+    """Write 35 numbers with blanks, 14 categories of 3 to 2,000 values, and a class."""
+    rng, block = np.random.default_rng(0), 50_000
+    effects = [rng.normal(0, 0.3, size) for size in np.geomspace(3, 2000, 14).astype(int)]
+    with path.open("w") as file:
+        for start in range(0, rows, block):
+            numbers = rng.normal(size=(min(block, rows - start), 35))
+            codes = [rng.integers(len(effect), size=len(numbers)) for effect in effects]
+            logit = (
+                numbers[:, :8].sum(1) / 2
+                + numbers[:, 8] * numbers[:, 9]
+                + np.sin(3 * numbers[:, 10])
+            )
+            logit += sum(effect[code] for effect, code in zip(effects, codes, strict=True))
+            numbers[rng.random(numbers.shape) < 0.02] = np.nan
+            table = pd.DataFrame(numbers.round(4)).add_prefix("amount ")
+            table = table.assign(
+                **{f"kind {n}": np.char.add("v", own.astype(str)) for n, own in enumerate(codes)}
+            )
+            table["label"] = np.where(logit + rng.logistic(size=len(logit)) > 0, "yes", "no")
+            table.to_csv(file, index=False, header=not start)

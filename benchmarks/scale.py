@@ -1,6 +1,7 @@
 """Measure the stages' time and memory on large generated data. It needs Linux and 15 GB of disk.
 
-python -m benchmarks.scale [vectors] [pairs] [tenfold] [encoder] [budget] [idle] [ct] [people]
+python -m benchmarks.scale [vectors] [pairs] [tenfold] [table] [encoder] [budget] [idle] [ct]
+    [people]
 """
 
 import argparse
@@ -12,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from statistics import median
 
@@ -145,6 +146,20 @@ def tenfold() -> None:
         _show_growth(task, stages, costs)
 
 
+def table() -> None:
+    """Every stage with its defaults, on 100,000 and on a million rows of 50 columns."""
+    stages, costs = list(STAGES), []
+    for rows in (100_000, 1_000_000):
+        with scratch() as project:
+            generated.write_table(project.root / "data/raw/rows.csv", rows)
+            project.set({"task": "table", "data": "data/raw/rows.csv"})
+            costs.append([stage(project, name) for name in stages])
+            say(f"{rows:,} rows: auc {project.metrics()['auc']}, {project.card()['shares']}")
+            seconds, megabytes, _ = zip(*map(astuple, costs[-1]), strict=True)
+            costs[-1].append(Cost(sum(seconds), max(megabytes), ""))
+    _show_growth("table", [*stages, "all"], costs)
+
+
 def _show_growth(title: str, names: list[str], costs: list[list[Cost]]) -> None:
     rows = zip(names, *costs, strict=True)
     say_table(
@@ -212,7 +227,7 @@ def budget() -> None:
             for name, (memory, cache) in ways.items():
                 with cache():
                     costs[name].append(stage(project, "train", STAGEWORK_DATA_MEMORY=memory))
-                models.add((project.root / "models/current/last/weights.safetensors").read_bytes())
+                models.add((project.root / "models/trained/last/weights.safetensors").read_bytes())
         seconds = {
             name: median(run.seconds_in_steps for run in runs) for name, runs in costs.items()
         }
@@ -236,7 +251,7 @@ def ct() -> None:
         generated.write_cts(project.root / "data/raw/ct", 4, (512, 512, 200))
         project.set({"task": "volumes", "data": "data/raw/ct", "train.max_steps": 1})
         project.set({"tasks.volumes.train.augment.reflect": []})
-        for name in (*PREPARATION, "train"):
+        for name in (*PREPARATION, "train", "blend"):
             say(f"{name}: {stage(project, name)}")
         predict = "python3 -m stagework.cli predict models/current/best data/raw/ct/0.nii.gz"
         say(f"predict: {measure(project, predict)}")
@@ -274,7 +289,7 @@ def idle() -> None:
 
 
 def main() -> None:
-    every = (vectors, pairs, tenfold, encoder, budget, idle, ct, people)
+    every = (vectors, pairs, tenfold, table, encoder, budget, idle, ct, people)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")

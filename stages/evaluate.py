@@ -41,6 +41,8 @@ from stagework.task import Evaluation, Learner
 
 _HEADLINE_MEASURES = 3  # the rows of the table in the short log
 
+_MANY_GROUPS = 1000
+
 
 @memory_advice()
 def run(inputs: StageInputs) -> None:
@@ -108,6 +110,8 @@ def _latest(
 def _too_small(measured: MetricSummary, settings: Settings[Any]) -> list[str]:
     if settings.fold is not None or not (reason := measured.why_too_small()):
         return []
+    if measured.groups >= _MANY_GROUPS and "mae" in list(measured.measures)[1:]:
+        return [f"Warning: a few extreme labels weigh so much that {reason}. Try -S headline=mae."]
     folds = ",".join(map(str, range(settings.split.folds)))
     return [
         f"Warning: the test split is too small to say much: {reason}. Cross-validate with:",

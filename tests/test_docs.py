@@ -75,8 +75,9 @@ def test_every_model_is_listed_with_its_recipe(task):
     for model, recipe in parse_settings({"task": task}).sections.recipes.items():
         numbers = f"{recipe.lr} . {recipe.batch_size} . {recipe.epochs}"
         assert f"`{model}`" in (REPOSITORY / f"docs/{task}.md").read_text()
-        assert model in ("majority", "repeat", "random", "rule", "ngram", "counts") or re.search(
-            f"{task} .*`{model}`.* {numbers} ", page
+        is_untrained = model in ("majority", "repeat", "random", "rule", "ngram", "counts")
+        assert (
+            is_untrained or not recipe.epochs or re.search(f"{task} .*`{model}`.* {numbers} ", page)
         )
 
 

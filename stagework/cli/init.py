@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "folder", type=Path, metavar="DIR", help="the project's folder; no file is overwritten"
     )
     parser.add_argument(
-        "--task", help="orchestration (the default), text, melody, images or volumes"
+        "--task",
+        help="table, text, images, volumes, orchestration or melody (default: told from the data)",
     )
     parser.add_argument(
         "--data",
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a Hugging Face name, a folder to copy, or none (default: one that suits your data)",
     )
-    add_settings(parser, "set a key of params.yaml, such as tasks.text.ingest.label=Stars")
+    add_settings(parser, "set a key of params.yaml, such as tasks.table.ingest.label=fraud")
 
 
 def run(**options: Any) -> None:

@@ -67,8 +67,10 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def figure(value: float, sign: str = "") -> str:
-    """Format a measure with four decimals, or with three significant digits if it is small."""
-    return format(value, sign + (".3g" if SMALLEST_FIGURE < abs(value) < 1e-3 else ".4f"))
+    """Format a measure with four decimals, or with as many as suit a very large or small one."""
+    size = abs(value)
+    digits = ".0f" if size >= 1000 else ".2f" if size >= 10 else ".4f"
+    return format(value, sign + (".3g" if SMALLEST_FIGURE < size < 1e-3 else digits))
 
 
 def cell_text(value: object) -> str:

@@ -30,12 +30,15 @@ def write_encoder_lock(
     """
     params, settings = parse_encoder_params(written), parse_data_settings(written)
     sections, earlier = settings.sections, by_input(_earlier_lock())
-    name, locks = params.used_encoder(sections, settings.data), {}
+    name = params.used_encoder(sections, settings.data)
+    locks: dict[str, dict[str, Any]] = {}
     if params.named_encoder and not name:
         say(f"The model {params.model} starts from scratch, so the encoder is not used.")
     named_for = max((kind for kind, _ in inputs.values()), key="text".__eq__, default=None)
     for key, (kind, input) in inputs.items():
-        before = earlier.get(key, {})
+        # Columns of one kind share a pin.
+        same_kind = (lock for lock in locks.values() if lock.get("input") == kind)
+        before = earlier.get(key) or next(same_kind, {})
         if name:
             given = params.encoder if kind == named_for else None
             chosen = given or input.choose_encoder(

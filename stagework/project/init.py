@@ -1,15 +1,17 @@
 """`stagework init`: make a git and DVC project for the user's data, tasks and models."""
 
+import json
 import os
 import re
 import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from stagework.config import registry
+from stagework.config.data import DataSections
 from stagework.config.overrides import overridden, parse_overrides, with_overrides
 from stagework.config.settings import parse_settings
 from stagework.core import paths
@@ -19,9 +21,12 @@ from stagework.core.files import copy_tree, write_atomically
 from stagework.core.log import say
 from stagework.pretrained.description import check_input
 from stagework.pretrained.hub import Unreachable, check_weights, pin_on_hub
+from stagework.project.infer_task import infer_task, table_inputs
 from stagework.project.stage_inputs import outputs_of
 from stagework.project.team_files import team_files
 from stagework.project.templates import project_params, project_pipeline, with_ignore_rules
+from stagework.sources.files import open_source
+from stagework.sources.tables.read import ENDINGS
 
 _KEPT_FOLDERS = (
     *(paths.RAW, paths.PRETRAINED),
@@ -45,16 +50,16 @@ def make_project(
         str(overrides.pop(key, None) or given or "") or None
         for key, given in (("task", task), ("data", data), ("encoder", encoder))
     )
+    of_settings = {key.split(".")[1] for key in overrides if key.startswith("tasks.")}
+    task = task or (of_settings.pop() if len(of_settings) == 1 else None)
     if task and task not in registry.task_names():
         raise StageworkError(f"there is no task '{task}'. {choices(task, registry.task_names())}")
     copies: dict[Path, Path] = {}  # by their places in the project
     source = Path(data).expanduser().resolve() if data and _exists(data) else None
     if source:
         data = _place("--data", source, folder, paths.RAW, copies)
-    elif data and data not in (
-        names := ["toy", *registry.task_part(task or "orchestration", "Reader").named_sets]
-    ):
-        raise StageworkError(f"--data: {data} is no file, folder or set. {choices(data, names)}")
+    elif data and data != "toy":
+        task = _task_of_set(data, task)
     if link and not source:
         raise StageworkError("--link needs --data with a file or a folder.")
     linked = set(copies) if link else set()
@@ -67,6 +72,10 @@ def make_project(
             "that away, or choose another folder."
         )
 
+    if source and not task:
+        with closing(open_source(source)) as files_given:
+            task = infer_task(files_given)
+        say(f"The data suits the task '{task}'. --task chooses another.")
     params = project_params(task, data)
     with registry.custom_code_in(folder):
         checked = parse_settings(overridden(params, {**overrides, "encoder": encoder}), "init")
@@ -106,9 +115,36 @@ def make_project(
             bring = os.symlink if copy in linked else shutil.copyfile
             copy_tree(original, copy, bring, _OF_OTHER_PROJECTS)
         _start_version_control(folder, [*files, *linked], added)
-    if checked.encoder and not encoder:
+    if source and checked.sections.input_kind in ("text", "image"):
+        _suggest_table(source, checked.task, checked.sections, folder)
+    if checked.encoder and not encoder and checked.sections.input_kind:
         say("The model will be built on a pretrained encoder. --encoder chooses another, or none.")
     say(f"Made the project {folder}. Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+def _task_of_set(name: str, task: str | None) -> str:
+    tasks = [task] if task else list(registry.BUILT_IN["tasks"])
+    owners = {own: of for of in tasks[::-1] for own in registry.task_part(of, "Reader").named_sets}
+    if name not in owners:
+        names = ["toy", *owners]
+        raise StageworkError(f"--data: {name} is no file, folder or set. {choices(name, names)}")
+    return owners[name]
+
+
+def _suggest_table(source: Path, task: str, sections: DataSections, folder: Path) -> None:
+    """Name the columns that this task will not learn from, and the command that uses them."""
+    with (
+        suppress(StageworkError),  # `ingest` will report it
+        closing(open_source(source, lambda name: name.lower().endswith(ENDINGS))) as tables,
+    ):
+        table, kind = table_inputs(tables, sections.ingest.model_dump()), str(sections.input_kind)
+        if table and table.label and kind in table.kinds.values() and (more := table.beyond(kind)):
+            label = f"tasks.table.ingest.label={json.dumps(table.label, ensure_ascii=False)}"
+            command = ["stagework", "init", f"{folder.resolve()}-table", "--data", str(source)]
+            say(
+                f"The task '{task}' does not learn from {listing(map(repr, more), 6)}. To use "
+                f"every column:\n  {shlex.join([*command, '-S', label])}"
+            )
 
 
 def _checked_encoder(given: str, kind: str) -> str | Path:

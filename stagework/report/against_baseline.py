@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stagework.config.encoder import DEFAULT_ENCODERS
+from stagework.config.settings import BLEND
 from stagework.core.log import SMALLEST_FIGURE, figure
 from stagework.evaluation.differences import Difference, differences, verdict
 from stagework.evaluation.measures import Measure
@@ -62,6 +63,8 @@ def _figures(measure_name: str, gap: Difference) -> str:
 
 
 def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
+    if settings["model"] == BLEND:
+        return "The baseline finds about all that the columns tell. More rows or columns may help."
     if input_kind is None:
         return "Try more epochs, another lr, or more data."
     if not settings.get("encoder"):

@@ -106,20 +106,20 @@ def has_arrays(source: Source, is_input: Callable[[SourceFile], bool]) -> bool:
     if not others:
         return bool(files)
     try:
-        return sum(map(_input_count, files)) > others
+        return sum(shape[0] for file in files for shape in input_shapes(file)) > others
     except StageworkError:
         if others <= _FEW_PREVIEWS:
             raise
         return False  # a damaged stray
 
 
-def _input_count(file: SourceFile) -> int:
+def input_shapes(file: SourceFile) -> list[tuple[int, ...]]:
     with reading(file.name):
         if file.ending != ".npz":
-            return _idx(file).shape[0]
+            return [_idx(file).shape]
         with np.load(file.path, allow_pickle=False) as arrays:
             shapes = (_member(file, arrays, key).shape for key in filter(_is_input, arrays))
-            return sum(shape[0] for shape in shapes if len(shape) > 2)
+            return [shape for shape in shapes if len(shape) > 2]
 
 
 def _is_input(key: str) -> bool:
@@ -167,7 +167,7 @@ def labelled_arrays(
     """
     files, skips = list(filter(is_array_file, source.files)), skips or Skips()
     for file in files:
-        if len(source.files) > 1 and file.ending == ".npz" and not _input_count(file):
+        if len(source.files) > 1 and file.ending == ".npz" and not input_shapes(file):
             skips.left_out(file.name, "it holds no array of images or scans, such as x")
             continue
         with reading(file.name):

@@ -1,7 +1,7 @@
 """Weigh a task's candidates on the validation split, and save the blend that ships."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -38,10 +38,9 @@ from stagework.store.splits import CALIBRATION
 from stagework.supervised.learner import SupervisedLearner
 from stagework.task import Calibration
 from stagework.training.importance import write_importance
+from stagework.training.shares import choose_shares
 from stagework.training.validation import check_headline
 
-_STEPS = 20  # a share is a multiple of one over this
-_LEAST_GAIN = 0.0005  # the share of the loss that a candidate must save, to be worth running
 _MOST_VALIDATION_ROWS = 30_000
 
 
@@ -49,35 +48,6 @@ _MOST_VALIDATION_ROWS = 30_000
 class Candidate:
     weights: Weights
     unseen: Weights  # a version that has not seen the validation rows, which may be the same
-
-
-def choose_shares(loss_of: Callable[[np.ndarray], float], count: int) -> np.ndarray:
-    """Return the candidates' shares with the lowest loss, leaving out those that add nothing.
-
-    It starts from the best candidate, and moves a step's share at a time while that helps.
-    """
-    units = np.eye(count, dtype=int)
-
-    def best_among(allowed: list[int]) -> tuple[float, np.ndarray]:
-        options = [_STEPS * units[place] for place in allowed]
-        best = np.inf, options[0]
-        while True:
-            losses = [loss_of(option / _STEPS) for option in options]
-            if not options or min(losses) >= best[0]:
-                return best
-            best = min(losses), options[int(np.argmin(losses))]
-            moves = ((to, of) for to in allowed for of in allowed if to != of and best[1][of])
-            options = [best[1] + units[to] - units[of] for to, of in moves]
-
-    loss, steps = best_among(list(range(count)))
-    while (used := np.flatnonzero(steps).tolist())[1:]:
-        fewer = (best_among([other for other in used if other != place]) for place in used)
-        if (simpler := min(fewer, key=lambda option: option[0]))[0] > loss + _LEAST_GAIN * abs(
-            loss
-        ):
-            break
-        steps = simpler[1]
-    return steps / _STEPS
 
 
 class Blender:
@@ -151,10 +121,11 @@ class Blender:
         truth = learner.target.truth(Chunks(chunks.table, torch.device("cpu")), rows)
         objective = learner.target.objectives()[learner.target.default_objectives[0]]
 
-        def loss_of(shares: np.ndarray) -> float:
-            return float(objective.compute(logits @ torch.tensor(shares).float(), truth).mean())
+        def losses_of(shares: np.ndarray) -> np.ndarray:
+            losses = objective.compute(logits @ torch.tensor(shares).float(), truth)
+            return losses.reshape(len(rows), -1).mean(1).double().numpy()
 
-        shares = zip(models, choose_shares(loss_of, len(models)).tolist(), strict=True)
+        shares = zip(models, choose_shares(losses_of, len(models)).tolist(), strict=True)
         return {name: share for name, share in shares if share}
 
     def run(self) -> None:

@@ -101,7 +101,8 @@ def default_space(params: str) -> Space:
     settings = settings_for_training(overridden(params, {}))
     default_lr = settings_for_training(overridden(params, {"lr": None})).lr
     task_key = f"tasks.{settings.task}"
-    tunes_encoder = settings.encoder and settings.model != "probe"
+    is_on_encoder = settings.encoder and settings.sections.input_kind  # a table's stay frozen
+    tunes_encoder = is_on_encoder and settings.model != "probe"
     reach = 5 if tunes_encoder else 10  # a high learning rate undoes the pretraining
     space: Space = {
         "lr": _around(default_lr, reach),
@@ -112,7 +113,7 @@ def default_space(params: str) -> Space:
         space["batch_size"] = Choice(sorted({max(size // 2, 1), size, 2 * size}))
     if tunes_encoder:
         space[f"{task_key}.train.head_lr"] = _around(settings.sections.train.head_lr, 10)
-    elif not settings.encoder and hasattr(settings.sections.model, "dropout"):
+    elif not is_on_encoder and hasattr(settings.sections.model, "dropout"):
         space[f"{task_key}.model.dropout"] = Range(0.0, 0.5)
     if tunes_encoder and settings.model == "lora":
         space[f"{task_key}.model.lora_rank"] = Choice([4, 16, 64])

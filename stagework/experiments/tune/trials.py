@@ -35,7 +35,11 @@ def tune(trials: int, settings: list[str], format: str) -> None:
     fixed, space = parse_space(settings)
     with open_repository() as repository:
         params = with_overrides(dump_yaml(round_trip_yaml().load(paths.PARAMS.read_bytes())), fixed)
-        parse_settings(overridden(params, {}))
+        if not (checked := parse_settings(overridden(params, {}))).has_network:
+            raise StageworkError(
+                f"model: {checked.model} tunes itself in every run, and has no settings to search. "
+                "Leave model empty to search the network's."
+            )
         check_space(params, space)
         repository.commit(data_only=True, force=True, relink=False)  # as 'dvc exp run' does
     with redirect_stdout(sys.stderr), clone_of(WORKSPACE) as clone:
@@ -129,7 +133,7 @@ class Search:
 
     def _cost(self, trial: Any, project: Path) -> float:
         """Return the best validation cost, and report the whole curve: a cached run has not."""
-        monitor = read_card(project / paths.BEST_MODEL)["monitor"]
+        monitor = read_card(project / paths.TRAINED_BEST)["monitor"]
         self.study.set_user_attr("monitor", monitor)
         curve = pd.read_csv(project / paths.CURVES)
         costs = (-curve["monitored"] if monitor["maximise"] else curve["monitored"]).cummin()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from stagework.music.orchestration import pairing
 from stagework.music.orchestration.data_settings import DataSections, Ingest
 from stagework.music.orchestration.pairing import Piece, find_pieces, work_of
 from stagework.music.scores.instruments import Instrument, instruments_of, place_in_score, read_map
-from stagework.music.scores.read import corpus_source, read_score, score_files
+from stagework.music.scores.read import ENDINGS, corpus_source, read_score, score_files
 from stagework.music.scores.score import VELOCITY, Part, Score, frame_count, note_array, piano_roll
 from stagework.music.scores.write_midi import write_midi
 from stagework.sources.downloads import Download
@@ -47,6 +48,19 @@ def _quartets() -> Source:
 def _chorales() -> Source:
     voices = [(name, 52) for name in ("Soprano", "Alto", "Tenor", "Bass")]
     return replace(corpus_source("bach/bwv*.mxl", "bach/bwv*.xml"), hints={"voices": voices})
+
+
+def is_score(file: SourceFile) -> bool:
+    return file.ending in ENDINGS
+
+
+def has_ensembles(files: list[SourceFile]) -> bool:
+    """Whether one of the first scores has more parts than a tune and its accompaniment."""
+    for file in list(filter(is_score, files))[:10]:
+        with suppress(Unreadable):
+            if len(read_score(file.path).pitched) > 2:
+                return True
+    return False
 
 
 class Reader(task.Reader[DataSections]):

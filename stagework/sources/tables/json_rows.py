@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from stagework.core.errors import Unreadable
@@ -22,6 +22,7 @@ from stagework.sources.tables.rows import (
 # Numbers stay as they were written, as they would in a CSV file. `json.loads` with these options
 # would build a decoder for every line.
 _DECODER = json.JSONDecoder(parse_float=Exact, parse_int=str, strict=False)
+_RECORDS_FOR_KEYS = 1000
 
 
 def is_json(head: list[tuple[int, str]]) -> bool:
@@ -89,13 +90,22 @@ def _document(document: Any, choose: Choose, sheet: str = "") -> Iterator[Iterat
 
 
 def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> Iterator[Row]:
-    """Make rows of JSON objects, whose keys may differ from one to the next."""
+    """Make rows of JSON objects, whose keys may differ from one to the next.
 
+    Many writers leave out the keys of blank values, so a record needs only its label's key.
+    """
     columns_of = lru_cache(256)(choose)
+    head = list(islice(records := iter(records), _RECORDS_FOR_KEYS))
+    blanks = {key: None for _, record in head if isinstance(record, dict) for key in record}
+    usual = columns_of(tuple(blanks))
+    label = list(blanks)[usual.places[usual.label_at]] if usual and usual.label_at else None
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
     has_columns = False
-    for line, record in records:
+    for line, record in chain(head, records):
+        is_sparse = usual and isinstance(record, dict) and record and not columns_of(tuple(record))
+        if is_sparse and (label is None or label in record):
+            record = blanks | record
         if isinstance(record, dict) and (columns := columns_of(tuple(record))):
             waiting.append(typed_row(sheet, line, list(record.values()), columns))
             has_columns = True

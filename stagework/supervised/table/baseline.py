@@ -6,13 +6,14 @@ import safetensors.numpy
 from stagework.core import paths
 from stagework.core.files import write_atomically
 from stagework.inputs.input import Arrays
+from stagework.inputs.number.input import SCORE
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
 from stagework.store.splits import POSITION
 from stagework.supervised.baseline import every_label_first
 from stagework.supervised.table.fitting import Problem
 from stagework.supervised.table.linear import fit_linear
-from stagework.supervised.table.tree_features import tree_features
+from stagework.supervised.table.tree_features import numbers_of, tree_features
 from stagework.supervised.table.trees import TreeFitter
 
 
@@ -29,8 +30,13 @@ def fit_candidates() -> None:
     features, encodings = tree_features(
         train, valid, targets[: len(train)], positions[: len(train)], normaliser
     )
-    fitter = TreeFitter(features, targets, problem)
-    shipped, unseen = fitter.fit(len(train), positions, assignment.meta["is_by_time"])
+    is_by_time = assignment.meta["is_by_time"]
+    fitter = TreeFitter(features, targets, problem, len(train), positions, is_by_time)
+    if fitter.is_tuned and len(
+        pairs := fitter.add_pairs(numbers_of([train, valid], SCORE), normaliser)
+    ):
+        encodings["pairs"] = pairs
+    shipped, unseen = fitter.fit()
     _save("trees", shipped | encodings)
     _save("trees", unseen | encodings, is_unseen=True)
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from stagework.inputs.number.body import piecewise
-from stagework.inputs.number.input import RANK
+from stagework.inputs.number.input import RANK, SCORE
+from stagework.supervised.table.pairs import combined
 from stagework.supervised.table.settings import LINEAR_BINS
 from stagework.task import Batch
 
@@ -58,9 +59,7 @@ class Trees(Fitted):
         self._unfinished = [sum(depth > level for depth in depths) for level in range(max(depths))]
 
     def forward(self, batch: Batch) -> Tensor:
-        numbers = {name: batch[name][..., RANK] for name in batch if name.endswith(".number")}
-        columns = numbers | {name: self.mapped(name, batch) for name in self.parts}
-        features = torch.cat([0 * _any_column(batch), *map(columns.get, sorted(columns))], 1)  # type: ignore[list-item]
+        features = self._features(batch)
         nodes, finished = self.root.expand(features.shape[0], -1), []
         for count in self._unfinished:
             finished.append(nodes[:, count:])
@@ -70,6 +69,17 @@ class Trees(Fitted):
         leaves = _at(self.value, torch.cat([nodes, *finished[::-1]], 1))
         of_output = self.output[:, None] == torch.arange(self.outputs, device=leaves.device)
         return leaves @ of_output.float()
+
+    def _features(self, batch: Batch) -> Tensor:
+        zeros = 0 * _any_column(batch)
+        numbers = [batch[name] for name in sorted(batch) if name.endswith(".number")]
+        columns = [zeros, *(number[..., RANK] for number in numbers)]
+        columns += [self.mapped(name, batch) for name in self.parts]
+        if (pairs := self._buffers.get("pairs")) is not None:
+            scores = torch.cat([zeros, *(number[..., SCORE] for number in numbers)], 1)
+            first, second = (scores[:, pairs[:, side].long()] for side in (0, 1))
+            columns.append(combined(first, second, pairs))
+        return torch.cat(columns, 1)
 
 
 def _at(values: Tensor, nodes: Tensor) -> Tensor:

@@ -58,6 +58,8 @@ class AllColumns(NamedColumns):
             for name in (name for name in wanted if wanted.count(name) > 1):
                 raise Unreadable(f"it has two columns named '{name}'; rename one")
             self.inputs = {name: name for name in wanted if column_key(name) not in self._ignored}
+            if wanted and not self.inputs:
+                raise Unreadable(f"no column is left to learn from; {_KEYS} take them all")
         return super().find(header) if self.inputs else None
 
 

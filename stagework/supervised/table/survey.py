@@ -29,6 +29,7 @@ from stagework.supervised.table.kinds import (
 KEY = "tasks.table.ingest.columns"
 _MOST_CELLS, _MOST_ROWS, _FEWEST_ROWS = 1_000_000, 20_000, 2000
 _STRETCH = 50  # rows that are sampled together, so that a row number still counts up
+_WIDEST_LIST = 88
 _RECURRING_SHARE = 0.1  # of the rows that chance alone would repeat
 
 
@@ -181,6 +182,11 @@ class Survey:
         )
 
 
+def _fitting(names: list[str]) -> int:
+    """Count the names that fit in a line of the terminal."""
+    return max(int((np.cumsum([len(name) + 2 for name in names]) <= _WIDEST_LIST).sum()), 1)
+
+
 def _show(kinds: dict[str, Kind], notes: Notes) -> None:
     used, ignored = defaultdict(list), []
     for name, kind in kinds.items():
@@ -189,7 +195,7 @@ def _show(kinds: dict[str, Kind], notes: Notes) -> None:
         else:
             used[kind.name].append(name[:40])
     if used:
-        rows = [[kind, len(names), listing(names, 12)] for kind, names in used.items()]
+        rows = [[kind, len(names), listing(names, _fitting(names))] for kind, names in used.items()]
         say_table(["kind", "count", f"columns ({KEY})"], rows)
     if ignored:
         notes.inferred(f"Left out: {listing(ignored, 8)}.")

@@ -25,33 +25,34 @@ def tree_features(
     """Return the features of the training and then the validation rows, and their encodings.
 
     The encodings are fitted to the training rows, and each of those is encoded without its fold.
-    The columns are in the order of their names, as in `candidates.Trees`.
+    The numbers come first and then the encodings, each by name, as in `candidates.Trees`.
     """
     targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_TARGETS]]
     targets, folds = targets - targets.mean(0), (positions * _FOLDS).astype(int)
-    numbers = [name for name in train.columns if name.endswith(".number")]
-    columns = {name: [table[name][..., RANK] for table in (train, valid)] for name in numbers}
-    others = [name for name in train.columns if name not in numbers]
+    width = targets.shape[1]
+    others = [name for name in train.columns if not name.endswith(".number")]
     fitted, held_out = (
         linear_features(table.select(*others), normaliser) for table in (train, valid)
     )
-    encodings = {}
-    for name, features in fitted.items():
+    encodings, columns = {}, [numbers_of([train, valid], RANK)]
+    for name, features in sorted(fitted.items()):
         part = name.rpartition(".")[2]
         weights = encodings[name] = _encoding(part, features, targets)
         encoded = np.asarray(features @ weights)
         if part != "category" or len(weights) > _FEW_CATEGORIES:
             for fold in np.unique(folds) if np.ptp(folds) else ():
                 inside, outside = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-                without = _encoding(part, features[outside], targets[outside])[
-                    :, : targets.shape[1]
-                ]
-                encoded[inside, : targets.shape[1]] = features[inside] @ without
-        columns[name] = [encoded, np.asarray(held_out[name] @ weights)]
-    parts = [np.concatenate(columns[name], dtype=np.float32) for name in sorted(columns)]
-    return np.concatenate(
-        [np.zeros((len(train) + len(valid), 1), np.float32), *parts], 1
-    ), encodings
+                without = _encoding(part, features[outside], targets[outside])
+                encoded[inside, :width] = features[inside] @ without[:, :width]
+        columns.append(np.concatenate([encoded, np.asarray(held_out[name] @ weights)]))
+    return np.concatenate(columns, 1, dtype=np.float32), encodings
+
+
+def numbers_of(tables: list[Table], part: int) -> np.ndarray:
+    """Return a column of zeros, since LightGBM needs a feature, and one part of every number."""
+    names = sorted(name for name in tables[0].columns if name.endswith(".number"))
+    columns = [np.concatenate([table[name][..., part] for table in tables]) for name in names]
+    return np.concatenate([np.zeros((sum(map(len, tables)), 1), np.float32), *columns], 1)
 
 
 def _encoding(part: str, features: Any, targets: np.ndarray) -> np.ndarray:

@@ -12,9 +12,11 @@ import numpy as np
 from stagework.core.cores import thread_count
 from stagework.core.log import progress
 from stagework.inputs.input import Arrays
+from stagework.store.normaliser import Normaliser
 from stagework.supervised.table.fitting import Problem
+from stagework.supervised.table.pairs import combined, possible_pairs
 
-_SHARED = {
+_SHARED: dict[str, Any] = {
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
@@ -26,9 +28,12 @@ _SHARED = {
 }
 _SETTINGS: tuple[dict[str, Any], ...] = (
     {"num_leaves": 48, "min_data_in_leaf": 20, "feature_fraction": 0.5},
+    {"num_leaves": 48, "min_data_in_leaf": 5, "feature_fraction": 0.5, "lambda_l2": 20.0},
     {"num_leaves": 6, "min_data_in_leaf": 10, "feature_fraction": 0.5},
     {"num_leaves": 96, "min_data_in_leaf": 5, "feature_fraction": 0.8, "extra_trees": True},
 )
+_TO_CHOOSE_PAIRS = _SETTINGS[0] | {"num_leaves": 31, "learning_rate": 0.1}
+_PAIRED_NUMBERS, _MOST_PAIRS, _LEAST_GAIN_OF_PAIRS = 8, 16, 0.005
 _FOLDS = 5
 _TUNING_ROWS = 4000  # held-out rows that suffice to choose the settings
 # A fit's size is its rows times its logits. Only sizes decide, so every machine does the same.
@@ -42,49 +47,85 @@ class _Fit:
     logits: np.ndarray  # of the held-out rows
 
 
+def _logits(fits: list[_Fit]) -> np.ndarray:
+    return np.concatenate([fit.logits for fit in fits])
+
+
 class TreeFitter:
-    def __init__(self, features: np.ndarray, targets: np.ndarray, problem: Problem) -> None:
+    def __init__(
+        self,
+        features: np.ndarray,
+        targets: np.ndarray,
+        problem: Problem,
+        train: int,
+        positions: np.ndarray,
+        is_by_time: bool,
+    ) -> None:
+        """The first `train` rows are the training split's. `positions` keep a group in one fold."""
         self._features = features
         self._targets = targets
         self._problem = problem
+        self._is_by_time = is_by_time
         size = targets.size
-        self._rate = 0.03 if size < 60_000 else 0.06 if size < _LARGEST_TUNED else 0.1
-        most = _MOST_ROUNDS if size < _LARGEST_TUNED else _MOST_ROUNDS // 3
+        self.is_tuned = size <= _LARGEST_TUNED
+        most = _MOST_ROUNDS if self.is_tuned else _MOST_ROUNDS // 3
         self._rounds = min(most, max(_MOST_TREES // targets.shape[1], 100))
-        self._rate = max(self._rate, min(20 / self._rounds, 0.15))
+        rate = 0.03 if size < 60_000 else 0.06 if self.is_tuned else 0.1
+        self._rate = max(rate, min(20 / self._rounds, 0.15))
 
-    def fit(self, train: int, positions: np.ndarray, is_by_time: bool) -> tuple[Arrays, Arrays]:
-        """Return the trees that ship, and a version of them that has not seen the validation rows.
-
-        The first `train` rows are the training split's. `positions` keep a group in one fold.
-        """
-        rows, size = np.arange(len(positions)), self._targets.size
         folds = (positions * _FOLDS).astype(int)
-        is_bagged = not is_by_time and size <= _LARGEST_BAGGED and len(np.unique(folds)) == _FOLDS
-        held_out = [folds == fold for fold in range(_FOLDS)] if is_bagged else [rows >= train]
-        tuning = held_out[: math.ceil(_TUNING_ROWS / held_out[0].sum())]
-        tried = _SETTINGS if size <= _LARGEST_TUNED else ({**_SETTINGS[0], "num_leaves": 127},)
+        self._is_train = np.arange(len(positions)) < train
+        self._is_bagged = not is_by_time and size <= _LARGEST_BAGGED and len(set(folds)) == _FOLDS
+        self._held_out = (
+            [folds == n for n in range(_FOLDS)] if self._is_bagged else [~self._is_train]
+        )
+        self._tuning = self._held_out[: math.ceil(_TUNING_ROWS / self._held_out[0].sum())]
+        self._truth = np.concatenate([targets[marks] for marks in self._tuning])
+
+    def add_pairs(self, scores: np.ndarray, normaliser: Normaliser) -> np.ndarray:
+        """Add the most useful pairs of numbers to the features, if the held-out loss falls."""
+        plain = self._features
+
+        def tried(pairs: np.ndarray) -> tuple[float, np.ndarray]:
+            first, second = (scores[:, pairs[:, side].astype(int)] for side in (0, 1))
+            self._features = np.concatenate([plain, combined(first, second, pairs)], 1)
+            fits = self._fit_folds(_TO_CHOOSE_PAIRS, self._tuning)
+            gains = [booster.feature_importance("gain") for fit in fits for booster in fit.boosters]
+            return self._problem.loss(_logits(fits), self._truth), np.sum(gains, 0)
+
+        none = possible_pairs([], normaliser)
+        loss, gains = tried(none)
+        numbers = np.argsort(-gains[: scores.shape[1]], kind="stable")[:_PAIRED_NUMBERS]
+        if len(pairs := possible_pairs(numbers[gains[numbers] > 0].tolist(), normaliser)):
+            gains = tried(pairs)[1][plain.shape[1] :]
+            pairs = pairs[np.argsort(-gains, kind="stable")[:_MOST_PAIRS]]
+            if tried(pairs)[0] < (1 - _LEAST_GAIN_OF_PAIRS) * loss:
+                return pairs
+        self._features = plain
+        return none
+
+    def fit(self) -> tuple[Arrays, Arrays]:
+        """Return the trees that ship, and a version that has not seen the validation rows."""
+        tried = _SETTINGS if self.is_tuned else (_SETTINGS[0] | {"num_leaves": 127},)
         with progress("Fitting trees", len(tried) + 1) as advance:
             fits = []
             for done, settings in enumerate(tried, 1):
-                fits.append(self._fit_folds(settings, tuning))
+                fits.append(self._fit_folds(settings, self._tuning))
                 advance(done, "")
-            truth = np.concatenate([self._targets[marks] for marks in tuning])
-            chosen = self._choose(fits, truth)
             shipped, unseen = [], []
-            for place in chosen:
-                settings, own = tried[place], fits[place]
-                own += self._fit_folds(settings, held_out[len(own) :])
-                rounds = np.mean([[b.best_iteration for b in fit.boosters] for fit in own], 0)
-                if is_bagged:
-                    shipped += own
-                    unseen.append(self._fit(settings, rows < train, None, rounds))
-                else:
-                    is_large = size > _LARGEST_TUNED and not is_by_time  # a tenth more adds little
-                    shipped += (
-                        own if is_large else [self._fit(settings, rows >= 0, None, rounds * 1.1)]
-                    )
-                    unseen += own
+            for place in self._choose(list(map(_logits, fits))):
+                settings, stopped = tried[place], fits[place]
+                stopped += self._fit_folds(settings, self._held_out[len(stopped) :])
+                rounds = np.mean([[b.best_iteration for b in fit.boosters] for fit in stopped], 0)
+                if self._is_bagged:
+                    shipped += stopped
+                    unseen.append(self._fit(settings, self._is_train, None, rounds))
+                    continue
+                unseen += stopped
+                if self.is_tuned or self._is_by_time:  # otherwise a tenth more rows adds little
+                    every_row = np.ones_like(self._is_train)
+                    stopped = [self._fit(settings, every_row, None, rounds * 1.1)]
+                shipped += stopped
         return self._arrays(shipped), self._arrays(unseen)
 
     def _fit_folds(self, settings: dict[str, Any], held_out: list[np.ndarray]) -> list[_Fit]:
@@ -94,9 +135,9 @@ class TreeFitter:
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(lambda marks: self._fit(settings, ~marks, marks), held_out))
 
-    def _choose(self, fits: list[list[_Fit]], truth: np.ndarray) -> list[int]:
+    def _choose(self, logits: list[np.ndarray]) -> list[int]:
         """Take the best settings, and the second that lowers the loss most, if any does."""
-        logits = [np.concatenate([fit.logits for fit in own]) for own in fits]
+        truth = self._truth
         best = int(np.argmin([self._problem.loss(values, truth) for values in logits]))
         together = [self._problem.loss((logits[best] + other) / 2, truth) for other in logits]
         second = int(np.argmin(together))
@@ -112,7 +153,7 @@ class TreeFitter:
         """Fit on the marked rows. Stop early by `held_out`, or else after each booster's rounds."""
         boosters, logits = [], []
         fewest = min(settings["min_data_in_leaf"], max(int(fitted.sum()) // 20, 1))
-        common = _SHARED | settings | {"learning_rate": self._rate, "min_data_in_leaf": fewest}
+        common = _SHARED | {"learning_rate": self._rate} | settings | {"min_data_in_leaf": fewest}
         for number, (objective, labels) in enumerate(self._objectives()):
             data = lightgbm.Dataset(self._features[fitted], labels[fitted])
             if held_out is None:
@@ -121,7 +162,7 @@ class TreeFitter:
                 )
                 continue
             valid = data.create_valid(features := self._features[held_out], labels[held_out])
-            stop = lightgbm.early_stopping(round(3 / self._rate), verbose=False)
+            stop = lightgbm.early_stopping(round(3 / common["learning_rate"]), verbose=False)
             booster = lightgbm.train(
                 common | objective, data, self._rounds, [valid], callbacks=[stop]
             )

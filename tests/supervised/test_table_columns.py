@@ -1,0 +1,190 @@
+"""How a table's columns are inferred and read."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stagework.core.errors import StageworkError
+from stagework.store.input_keys import by_input
+
+COUNT = 300
+
+
+def rows(seed=0, **columns):
+    """A table with a noisy class and one number. A function makes its column from the table."""
+    rng = np.random.default_rng(seed)
+    weight = rng.normal(70, 10, COUNT).round(3)
+    label = np.where(weight + rng.normal(0, 10, COUNT) > 70, "yes", "no")
+    return pd.DataFrame({"weight": weight, "label": label}).assign(**columns)
+
+
+def cycled(*cells):
+    return np.resize(np.array(cells, object), COUNT)
+
+
+def read(ingest, table, **settings):
+    return ingest("table", {"rows.csv": table.to_csv(index=False)}, **settings)
+
+
+def column(ingested, name):
+    """The column's kind and values, or None if it was left out."""
+    for key, entry in by_input(ingested.examples.meta).items():
+        if entry["column"] == name:
+            part = "text" if entry["kind"] == "text" else "value"
+            return entry["kind"], list(ingested.examples[f"{key}.{part}"])
+    return None
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.5", "", "?", "NA", "n/a", "-2e3"], [1.5, *[np.nan] * 4, -2000]),
+        (["1,5", "1.234,5", "12"], [1.5, 1234.5, 12]),
+        (["1,234", "980", "12,345.5"], [1234, 980, 12345.5]),
+        (["1.234", "980", "12.000", "450"], [1234, 980, 12000, 450]),
+        (["$1,200.50", "($30)", "$7"], [1200.5, -30, 7]),
+        (["1 200,50 €", "30 €"], [1200.5, 30]),
+        (["12%", "7.5%", " "], [12, 7.5, np.nan]),
+    ],
+)
+def test_numbers_are_read_as_people_save_them(ingest, cells, values):
+    table = rows(amount=cycled(*cells)).assign(weight=np.arange(COUNT) * 7 % 53)
+    kind, read_values = column(read(ingest, table), "amount")
+    assert kind == "number"
+    np.testing.assert_array_equal(read_values[: len(values)], values)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%b %d, %Y", "%Y-%m-%dT%H:%M:%SZ"]
+)
+def test_dates_are_read_in_the_usual_spellings(ingest, spelling):
+    days = pd.to_datetime(np.random.default_rng(0).integers(12000, 19000, COUNT), unit="D")
+    kind, seconds = column(read(ingest, rows(born=days.strftime(spelling))), "born")
+    assert kind == "date"
+    assert seconds == [day.timestamp() for day in days]
+
+
+def test_dates_with_two_readings_stop_the_run(ingest):
+    with pytest.raises(StageworkError, match=r"'born'.*the day or the month could be first"):
+        read(ingest, rows(born=cycled("01/02/1990", "03/04/1991", "11/05/1992")))
+
+
+def test_codes_and_na_can_be_categories(ingest):
+    table = rows(
+        zip=cycled(90210, 10001, 60601),
+        branch=cycled("007", "012", "110"),
+        region=cycled("EU", "NA", "", "APAC"),
+        rooms=cycled(1, 2, 3),
+    )
+    ingested = read(ingest, table)
+    kinds = [column(ingested, name)[0] for name in ("zip", "branch", "region", "rooms")]
+    assert kinds == ["category", "category", "category", "number"]
+    assert len(set(column(ingested, "region")[1])) == 4
+
+
+def test_ids_row_numbers_and_constants_are_left_out_and_named(ingest):
+    rng = np.random.default_rng(0)
+    table = rows(
+        instant=range(1, COUNT + 1),
+        claim_id=rng.permutation(10**6)[:COUNT],
+        token=[f"x{number:x}" for number in rng.permutation(10**6)[:COUNT]],
+        country="UK",
+        salary=rng.permutation(10**5)[:COUNT],
+    )
+    ingested = read(ingest, table)
+    assert [entry["column"] for entry in by_input(ingested.examples.meta).values()] == [
+        "weight",
+        "salary",
+    ]
+    assert (
+        "'instant' (a row number), 'claim_id' (an identifier), 'token' (an identifier), "
+        "'country' (constant)"
+    ) in ingested.inferred
+    assert column(read(ingest, table, columns={"instant": "number"}), "instant")[0] == "number"
+
+
+def test_a_repeated_customer_steers_the_split_and_is_no_input(ingest):
+    table = rows(customer_id=np.arange(COUNT) // 5)
+    ingested = read(ingest, table)
+    assert column(ingested, "customer_id") is None
+    splits = ingested.assignment()["split"].to_numpy()
+    assert table.assign(split=splits).groupby("customer_id")["split"].nunique().max() == 1
+
+
+def numbers(**columns):
+    rng = np.random.default_rng(1)
+    first, second = rng.integers(1, 400, (2, COUNT))
+    return rows(first=first, second=second, label=first + second).assign(**columns)
+
+
+@pytest.mark.parametrize(
+    ("table", "named"),
+    [
+        (rows(copy=lambda table: table["label"]), "'copy' decides"),
+        (rows(flag=lambda table: (table["label"] == "yes") * 1), "'flag' decides"),
+        (rows(risk=lambda table: (table["label"] == "yes") + table["weight"] / 200), "'risk'"),
+        (numbers(), "'first' and 'second' add up"),
+        (numbers(label=lambda table: table["first"] * table["second"]), "multiply"),
+        (numbers(second=3, log=lambda table: np.log(table["label"]).round(4)), "'log' decides"),
+        (numbers(second=3, is_high=lambda table: table["label"] > 400), "'is_high' follows"),
+    ],
+)
+def test_a_column_that_gives_the_label_away_stops_the_run(ingest, table, named):
+    with pytest.raises(StageworkError, match=named):
+        read(ingest, table)
+
+
+@pytest.mark.parametrize("kind", ["ignore", "number"])
+def test_listing_such_a_column_settles_it_either_way(ingest, kind):
+    ingested = read(ingest, numbers(), columns={"first": kind, "second": kind})
+    assert (column(ingested, "first") is None) == (kind == "ignore")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_column_that_is_merely_strong_stops_nothing(ingest, seed):
+    rng = np.random.default_rng(seed + 100)
+    table = rows(seed)
+    agrees = (table["label"] == "yes") ^ (np.arange(COUNT) % 30 == 0)
+    assert column(read(ingest, table.assign(hint=agrees)), "hint")
+    table["label"] = table["weight"] + rng.normal(0, 1, COUNT)  # a correlation of 0.995
+    assert column(read(ingest, table), "weight")
+
+
+def test_every_format_gives_the_same_values(ingest):
+    table = rows(
+        town=cycled("Hove", None, "Wick"),
+        rooms=cycled(None, 2, 3, 4).astype(float),
+        born=pd.date_range("1990-01-13", periods=COUNT, freq="5D"),
+    )
+    spelt = table.assign(born=table["born"].astype(str))
+    records = [row.dropna().to_dict() for _, row in spelt.iterrows()]
+    table.to_excel(workbook := io.BytesIO(), index=False)
+    files = {
+        "rows.csv": table.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y"),
+        "rows.jsonl": "\n".join(map(json.dumps, records)),
+        "rows.parquet": table.to_parquet(),
+        "rows.xlsx": workbook.getvalue(),
+    }
+    plain = read(ingest, table)
+    expected = {name: column(plain, name) for name in ("weight", "town", "rooms", "born")}
+    for name, content in files.items():
+        ingested = ingest("table", {name: content})
+        np.testing.assert_equal({name: column(ingested, name) for name in expected}, expected)
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"town": "number"}, "'town' is taken for numbers, but it holds cells such as 'Hove'"),
+        ({"label": "category"}, "lists the label"),
+        ({"twon": "category"}, "no column 'twon'. Did you mean 'town'"),
+        ({"town": "categroy"}, "Did you mean 'category'"),
+        ({"town": "ignore", "weight": "ignore"}, "no column is left"),
+    ],
+)
+def test_a_wrong_setting_is_named(ingest, columns, expected):
+    with pytest.raises(StageworkError, match=expected):
+        read(ingest, rows(town=cycled("Hove", "Wick")), label="label", columns=columns)
