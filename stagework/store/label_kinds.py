@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -81,7 +81,7 @@ class LabelKind(ABC):
     def read_flags(self, table: str, marked: Sequence[str]) -> str:
         """Like `read`, for the names of the 0/1 columns that a row marks."""
 
-    def is_total(self, table: str, text: str, label: str) -> bool:
+    def is_total(self, table: str, cells: Iterable[str], label: str) -> bool:
         """Whether a row sums up those above it. Call it on a table's rows in their order."""
         return False
 

@@ -188,3 +188,11 @@ def test_every_format_gives_the_same_values(ingest):
 def test_a_wrong_setting_is_named(ingest, columns, expected):
     with pytest.raises(StageworkError, match=expected):
         read(ingest, rows(town=cycled("Hove", "Wick")), label="label", columns=columns)
+
+
+def test_a_row_of_totals_is_no_example_and_changes_no_kind(ingest):
+    table = rows(label=np.arange(COUNT) * 7 % 101 + 0.5, claim_id=range(1001, 1001 + COUNT))
+    total = table.sum().to_frame().T.assign(claim_id="Total")
+    ingested = read(ingest, pd.concat([table.astype({"claim_id": str}), total]))
+    assert len(ingested.ids) == COUNT
+    assert column(ingested, "claim_id") is None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ IGNORED = "ignore"
 _MOST_STRAY_SHARE, _MOST_STRAYS = 0.05, 20  # of a number's or a date's cells that are words
 _FEWEST_IDS, _MOST_ROWS_OF_AN_ID = 20, 20
 _CODE = re.compile(r"\b(zip|zipcode|post ?code|postal|plz|code)\b")
+_WHOLE = re.compile(r"\d+(\.0)?")
 _ROW_NUMBER = re.compile(r"unnamed \d+|index|idx|row( (number|no|num))?|x")
 
 
@@ -26,12 +27,17 @@ class Kind(NamedTuple):
     reason: str = ""  # why it is ignored
 
 
-def _share(cells: Counter[str], holds: Any) -> float:
+def _share(cells: Counter[str], holds: Callable[[str], object]) -> float:
     return sum(count for cell, count in cells.items() if holds(cell)) / cells.total()
 
 
 def _is_number(cell: str) -> bool:
     return isinstance(cell, Exact) or bool(parse_number(cell).values)
+
+
+def _has_words(cell: str) -> bool:
+    """Whether it has three words, or is a phrase in a script without spaces."""
+    return cell.count(" ") >= 2 or len(cell.encode()) > 2 * len(cell) > 16
 
 
 def _filled(cells: Sequence[str]) -> Counter[str]:
@@ -52,13 +58,10 @@ def infer_kind(name: str, cells: Sequence[str]) -> Kind:
     if _share(filled, looks_like_date) >= 1 - _MOST_STRAY_SHARE:
         return Kind("date")
     are_numbers = _share(filled, _is_number) >= 1 - _MOST_STRAY_SHARE
-    are_whole = are_numbers and all(re.fullmatch(r"\d+(\.0)?", cell) for cell in filled)
+    are_whole = are_numbers and all(map(_WHOLE.fullmatch, filter(_is_number, filled)))
     if are_whole and is_unique and _counts_rows(name, cells):
         return Kind(IGNORED, "a row number")
-    length = _share(
-        filled, lambda cell: cell.count(" ") >= 2 or len(cell.encode()) > 2 * len(cell) > 16
-    )
-    is_prose = not are_numbers and length >= 0.3
+    is_prose = not are_numbers and _share(filled, _has_words) >= 0.3
     is_code = bool(_CODE.search(words(name)))
     if _names_things(name, are_numbers, is_prose) and (are_whole or not are_numbers):
         is_person = person_rank(name) is not None and len(filled) >= _FEWEST_IDS
@@ -88,7 +91,7 @@ def _names_things(name: str, are_numbers: bool, is_prose: bool) -> bool:
 
 
 def _counts_rows(name: str, cells: Sequence[str]) -> bool:
-    steps = np.diff([float(cell) for cell in cells if not is_missing(cell)])
+    steps = np.diff([float(cell) for cell in cells if _WHOLE.fullmatch(cell)])
     # Rows may have been sampled or filtered since they were numbered.
     return (
         bool(_ROW_NUMBER.fullmatch(words(name)) and words(name) != "x")

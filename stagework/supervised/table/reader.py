@@ -18,7 +18,7 @@ from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
 from stagework.sources.tables.files import table_files
 from stagework.sources.tables.wanted import WantedColumns
-from stagework.store.other_cells import OTHER_CELLS
+from stagework.store.other_cells import OTHER_CELLS, unpack
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.table.columns import AllColumns, CellReader, NamedColumns, in_blocks
 from stagework.supervised.table.data_settings import DataSections
@@ -65,11 +65,7 @@ class Reader(task.Reader[DataSections]):
                 f"data: the column '{pictured[0]}' names photos, but the data holds none. Give the "
                 f"folder that has the table and the photos, or ignore the column in {KEY}."
             )
-        rows = (
-            (row, label)
-            for row in self.rows(source, labels, skips, wanted)
-            if (label := labels.read(row.table, row.label, row.line)) is not None
-        )
+        rows = _labelled(self.rows(source, labels, skips, wanted), labels, skips)
 
         def skip(entry: tuple[TableRow, str], reason: str) -> None:
             row, label = entry
@@ -105,6 +101,22 @@ class Reader(task.Reader[DataSections]):
         if not survey.count:
             raise StageworkError("data: there is no table with rows here.")
         return survey.describe(labels, skips.notes)
+
+
+def _labelled(
+    rows: Iterator[TableRow], labels: LabelColumn, skips: Skips
+) -> Iterator[tuple[TableRow, str]]:
+    def cells(row: TableRow) -> Iterator[str]:
+        yield from row.inputs.values()
+        yield from (cell for _, cell in unpack(row.others))
+
+    for row in rows:
+        if (label := labels.read(row.table, row.label, row.line)) is None:
+            continue
+        if labels.kind.is_total(row.table, cells(row), label):
+            skips.left_out(row.table, "it is the total of the rows above", row.line)
+        else:
+            yield row, label
 
 
 def _about(rows: Sequence[tuple[TableRow, str]], inputs: Columns, rows_recur: bool) -> Columns:

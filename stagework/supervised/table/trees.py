@@ -25,10 +25,12 @@ _SHARED: dict[str, Any] = {
     "bagging_fraction": 0.8,
     "bagging_freq": 1,
     "lambda_l2": 1.0,
+    "min_data_in_bin": 1,
 }
 _SETTINGS: tuple[dict[str, Any], ...] = (
     {"num_leaves": 48, "min_data_in_leaf": 20, "feature_fraction": 0.5},
     {"num_leaves": 48, "min_data_in_leaf": 5, "feature_fraction": 0.5, "lambda_l2": 20.0},
+    {"num_leaves": 16, "min_data_in_leaf": 2, "feature_fraction": 0.3, "bagging_fraction": 1.0},
     {"num_leaves": 6, "min_data_in_leaf": 10, "feature_fraction": 0.5},
     {"num_leaves": 96, "min_data_in_leaf": 5, "feature_fraction": 0.8, "extra_trees": True},
 )

@@ -169,7 +169,7 @@ class Reader(task.Reader[DataSections]):
             if not text or (is_pair and not pair):
                 tables.skips.bad(name, "a text is empty", line, labels.kind.parts(label), False)
                 continue
-            if labels.kind.is_total(name, text, label):
+            if labels.kind.is_total(name, [text], label):
                 tables.skips.left_out(name, "it is the total of the rows above", line)
                 continue
             folded = text.casefold()

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stagework.core.errors import StageworkError, Unreadable, Unsuitable, listing
@@ -137,11 +137,11 @@ class Cells(LabelKind):
             f"{table}: 0/1 columns give no number. Name the column of numbers in {self.key}.label."
         )
 
-    def is_total(self, table: str, text: str, label: str) -> bool:
+    def is_total(self, table: str, cells: Iterable[str], label: str) -> bool:
         count, total = self._sums.get(table, (0, 0.0))
         value = float(label)
-        is_named_total = text.casefold().rstrip(":") in _TOTALS
-        if count > 1 and is_named_total and math.isclose(value, total, rel_tol=1e-4):
+        is_sum = count > 1 and math.isclose(value, total, rel_tol=1e-4)
+        if is_sum and any(cell.casefold().rstrip(":") in _TOTALS for cell in cells):
             return True
         self._sums[table] = count + 1, total + value
         return False
