@@ -159,11 +159,9 @@ def _report(
 ) -> None:
     learner = saved.learner
     used = saved.card["settings"]
-    baselines = {
-        name: table
-        for name, table in evaluation.baselines.items()
-        if name != used["model"] or name != "linear"
-    }
+    baselines = dict(evaluation.baselines)
+    if list(saved.card.get("shares", ())) == ["linear"]:  # it would be compared with itself
+        del baselines["linear"]
     encodable = settings.sections.encoder_kind if settings.sections.input_kind else None
     verdicts = against_baselines(record, baselines, measured.measures, used, encodable)
     answer = [*answer, *verdicts]

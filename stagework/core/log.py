@@ -66,10 +66,10 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     say("\n".join("".join(part.text for part in line).rstrip() for line in lines))
 
 
-def figure(value: float, sign: str = "") -> str:
+def figure(value: float, sign: str = "", is_stored: bool = False) -> str:
     """Format a measure with four decimals, or with as many as suit a very large or small one."""
     size = abs(value)
-    digits = ".0f" if size >= 1000 else ".2f" if size >= 10 else ".4f"
+    digits = ".4f" if is_stored or size < 10 else ".2f" if size < 1000 else ".0f"
     return format(value, sign + (".3g" if SMALLEST_FIGURE < size < 1e-3 else digits))
 
 

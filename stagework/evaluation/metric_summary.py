@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -98,14 +99,15 @@ class MetricSummary:
         return [["measure", model, "95% interval", *baseline_headers], *rows]
 
     def save(self, path: Path) -> None:
+        cell = partial(_cell, is_stored=True)
         rows = (
-            [name, _cell(value), *map(_cell, self.intervals.get(name) or [math.nan] * 2)]
-            + [_cell(values.get(name, math.nan)) for values in self.baselines.values()]
+            [name, cell(value), *map(cell, self.intervals.get(name) or [math.nan] * 2)]
+            + [cell(values.get(name, math.nan)) for values in self.baselines.values()]
             for name, value in self.values.items()
         )
         baseline_headers = (f"baseline.{name}" for name in self.baselines)
         write_csv(path, ["measure", "value", "low", "high", *baseline_headers], rows)
 
 
-def _cell(value: float) -> str:
-    return figure(value) if math.isfinite(value) else ""
+def _cell(value: float, is_stored: bool = False) -> str:
+    return figure(value, is_stored=is_stored) if math.isfinite(value) else ""

@@ -63,8 +63,8 @@ def _figures(measure_name: str, gap: Difference) -> str:
 
 
 def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
-    if settings["model"] == BLEND:
-        return "The baseline finds about all that the columns tell. More rows or columns may help."
+    if input_kind is None and (settings["model"] == BLEND or not settings.get("epochs", 1)):
+        return "More rows, or columns that tell more, may help."
     if input_kind is None:
         return "Try more epochs, another lr, or more data."
     if not settings.get("encoder"):

@@ -22,7 +22,7 @@ def write_candidates(
     values, rows = {}, []
     for name, results in candidates.items():
         value = values[f"candidate.{name}.{headline}"] = measure.compute(results)
-        interval = intervals(results, {headline: measure}, record.units(), 200)[headline]
+        interval = intervals(results, {headline: measure}, record.units())[headline]
         share = f"{results.meta['share']:.0%}"
         rows.append(
             [name, share, results.meta["validation"], figure(value), written_interval(interval)]

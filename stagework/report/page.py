@@ -118,7 +118,8 @@ def write_report(
     details = root / paths.DETAILS
     mistakes = csv_columns(details / "mistakes.csv")
     structures = csv_columns(details / "structures.csv")
-    shown_elsewhere = (name for name, measure in measured.measures.items() if measure.interval)
+    shown_elsewhere = [name for name, measure in measured.measures.items() if measure.interval]
+    shown_elsewhere += [name for name in measured.values if name.startswith("candidate.")]
     pictures = sorted(
         (root / paths.PLOTS).glob("*.png"), key=lambda path: (path.stem == "learning_curves", path)
     )

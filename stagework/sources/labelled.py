@@ -10,7 +10,10 @@ from stagework.sources.labels.column import LabelColumn
 from stagework.sources.skips import Skips
 from stagework.store.splits import NOT_GIVEN
 
-_PATHS = ("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series")
+_PATHS = (
+    *("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series"),
+    *("photo", "picture", "img"),
+)
 _OTHER_PATH = re.compile(r"(?!.*(mask|label|seg))((image|img|scan)(file|name)|.*(path|filename))")
 _IDS = ("case", "id", "name", "patient", "patientid", "subject", "subjectid")
 

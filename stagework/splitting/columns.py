@@ -14,7 +14,7 @@ from stagework.core.names import column_key
 from stagework.store.columns import Table
 from stagework.store.label_kinds import kind_named
 from stagework.store.labels import label_kind
-from stagework.store.other_cells import OTHER_CELLS, cells_named, unpack
+from stagework.store.other_cells import OTHER_CELLS, PHOTO_PATH, cells_named, unpack
 
 _SAMPLED_ROWS = 2000
 
@@ -39,7 +39,7 @@ class Steering:
         self.examples = examples
         self.key: str = settings.get("key", "ingest")
         self.has_tables = "group" in settings  # whether the task has `group` and `time`
-        self.has_paths: bool = settings.get("has_paths", False)
+        self.has_paths: bool = settings.get("has_paths", False) or PHOTO_PATH in examples
         self.pattern: str = settings.get("patient", PATIENT_IN_PATH)
         self.group = self._named("group", settings.get("group"), needs_named)
         self.time = self._named("time", settings.get("time"), needs_named)
@@ -93,6 +93,14 @@ class Steering:
     @cached_property
     def files(self) -> Column:
         return Column.of("file", self.examples["file"])
+
+    @cached_property
+    def paths(self) -> Column:
+        """Each example's file, followed for a table's row by the path of its first photo."""
+        if PHOTO_PATH not in self.examples:
+            return self.files
+        both = zip(self.examples["file"], self.examples[PHOTO_PATH], strict=True)
+        return Column.of("file", map("/".join, both))
 
     @cached_property
     def labels(self) -> Column | None:

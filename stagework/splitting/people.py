@@ -123,7 +123,7 @@ def _other_sources(steering: Steering) -> Iterator[Ids]:
         yield Ids.of(steering.column(DICOM_PATIENT), "DICOM PatientID")
     if steering.pattern == "none":
         return
-    files, pattern = steering.files, re.compile(steering.pattern)
+    files, pattern = steering.paths, re.compile(steering.pattern)
     innermost = [[match[0] for match in pattern.finditer(file)][-1:] for file in files.values]
     if any(innermost):
         names = Column("", ["".join(name) for name in innermost], files.places)

@@ -67,7 +67,7 @@ def _candidates(steering: Steering) -> Iterator[tuple[str, Ids]]:
         ) < len(cells):
             yield name, Ids.of(steering.column(name))
     if steering.has_paths:
-        files = steering.files
+        files = steering.paths
         folders = list(map(posixpath.dirname, files.values))
         yield "id", Ids.of(Column("", folders, files.places), "folder")
         names = (re.split(r"[-_ ]", posixpath.basename(file)) for file in files.values)

@@ -9,6 +9,7 @@ import numpy as np
 
 from stagework.core.files import write_csv
 from stagework.core.log import shortened
+from stagework.store.input_keys import by_input
 from stagework.targets.classes.measures import KINDS, class_interval, class_rate
 from stagework.task import Evaluation
 
@@ -56,11 +57,25 @@ def write_examples(
 ) -> None:
     """List these rows of the results. `answers` has their column `predicted`, and any more.
 
-    The examples' `shown` columns and their labels stand before them.
+    The examples' `shown` columns and their labels stand before them. A table's many columns stand
+    last, under the names that they have in its file.
     """
-    examples = evaluation.results["example"][rows]
-    columns = {
-        name: [shortened(str(evaluation.examples[name][example])) for example in examples]
-        for name in ("id", *shown)
-    } | {"label": evaluation.labels(rows), **answers}
-    write_csv(path, list(columns), zip(*columns.values(), strict=True))
+    examples, inputs = evaluation.results["example"][rows], by_input(evaluation.examples.meta)
+
+    def cells(name: str) -> list[str]:
+        values = (evaluation.examples[name][example] for example in examples)
+        return [
+            _number(value) if isinstance(value, float) else shortened(str(value))
+            for value in values
+        ]
+
+    titles = {name: inputs.get(name.rpartition(".")[0], {}).get("column") for name in shown}
+    columns = [(name, cells(name)) for name in ("id", *shown) if not titles.get(name)]
+    columns += [("label", evaluation.labels(rows)), *answers.items()]
+    columns += [(title, cells(name)) for name, title in titles.items() if title]
+    header, values = zip(*columns, strict=True)
+    write_csv(path, header, zip(*values, strict=True))
+
+
+def _number(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.12g}"

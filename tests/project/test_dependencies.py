@@ -87,10 +87,10 @@ def test_an_added_or_edited_file_is_noticed(project, edited, monkeypatch):
 @pytest.mark.parametrize(
     ("edited", "stages"),
     [
-        ("config/train.py", ["train", "evaluate"]),
-        ("config/split.py", ["split", "train", "evaluate"]),
-        ("supervised/text/settings.py", ["train", "evaluate"]),
-        ("supervised/text/models.py", ["train", "evaluate"]),
+        ("config/train.py", ["train", "blend", "evaluate"]),
+        ("config/split.py", ["split", "train", "blend", "evaluate"]),
+        ("supervised/text/settings.py", ["train", "blend", "evaluate"]),
+        ("supervised/text/models.py", ["train", "blend", "evaluate"]),
         ("supervised/text/reader.py", ["ingest"]),
         ("supervised/text/reporter.py", ["evaluate"]),
         ("music/melody/models.py", []),

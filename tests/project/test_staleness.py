@@ -52,7 +52,7 @@ def test_init_copies_data_without_its_own_dvc_project(project, tmp_path):
 @pytest.mark.parametrize(
     ("library", "stages"),
     [
-        ("torch", {"embed", "train", "evaluate"}),
+        ("torch", {"embed", "train", "blend", "evaluate"}),
         ("chardet", {"ingest", "normalise"}),
         ("numpy", set(STAGES)),
     ],
@@ -89,7 +89,7 @@ def test_a_models_helper_reruns_training_alone_and_travels_with_the_model(
     text.write("custom/helper.py", "WIDTH = 2")
     before = locks("text")
     text.write("custom/helper.py", "WIDTH = 3")
-    assert changed(before, "text") == {"train", "evaluate"}
+    assert changed(before, "text") == {"train", "blend", "evaluate"}
 
     text.train({"model": "mine", "epochs": 1})
     del sys.modules["custom"], sys.modules["custom.helper"]  # as in another process

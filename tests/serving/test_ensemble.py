@@ -25,7 +25,7 @@ TABLE = "data/raw/mine/table.csv"
 def folds(project):
     """Two models, each with its own training split and normaliser, and their ensemble."""
     for fold in (0, 1):
-        project.set({"fold": fold}).run(*STAGES[:-3], "train")
+        project.set({"fold": fold}).run(*STAGES[:-4], "train")
         shutil.copytree(paths.BEST_MODEL, f"fold{fold}")
     main(["ensemble", "fold0", "fold1", "-o", "both"])
     return [stagework.load(name) for name in ("fold0", "fold1", "both")]
@@ -106,7 +106,7 @@ def test_masks_are_the_likeliest_class_of_the_mean(prepared, capsys, monkeypatch
 
 def test_models_that_cannot_join_are_refused_and_nothing_is_written(text, capsys):
     shutil.copytree(text.run("train").root / paths.BEST_MODEL, "pairs")
-    use_labels(text, "texts", "number", epochs=1).run(*STAGES[:-3], "train")
+    use_labels(text, "texts", "number", epochs=1).run(*STAGES[:-4], "train")
     best = str(paths.BEST_MODEL)
     assert "differ in their kind of label" in refusal(capsys, "ensemble", "pairs", best, "-o", "x")
     assert "two models or more" in refusal(capsys, "ensemble", best, f"./{best}", "-o", "x")

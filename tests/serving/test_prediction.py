@@ -61,7 +61,7 @@ def test_text_gives_exactly_what_was_scored(text, away, capsys):
 def test_single_texts_come_from_lines_and_in_blocks(project, away, monkeypatch):
     monkeypatch.setattr("stagework.supervised.text.predictor.SORTED_TOGETHER", 2)
     model, _ = away(
-        own_table(project, model="bag", lr=0.01, batch_size=8).run(*STAGES[:-2]), "data/raw"
+        own_table(project, model="bag", lr=0.01, batch_size=8).run(*STAGES[:-3]), "data/raw"
     )
     Path("lines.txt").write_text(
         "film 3, was bad\n\n=never seen, review\nfilm was <b>good</b> $x^$\n"
@@ -79,7 +79,7 @@ def test_single_texts_come_from_lines_and_in_blocks(project, away, monkeypatch):
 )
 def test_images_give_exactly_what_was_scored(prepared, away, goal, prefix, column):
     model, scored = away(
-        prepared("images").set({"tasks.images.ingest.goal": goal, "epochs": 1}).run(*STAGES[:-2])
+        prepared("images").set({"tasks.images.ingest.goal": goal, "epochs": 1}).run(*STAGES[:-3])
     )
     table = model.predict([f"inputs/{name}" for name in scored.examples["id"]])
     assert np.array_equal(table.filter(regex=f"^{prefix}"), scored.results[column])
@@ -97,7 +97,7 @@ def test_masks_are_exactly_those_scored_and_never_replace_a_scan(prepared, away)
 
 def test_scans_get_the_labels_that_were_scored(prepared, away):
     model, scored = away(
-        with_classes(prepared("volumes")).set({"epochs": 1}).run(*STAGES[:-2]), "data/raw"
+        with_classes(prepared("volumes")).set({"epochs": 1}).run(*STAGES[:-3]), "data/raw"
     )
     table = model.predict("inputs/cubes.npz").set_index("id").loc[list(scored.examples["id"])]
     assert np.array_equal(table.filter(like="p_"), scored.results["probabilities"])

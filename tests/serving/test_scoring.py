@@ -39,7 +39,7 @@ def score(capsys):
 def test_the_test_files_give_what_evaluate_reported(prepared, task, score, tmp_path, monkeypatch):
     project = prepared("images" if task == "verification" else task).set({"epochs": 1})
     if task == "verification":
-        project.set({"tasks.images.ingest.goal": task}).run(*STAGES[:-2])
+        project.set({"tasks.images.ingest.goal": task}).run(*STAGES[:-3])
     measures = project.run("train", "evaluate").table("reports/details/measures.csv")
     reported = dict(zip(measures["measure"], measures["value"], strict=True))
     names = {
@@ -83,7 +83,7 @@ def models(tmp_path_factory):
         {"task": "text", "data": "data/raw/own.csv", "lr": 0.02, "batch_size": 8, **SMALL["text"]}
     )
     project.set({"tasks.text.ingest": ingest, "tasks.text.normalise.vectors": "none"})
-    project.run(*STAGES[:-3])
+    project.run(*STAGES[:-4])
     for name in ("bag", "majority"):
         project.set({"model": name}).run("train")
         shutil.copytree(project.root / paths.BEST_MODEL, project.root / name)
@@ -147,7 +147,7 @@ def test_other_columns_are_named_with_s_and_mistakes_are_explained(models, score
 
 @pytest.mark.parametrize(("inputs", "kind"), [("texts", "number"), ("images", "multilabel")])
 def test_numbers_and_several_labels(project, inputs, kind, score):
-    use_labels(project, inputs, kind, epochs=1).run(*STAGES[:-3], "train")
+    use_labels(project, inputs, kind, epochs=1).run(*STAGES[:-4], "train")
     rows = project.table("data/raw/mine/table.csv")
     held_out = np.flatnonzero(read_table(paths.ASSIGNMENT)["split"])
     rows.loc[held_out[0], ["tags", "score"]] = "brand new", -1
@@ -171,7 +171,7 @@ def test_deep_images_keep_the_range_of_training(ingest, project, score):
         }
 
     ingest("images", scans(1000, 2000))
-    project.set({"model": "mlp", "epochs": 3, "batch_size": 16}).run(*STAGES[1:-3], "train")
+    project.set({"model": "mlp", "epochs": 3, "batch_size": 16}).run(*STAGES[1:-4], "train")
     for name, content in scans(1010).items():  # alone, they would be stretched to white
         project.write(f"new/{name}", content)
     assert score(paths.BEST_MODEL, "new", "--format", "json")["measures"]["accuracy"] == 1

@@ -130,9 +130,15 @@ def test_faults_carry_their_lines(tmp_path):
     assert [(row.line, bool(row.fault)) for row in rows] == [
         (1, True),
         (2, False),
-        (4, True),
+        (4, False),
         (5, True),
     ]
+
+
+def test_a_json_record_without_its_label_is_no_example_without_labels(ingest):
+    records = [{"text": f"text {n}", "labels": ["a", "b"][: n % 3]} for n in range(99)]
+    lines = map(json.dumps, [*records, {"text": "not labelled yet"}])
+    assert list(ingest("text", {"a.jsonl": "\n".join(lines)}).skipped) == ["a.jsonl:100"]
 
 
 def test_columns_by_name_or_by_number(tmp_path):
@@ -168,7 +174,7 @@ def test_any_columns_can_be_read_by_their_roles(tmp_path):
     assert (row.line, row.label, dict(unpack(row.others))) == (2, ["a"], {"Patient": "p1"})
     (row,) = named_rows(tmp_path, "a,31,Bonn\n", {"place": "#3", "age": "#2"}, label="#1")
     assert (row.inputs, row.label) == ({"place": "Bonn", "age": "31"}, ["a"])
-    with pytest.raises(StageworkError, match=r"one column 'city'\. Found: 'Note'.* the settings"):
+    with pytest.raises(StageworkError, match=r"no column 'city'\. Found: 'Note'.* the settings"):
         named_rows(tmp_path, content, {"place": "city"})
 
 

@@ -47,7 +47,8 @@ def test_a_number_a_category_and_a_text_are_learnt_together(project, capsys):
     use_table(project, claims().assign(noise=np.arange(600) * 7 % 11), epochs=None).run(*STAGES)
     metrics = project.metrics()
     assert metrics["accuracy"] > 0.97
-    assert all(metrics[f"candidate.{name}.accuracy"] > 0.9 for name in ("linear", "tabm", "trees"))
+    for name in ("linear", "tabm", "trees"):
+        assert metrics[f"candidate.{name}.accuracy"] > 0.9
     assert sum(project.card()["shares"].values()) == pytest.approx(1)
     assert project.table("reports/details/columns.csv")["column"].tolist()[-1] == "noise"
     page = Path("reports/report.html").read_text()
@@ -68,7 +69,9 @@ def test_a_number_a_category_and_a_text_are_learnt_together(project, capsys):
     new.to_csv("new.csv", index=False)
     from_file = model.predict("new.csv")
     assert np.allclose(from_file["p_yes"], model.predict(new)["p_yes"], atol=1e-6)
-    capsys.readouterr()
+    assert "Warning" not in capsys.readouterr().out.partition("The report is")[2]
+    model.predict(new.assign(town="H"))
+    assert "In 'town', 200 of 200 rows have a value that training lacked" in capsys.readouterr().out
     main(["score", BEST, "new.csv", "--format", "json"])
     accuracy = (from_file["label"] == new["paid"]).mean()
     assert json.loads(capsys.readouterr().out)["measures"]["accuracy"]["value"] == pytest.approx(
@@ -124,8 +127,17 @@ def test_the_weakest_slice_is_where_the_labels_are_noise(project):
     )
     use_table(project, table, model="linear").run(*STAGES)
     weakest = project.table("reports/details/slices.csv").iloc[0]
-    assert (weakest["column"], weakest["slice"].lower()) == ("town", "wick")
+    assert (weakest["column"], weakest["slice"]) == ("town", "Wick")
     assert weakest["accuracy"] < 0.7
+    mistakes = project.table("reports/details/mistakes.csv")
+    assert list(mistakes)[:3] + list(mistakes)[-2:] == [
+        "id",
+        "label",
+        "predicted",
+        "Age (years)",
+        "town",
+    ]
+    assert mistakes["town"].mode()[0] == "Wick"
 
 
 def test_the_models_of_two_folds_make_an_ensemble(project):

@@ -9,8 +9,10 @@ import pytest
 
 from stagework.core.errors import StageworkError
 from stagework.store.input_keys import by_input
+from tests.source_files import picture
 
 COUNT = 300
+NOTES = [f"moved to house number {number}" for number in range(COUNT)]
 
 
 def rows(seed=0, **columns):
@@ -48,6 +50,10 @@ def column(ingested, name):
         (["$1,200.50", "($30)", "$7"], [1200.5, -30, 7]),
         (["1 200,50 €", "30 €"], [1200.5, 30]),
         (["12%", "7.5%", " "], [12, 7.5, np.nan]),
+        ([f"{n}.5 kmpl" for n in range(9)], [0.5, 1.5]),
+        ([f"Ł1,20{n}.50" for n in range(9)], [1200.5, 1201.5]),
+        (["09:30", "12:15 AM", "1:45:00 pm"], [9.5, 0.25, 13.75]),
+        (["not stated"] * 5 + list(range(20, 50)), [*[np.nan] * 5, 20]),
     ],
 )
 def test_numbers_are_read_as_people_save_them(ingest, cells, values):
@@ -58,7 +64,8 @@ def test_numbers_are_read_as_people_save_them(ingest, cells, values):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%b %d, %Y", "%Y-%m-%dT%H:%M:%SZ"]
+    "spelling",
+    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%b %d, %Y", "%Y%m%d", "%Y-%m-%dT%H:%M:%SZ"],
 )
 def test_dates_are_read_in_the_usual_spellings(ingest, spelling):
     days = pd.to_datetime(np.random.default_rng(0).integers(12000, 19000, COUNT), unit="D")
@@ -114,6 +121,33 @@ def test_a_repeated_customer_steers_the_split_and_is_no_input(ingest):
     assert table.assign(split=splits).groupby("customer_id")["split"].nunique().max() == 1
 
 
+@pytest.mark.parametrize("name", ["email", "account_number"])
+def test_another_repeated_id_that_decides_the_label_is_grouped_and_no_giveaway(ingest, name):
+    owners, rng = np.arange(COUNT) // 5, np.random.default_rng(0)
+    ids = rng.permutation(10**5)[:60] + 10**6
+    table = rows(label=rng.choice(["yes", "no"], 60)[owners], income=rng.random(60)[owners])
+    table[name] = [f"a{n}@b.org" if name == "email" else n for n in ids[owners]]
+    splits = read(ingest, table).assignment()["split"].to_numpy()
+    assert pd.Series(splits).groupby(owners).nunique().max() == 1
+
+
+def test_a_patient_in_a_photos_name_stays_in_one_split(ingest):
+    names = [f"img/patient{number // 4:03}_v{number % 4}.png" for number in range(120)]
+    files = {name: picture(number) for number, name in enumerate(names)}
+    table = rows()[:120].assign(photo=names)
+    splits = ingest("table", files | {"rows.csv": table.to_csv(index=False)}).assignment()["split"]
+    assert splits.groupby(np.arange(120) // 4).nunique().max() == 1
+    assert splits.nunique() == 3
+
+
+def test_telephone_numbers_are_no_text_and_odd_numbers_are_named(ingest):
+    phones = [f"+49 30 {number} 55" for number in range(1000, 1000 + COUNT)]
+    incomes = [f"{number}k" if number % 3 == 0 else number for number in range(COUNT)]
+    ingested = read(ingest, rows(phone=phones, income=incomes))
+    assert column(ingested, "phone") is None
+    assert "'income' is taken for categories, since cells such as '0k'" in ingested.warnings
+
+
 def numbers(**columns):
     rng = np.random.default_rng(1)
     first, second = rng.integers(1, 400, (2, COUNT))
@@ -126,6 +160,22 @@ def numbers(**columns):
         (rows(copy=lambda table: table["label"]), "'copy' decides"),
         (rows(flag=lambda table: (table["label"] == "yes") * 1), "'flag' decides"),
         (rows(risk=lambda table: (table["label"] == "yes") + table["weight"] / 200), "'risk'"),
+        (rows(why=lambda table: np.where(table["label"] == "yes", NOTES, "")), "'why' decides"),
+        (
+            rows(
+                label=lambda table: np.char.add("c", (np.arange(COUNT) % 60).astype(str)),
+                code=cycled(*range(60)),
+            ),
+            "'code' decides",
+        ),
+        (
+            numbers(
+                label=lambda table: table["weight"] * table["first"],
+                first=lambda table: table["first"] * 1.01,
+                second=3,
+            ),
+            "'weight' and 'first' multiply",
+        ),
         (numbers(), "'first' and 'second' add up"),
         (numbers(label=lambda table: table["first"] * table["second"]), "multiply"),
         (numbers(second=3, log=lambda table: np.log(table["label"]).round(4)), "'log' decides"),

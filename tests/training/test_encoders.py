@@ -125,7 +125,7 @@ def raw_data():
 
 @pytest.mark.parametrize("case", ["single texts", "pairs apart", "resnet"])
 def test_a_probe_predicts_what_it_was_tested_on(project, case, tmp_path):
-    results = prepare(project, case).run(*STAGES[-3:]) and StoredResults.load(paths.DETAILS).results
+    results = prepare(project, case).run(*STAGES[-4:]) and StoredResults.load(paths.DETAILS).results
     shipped = shutil.move("models/current/best", tmp_path / "shipped")
     shutil.rmtree("data/encoder")
     table = stagework.load(shipped).predict(raw_data()).iloc[results["example"]]

@@ -56,7 +56,7 @@ def test_a_broken_run_ends_with_the_same_bytes(text, capsys, owner, method, call
     unbroken = text.set(BUSY).run("train").outputs()
     assert "Switching from adamw to sgd" in capsys.readouterr().out
     break_off(text, owner, method, call, action, error)
-    assert not Path("models/current").exists()
+    assert not Path("models/trained").exists()
     assert resume(text).outputs() == unbroken
     assert logged_steps(text, "train/loss") == list(range(2, 51, 2))
     assert logged_steps(text, "valid/accuracy") == [10, 20, 30, 40, 50]

@@ -1,6 +1,5 @@
 """A number, as its standard score, its rank among the training split's, and whether it is blank."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from stagework.config.section import Section
-from stagework.core.errors import Unreadable
 from stagework.inputs.input import Arrays, Columns, Input, InputState
-from stagework.sources.tables.numbers import is_missing, parse_number
-from stagework.sources.tables.rows import Exact
+from stagework.inputs.number.cells import read_number
 from stagework.store.batching import BatchRng, HostChunks
 from stagework.store.columns import Table
 
@@ -30,16 +27,6 @@ class NumberState(InputState):
     scales: list[Scale]
 
 
-def read_number(cell: str, decimal: str = "point", blanks: Sequence[str] = ()) -> float:
-    """Parse a cell, preferring that decimal mark. `blanks` are more words for a missing value."""
-    if is_missing(cell) or cell in blanks:
-        return math.nan
-    values = {"point": float(cell)} if isinstance(cell, Exact) else parse_number(cell).values
-    if not values:
-        raise Unreadable(f"'{cell[:40]}' is no number")
-    return values.get(decimal, next(iter(values.values())))
-
-
 class NumberInput(Input[NumberState, Section]):
     """A subclass may derive several numbers from each cell, in `numbers`."""
 
@@ -53,8 +40,7 @@ class NumberInput(Input[NumberState, Section]):
             with suppress(ValueError):  # many times faster, where it works
                 values = np.array([cell or "nan" for cell in cells], float)
         if values is None:
-            blanks = spelling.get("blanks", ())
-            values = np.array([read_number(cell, decimal, blanks) for cell in cells])
+            values = np.array([read_number(cell, spelling) for cell in cells])
         return {"value": np.where(np.isfinite(values), values, np.nan)}
 
     def numbers(self, examples: Table) -> np.ndarray:

@@ -8,7 +8,9 @@ import numpy as np
 
 from stagework.core.errors import Unreadable
 
-_YEAR_FIRST = re.compile(r"(?:1[89]|2[01])\d\d(?:[-/.]\d\d?[-/.]\d\d?(?!\d)|-\d\d$|\d{4}T)")
+_YEAR_FIRST = re.compile(
+    r"(?:1[89]|2[01])\d\d(?:[-/.]\d\d?[-/.]\d\d?(?!\d)|-\d\d$|(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:T|$))"
+)
 # With points, a short year needs padded fields. Otherwise 1.2.10 is more likely a version.
 _YEAR_LAST = re.compile(r"(?!\d+\.\d\.\d\d(?!\d))(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?![\d.]),?")
 _MONTH = (

@@ -98,7 +98,9 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
     head = list(islice(records := iter(records), _RECORDS_FOR_KEYS))
     blanks = {key: None for _, record in head if isinstance(record, dict) for key in record}
     usual = columns_of(tuple(blanks))
-    label = list(blanks)[usual.places[usual.label_at]] if usual and usual.label_at else None
+    label = None
+    if usual and usual.label_at is not None:
+        label = list(blanks)[usual.places[usual.label_at]]
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
     has_columns = False

@@ -85,7 +85,7 @@ class WantedColumns:
         label_names = zip(self.label or [""], labels, strict=False)
         missing += [("label", name) for name, place in label_names if place is None]
         cause = " and ".join(
-            f"there is not exactly one column '{name}'"
+            f"there is {'more than one' if column_key(name) in keys else 'no'} column '{name}'"
             if name
             else f"the {role} column cannot be told"
             for role, name in missing[:5]

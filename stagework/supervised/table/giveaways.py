@@ -7,6 +7,8 @@ import numpy as np
 
 _FEWEST_CLUES = 15  # differing neighbours that chance would give, for their absence to count
 _SLACK = 0.005  # of those, which may remain, as from typing mistakes
+_ROUNDING = 0.02  # of a product, whose factors are seldom saved exactly
+_MOST_ROWS_OF_AN_ID, _FEWEST_IDS = 20, 15
 _LEAST_CORRELATION = 0.9995
 
 
@@ -23,18 +25,18 @@ def find_giveaways(columns: Mapping[str, Values], label: Values) -> Iterator[tup
     """Yield the names of columns, and how they give the label away. No row may be repeated."""
     others = {}
     for name, column in columns.items():
-        if _follows_in_order(column, label) or _decides(column, label):
+        if _follows_in_order(column, label) or _decides(column, label) or _is_copy(column, label):
             yield [name], "decides the label by itself"
         elif _decides(label, column):
             yield [name], "follows from the label"
         elif column.is_ordered:
             others[name] = column.numbers
     if label.is_ordered and (parts := _parts(others, label.numbers)):
-        yield parts, "add up to the label"
+        yield parts, "add up to the label, or differ by it"
     elif label.is_ordered and (label.numbers > 0).all():
         logarithms = {name: np.log(values) for name, values in others.items() if (values > 0).all()}
-        if parts := _parts(logarithms, np.log(label.numbers), tolerance=1e-3):
-            yield parts, "multiply to the label"
+        if parts := _parts(logarithms, np.log(label.numbers), tolerance=_ROUNDING):
+            yield parts, "multiply to the label, or have it as their ratio"
 
 
 def _follows_in_order(column: Values, label: Values) -> bool:
@@ -47,6 +49,13 @@ def _follows_in_order(column: Values, label: Values) -> bool:
     return is_varied and abs(np.corrcoef(*ranks)[0, 1]) >= _LEAST_CORRELATION
 
 
+def _is_copy(column: Values, label: Values) -> bool:
+    """Whether the column has one value for each class, however small the classes are."""
+    pairs = len(set(zip(column.codes.tolist(), label.codes.tolist(), strict=True)))
+    is_one_to_one = pairs == column.codes.max() + 1 == label.codes.max() + 1
+    return bool(is_one_to_one and not label.is_ordered and 1 < pairs <= len(label.numbers) - 30)
+
+
 def _decides(cause: Values, effect: Values) -> bool:
     """Whether rows that are neighbours by `cause` hardly ever differ in `effect`."""
     shuffled = np.random.default_rng(0).permutation(len(cause.numbers))
@@ -56,7 +65,10 @@ def _decides(cause: Values, effect: Values) -> bool:
     counts = np.bincount(effects)
     by_chance = 1 - np.square(counts / len(order)).sum()
     expected = by_chance * is_tied.sum()
-    if is_tied.mean() >= 0.5 and expected >= _FEWEST_CLUES:
+    # A customer's rows share a label and all of that customer's attributes, which proves nothing.
+    values = len(order) - is_tied.sum()
+    is_like_id = values >= _FEWEST_IDS and np.bincount(causes).max() <= _MOST_ROWS_OF_AN_ID
+    if is_tied.mean() >= 0.5 and expected >= _FEWEST_CLUES and not is_like_id:
         return bool(differs[is_tied].sum() <= _SLACK * expected)
     # Otherwise each value of the effect must take one stretch of the cause's range.
     expected = by_chance * len(differs)

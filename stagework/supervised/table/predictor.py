@@ -8,13 +8,16 @@ from typing import Any
 from stagework.config.data import TableSettings
 from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable, listing
-from stagework.core.log import say_skipped
+from stagework.core.log import say, say_skipped
 from stagework.core.names import column_key
+from stagework.inputs.category.input import CategoryInput
 from stagework.sources.files import input_source, is_path
 from stagework.sources.tables import rows
 from stagework.sources.tables.files import table_files
 from stagework.sources.tables.read import read_rows
 from stagework.sources.tables.rows import NoHeader, as_text
+from stagework.store.columns import Table
+from stagework.store.input_keys import unprefixed
 from stagework.supervised.predictor import TargetPredictor
 from stagework.supervised.table.columns import CellReader, NamedColumns, in_blocks
 from stagework.supervised.table.photos import Photos, without_photos
@@ -27,6 +30,10 @@ class Predictor(TargetPredictor):
 
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
         cells = CellReader(self.settings, self.network.facts)
+        inputs_by_key = self.network.inputs.items()
+        categories = {
+            key: input for key, input in inputs_by_key if isinstance(input, CategoryInput)
+        }
         is_file = inputs is None or is_path(inputs)
         entries = _from_files(inputs, cells, options) if is_file else _from_records(inputs, cells)
         for block in in_blocks(entries, bool(cells.of_kind("image"))):
@@ -34,7 +41,11 @@ class Predictor(TargetPredictor):
                 block, itemgetter(1), lambda entry, why: say_skipped(str(entry[0]), why)
             )
             if usable:
+                for key, input in categories.items():
+                    input.transform(Table(unprefixed(key, columns)))  # which counts new values
                 yield {"id": [name for name, _ in usable], **self.network.answers(columns, output)}
+        for note in (note for input in categories.values() for note in input.notes()):
+            say(f"Warning: {note}")
 
 
 def _from_records(records: Any, cells: CellReader) -> Iterator[Entry]:

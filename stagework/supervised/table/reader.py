@@ -10,6 +10,7 @@ from stagework import task
 from stagework.core.errors import StageworkError
 from stagework.core.files import write_csv
 from stagework.core.hashing import stable_hash
+from stagework.inputs.category.input import plain_category
 from stagework.inputs.input import Columns
 from stagework.inputs.text.copies import copy_key
 from stagework.sources.files import Source
@@ -18,15 +19,16 @@ from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
 from stagework.sources.tables.files import table_files
 from stagework.sources.tables.wanted import WantedColumns
-from stagework.store.other_cells import OTHER_CELLS, unpack
+from stagework.store.other_cells import OTHER_CELLS, PHOTO_PATH, unpack
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.table.columns import AllColumns, CellReader, NamedColumns, in_blocks
 from stagework.supervised.table.data_settings import DataSections
 from stagework.supervised.table.kinds import IGNORED
 from stagework.supervised.table.photos import Photos, without_photos
+from stagework.supervised.table.spellings import SPELLING_KEYS
 from stagework.supervised.table.survey import KEY, Survey
 
-_OF_THE_COLUMN = {"kind", "column", "decimal", "day_first", "blanks"}
+_OF_THE_COLUMN = {"kind", "column", *SPELLING_KEYS}
 
 
 class Reader(task.Reader[DataSections]):
@@ -76,6 +78,8 @@ class Reader(task.Reader[DataSections]):
                 block, lambda entry: photos.located(entry[0].inputs, entry[0].table), skip
             )
             if usable:
+                if pictured:
+                    columns[PHOTO_PATH] = [row.inputs[pictured[0]] for row, _ in usable]
                 yield columns | _about(usable, columns, description["rows_recur"])
         skips.used(*photos.used)
         skips.unused_columns.clear()  # the survey has named them, with the reasons
@@ -127,7 +131,7 @@ def _about(rows: Sequence[tuple[TableRow, str]], inputs: Columns, rows_recur: bo
     parts: list[Any] = [map(np.ndarray.tobytes, np.stack(numbers, 1))] if numbers else []
     for name, column in inputs.items():
         if name.endswith((".text", ".value")) and isinstance(column, list):
-            parts.append(map(copy_key, column) if name.endswith(".text") else column)
+            parts.append(map(copy_key if name.endswith(".text") else plain_category, column))
         elif name.endswith(".pixels"):
             parts.append(map(np.ndarray.tobytes, column))
     fingerprints = list(map(stable_hash, *parts, *([ids] if rows_recur else [])))

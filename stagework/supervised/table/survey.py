@@ -11,20 +11,16 @@ from stagework.core.errors import StageworkError, Unreadable, choices, listing
 from stagework.core.log import say_table
 from stagework.core.names import column_key
 from stagework.core.notes import Notes
+from stagework.inputs.category.input import plain_category
 from stagework.inputs.input import InputSet
 from stagework.sources.labels.column import LabelCells, LabelColumn
 from stagework.sources.labels.tables import TableRow
-from stagework.sources.tables.numbers import parse_number
+from stagework.sources.tables.numbers import is_missing, parse_number
 from stagework.store.input_keys import nested
 from stagework.supervised.table.data_settings import DataSections
 from stagework.supervised.table.giveaways import Values, find_giveaways
-from stagework.supervised.table.kinds import (
-    IGNORED,
-    Kind,
-    decimal_evidence,
-    infer_kind,
-    infer_spelling,
-)
+from stagework.supervised.table.kinds import IGNORED, Kind, infer_kind
+from stagework.supervised.table.spellings import decimal_evidence, infer_spelling
 
 KEY = "tasks.table.ingest.columns"
 _MOST_CELLS, _MOST_ROWS, _FEWEST_ROWS = 1_000_000, 20_000, 2000
@@ -63,7 +59,7 @@ class Survey:
         given = self._given(names)
         is_group = column_key(ingest.group or "").__eq__
         return {
-            name: Kind(given[name], "as set")
+            name: Kind(given[name], "as set" * (given[name] == IGNORED))
             if name in given
             else Kind(IGNORED, "the group")
             if is_group(column_key(name))
@@ -124,8 +120,13 @@ class Survey:
                 except Unreadable:  # the rows will be listed
                     continue
                 is_ordered = entry["kind"] != "category"
-                numbers = column if is_ordered else np.unique(column, return_inverse=True)[1]
-                values[entry["column"]] = Values(numbers.astype(float), is_ordered)
+                if not is_ordered:
+                    column = np.unique(list(map(plain_category, column)), return_inverse=True)[1]
+                values[entry["column"]] = Values(column.astype(float), is_ordered)
+            else:  # such as a reason for leaving, which only those who left have
+                values[entry["column"]] = Values(
+                    np.array(list(map(is_missing, cells)), float), False
+                )
         return values
 
     def _check_giveaways(self, columns: dict[str, Values], labels: LabelColumn) -> None:
@@ -165,8 +166,9 @@ class Survey:
             )
             listed = ", ".join(f"{name}: ignore" for names, _ in found for name in names)
             raise StageworkError(
-                f"data: {causes}. New rows will hardly have that, so the score would be false. To "
-                f"leave it out, set {KEY} to {{{listed}}}. To use it, list its kind there."
+                f"data: {causes}. If new rows lack that, the score would be false. Leave out what "
+                f"is known only with the label, as in {KEY}: {{{listed}}}. To keep a column, list "
+                "its kind there."
             )
 
     def _rows_recur(self, names: Sequence[str]) -> bool:
@@ -194,6 +196,8 @@ def _show(kinds: dict[str, Kind], notes: Notes) -> None:
             ignored.append(f"'{name[:40]}' ({kind.reason})")
         else:
             used[kind.name].append(name[:40])
+            if kind.reason:
+                notes.warn(f"'{name[:40]}' is taken for categories, since {kind.reason} ({KEY}).")
     if used:
         rows = [[kind, len(names), listing(names, _fitting(names))] for kind, names in used.items()]
         say_table(["kind", "count", f"columns ({KEY})"], rows)
