@@ -25,7 +25,7 @@ def claims(count=600, seed=0):
     """The label is the majority of three votes, so any two columns give only 0.75."""
     rng = np.random.default_rng(seed)
     old, north, urgent = rng.random((3, count)) < 0.5
-    dishes = rng.integers(1000, size=count).astype(str)
+    dishes = rng.integers(count // 8, size=count).astype(str)
     return pd.DataFrame(
         {
             "Age (years)": np.round(rng.uniform(20, 40, count) + 40 * old, 2),

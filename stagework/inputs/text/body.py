@@ -75,8 +75,7 @@ def _grids(arrays: Arrays) -> Batch:
 class MeanOfWords(Body):
     def __init__(self, input: TextInput) -> None:
         super().__init__()
-        # Large random vectors would let the network tell the training rows apart, and memorise.
-        vectors = torch.tensor(input.arrays["vectors"]) * (0.01 if input.state.learnt else 1)
+        vectors = torch.tensor(input.arrays["vectors"])
         self.words = nn.Embedding.from_pretrained(vectors, freeze=not input.state.learnt)
         self.width = vectors.shape[1]
 

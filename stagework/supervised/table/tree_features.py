@@ -15,7 +15,7 @@ _MOST_TARGETS = 8  # the commonest labels, which get an encoding each
 _FOLDS = 5
 _SMOOTHING = 10  # examples at the overall mean that each category gets
 _FEW_CATEGORIES = 40  # trees can single out any of so few, so their order tells them nothing new
-_PENALTIES = {"terms": 2.0, "embedding": 2.0}
+_PENALTIES = (0.5, 2.0, 8.0, 32.0)  # of a ridge regression on a text or a photo
 _MOST_TEXTS = 100_000
 
 
@@ -37,12 +37,13 @@ def tree_features(
     encodings, columns = {}, [numbers_of([train, valid], RANK)]
     for name, features in sorted(fitted.items()):
         part = name.rpartition(".")[2]
-        weights = encodings[name] = _encoding(part, features, targets)
+        penalty = None if part == "category" else _best_penalty(features, targets, folds)
+        weights = encodings[name] = _encoding(features, targets, penalty)
         encoded = np.asarray(features @ weights)
         if part != "category" or len(weights) > _FEW_CATEGORIES:
             for fold in np.unique(folds) if np.ptp(folds) else ():
                 inside, outside = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-                without = _encoding(part, features[outside], targets[outside])
+                without = _encoding(features[outside], targets[outside], penalty)
                 encoded[inside, :width] = features[inside] @ without[:, :width]
         columns.append(np.concatenate([encoded, np.asarray(held_out[name] @ weights)]))
     return np.concatenate(columns, 1, dtype=np.float32), encodings
@@ -55,14 +56,24 @@ def numbers_of(tables: list[Table], part: int) -> np.ndarray:
     return np.concatenate([np.zeros((sum(map(len, tables)), 1), np.float32), *columns], 1)
 
 
-def _encoding(part: str, features: Any, targets: np.ndarray) -> np.ndarray:
-    """Fit a linear map from the features to the targets. A category also gets its frequency."""
-    if part == "category":
+def _best_penalty(features: Any, targets: np.ndarray, folds: np.ndarray) -> float:
+    inside, outside = np.flatnonzero(folds == folds[0]), np.flatnonzero(folds != folds[0])
+
+    def error(penalty: float) -> float:
+        encoded = features[inside] @ _encoding(features[outside], targets[outside], penalty)
+        # Trees ignore the scale, so shrinking must cost nothing.
+        scale = max(np.vdot(encoded, targets[inside]), 0) / max(np.vdot(encoded, encoded), 1e-12)
+        return float(np.square(scale * encoded - targets[inside]).mean())
+
+    return min(_PENALTIES, key=error) if len(outside) else _PENALTIES[-1]
+
+
+def _encoding(features: Any, targets: np.ndarray, penalty: float | None) -> np.ndarray:
+    """Fit a linear map to the targets. A category has no penalty, and also gets its frequency."""
+    if penalty is None:
         counts = np.asarray(features.sum(0)).T
         means = features.T @ targets / (counts + _SMOOTHING)
         return np.concatenate([means, np.log1p(counts)], 1, dtype=np.float32)
     rows = slice(None, None, len(targets) // _MOST_TEXTS + 1)
-    ridge = Ridge(_PENALTIES[part], fit_intercept=False, tol=1e-3).fit(
-        features[rows], targets[rows]
-    )
+    ridge = Ridge(penalty, fit_intercept=False, tol=1e-3).fit(features[rows], targets[rows])
     return np.ascontiguousarray(ridge.coef_.reshape(targets.shape[1], -1).T, np.float32)
