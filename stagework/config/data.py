@@ -122,8 +122,9 @@ class ScanSettings(LabelTableSettings):
         return names
 
 
-class ImageLabelSettings(LabelTableSettings):
-    goal: Literal["classes", "verification"] = "classes"
+class FolderSettings(IngestSettings):
+    """Of a task whose classes may be the folders that its files are in."""
+
     label_folder: int | None = None  # 1 is the outermost, and -1 the innermost
 
     @field_validator("label_folder")
@@ -134,11 +135,20 @@ class ImageLabelSettings(LabelTableSettings):
         return level
 
 
+class ImageLabelSettings(FolderSettings, LabelTableSettings):
+    goal: Literal["classes", "verification"] = "classes"
+
+
 class TextTableSettings(TableSettings):
     needed_for_inference = ("text", "text_pair")
 
-    text: str | None = None
+    text: str | Annotated[list[str], Field(min_length=1)] | None = None  # several are joined
     text_pair: str | None = None
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that are named, if any."""
+        return self.text if isinstance(self.text, list) else [self.text] if self.text else []
 
 
 class DataSections(Section):

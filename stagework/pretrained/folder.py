@@ -27,6 +27,7 @@ _KEPT_FILES = (
     "README.md",
     "modules.json",
     "sentence_bert_config.json",
+    "config_sentence_transformers.json",
     "preprocessor_config.json",
     "*_Pooling/config.json",
     "*_Dense/config.json",

@@ -21,6 +21,8 @@ from stagework.sources.tables.read import read_rows
 from stagework.sources.tables.rows import Columns, Layout, NoHeader
 from stagework.sources.tables.text_columns import TextColumns
 from stagework.supervised.table.kinds import IGNORED, infer_kind
+from stagework.supervised.text.data_settings import Ingest
+from stagework.supervised.text.documents import has_documents
 
 _SAMPLED_ROWS, _SAMPLED_FILES = 2000, 20
 _MOST_CHANNELS = 4  # an array's last axis holds colours up to this length, and else slices
@@ -39,6 +41,9 @@ class TableInputs(NamedTuple):
 
 def infer_task(source: Source) -> str:
     files = [file for file in source.files if not is_paperwork(file.name)]
+    if has_documents(source, Ingest()):
+        is_scan = any(is_dicom(file.path) for file in files[:_SAMPLED_FILES])
+        return "volumes" if is_scan else "text"
     music = registry.plugin("tasks", "orchestration", "reader")
     counts = Counter(
         images=sum(file.ending in IMAGE_ENDINGS for file in files),
@@ -85,11 +90,12 @@ def table_inputs(source: Source, ingest: Mapping[str, Any]) -> TableInputs | Non
         wanted, names = TextColumns(settings), list(cells)
         keys = list(map(column_key, names))
         labels = [names[place] for place in wanted.label_places(keys) if place is not None]
-        texts = [names[place] for place in wanted.input_places(keys).values() if place is not None]
-        if len(texts) == 2:  # the other columns of a set of pairs are about how it was made
+        places = {role: at for role, at in wanted.input_places(keys).items() if at is not None}
+        texts = [names[place] for place in places.values()]
+        if "text_pair" in places:  # the other columns of a set of pairs are about how it was made
             return TableInputs(next(iter(labels), None), {texts[0]: "text"})
         unused = {*SPLIT_NAMES, *settings.steering_keys, *map(column_key, labels)}
-        kinds = dict.fromkeys(texts, "text") | {
+        kinds = dict.fromkeys(texts[:1], "text") | {
             name: infer_kind(name, cells[name]).name
             for name in names
             if name not in texts and column_key(name) not in unused

@@ -117,7 +117,9 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
         raise StageworkError(f"-S {key}: that is the model's own, and cannot change.")
 
     failures = []
-    for dropped in ((), _COLUMNS):
+    # A usual name would give only a part of a text that is joined from several columns.
+    is_joined = isinstance(stored.get("text"), list)
+    for dropped in ((), _COLUMNS[is_joined:]):
         values = {
             key: value for key, value in stored.items() if key not in dropped or value == "none"
         }

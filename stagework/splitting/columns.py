@@ -39,7 +39,8 @@ class Steering:
         self.examples = examples
         self.key: str = settings.get("key", "ingest")
         self.has_tables = "group" in settings  # whether the task has `group` and `time`
-        self.has_paths: bool = settings.get("has_paths", False) or PHOTO_PATH in examples
+        has_files = PHOTO_PATH in examples or "documents" in examples.meta
+        self.has_paths: bool = settings.get("has_paths", False) or has_files
         self.pattern: str = settings.get("patient", PATIENT_IN_PATH)
         self.group = self._named("group", settings.get("group"), needs_named)
         self.time = self._named("time", settings.get("time"), needs_named)

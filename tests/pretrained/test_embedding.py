@@ -27,6 +27,7 @@ from tests.projects import PREPARATION, STAGES
 from tests.training.breaking import Killed
 
 EMBED = ("ingest", "pin", "embed")
+PROMPTS = json.dumps({"prompts": {"a": "very odd ", "b": "no "}, "default_prompt_name": "a"})
 LONG = "very " * 60 + "odd"
 
 
@@ -309,3 +310,22 @@ def test_a_language_that_the_encoder_lacks_is_named_in_the_log_and_the_report(
     project.run(*STAGES)
     assert cause in capsys.readouterr().out
     assert "not look like a language that the encoder knows" in paths.REPORT.read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "setting", "prompt"),
+    [
+        ({"config_sentence_transformers.json": PROMPTS}, None, "very odd "),
+        ({"config_sentence_transformers.json": PROMPTS}, "none", ""),
+        ({"README.md": 'Use "query: " prefix for features.'}, None, "query: "),
+        ({}, "odd ", "odd "),
+    ],
+)
+def test_each_text_gets_the_encoders_prompt(project, files, setting, prompt):
+    use_encoder(project, "sentence", **{"tasks.text.chunk.prompt": setting})
+    for name, content in files.items():
+        project.write(f"models/pretrained/sentence/{name}", content)
+    project.run(*EMBED)
+    texts = [[prompt + text] for text in list(read_table(paths.EXAMPLES)["text"])[:5]]
+    expected = torch.stack(list(by_hand("sentence", texts, 24)))
+    assert np.allclose(embeddings()[:5], expected, atol=1e-4)

@@ -74,9 +74,7 @@ def test_a_number_a_category_and_a_text_are_learnt_together(project, capsys):
     assert "In 'town', 200 of 200 rows have a value that training lacked" in capsys.readouterr().out
     main(["score", BEST, "new.csv", "--format", "json"])
     accuracy = (from_file["label"] == new["paid"]).mean()
-    assert json.loads(capsys.readouterr().out)["measures"]["accuracy"] == pytest.approx(
-        accuracy
-    )
+    assert json.loads(capsys.readouterr().out)["measures"]["accuracy"] == pytest.approx(accuracy)
 
 
 @pytest.mark.parametrize(

@@ -61,10 +61,23 @@ def describe(
         **modules,
         "pairs": pairs,
         "template": template,
+        "prompt": _prompt(options.get("prompt"), source),
         "lower_case": bool(sentence.get("do_lower_case")),
         "max_tokens": min(options["max_tokens"], encoder_limit),
         "is_at_own_limit": encoder_limit <= options["max_tokens"],
     }
+
+
+def _prompt(given: str | None, source: Path) -> str:
+    """Return what the encoder expects before each text."""
+    if given:
+        return "" if given == "none" else given
+    config = optional_json(source / "config_sentence_transformers.json")
+    if name := config.get("default_prompt_name"):
+        return str(config.get("prompts", {}).get(name, ""))
+    # The E5 models ask for theirs only on their cards.
+    card = source / "README.md"
+    return "query: " if card.is_file() and b'"query: " prefix' in card.read_bytes() else ""
 
 
 def _positions(network: Any) -> int | None:
@@ -134,6 +147,8 @@ class TextEmbedder(Embedder):
         advice = "An encoder for their language, or a multilingual one, should do better."
         start = "The texts do not look like a language that the encoder knows"
         said = [f"{start}: {cause}. {advice}"] if cause else []
+        if prompt := self.description["prompt"]:
+            said.append(f"Each text gets the encoder's prompt, {prompt!r} (chunk.prompt).")
         if pairs := self.description["pairs"]:
             how = "apart" if pairs == "apart" else "as one sequence"
             said.append(f"The texts of a pair are encoded {how} (tasks.text.chunk.pairs: {pairs}).")

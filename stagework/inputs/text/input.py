@@ -24,6 +24,7 @@ _SAMPLE_WORDS = "the a is not was it good bad my card when why 12 ? , café 雨"
 
 class TextState(InputState):
     pairs: bool
+    documents: bool = False  # whether each text had a file of its own
     learnt: bool = False  # whether the vectors start at random
     words: list[str] = []
     vectors: str | None = None  # the pinned Hugging Face model that gave them
@@ -62,15 +63,15 @@ class TextInput(Input[TextState, TextOptions]):
         pairs = examples.meta.get("pairs", False)
         is_column = "column" in examples.meta
         sample = train[:: len(train) // _MOST_TEXTS_FOR_TERMS + 1]
-        terms: dict[str, Any] = (
-            {"terms": fit_terms(each(examples, sample, "text"))} if is_column else {}
-        )
+        more: dict[str, Any] = {"documents": True} if "documents" in examples.meta else {}
+        if is_column:
+            more["terms"] = fit_terms(each(examples, sample, "text"))
         if "embedding" not in examples:
             fields, arrays = fit_vectors(examples, train, self.options)
-            return TextState(pairs=pairs, **fields, **terms), arrays
+            return TextState(pairs=pairs, **fields, **more), arrays
         if self.options.vectors not in (None, "none"):
             say("normalise.vectors is not used, since the model is built on the encoder.")
-        return TextState(pairs=pairs, **terms), {}
+        return TextState(pairs=pairs, **more), {}
 
     def transform(self, block: Table) -> Columns:
         if self.state.encoder:
@@ -167,7 +168,8 @@ class TextInput(Input[TextState, TextOptions]):
         return MULTILINGUAL_ENCODER if foreign else default
 
     def encoder_options(self) -> dict[str, Any]:
-        return {"max_tokens": self.options.max_tokens, "pairs": self.options.pairs}
+        prompt = {"prompt": self.options.prompt} if self.options.prompt else {}
+        return {"max_tokens": self.options.max_tokens, "pairs": self.options.pairs, **prompt}
 
 
 INPUT = TextInput

@@ -20,6 +20,7 @@ class Normalise(Section):
 class Chunk(Section):
     max_tokens: PositiveInt = 256
     pairs: Literal["apart", "joint"] | None = None
+    prompt: str | None = None
 
 
 class TextOptions(Normalise, Chunk):

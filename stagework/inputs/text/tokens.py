@@ -58,6 +58,8 @@ class EncoderTokenizer:
             text[: room * _CHARACTERS_PER_TOKEN]
             for text in chain.from_iterable(zip(*(block[name] for name in names), strict=True))
         ]
+        step = 2 if description["pairs"] == "joint" else 1  # once for each sequence
+        texts[::step] = [description.get("prompt", "") + text for text in texts[::step]]
         if description["lower_case"]:
             texts = [text.lower() for text in texts]
         ids = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(texts, False, False)]

@@ -1,6 +1,6 @@
 """Recognise the columns of a table that hold a text, or a pair of texts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from stagework.config.data import TextTableSettings
 from stagework.core.names import column_key
@@ -27,10 +27,12 @@ _NO_PAIR = "none"
 
 
 class TextColumns(WantedColumns):
-    """Finds the role "text", and "text_pair" in a table of pairs."""
+    """Finds the role "text", any "text 2" and so on to join to it, and a pair's "text_pair"."""
 
     def __init__(self, settings: TextTableSettings, labelled: bool = True) -> None:
-        inputs = {"text": settings.text}
+        first, *more = settings.text_columns or [""]
+        inputs = {"text": first} | {f"text {n}": name for n, name in enumerate(more, 2)}
+        self._joined = list(inputs)
         if settings.text_pair not in (None, _NO_PAIR):
             inputs["text_pair"] = settings.text_pair
         self._recognises_pair = settings.text_pair is None
@@ -42,7 +44,7 @@ class TextColumns(WantedColumns):
 
     @property
     def roles(self) -> Sequence[str]:
-        return "text", "text_pair"
+        return *self._joined, "text_pair"
 
     def input_places(self, keys: Sequence[str]) -> dict[str, int | None]:
         unnamed = self.unnamed(keys)
@@ -54,10 +56,14 @@ class TextColumns(WantedColumns):
         return {role: place_of(name, keys) for role, name in names.items()}
 
 
+def joined(cells: Iterable[str]) -> str:
+    return " ".join(filter(None, cells))
+
+
 def choose_columns(
     header: Sequence[str], settings: TextTableSettings, labelled: bool = True
 ) -> Columns | None:
-    """Find the columns of the text, any second text, and the labels, in that order."""
+    """Find the columns of the text, of any second text, and the labels, in that order."""
     places = TextColumns(settings, labelled).find(header)
     return Columns([*places.inputs.values(), *places.label], places.in_header) if places else None
 

@@ -13,10 +13,8 @@ from stagework.sources.files import Source, SourceFile
 from stagework.sources.label_tables import LabelTables, rival_to_folders
 from stagework.sources.labelled import Labelled
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
+from stagework.sources.labels.folders import are_occasions, folder_labels, settled_classes
 from stagework.sources.skips import Skips
-from stagework.sources.split_names import split_word
-from stagework.store.labels import canonical_label, check_labels, plain_label
-from stagework.supervised.images.folders import KEY, are_occasions, folder_labels
 
 _WORD = (
     r"(?i)(?<![a-z])(masks?|labels?|annotations?|segs?|segmentation\w*|gt)(?![a-z])|ground.?truth"
@@ -25,7 +23,9 @@ _BESIDE_MASKS = re.compile(r"(?i)(train|test|val)?[a-z]*[\W_]*(images?|imgs?|inp
 _SUFFIX = re.compile(r"(?i)[-_ .](mask|seg|segmentation|gt)([-_]\d+)?$")
 _SAMPLED = 3
 _LABELS_IN_ANOTHER_FORMAT = re.compile(r"(?i)(label|annot|truth)[^/]*\.(json|txt|xml|xls|mat)$")
-_FOLDERS_INSTEAD = f"If the folders are the classes instead, set {KEY} to 1."
+_FOLDERS_INSTEAD = (
+    "If the folders are the classes instead, set tasks.images.ingest.label_folder to 1."
+)
 _SAMPLED_NAMES, _SAMPLED_BYTES = 200, 1 << 26
 
 
@@ -103,14 +103,8 @@ class ImageLabels:
                 f"{file.name} may hold the images' labels, but a label table must be CSV, TSV, "
                 f"xlsx, JSON Lines or Parquet. Save it as one. {_FOLDERS_INSTEAD}"
             )
-        classes, spellings = self._by_folders(skips), self._labels.spellings
-        for folder in _class_folders(classes):
-            spellings.count(posixpath.dirname(folder), [posixpath.basename(folder)])
-        for note in spellings.settle(are_folders=True):
-            skips.notes.inferred(note)
-        check_labels(spellings.totals(), self._labels.key, may_be_unique=True)
-        self.meta["class_folders"] = _named_like_splits(classes)
-        entries = [Labelled(name, spellings.label(text)) for name, text in classes.items()]
+        classes, self.meta = settled_classes(self._by_folders(skips), self._labels, skips)
+        entries = [Labelled(name, label) for name, label in classes.items()]
         return self._tables.add_groups(entries, skips, "folders give the classes, not this table")
 
     def _may_hold_labels(self, file: SourceFile) -> bool:
@@ -128,9 +122,7 @@ class ImageLabels:
         return 10 * (named + sum(name in words for name in names)) > len(names)
 
     def _by_folders(self, skips: Skips) -> dict[str, str]:
-        return folder_labels(
-            self._names, self._settings.label_folder, self._settings.patient, skips
-        )
+        return folder_labels(self._names, self._settings, self._labels, skips)
 
     def _is_by_table(self) -> bool:
         settings = self._settings
@@ -157,23 +149,3 @@ class ImageLabels:
         ]
         if rival_to_folders(tables, self._classes):
             raise NoLabels(f"{error} {_FOLDERS_INSTEAD}", error.header)
-
-
-def _named_like_splits(classes: dict[str, str]) -> list[str]:
-    """Find the folders of classes such as `valid`, which `split` must not take for splits."""
-    folders = _class_folders(classes)
-    return [
-        path
-        for path in folders
-        if split_word(canonical_label(posixpath.basename(path))) is not None
-    ]
-
-
-def _class_folders(classes: dict[str, str]) -> list[str]:
-    """Find the folders whose names gave the classes."""
-    folders = set()
-    for folder, label in {(posixpath.dirname(name), label) for name, label in classes.items()}:
-        parts = folder.split("/")
-        depth = max(n for n, part in enumerate(parts) if plain_label(part) == label)
-        folders.add("/".join(parts[: depth + 1]))
-    return sorted(folders)

@@ -1,12 +1,12 @@
 """The schema of the sections of `tasks.text` that prepare the data."""
 
 from stagework.config import data
-from stagework.config.data import TextTableSettings
+from stagework.config.data import FolderSettings, TextTableSettings
 from stagework.config.section import OneOrMore
 from stagework.inputs.text.settings import Chunk, Normalise
 
 
-class Ingest(TextTableSettings):
+class Ingest(FolderSettings, TextTableSettings):
     unlabelled: OneOrMore[str] = []
 
 

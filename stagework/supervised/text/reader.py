@@ -1,4 +1,4 @@
-"""Read labelled texts, or pairs of texts, from tables."""
+"""Read labelled texts, or pairs of texts, from tables or from a folder for each class."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -16,15 +16,17 @@ from stagework.inputs.text.copies import copy_key
 from stagework.sources.downloads import Download
 from stagework.sources.files import Source, open_source
 from stagework.sources.labels.column import LabelCells, LabelColumn
+from stagework.sources.labels.folders import folder_labels, settled_classes
 from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
 from stagework.sources.tables.files import table_files
-from stagework.sources.tables.text_columns import TextColumns
+from stagework.sources.tables.text_columns import TextColumns, joined
 from stagework.store.identity import COPY_KEY
 from stagework.store.labels import canonical_label
 from stagework.store.other_cells import OTHER_CELLS
-from stagework.store.splits import GIVEN_SPLIT
+from stagework.store.splits import GIVEN_SPLIT, NOT_GIVEN
 from stagework.supervised.text.data_settings import DataSections
+from stagework.supervised.text.documents import document_files, has_documents, read_documents
 
 _ANIMALS = ["dog", "cat", "horse", "rabbit", "goat", "fox"]
 _COLOURS = ["brown", "black", "white", "small"]
@@ -121,10 +123,12 @@ class Reader(task.Reader[DataSections]):
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         labels = LabelColumn(self.settings.ingest, "text", skips, self.model_facts)
-        labels.survey(self.label_cells(source, labels))
+        if has_documents(source, self.settings.ingest):
+            examples = self._documents(source, labels, skips)
+        else:
+            labels.survey(self.label_cells(source, labels))
+            examples = self._examples(source, self._tables(labels, skips))
         self.meta["label_kind"] = labels.kind.name
-        tables = self._tables(labels, skips)
-        examples = self._examples(source, tables)
         while block := list(islice(examples, _BLOCK_ROWS)):
             columns: dict[str, Any] = dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
             yield columns | {GIVEN_SPLIT: np.array(columns[GIVEN_SPLIT], np.int8)}
@@ -155,11 +159,10 @@ class Reader(task.Reader[DataSections]):
                 yield row
 
     def _examples(self, source: Source, tables: Tables) -> Iterator[tuple[Any, ...]]:
-        group_of = lru_cache(1024)(lambda text: f"{stable_hash(text):x}")
         labels = tables.labels
         for name, line, inputs, label_cells, others, split in self._rows(source, tables):
-            text, pair = inputs["text"], inputs.get("text_pair", "")
-            is_pair = "text_pair" in inputs
+            is_pair, pair = "text_pair" in inputs, inputs.pop("text_pair", "")
+            text = joined(inputs.values())
             if self.meta.setdefault("pairs", is_pair) != is_pair:
                 raise StageworkError(
                     f"{name}: line {line} and the rows read before it mix single texts and pairs."
@@ -172,11 +175,33 @@ class Reader(task.Reader[DataSections]):
             if labels.kind.is_total(name, [text], label):
                 tables.skips.left_out(name, "it is the total of the rows above", line)
                 continue
-            folded = text.casefold()
-            fingerprint = stable_hash(folded, pair.casefold())
-            hashes = (
-                group_of(folded),
-                fingerprint,
-                stable_hash(*sorted(map(copy_key, (text, pair)))),
+            yield (
+                name,
+                f"{name}:{line}",
+                *_hashes(text, pair),
+                label,
+                split,
+                others,
+                text,
+                pair,
+                label,
             )
-            yield name, f"{name}:{line}", *hashes, label, split, others, text, pair, label
+
+    def _documents(
+        self, source: Source, labels: LabelColumn, skips: Skips
+    ) -> Iterator[tuple[Any, ...]]:
+        settings, files = self.settings.ingest, document_files(source)
+        labels.check_needs_no_table("documents")
+        classes = folder_labels([file.name for file in files], settings, labels, skips)
+        classes, meta = settled_classes(classes, labels, skips)
+        self.meta |= meta | {"pairs": False, "documents": True}
+        labelled = [file for file in files if file.name in classes]
+        for name, text in read_documents(labelled, settings.encoding, skips, classes):
+            label = classes[name]
+            yield name, name, *_hashes(text, ""), label, NOT_GIVEN, "", text, "", label
+
+
+def _hashes(text: str, pair: str) -> tuple[str, int, int]:
+    """Return the group, the fingerprint, and the key that copies share."""
+    folded, copies = text.casefold(), sorted(map(copy_key, (text, pair)))
+    return f"{stable_hash(folded):x}", stable_hash(folded, pair.casefold()), stable_hash(*copies)

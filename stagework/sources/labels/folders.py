@@ -1,17 +1,18 @@
-"""Infer each image's class from the folders that it is in."""
+"""Infer each file's class from the folders that it is in."""
 
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection
 
+from stagework.config.data import FolderSettings
 from stagework.core.errors import StageworkError, listing
+from stagework.sources.labels.column import LabelColumn
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import names_a_split, split_word
-from stagework.store.labels import canonical_label, plain_label
+from stagework.store.labels import canonical_label, check_labels, plain_label
 from stagework.store.splits import TEST, TRAIN
 
-KEY = "tasks.images.ingest.label_folder"
 _IMAGES = re.compile(
     r"(?i)(jpeg|input|raw|rgb|original)?[\W_]*(images?|imgs?|photos|jpg|png)|inputs?"
 )
@@ -30,7 +31,7 @@ def are_occasions(folders: Collection[str]) -> bool:
 
 
 def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[str]]]:
-    """Cut each image folder's path into the split that it names and its other parts."""
+    """Cut each folder's path into the split that it names and its other parts."""
     children = defaultdict(set)
     for folder in folders:
         parts = folder.split("/")
@@ -71,12 +72,10 @@ def _below_splits(folders: Collection[str]) -> dict[str, tuple[int | None, list[
 
 
 def folder_labels(
-    names: Collection[str], level: int | None, patient: str, skips: Skips
+    names: Collection[str], settings: FolderSettings, labels: LabelColumn, skips: Skips
 ) -> dict[str, str]:
-    """Find each image's class folder, and list the images without one as skipped.
-
-    `patient` is the pattern of people's names, whose folders are classes only if no others are.
-    """
+    """Find each file's class folder, and list the files without one as skipped."""
+    key, level = f"{labels.key}.label_folder", settings.label_folder
     places = _below_splits({posixpath.dirname(name) for name in names})
     has_training = any(split == TRAIN and parts for split, parts in places.values())
     trained = {part for split, parts in places.values() if split != TEST for part in parts}
@@ -84,6 +83,7 @@ def folder_labels(
         folder
         for folder, (split, parts) in places.items()
         if (split == TEST and all(map(_UNKNOWN.fullmatch, parts)) and not trained & set(parts))
+        or (split == TRAIN and parts[-1:] == ["unsup"])
         or (has_training and split is None and _UNLABELLED.search(folder))
     }
     paths = {
@@ -92,29 +92,29 @@ def folder_labels(
         if parts and folder not in unlabelled
     }
     _drop_wrappers(paths)
-    chosen = level or _level(list(paths.values()), patient, skips)
-    labels = {}
+    chosen = level or _level(list(paths.values()), settings.patient, key, skips)
+    classes = {}
     for name in names:
         parts = paths.get(folder := posixpath.dirname(name), [])
         if folder in unlabelled:
-            skips.left_out(name, "it is a test image in no class's folder, so it has no label")
+            skips.left_out(name, "it is a test file in no class's folder, so it has no label")
         elif len(parts) >= abs(chosen):
-            labels[name] = parts[chosen - (chosen > 0)]
+            classes[name] = parts[chosen - (chosen > 0)]
         else:
             skips.bad(name, "it is in no class's folder, and no table labels it")
-    if level is None and "test" in map(canonical_label, set(labels.values())):
+    if level is None and "test" in map(canonical_label, set(classes.values())):
         raise StageworkError(
-            "data: the folder test could be a class, or hold test images without labels. Set "
-            f"{KEY} to {chosen} for the first, or move it away for the second."
+            "data: the folder test could be a class, or hold test files without labels. Set "
+            f"{key} to {chosen} for the first, or move it away for the second."
         )
-    if labels:
-        name = next(iter(labels))
-        skips.notes.inferred(f"Folders give the classes: {name} is '{labels[name]}' ({KEY}).")
-    return labels
+    if classes:
+        name = next(iter(classes))
+        skips.notes.inferred(f"Folders give the classes: {name} is '{classes[name]}' ({key}).")
+    return classes
 
 
 def _drop_wrappers(paths: dict[str, list[str]]) -> None:
-    """Remove the outer and inner folders that have the same name for every image."""
+    """Remove the outer and inner folders that have the same name for every file."""
     for end in (0, -1):
         while (
             len({parts[end] for parts in paths.values()}) == 1 and min(map(len, paths.values())) > 1
@@ -123,12 +123,15 @@ def _drop_wrappers(paths: dict[str, list[str]]) -> None:
                 del parts[end]
 
 
-def _level(paths: list[list[str]], patient: str, skips: Skips) -> int:
-    """Choose the outermost folders (1) or the innermost (-1). Stop if both could be classes."""
+def _level(paths: list[list[str]], patient: str, key: str, skips: Skips) -> int:
+    """Choose the outermost folders (1) or the innermost (-1). Stop if both could be classes.
+
+    `patient` is the pattern of people's names, whose folders are classes only if no others are.
+    """
     outer, inner = ({parts[end] for parts in paths} for end in (0, -1))
     if all(len(parts) == 1 for parts in paths):
         return 1
-    readings = f"{listing(sorted(outer), 4)} ({KEY}: 1), or {listing(sorted(inner), 4)} ({KEY}: -1)"
+    readings = f"{listing(sorted(outer), 4)} ({key}: 1), or {listing(sorted(inner), 4)} ({key}: -1)"
     flat = {parts[0] for parts in paths if len(parts) == 1}
     outer_are_occasions, inner_are_occasions = map(are_occasions, (outer - flat, inner - flat))
     if not (outer_are_occasions or inner_are_occasions):
@@ -142,9 +145,39 @@ def _level(paths: list[list[str]], patient: str, skips: Skips) -> int:
         level = -1
     else:
         raise StageworkError(
-            f"data: the images lie in folders within folders, so the classes could be {readings}. "
+            f"data: the files lie in folders within folders, so the classes could be {readings}. "
             "Set that key to say which."
         )
     passed_over = sorted((inner if level == 1 else outer) - flat)
-    skips.notes.inferred(f"Folders such as {listing(passed_over, 3)} are no classes ({KEY}).")
+    skips.notes.inferred(f"Folders such as {listing(passed_over, 3)} are no classes ({key}).")
     return level
+
+
+def settled_classes(
+    classes: dict[str, str], labels: LabelColumn, skips: Skips
+) -> tuple[dict[str, str], dict[str, object]]:
+    """Merge the spellings of `folder_labels`'s result. Return it with the examples' `meta`."""
+    spellings, folders = labels.spellings, _class_folders(classes)
+    for folder in folders:
+        spellings.count(posixpath.dirname(folder), [posixpath.basename(folder)])
+    for note in spellings.settle(are_folders=True):
+        skips.notes.inferred(note)
+    check_labels(spellings.totals(), labels.key, may_be_unique=True)
+    # `split` must not take a class such as `valid` for a split.
+    like_splits = [
+        path
+        for path in folders
+        if split_word(canonical_label(posixpath.basename(path))) is not None
+    ]
+    settled = {name: spellings.label(text) for name, text in classes.items()}
+    return settled, {"class_folders": like_splits}
+
+
+def _class_folders(classes: dict[str, str]) -> list[str]:
+    """Find the folders whose names gave the classes."""
+    folders = set()
+    for folder, label in {(posixpath.dirname(name), label) for name, label in classes.items()}:
+        parts = folder.split("/")
+        depth = max(n for n, part in enumerate(parts) if plain_label(part) == label)
+        folders.add("/".join(parts[: depth + 1]))
+    return sorted(folders)
