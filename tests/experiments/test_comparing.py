@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from stagework.cli.main import main
-from tests.projects import SMALL, STAGES, Project
+from tests.projects import SMALL, Project
 
 pytestmark = pytest.mark.slow
 
@@ -80,7 +80,7 @@ def test_worse_can_fail_and_equal_cannot_be_told(compared, capsys):
 def test_what_cannot_be_compared_is_explained(compared, capsys, tmp_path):
     assert "'nowhere' is no branch" in run(compared, capsys, "compare", "nowhere", code=1)
     other = Project(shutil.copytree(compared.root, tmp_path / "other"))
-    other.set({"task": "melody", **SMALL["melody"], "epochs": 1}).run(*STAGES)
+    other.set({"task": "melody", **SMALL["melody"], "epochs": 1}).shell("dvc repro")
     assert "the test sets differ" in run(other, capsys, "compare", "main", code=1)
     shutil.rmtree(other.root / ".dvc/cache")
     assert "dvc fetch" in run(other, capsys, "compare", "main", code=1)
@@ -108,8 +108,9 @@ def test_summary_averages_seeds_and_ranks_by_validation(compared, capsys, tmp_pa
     project.shell("dvc exp run -n again -S seed=1")
     second = project.metrics()["accuracy"]
     (ranking,) = json.loads(run(project, capsys, "summary", "--format", "json"))
-    best, weak, _ = ranking["groups"]
-    assert (best["experiments"], weak["experiments"]) == (["again", "good"], ["HEAD"])
+    best, *weak = ranking["groups"]
+    assert best["experiments"] == ["again", "good"]
+    assert sorted(group["experiments"] for group in weak) == [["HEAD"], ["floor"]]
     assert best["settings"] == {"model": "decomposable", "lr": 0.01, "epochs": 10}
     assert best["test"] == pytest.approx(
         {"mean": (first + second) / 2, "deviation": abs(first - second) / 2**0.5}

@@ -255,7 +255,7 @@ def test_from_init_to_a_prediction_with_no_hub(init, hub, tmp_path):
     assert "Chose model=probe, since" in output
     project.commit()
 
-    assert ran(project.shell("dvc exp run -S lr=0.01")) == ["library", "train", "evaluate"]
+    assert ran(project.shell("dvc exp run -S lr=0.01")) == ["library", "train", "blend", "evaluate"]
     assert "embed" not in ran(project.shell("dvc exp run -S fold=1 -S seed=1"))
     later = f"{DEFAULT_ENCODERS['text']}@{hub.publish(DEFAULT_ENCODERS['text'], 'sentence', 1)}"
     assert "embed" in ran(

@@ -54,14 +54,14 @@ def test_a_second_repro_runs_nothing_and_a_forced_one_gives_the_same_bytes(repos
 
 def test_a_new_rate_or_model_prepares_no_data_and_an_old_one_comes_from_the_cache(repository):
     before = repository.outputs()
-    assert reran(repository.shell("dvc exp run -S lr=1e-5")) == ["train", "evaluate"]
+    assert reran(repository.shell("dvc exp run -S lr=1e-5")) == ["train", "blend", "evaluate"]
     assert repository.card()["settings"]["lr"] == 1e-5
     assert reran(repository.shell("dvc exp run -S lr=null")) == []
     assert repository.outputs() == before
 
     models = repository.root / "stagework/supervised/text/models.py"
     models.write_text(models.read_text().replace("nn.ReLU(inplace=True)", "nn.Tanh()"))
-    assert reran(repository.shell("dvc repro")) == ["train", "evaluate"]
+    assert reran(repository.shell("dvc repro")) == ["train", "blend", "evaluate"]
     page = repository.root / "stagework/report/page.html"
     page.write_text(page.read_text() + "<!-- reworded -->")
     assert reran(repository.shell("dvc repro")) == ["evaluate"]
@@ -168,7 +168,7 @@ def test_a_run_survives_a_pause_and_every_kind_of_kill(repository):
         assert process.returncode
         assert "Resuming from step" in output
         assert ("stagework paused" in output) == (number != signal.SIGKILL)
-    assert "Resuming from step" in repository.shell("dvc repro train")
+    assert "Resuming from step" in repository.shell("dvc repro blend")
     assert repository.outputs() == unbroken.outputs()
     assert not list(repository.root.glob(".stagework/runs/*"))
 

@@ -95,9 +95,11 @@ def test_a_project_of_ones_own_from_start_to_upgrade(installed, tmp_path):
         "library",
         "pin",  # which tracks `model`
         "train",
+        "blend",
         "evaluate",
     ]
-    assert "worse" in project.shell("stagework compare main --fail-if-worse", fails=True, **path)
+    gate = "stagework compare main --seeds 2 --fail-if-worse"
+    assert "is worse than" in project.shell(gate, fails=True, **path)
     with pytest.raises(StageworkError, match="trust_code"):
         SavedModel.load(project.root / "models/current/best", torch.device("cpu"))
     assert (
@@ -161,7 +163,7 @@ def test_a_change_to_the_installed_code_reruns_only_the_stages_that_use_it(insta
     project = Project(tmp_path / "mine").set(SMALL["text"])
     project.shell("dvc repro", **path)
     for edited, stages in {
-        "config/train.py": ["train", "evaluate"],
+        "config/train.py": ["train", "blend", "evaluate"],
         "music/melody/reader.py": [],
         "stages/split.py": ["split"],
     }.items():

@@ -62,12 +62,7 @@ def test_the_whole_round_from_a_queue_to_a_colleagues_verdict(mine, tmp_path):
     theirs = Project(tmp_path / "theirs")
     assert "Running stage 'train'" not in theirs.shell("dvc pull && dvc repro")
     assert theirs.metrics()["accuracy"] > 0.9
-    assert (
-        json.loads(theirs.shell("stagework compare origin/main --format json"))["measures"][
-            "accuracy"
-        ]["verdict"]
-        == "better"
-    )
+    assert "is better than origin/main" in theirs.shell("stagework compare origin/main --seeds 3")
     theirs.shell("stagework export models/current/best -o ../exported")
     commit = theirs.shell("git rev-parse HEAD").strip()
     assert f"| Commit | {commit} |" in (tmp_path / "exported/README.md").read_text()

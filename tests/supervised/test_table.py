@@ -106,6 +106,9 @@ def test_each_model_ships_and_is_exported_without_torch(project, model, kind):
         )
     export()
     assert len(assert_alike("data/raw/claims.csv", tolerance=1e-3)) == 600
+    if kind == "number":
+        export(BEST, "--quantize")
+        assert len(assert_alike("data/raw/claims.csv", tolerance=3)) == 600
 
 
 def test_a_broken_run_and_a_second_run_end_with_the_same_bytes(project):

@@ -8,8 +8,11 @@ import torch
 import stagework
 from stagework.core import paths
 from stagework.serving.weights import read_weights
+from stagework.store.hdf5 import read_table
+from stagework.store.normaliser import Normaliser
 from stagework.supervised.table.candidates import Trees
-from stagework.supervised.table.fitting import Problem
+from stagework.supervised.table.fitting import Problem, linear_features
+from stagework.supervised.table.linear import fit_linear
 from stagework.supervised.table.trees import TreeFitter
 from stagework.training.shares import choose_shares
 from tests.projects import PREPARATION, STAGES
@@ -88,3 +91,15 @@ def test_shares_follow_the_inverse_variances_of_independent_errors():
 def test_the_best_candidate_ships_alone_where_a_blend_gains_nothing():
     errors = np.random.default_rng(0).normal(size=500)
     assert shares_of(1.2 * errors, errors, 1.001 * errors).tolist() == [0, 1, 0]
+
+
+def test_the_linear_model_finds_two_numbers_among_many(project):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 120)).round(3)).add_prefix("gene ")
+    table["paid"] = table["gene 0"] - table["gene 1"] + rng.normal(0, 0.3, 300)
+    use_table(project, table).run(*PREPARATION)
+    train, valid, test = (read_table(paths.CHUNKS / f"{n}.h5") for n in ("train", "valid", "test"))
+    normaliser = Normaliser.load(paths.NORMALISER)
+    weights = fit_linear(train, valid, normaliser, np.arange(len(train)))
+    answers = sum(part @ weights[name] for name, part in linear_features(test, normaliser).items())
+    assert np.corrcoef(answers[:, 0], test["label"])[0, 1] > 0.96

@@ -235,10 +235,12 @@ def test_compare_summary_and_predict(project, kind, headline, capsys):
     )
     project.commit()
     project.shell("dvc exp run -n good -S lr=0.01 -S epochs=30")
-    measures = json.loads(command("compare", "main", "--format", "json"))["measures"]
+    compare = ("compare", "main", "--format", "json")
+    single = json.loads(command(*compare))["measures"][headline]
+    assert single["b"] == pytest.approx(project.metrics()[headline], abs=1e-6)
+    measures = json.loads(command(*compare, "--seeds", "3"))["measures"]
     assert next(iter(measures)) == headline
     assert measures[headline]["verdict"] == "better"
-    assert measures[headline]["b"] == pytest.approx(project.metrics()[headline], abs=1e-6)
     assert measures.get("coverage", {}).get("verdict") not in ("better", "worse")
     summary = command("summary")
     assert headline in summary

@@ -194,7 +194,7 @@ def test_dvc_tracks_additions_and_datasets(tmp_path):
     project.shell(f"dvc exp run -S data=digits -S '++train.additions=[{','.join(ALL)}]'")
     assert project.metrics()["accuracy"] > 0.9
     for file, stages in {
-        "additions/focal.py": ["train", "evaluate"],
+        "additions/focal.py": ["train", "blend", "evaluate"],
         "datasets/digits.py": ["ingest"],
     }.items():
         with (project.root / "custom" / file).open("a") as code:

@@ -52,8 +52,18 @@ def quantise(source: Path, target: Path, samples: Iterable[Arrays]) -> None:
             )
             graph = onnx.load(target)
             del graph.graph.value_info[:]
+        # Only matrices gain. A table's trees keep thresholds in vectors, which must stay exact.
+        others = {array.name for array in graph.graph.initializer if len(array.dims) != 2}
+        exact = [
+            node.name
+            for node in graph.graph.node
+            if (node.op_type == "Gather" and node.input[0] in others)
+            or (node.op_type == "MatMul" and node.input[1] in others)
+        ]
         # Seven bits for the weights: without VNNI, an x86 processor overflows on eight.
-        quantization.quantize_dynamic(graph, target, dynamic, per_channel=True, reduce_range=True)
+        quantization.quantize_dynamic(
+            graph, target, dynamic, per_channel=True, reduce_range=True, nodes_to_exclude=exact
+        )
     finally:
         logging.disable(logging.NOTSET)
 

@@ -32,15 +32,25 @@ def fit_linear(train: Table, valid: Table, normaliser: Normaliser, order: np.nda
     most = max(_MOST_VALUES * sample.shape[0] // max(sample.nnz * problem.outputs, 1), _FEWEST_ROWS)
     train, valid = train.take(np.sort(order[:most])), valid.take(np.arange(len(valid))[:most])
     features, held_out = matrix(train)[0], matrix(valid)[0]
-    models = _models(problem)
-    fits: list[tuple[float, np.ndarray, np.ndarray]] = []
-    for cost in _COSTS:
-        weights, bias = _fit(models, features, train["label"], problem, cost)
-        loss = problem.loss(held_out @ weights + bias, problem.targets(valid["label"]))
-        if fits and loss >= fits[-1][0]:
-            break
-        fits = [(loss, weights, bias)]
-    ((_, weights, bias),) = fits
+
+    def tuned(emphasis: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Lower the penalty while the validation loss falls. It is less for emphasised features."""
+        models, scaled = _models(problem), features @ sparse.diags(emphasis)
+        best = np.inf, np.zeros(0), np.zeros(0)
+        for cost in _COSTS:
+            weights, bias = _fit(models, scaled, train["label"], problem, cost)
+            weights = weights * emphasis[:, None]
+            loss = problem.loss(held_out @ weights + bias, problem.targets(valid["label"]))
+            if loss >= best[0]:
+                break
+            best = loss, weights, bias
+        return best
+
+    fits = [tuned(np.ones(features.shape[1]))]
+    # Where few of many features matter, a second fit that favours them acts like a lasso.
+    if (sizes := np.linalg.norm(fits[0][1], axis=1)).any():
+        fits.append(tuned(sizes**2 / np.sqrt(np.mean(sizes**4))))
+    _, weights, bias = min(fits, key=lambda fit: fit[0])
     arrays, start = {"bias": problem.as_outputs(bias)}, 1
     for name, part in parts.items():
         arrays[name] = problem.as_outputs(

@@ -37,9 +37,11 @@ _SETTINGS: tuple[dict[str, Any], ...] = (
 _TO_CHOOSE_PAIRS = _SETTINGS[0] | {"num_leaves": 31, "learning_rate": 0.1}
 _PAIRED_NUMBERS, _MOST_PAIRS, _LEAST_GAIN_OF_PAIRS = 8, 16, 0.005
 _FOLDS = 5
+_ROWS_OF_OVERHEAD = 2000
 _TUNING_ROWS = 4000  # held-out rows that suffice to choose the settings
 # A fit's size is its rows times its logits. Only sizes decide, so every machine does the same.
 _LARGEST_BAGGED, _LARGEST_TUNED = 150_000, 400_000
+_LEAST_GAIN = 1e-4
 _MOST_ROUNDS, _MOST_TREES = 3000, 12_000
 
 
@@ -71,9 +73,13 @@ class TreeFitter:
         size = targets.size
         self.is_tuned = size <= _LARGEST_TUNED
         most = _MOST_ROUNDS if self.is_tuned else _MOST_ROUNDS // 3
-        self._rounds = min(most, max(_MOST_TREES // targets.shape[1], 100))
-        rate = 0.03 if size < 60_000 else 0.06 if self.is_tuned else 0.1
-        self._rate = max(rate, min(20 / self._rounds, 0.15))
+        trees = _MOST_TREES // 4 if size <= _LARGEST_BAGGED else _MOST_TREES  # of one fit
+        self._rounds = min(most, max(trees // targets.shape[1], 100))
+        # Trees cost time for each value that they scan, and each has a fixed cost besides.
+        work = (size + _ROWS_OF_OVERHEAD * targets.shape[1]) * max(features.shape[1], 20)
+        rate = 0.03 if work < 1e6 else 0.06 if work < 4e6 and self.is_tuned else 0.1
+        self._tried = _SETTINGS if work < 1e7 else _SETTINGS[::2]
+        self._rate = max(rate, min(40 / self._rounds, 0.15))
 
         folds = (positions * _FOLDS).astype(int)
         self._is_train = np.arange(len(positions)) < train
@@ -108,7 +114,7 @@ class TreeFitter:
 
     def fit(self) -> tuple[Arrays, Arrays]:
         """Return the trees that ship, and a version that has not seen the validation rows."""
-        tried = _SETTINGS if self.is_tuned else (_SETTINGS[0] | {"num_leaves": 127},)
+        tried = self._tried if self.is_tuned else (_SETTINGS[0] | {"num_leaves": 127},)
         with progress("Fitting trees", len(tried) + 1) as advance:
             fits = []
             for done, settings in enumerate(tried, 1):
@@ -164,7 +170,10 @@ class TreeFitter:
                 )
                 continue
             valid = data.create_valid(features := self._features[held_out], labels[held_out])
-            stop = lightgbm.early_stopping(round(3 / common["learning_rate"]), verbose=False)
+            # Where classes are easy to part, their loss creeps down for ever.
+            least_gain = 0 if self._problem.kind == "number" else _LEAST_GAIN
+            patience = round(3 / common["learning_rate"])
+            stop = lightgbm.early_stopping(patience, verbose=False, min_delta=least_gain)
             booster = lightgbm.train(
                 common | objective, data, self._rounds, [valid], callbacks=[stop]
             )
