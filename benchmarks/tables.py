@@ -7,7 +7,6 @@ environment that has autogluon.tabular.
 """
 
 import argparse
-import json
 import subprocess
 import tempfile
 import time
@@ -24,6 +23,7 @@ from stagework.core.log import figure, say_table
 from stagework.project.init import make_project
 from tests.projects import Project
 
+_MOST_VALUES = 255
 _AUTOGLUON_SECONDS = 180
 _AUTOGLUON = """
 import sys, pandas as pd
@@ -83,7 +83,10 @@ def _tables(data: Path, own: Set) -> list[pd.DataFrame]:
 def with_lightgbm(data: Path, own: Set) -> float:
     train, test = _tables(data, own)
     inputs = pd.concat([train, test], ignore_index=True).drop(columns=own.label)
-    inputs = inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), "category"))
+    words = inputs.select_dtypes(exclude="number")
+    # As categories, ids, dates and texts would only mislead it.
+    inputs = inputs.astype(dict.fromkeys(words, "category"))
+    inputs = inputs.drop(columns=[name for name in words if words[name].nunique() > _MOST_VALUES])
     problem, _, score = _MEASURES[own.measure]
     make = lightgbm.LGBMRegressor if problem == "regression" else lightgbm.LGBMClassifier
     inputs.columns = pd.Index([f"c{number}" for number in range(inputs.shape[1])])
@@ -100,7 +103,10 @@ def with_autogluon(data: Path, own: Set, folder: Path, python: str) -> float:
         table.to_csv(folder / f"{name}.csv", index=False)
     arguments = [folder, own.label, *_MEASURES[own.measure][:2], _AUTOGLUON_SECONDS]
     command = [python, "-c", _AUTOGLUON, *map(str, arguments)]
-    return float(json.loads(subprocess.check_output(command).splitlines()[-1]))
+    try:  # some of its models ignore the time limit
+        return float(subprocess.check_output(command, timeout=3 * _AUTOGLUON_SECONDS).split()[-1])
+    except subprocess.TimeoutExpired:
+        return np.nan
 
 
 def main() -> None:
