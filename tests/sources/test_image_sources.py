@@ -198,7 +198,7 @@ def test_masks_are_known_by_their_folder_and_their_few_colours(ingest, image, ma
 
 def test_a_folder_named_test_among_classes_stops_with_both_readings(ingest):
     files = pictures("control", "test", "treated")
-    with pytest.raises(StageworkError, match="could be a class, or hold test images"):
+    with pytest.raises(StageworkError, match="could be a class, or hold test files"):
         ingest("images", files)
     tested = ingest("images", files, label_folder=1).splits()["test"]
     assert {name.partition("/")[0] for name in tested} == {"control", "test", "treated"}
