@@ -107,9 +107,10 @@ class Blender:
         return measure_all(self._measures, sets["valid"]), calibration
 
     def _shares(self) -> dict[str, float]:
-        if self._settings.model != BLEND or BLEND in registry.custom("models"):
-            is_own = self._settings.model in registry.custom("models")
-            return {} if is_own else {self._settings.model: 1.0}
+        if self._settings.model in registry.custom("models"):
+            return {}
+        if self._settings.model != BLEND:
+            return {self._settings.model: 1.0}
         learner, chunks, rows = self._learner, self._chunks["valid"], self._valid_rows
         models = {name: self._model({name: 1}, is_unseen=True) for name in self._candidates}
 

@@ -106,8 +106,8 @@ class Survey:
             # A key can name a file or a tensor.
             key = f"{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}"
             entries[key] = {"kind": kind, "column": name, **spelling}
-        values = self._values(entries)
-        self._check_giveaways(values, labels)
+        texts = [name for name, kind in used.items() if kind in ("text", "image")]
+        self._check_giveaways(self._values(entries), texts, labels)
         return nested(entries) | {"rows_recur": self._rows_recur(list(used))}
 
     def _values(self, entries: dict[str, dict[str, Any]]) -> dict[str, Values]:
@@ -129,11 +129,12 @@ class Survey:
                 )
         return values
 
-    def _check_giveaways(self, columns: dict[str, Values], labels: LabelColumn) -> None:
+    def _check_giveaways(
+        self, columns: dict[str, Values], texts: list[str], labels: LabelColumn
+    ) -> None:
         stored = [labels.peek(row.table, row.label) for row in self._rows]
         # Repeated rows agree in every column, and would look like a rule.
         inputs = zip(stored, *(column.codes.tolist() for column in columns.values()), strict=True)
-        texts = (name for name, kind in self.kinds().items() if kind.name in ("text", "image"))
         contents = zip(inputs, *map(self.cells, texts), strict=True)
         distinct = {content: n for n, content in enumerate(contents) if stored[n] is not None}
         is_repetitive = 2 * len(distinct) < len(stored)
