@@ -5,7 +5,7 @@ stages:
     cmd: python3 -m stagework.stages library
     always_changed: true
     meta:
-      stagework_pipeline: 4
+      stagework_pipeline: 5
     outs:
       - stagework.locks:
           cache: false
@@ -49,6 +49,7 @@ stages:
       - data
       - encoder
       - model
+      - effort
       - tasks.${task}.normalise
       - tasks.${task}.chunk
     outs:
@@ -103,7 +104,7 @@ stages:
       - data/chunks
 
   baseline:
-    desc: Fit a linear model of the labels, and for a table also boosted trees.
+    desc: Fit the cheap candidates, which are a linear model, a probe and a table's trees.
     cmd: python3 -m stagework.stages baseline
     deps:
       - data/ingested
@@ -114,7 +115,6 @@ stages:
       - custom/tasks
     params:
       - task
-      - headline
     outs:
       - data/baseline
 
@@ -133,6 +133,7 @@ stages:
       - task
       - data
       - model
+      - effort
       - lr
       - batch_size
       - epochs
@@ -156,7 +157,7 @@ stages:
           title: The monitored measure on the validation split
 
   blend:
-    desc: Weigh the candidates on the validation split, and save the model that ships.
+    desc: Weigh the candidates on held-out rows, and save the model that ships.
     cmd: python3 -m stagework.stages blend
     deps:
       - data/ingested
@@ -172,6 +173,7 @@ stages:
       - task
       - data
       - model
+      - effort
       - lr
       - batch_size
       - epochs

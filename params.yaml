@@ -5,7 +5,8 @@
 task: orchestration  # table, text, images, volumes, orchestration or melody
 data:                # a named set, toy, or a path under data/raw/
 encoder:             # for texts and photos: a Hugging Face name, a folder in models/pretrained/, or none
-model:               # on an encoder: probe, finetune or lora; for a table: linear, trees or tabm
+model:               # empty ships the best blend; or name one, such as linear, probe or finetune
+effort:              # quick, standard or best
 lr:
 batch_size:
 epochs:              # the most a run may take

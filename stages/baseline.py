@@ -1,4 +1,4 @@
-"""Fit the linear baseline and score it on the test split, or for a table fit its candidates."""
+"""Fit the candidates that need no training steps: the linear model, the probe and the trees."""
 
 from stagework.config import registry
 from stagework.config.data import parse_data_settings
@@ -12,14 +12,12 @@ from stagework.targets.labels import labels_type
 
 
 def run(inputs: StageInputs) -> None:
-    facts = read_facts(paths.NORMALISER)
-    results = Table({})
-    settings = parse_data_settings(inputs.params)
-    kinds = input_kinds(settings.sections, facts)
-    if settings.sections.column_kinds:
-        registry.plugin("tasks", settings.task, "baseline").fit_candidates()
-    elif kinds and not labels_type(facts).per_position:
-        from stagework.supervised.baseline import linear_results  # scikit-learn is slow to import
+    facts, settings = read_facts(paths.NORMALISER), parse_data_settings(inputs.params)
+    if not input_kinds(settings.sections, facts) or labels_type(facts).per_position:
+        write_table(paths.LINEAR_RESULTS, Table({}))
+        return
+    from stagework.supervised.candidates.baseline import Baseline  # scikit-learn is slow to import
 
-        results = linear_results(kinds[""], facts, inputs.params.get("headline") or None)
-    write_table(paths.LINEAR_RESULTS, results)
+    (baseline := Baseline(settings.sections)).run()
+    if settings.sections.column_kinds:
+        registry.plugin("tasks", settings.task, "baseline").fit_trees(baseline)

@@ -15,7 +15,8 @@ def run(inputs: StageInputs) -> None:
     if used := {key: lock for key, lock in locks.items() if "input" in lock}:
         from stagework.pretrained.embed import embed_examples  # which imports torch
 
-        embed_examples(used, inputs.files(), inputs.check_unchanged)
+        libraries = [path for path in inputs.files() if path.parent == paths.STAGE_LOCKS]
+        embed_examples(used, [*inputs.code, *libraries], inputs.check_unchanged)
     else:
         write_json(paths.ENCODER / DESCRIPTION, {})
         write_table(paths.EMBEDDINGS, Table({}))

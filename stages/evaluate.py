@@ -12,6 +12,7 @@ from stagework.core.errors import StageworkError
 from stagework.core.files import write_atomically, write_json
 from stagework.core.log import detail, is_verbose, say, say_briefly, say_table
 from stagework.core.notes import read_notes
+from stagework.devices.chunks import Chunks
 from stagework.devices.memory import memory_advice
 from stagework.devices.setup import choose_device, set_up
 from stagework.evaluation.measures import Measure, as_metrics
@@ -29,7 +30,7 @@ from stagework.report.against_baseline import against_baselines
 from stagework.report.candidates import write_candidates
 from stagework.report.curves import draw_curves
 from stagework.report.page import ReportHeader, skip_warnings, trained_on_notes, write_report
-from stagework.serving.baselines import baseline_results
+from stagework.serving.baselines import baseline_results, linear_results
 from stagework.serving.model_card import measures_section, model_card
 from stagework.serving.reporting import make_reporter, write_details
 from stagework.serving.saved import SavedModel, trained_on_file
@@ -51,17 +52,18 @@ def run(inputs: StageInputs) -> None:
     set_up(device, settings.train)
     saved = SavedModel.load(paths.BEST_MODEL, device, embedded=True, with_additions=True)
     learner = saved.learner
+    examples = read_table(paths.EXAMPLES)
     test = open_chunks("test", learner, device)
+    if saved.supervised:
+        test = Chunks(saved.supervised.input_set.with_texts(test.table, examples), device)
     train = read_table(paths.CHUNKS / "train.h5")
     results = score_rows(learner, saved.model, test)
-    examples = read_table(paths.EXAMPLES)
-    baselines = {"linear": linear} if (linear := read_table(paths.LINEAR_RESULTS)) else {}
     candidates = {
         path.stem: read_table(path)
         for path in sorted(paths.BLEND.glob("*.h5"))
         if path.name != TRAINED_ON
     }
-    baselines |= {"linear": candidates["linear"]} if "linear" in candidates else {}
+    baselines = linear_results(settings.task, learner)
     baselines |= baseline_results(settings.task, learner, train, test)
     trained_on = _trained_on(examples, np.unique(results["example"]))
     if len(trained_on):

@@ -10,7 +10,7 @@ from stagework.training.run import train
 
 def run(inputs: StageInputs) -> None:
     settings = settings_for_training(inputs.params)
-    if not settings.has_network:  # the stage `baseline` has fitted this model
+    if not settings.has_network:  # the stage `baseline` has fitted all that is wanted
         write_json(paths.TRAINED_VALIDATION, {})
         write_csv(paths.CURVES, ["step", "epoch", "train_loss", "valid_loss", "monitored"], [])
     elif processes := processes_to_launch():

@@ -7,13 +7,13 @@ from stagework.config import registry
 from stagework.config.data import DataSections
 from stagework.config.params import mistakes_in, validate_own_keys, without_blanks
 from stagework.config.section import Section
+from stagework.config.tuning import Effort
 from stagework.core import paths
 
+BLEND = "blend"  # the model that is a weighted sum of the candidates
 ENCODER_MODELS = ("probe", "finetune", "lora")
-DEFAULT_ENCODERS = {
-    "text": "sentence-transformers/all-MiniLM-L6-v2",
-    "image": "facebook/dinov2-small",
-}
+DEFAULT_ENCODERS = {"text": "intfloat/e5-small-v2", "image": "facebook/dinov2-small"}
+_LARGER_ENCODERS = {"text": "intfloat/e5-base-v2", "image": "facebook/dinov2-base"}
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
@@ -22,6 +22,16 @@ class EncoderParams(Section):
 
     encoder: str | None = None
     model: str | None = None
+    effort: Effort = "standard"
+
+    @property
+    def chosen_model(self) -> str | None:
+        """The model that is named. `auto` and `blend` say that none is."""
+        is_open = self.model in ("auto", BLEND) and self.model not in registry.custom("models")
+        return None if is_open else self.model
+
+    def default_encoder(self, kind: str) -> str:
+        return (_LARGER_ENCODERS if self.effort == "best" else DEFAULT_ENCODERS)[kind]
 
     @property
     def named_encoder(self) -> str | None:
@@ -34,13 +44,17 @@ class EncoderParams(Section):
         An empty `encoder` means the default for the user's own files. The named sets and `toy`
         start from scratch, so that they need no hub, and so does a model with word vectors.
         """
-        if sections.input_kind and self.model and not is_built_on_encoder(self.model):
+        model = self.chosen_model or ""
+        # The linear model of images reads their embeddings, and that of texts their words.
+        is_linear = model == "linear" and model not in registry.custom("models")
+        may_use = is_built_on_encoder(model) or (is_linear and sections.input_kind == "image")
+        if sections.input_kind and model and not may_use:
             return None
         if self.encoder or not sections.encoder_kind:
             return self.named_encoder
         is_path = "/" in data or Path(data).is_file()
-        is_wanted = is_built_on_encoder(self.model or "") or (is_path and not sections.word_vectors)
-        return DEFAULT_ENCODERS[sections.encoder_kind] if is_wanted else None
+        is_wanted = is_built_on_encoder(model) or (is_path and not sections.word_vectors)
+        return self.default_encoder(sections.encoder_kind) if is_wanted else None
 
 
 def is_built_on_encoder(model: str) -> bool:

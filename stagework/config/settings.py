@@ -1,5 +1,6 @@
 """The schema of all of `params.yaml`, and the effective settings of a training run."""
 
+import math
 import os
 import shlex
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from stagework.config import registry
 from stagework.config.data import DataParams, DataSections
-from stagework.config.encoder import EncoderParams, is_built_on_encoder
+from stagework.config.encoder import BLEND, EncoderParams, is_built_on_encoder
 from stagework.config.params import (
     BadSetting,
     mistakes_in,
@@ -23,12 +24,10 @@ from stagework.config.params import (
 from stagework.config.section import Section
 from stagework.config.split import SplitParams, SplitSettings
 from stagework.config.train import TrainSettings
-from stagework.config.tuning import Tuning, Workload, adapted
+from stagework.config.tuning import EPOCH_FACTORS, Effort, Tuning, Workload, adapted, best_seeds
 from stagework.core import paths
 from stagework.core.errors import StageworkError, choices
 from stagework.core.files import read_json
-
-BLEND = "blend"  # the model that is a weighted sum of a task's candidates
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,8 @@ class TaskSettings(DataSections):
 
     recipes: ClassVar[dict[str, Recipe]]
     tuning: ClassVar[Tuning]  # of a task that can use a pretrained encoder
-    # The candidates of a blend: those that `baseline` fits, and the one that `train` does.
-    fitted_models: ClassVar[tuple[str, ...]] = ()
-    network: ClassVar[str | None] = None
+    fitted_models: ClassVar[tuple[str, ...]] = ()  # those of `recipes` that `baseline` fits
+    blend_monitor: ClassVar[str | None] = None  # of the network, where it is one of the candidates
 
     model: Section
     train: TrainSettings
@@ -102,6 +100,8 @@ class Settings(Generic[_Sections]):
     encoder: str | None = None
     workload: Workload | None = None  # with an encoder, once the normaliser has been read
     reason: str | None = None  # why the task chose this model
+    effort: Effort = "standard"
+    blends: bool = False  # whether `model` is only the network among the candidates of a blend
 
     @property
     def train(self) -> TrainSettings:
@@ -110,9 +110,14 @@ class Settings(Generic[_Sections]):
     @property
     def has_network(self) -> bool:
         """Whether `train` has anything to do. A custom file hides a built-in model of its name."""
-        return self.model not in self.sections.fitted_models or self.model in registry.custom(
-            "models"
-        )
+        is_fitted = self.model in (*self.sections.fitted_models, BLEND)
+        return not is_fitted or self.model in registry.custom("models")
+
+    @property
+    def seeds(self) -> int:
+        """How many networks are trained."""
+        is_repeated = self.blends and self.effort == "best" and self.model != "probe"
+        return best_seeds(self.workload) if is_repeated else 1
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """Return a copy with these dotted keys of the task's sections changed, unvalidated."""
@@ -123,7 +128,7 @@ class Settings(Generic[_Sections]):
 
     def of_training(self) -> dict[str, Any]:
         """Return the settings that shape a trained model, in the layout of `params.yaml`."""
-        plain = ("task", "data", "model", "lr", "batch_size", "epochs", "seed", "fold")
+        plain = ("task", "data", "model", "lr", "batch_size", "epochs", "seed", "fold", "effort")
         sections = {
             name: getattr(self.sections, name).model_dump(mode="json")
             for name in TaskSettings.model_fields
@@ -163,19 +168,36 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     path = paths.NORMALISER / "normaliser.json"  # `train` checks its version later
     facts = read_json(path) if path.is_file() else {}
     settings = parse_settings(written, facts=facts)
-    if settings.encoder is None:
-        return settings
-    if not settings.sections.input_kind:  # a table's encoders stay frozen
+    params, sections = validate(Params, without_blanks(written)), settings.sections
+    if not (settings.has_network or _has_fitted(sections, facts)):
+        raise StageworkError(
+            f"model: {settings.model} is for classes, several labels or a number. Leave it empty."
+        )
+    if settings.encoder and not sections.input_kind:  # a table's encoders stay frozen
         entries = facts.get("inputs", {}).values()
         names = (entry["encoder"]["name"] for entry in entries if "encoder" in entry)
-        return replace(settings, encoder=next(names, None))
+        settings = replace(settings, encoder=next(names, None))
+    elif settings.encoder:
+        settings = _on_encoder(settings, params, facts)
+    has_features = settings.encoder or sections.column_kinds
+    asks_for_network = params.lr or params.epochs or settings.train.starts_trained
+    if settings.blends and settings.effort == "quick" and has_features and not asks_for_network:
+        return replace(settings, model=BLEND, epochs=0)
+    return settings
+
+
+def _on_encoder(settings: Settings[Any], params: Params, facts: dict[str, Any]) -> Settings[Any]:
+    """Choose the network on the encoder, and adapt its recipe to the data."""
     if "encoder" not in facts:
         raise StageworkError(f"{paths.NORMALISER} was made without the encoder. Run 'dvc repro'.")
-    params, work = validate(Params, without_blanks(written)), Workload(**facts["workload"])
+    settings = replace(settings, encoder=facts["encoder"]["name"])
+    if not settings.has_network:
+        return settings
+    work = Workload(**facts["workload"])
     recipes, tuning = settings.sections.recipes, settings.sections.tuning
-    model, reason = params.model, None
+    model, reason = params.chosen_model, None
     if not model:
-        model, reason = tuning.choose(work, recipes["finetune"].epochs)
+        model, reason = tuning.choose(work, recipes["finetune"].epochs, params.effort)
     if not is_built_on_encoder(model):
         raise StageworkError(
             f"model: {registry.custom('models')[model]} hides the model {model}, which suits this "
@@ -184,7 +206,7 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
     recipe = recipes[model]
     if model != "probe":
         lr, size = adapted(work, facts.get("label_kind") == "number", recipe.lr, recipe.batch_size)
-        recipe = Recipe(lr, size, tuning.epochs(work, recipe.epochs))
+        recipe = Recipe(lr, size, _scaled(tuning.epochs(work, recipe.epochs), params.effort))
     elif not (params.lr or params.epochs):
         recipe = replace(recipe, epochs=0)  # its exact fit leaves steps nothing to do
     return replace(
@@ -193,7 +215,6 @@ def settings_for_training(written: dict[str, Any]) -> Settings[Any]:
         lr=params.lr or recipe.lr,
         batch_size=params.batch_size or recipe.batch_size,
         epochs=params.epochs or recipe.epochs,
-        encoder=facts["encoder"]["name"],
         workload=work,
         reason=reason,
     )
@@ -207,20 +228,35 @@ def parse_settings(
         params, sections, data, model = _validated(written, facts)
     encoder = params.used_encoder(sections, data)
     recipe = _recipe(sections, model, facts)
+    blends = params.chosen_model is None and _has_fitted(sections, facts)
+    defaults = sections.model_defaults(model)
+    if blends and sections.blend_monitor and not sections.train.monitor:
+        defaults["train.monitor"] = sections.blend_monitor
     return Settings(
         task=params.task,
         data=data,
         model=model,
         lr=params.lr or recipe.lr,
         batch_size=params.batch_size or recipe.batch_size,
-        epochs=recipe.epochs and (params.epochs or recipe.epochs),
+        epochs=recipe.epochs and (params.epochs or _scaled(recipe.epochs, params.effort)),
         seed=params.seed,
         fold=params.fold,
         split=params.split,
         sections=sections,
         headline=params.headline,
         encoder=encoder,
-    ).with_values(sections.model_defaults(model))
+        effort=params.effort,
+        blends=blends,
+    ).with_values(defaults)
+
+
+def _scaled(epochs: int, effort: Effort) -> int:
+    return math.ceil(epochs * EPOCH_FACTORS[effort])
+
+
+def _has_fitted(sections: TaskSettings, facts: Mapping[str, Any]) -> bool:
+    """Whether `baseline` fits models of these labels. It has none for masks or verification."""
+    return bool(sections.fitted_models) and facts.get("target") not in ("mask", "identity")
 
 
 def check_params(written: dict[str, Any], every_task: bool = False) -> tuple[str, str]:
@@ -252,8 +288,8 @@ def _validated(
     _check_keys(params.train, TrainSettings, "train")
     sections = _task_settings(params, params.task)
     data = params.data or sections.default_data
-    encoder, model = params.used_encoder(sections, data), params.model
-    if model is None or (model == "auto" and model not in registry.custom("models")):
+    encoder, model = params.used_encoder(sections, data), params.chosen_model
+    if model is None:
         model = "probe" if encoder and sections.input_kind else sections.default_model(facts)
     _check_encoder(params, sections, encoder)
     check_model_name(params.task, sections, model)

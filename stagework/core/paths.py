@@ -29,6 +29,7 @@ NORMALISER = Path("data/normaliser")
 CHUNKS = Path("data/chunks")
 BASELINE = Path("data/baseline")
 LINEAR_RESULTS = BASELINE / "linear.h5"
+TERMS = BASELINE / "terms.safetensors"
 BLEND = Path("data/blend")  # each candidate's test results
 IMPORTANCE = BLEND / "columns.csv"
 
@@ -53,6 +54,16 @@ REPORT = Path("reports/report.html")
 def fitted_candidate(name: str, is_unseen: bool = False) -> Path:
     """Locate a candidate's arrays, or those of its version that has not seen validation rows."""
     return BASELINE / f"{name}{'-unseen' * is_unseen}.safetensors"
+
+
+def held_out(name: str) -> Path:
+    """Locate a fitted candidate's logits for the rows that it was not fitted to."""
+    return BASELINE / f"{name}-held-out.h5"
+
+
+def trained_seed(number: int) -> Path:
+    """Locate the best model of a run's first, second or later seed."""
+    return TRAINED_BEST if number == 1 else TRAINED / f"seed_{number}"
 
 
 def scratch() -> Path:

@@ -1,5 +1,6 @@
 """The torch side of an input: its batches as tensors, and its part of a model."""
 
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -56,9 +57,14 @@ class EncoderBody(Body):
         self.encoder: Encoder | None = None
         self._input = input
 
-    def load(self) -> None:
-        self.encoder = load_encoder(self._input.encoder_folder, self._input.state.encoder)
+    def load(self, folder: Path | None = None) -> None:
+        self.encoder = load_encoder(folder or self._input.encoder_folder, self._input.state.encoder)
+
+    def embedding(self, batch: Batch) -> Tensor:
+        return batch["embedding"] if self.encoder is None else self.encoder(batch)[0]
+
+    def standardised(self, embedding: Tensor) -> Tensor:
+        return (embedding - self.mean) / self.deviation
 
     def forward(self, batch: Batch) -> Tensor:
-        embedding = batch["embedding"] if self.encoder is None else self.encoder(batch)[0]
-        return (embedding - self.mean) / self.deviation
+        return self.standardised(self.embedding(batch))

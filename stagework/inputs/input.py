@@ -4,7 +4,6 @@ Each kind of input has a folder with these modules:
 
     input.py     INPUT            this interface. It has no torch, so an export can carry it
     body.py      BATCHER, BODY    its tensors, and its network in a model of several inputs
-    features.py  make_features    its features for the linear baseline, if it has a preset
     encoder.py   ENCODER          its pretrained encoder, if it can use one
     embedder.py  EMBEDDER         what the stage `embed` does with that encoder
 """
@@ -47,7 +46,9 @@ class Input(ABC, Generic[StateType, Options]):
     state: StateType  # from `fit`, or from a saved normaliser
     arrays: Arrays  # the part of the state that is too large for JSON
     encoder_folder: Path
-    shown: Sequence[str] = ()  # the examples' columns that lists of mistakes show
+    shown: Sequence[str] = ()  # more of the examples' columns that lists of mistakes show
+    text_columns: Sequence[str] = ()  # of the examples. Those lists show them too
+    has_terms = False  # whether a fitted candidate reads the TF-IDF of those columns
 
     def __init__(self, sections: DataSections, per_position: bool = False) -> None:
         """Pick its options. With `per_position`, each token, pixel or voxel has an answer."""
@@ -156,7 +157,18 @@ class InputSet(dict[str, Input[Any, Any]]):
         return columns
 
     def shown(self) -> list[str]:
-        return [name for key in self for name in prefixed(key, dict.fromkeys(self[key].shown))]
+        names = {key: [*input.text_columns, *input.shown] for key, input in self.items()}
+        return [name for key in self for name in prefixed(key, dict.fromkeys(names[key]))]
+
+    def with_texts(self, chunks: Table, examples: Table) -> Table:
+        """Add the texts that terms are computed from, which the stage `chunk` does not store."""
+        columns = dict(chunks.columns)
+        for key, input in self.items():
+            texts = input_table(examples, key).select(
+                *input.text_columns if input.has_terms else ()
+            )
+            columns |= prefixed(key, texts.take(chunks["example"]).columns)
+        return Table(columns, chunks.meta)
 
 
 def input_kinds(sections: DataSections, description: dict[str, Any]) -> dict[str, str]:

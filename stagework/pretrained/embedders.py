@@ -1,23 +1,22 @@
 """The interface by which each kind of input embeds a block of examples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 import torch
 from torch import Tensor
 
 from stagework.config import registry
 from stagework.core.errors import StageworkError
-from stagework.core.files import write_atomically
 from stagework.devices.precision import without_tf32
 from stagework.devices.thread_pool import map_on_threads
+from stagework.pretrained.cache import Embeddings, write_block
 from stagework.pretrained.network import Encoder
 from stagework.store.columns import Table
+from stagework.store.identity import row_hashes
 
-Embeddings = dict[str, np.ndarray]  # `embedding`, and `units`: its tokens, or 1 for an image
 Progress = Callable[[float], None]  # is told the share of the block that is done
 
 _MOST_BATCHES_AT_ONCE = 16  # so that a block has several for each thread
@@ -33,39 +32,63 @@ class Embedder(ABC):
         self.is_accelerated = device.type != "cpu"
 
     def in_batches(
-        self, embed: Callable[[np.ndarray], Tensor], batches: list[np.ndarray], progress: Progress
+        self,
+        embed: Callable[[np.ndarray], Tensor],
+        groups: Iterable[tuple[np.ndarray, int]],
+        progress: Progress,
     ) -> Tensor:
-        """Run `embed` on each batch. On a CPU, threads take whole batches, preparation included."""
+        """Run `embed` on groups of rows, each with its batch size. Return the rows in order.
+
+        Rounding depends on a batch's shape. So a short batch is filled with repeats, and a cached
+        embedding has the bytes that it would have among any other examples.
+        """
+        batches = [
+            (rows[start : start + size], size)
+            for rows, size in groups
+            for start in range(0, len(rows), size)
+        ]
+
+        @torch.inference_mode()
+        def filled(batch: tuple[np.ndarray, int]) -> Tensor:
+            return embed(np.resize(*batch))[: len(batch[0])]
+
+        # On a CPU, threads take whole batches, preparation included.
         threads = 1 if self.is_accelerated else torch.get_num_threads()
         workers = max(n for n in range(1, _MOST_BATCHES_AT_ONCE + 1) if not threads % n)
         parts = []
-        for part in map_on_threads(torch.inference_mode()(embed), batches, workers):
+        for part in map_on_threads(filled, batches, workers):
             parts.append(part.cpu())
             progress(len(parts) / len(batches))
-        return torch.cat(parts)
+        return torch.cat(parts)[np.argsort(np.concatenate([rows for rows, _ in batches]))]
 
     def send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
     @torch.inference_mode()
     @without_tf32()
-    def write_block(self, path: Path, examples: Table, block: range, progress: Progress) -> None:
-        inputs, rows = examples.select(*self.columns), np.array(block)
+    def write_block(
+        self, folder: Path, examples: Table, rows: np.ndarray, progress: Progress
+    ) -> Path:
+        inputs = examples.select(*self.columns)
         columns = self.embed(inputs.take(rows), progress)
         inputs.release()
         if len(bad := rows[~np.isfinite(columns["embedding"]).all(1)]):
             raise StageworkError(
-                f"the encoder gives numbers that are not finite for {examples['id'][bad[0]]}. "
+                f"the encoder gives numbers that are not finite for {examples['id'][bad.min()]}. "
                 "Its weights may be damaged."
             )
-        write_atomically(path, safetensors.numpy.save(columns))
+        return write_block(folder, self.hashes(examples, rows), columns)
+
+    def hashes(self, examples: Table, rows: np.ndarray) -> np.ndarray:
+        return row_hashes(examples, rows, list(self.columns))
 
     @abstractmethod
-    def usual_units(self, examples: Table) -> float:
-        """Estimate how many tokens or images an example has."""
+    def rough_units(self, examples: Table) -> np.ndarray:
+        """Estimate how many tokens or images each example has."""
 
     @abstractmethod
-    def embed(self, block: Table, progress: Progress) -> Embeddings: ...
+    def embed(self, block: Table, progress: Progress) -> Embeddings:
+        """Embed the rows, each in a batch whose shape depends on that row alone."""
 
     @abstractmethod
     def first_notes(self, examples: Table) -> list[str]:

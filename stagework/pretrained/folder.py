@@ -8,6 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from stagework.config import registry
+from stagework.core.errors import StageworkError
 from stagework.core.files import write_json
 from stagework.devices.memory import require_memory
 from stagework.pretrained.description import DESCRIPTION, check_input
@@ -61,7 +62,15 @@ def prepare_encoder(
     }
     with loading(pin.name):
         encoder = load_encoder(folder, description, network)
-        description["flops_per_unit"] = _count_flops(encoder, *module.sample_batch(description))
+        batch, units = module.sample_batch(description)
+        description["flops_per_unit"] = _count_flops(encoder, batch, units)
+        with torch.no_grad():
+            is_steady = torch.allclose(encoder(batch)[0], encoder(batch)[0], 1e-4, 1e-5, True)
+    if not is_steady:
+        raise StageworkError(
+            f"encoder: {pin.name} gives another embedding each time that it sees an input, as "
+            "models that mask at random do. Choose another encoder."
+        )
     write_json(folder / DESCRIPTION, description)
     return encoder
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from stagework.config import registry
 from stagework.config.data import DataSections, parse_data_settings
-from stagework.config.encoder import DEFAULT_ENCODERS, parse_encoder_params
+from stagework.config.encoder import parse_encoder_params
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json, write_json
@@ -33,7 +34,7 @@ def write_encoder_lock(
     name = params.used_encoder(sections, settings.data)
     locks: dict[str, dict[str, Any]] = {}
     if params.named_encoder and not name:
-        say(f"The model {params.model} starts from scratch, so the encoder is not used.")
+        say(f"The model {params.model} does not use the encoder.")
     named_for = max((kind for kind, _ in inputs.values()), key="text".__eq__, default=None)
     for key, (kind, input) in inputs.items():
         # Columns of one kind share a pin.
@@ -42,7 +43,7 @@ def write_encoder_lock(
         if name:
             given = params.encoder if kind == named_for else None
             chosen = given or input.choose_encoder(
-                DEFAULT_ENCODERS[kind], input_table(examples, key)
+                params.default_encoder(kind), input_table(examples, key)
             )
             locks[key] = _encoder_lock(chosen.strip(), before)
             locks[key] |= {"input": kind, "options": input.encoder_options()}
@@ -90,7 +91,8 @@ def _vectors_lock(
     """Pin the revision of `hf:` vectors, and record whether the model needs vectors at all."""
     written, pins = sections.word_vectors or "", earlier.get("vectors", {})
     lock: dict[str, Any] = {"vectors": {written: pins[written]}} if written in pins else {}
-    if model == "majority" and sections.input_kind == "text" and (written or data != "toy"):
+    reads_no_words = model in {"majority", "linear"} - registry.custom("models").keys()
+    if reads_no_words and sections.input_kind == "text" and (written or data != "toy"):
         return lock | {"needs_vectors": False}
     if written.startswith("hf:") and not lock:
         try:

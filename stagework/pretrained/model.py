@@ -133,8 +133,8 @@ class EncoderModel(nn.Module):
     starts_as_probe = False  # whether its `head` is fitted exactly before the first step
     head: LinearHead
 
-    def load_encoder(self) -> None:
-        """Stop relying on cached embeddings."""
+    def load_encoder(self, has_embeddings: bool = False, folder: Path | None = None) -> None:
+        """Load the encoders, except frozen ones if the batches will have their embeddings."""
 
     def start_tuning(self) -> set[str]:
         """Load the encoder and choose what trains in it. Return the pretrained tensors' names."""
@@ -198,8 +198,9 @@ class OnEncoder(EncoderModel):
             outputs["logits"] = outputs["logits"] + self.alignment(tokens)
         return outputs
 
-    def load_encoder(self) -> None:
-        self.encoder = load_encoder(self._folder, self._description)
+    def load_encoder(self, has_embeddings: bool = False, folder: Path | None = None) -> None:
+        if not (has_embeddings and self.is_frozen):
+            self.encoder = load_encoder(folder or self._folder, self._description)
 
     def start_tuning(self) -> set[str]:
         if self.is_frozen:

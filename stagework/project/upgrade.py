@@ -122,7 +122,7 @@ def _upgraded_params(is_old: bool) -> bytes:
         for section in sections:
             place = place[section]
         del place[name]
-    for key, following in (("encoder", "model"), ("headline", "fold")):
+    for key, following in (("encoder", "model"), ("effort", "lr"), ("headline", "fold")):
         if key not in params:
             params.insert(list(params).index(following) if following in params else 0, key, None)
     task = str(params.get("task"))

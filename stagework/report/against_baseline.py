@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from stagework.config.encoder import DEFAULT_ENCODERS
-from stagework.config.settings import BLEND
+from stagework.config.encoder import BLEND, DEFAULT_ENCODERS
 from stagework.core.log import SMALLEST_FIGURE, figure
 from stagework.evaluation.differences import Difference, differences, verdict
 from stagework.evaluation.measures import Measure
@@ -72,6 +71,9 @@ def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
             "Try a pretrained encoder, with model left empty: "
             f"-S encoder={DEFAULT_ENCODERS[input_kind]}"
         )
+    if settings["model"] in (BLEND, "linear"):
+        advice = "-S effort=best, " * (settings.get("effort") != "best")
+        return f"Try {advice}a more specialised encoder, or more data."
     if settings["model"] != "probe":
         return "Try more epochs, another lr, or a larger or more specialised encoder."
     tie = "A probe is linear too, so a tie is expected. " if input_kind == "image" else ""

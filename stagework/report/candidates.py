@@ -25,9 +25,9 @@ def write_candidates(
         interval = intervals(results, {headline: measure}, record.units())[headline]
         share = f"{results.meta['share']:.0%}"
         rows.append(
-            [name, share, results.meta["validation"], figure(value), written_interval(interval)]
+            [name, share, results.meta["held_out"], figure(value), written_interval(interval)]
         )
-    header = ["candidate", "share", f"validation {headline}", f"test {headline}", "95% interval"]
+    header = ["candidate", "share", f"held-out {headline}", f"test {headline}", "95% interval"]
     write_csv(paths.DETAILS / "candidates.csv", header, rows)
     if paths.IMPORTANCE.exists():
         shutil.copyfile(paths.IMPORTANCE, paths.DETAILS / paths.IMPORTANCE.name)

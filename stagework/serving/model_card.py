@@ -33,11 +33,15 @@ def identity(folder: Path) -> str:
 
 def validation_section(folder: Path, table: Rows | None = None) -> list[str]:
     """Write the validation measures. Without a table, those in `card.json` are shown."""
-    values = read_card(folder).get("validation", {})
+    card = read_card(folder)
+    values = card.get("validation", {})
+    place = (
+        f"{card['held_out']:,} held-out examples" if "shares" in card else "the validation split"
+    )
     rows = table or [["measure", "value"], *([name, figure(values[name])] for name in values)][:13]
     doubt = " The intervals take its examples as independent." if table else ""
     about = (
-        f"These are on the validation split, which chose the model, so they flatter it.{doubt} "
+        f"These are on {place}, which chose the model, so they flatter it.{doubt} "
         "The project's reports/details/model_card.md has the test split and every baseline."
     )
     return measures_section([about], rows)
@@ -64,7 +68,7 @@ def model_card(folder: Path, measures: list[str]) -> str:
         "Examples": listing(counts),
         "SHA-256 of the chunks": listing(hashes),
         "Blend": listing(f"{share:.0%} {name}" for name, share in card.get("shares", {}).items()),
-        "Training": f"{card['step']:,} steps, with {listing(recipe)}",
+        "Training": f"{card['step']:,} steps, with {listing(recipe)}" if card["step"] else None,
         "Continued from": source,
         "Encoder": listing({encoder["name"] for encoder in encoders.values()}) or "none",
         "The encoder's licence": listing(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import nn
@@ -15,7 +15,7 @@ from stagework.config.params import mistakes_in
 from stagework.config.settings import Settings, TaskSettings, check_model_name
 from stagework.config.stored import stored_sections
 from stagework.core import paths
-from stagework.core.errors import StageworkError
+from stagework.core.errors import StageworkError, listing
 from stagework.core.files import check_version, read_json, write_atomically, write_json
 from stagework.core.hashing import file_digest
 from stagework.core.log import say
@@ -24,10 +24,12 @@ from stagework.pretrained.model import encoders_of
 from stagework.serving.additions import load_additions
 from stagework.serving.weights import Weights, read_weights, write_weights
 from stagework.splitting.trained_on import TRAINED_ON
+from stagework.store.input_keys import unprefixed
 from stagework.store.labels import spelt_labels
 from stagework.store.migrations import MODEL_FORMAT, migrate_settings, migrate_task_source
 from stagework.store.normaliser import Normaliser, read_facts
-from stagework.supervised.learner import SupervisedLearner
+from stagework.supervised.candidates.blend import Blend
+from stagework.supervised.learner import InputsLearner, SupervisedLearner
 from stagework.task import Learner
 from stagework.version import __version__
 
@@ -104,6 +106,20 @@ def save_model(
         "settings": settings.of_training(),
     }
     write_json(folder / CARD, card)
+
+
+def read_network(folder: Path) -> tuple[Weights, str]:
+    """Return the weights and the name of a saved network, or of the first one in a blend."""
+    card, weights = read_card(folder), read_weights(folder / WEIGHTS)
+    if "shares" not in card:
+        return weights, card["settings"]["model"]
+    for name in sorted(card["shares"]):
+        if network := unprefixed(f"networks.{name}", weights):
+            return network, name.partition("-")[0]
+    raise StageworkError(
+        f"{folder} holds no network to start from: it is {listing(card['shares'])}. "
+        f"Copy its project's {paths.TRAINED_BEST} instead."
+    )
 
 
 def make_learner(
@@ -202,20 +218,25 @@ class SavedModel:
         with saved_code(folder, trust_code):
             stored = card["settings"]
             sections = stored_sections(stored, folder / CARD)
-            with mistakes_in(folder / CARD):
-                check_model_name(stored["task"], sections, stored["model"])
             normaliser = Normaliser.load(folder)
             learner = make_learner(
                 stored["task"], sections, normaliser, stored["headline"], with_additions
             )
-            model = build_model(learner, stored["model"])
+            weights = read_weights(folder / WEIGHTS)
+            with mistakes_in(folder / CARD):
+                if "shares" not in card:
+                    check_model_name(stored["task"], sections, stored["model"])
+            model = (
+                Blend(cast(InputsLearner[Any], learner), weights)
+                if "shares" in card
+                else build_model(learner, stored["model"])
+            )
         learner.calibration = card.get("calibration", {})
         try:
-            model.load_state_dict(read_weights(folder / WEIGHTS))
+            model.load_state_dict(weights)
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
             raise StageworkError(f"{folder / WEIGHTS} does not fit its card: {cause}") from None
-        if not (embedded and encoders_of(model).is_frozen):
-            encoders_of(model).load_encoder()
+        encoders_of(model).load_encoder(has_embeddings=embedded)
         check_weights(model.state_dict(), str(folder), "Train it again, with a lower lr.")
         return cls(card, learner, model.to(device).eval())

@@ -26,7 +26,7 @@ NOT_CONTENT = (
 _TRUTH = ("label", "mask")
 
 
-def _row_hashes(examples: Table, rows: np.ndarray, names: list[str]) -> np.ndarray:
+def row_hashes(examples: Table, rows: np.ndarray, names: list[str]) -> np.ndarray:
     hashes = (
         stable_hash(*(cell if isinstance(cell, str) else cell.tobytes() for cell in cells))
         for _, block in examples.select(*names).blocks(rows)
@@ -41,11 +41,11 @@ def input_hashes(examples: Table, rows: np.ndarray) -> np.ndarray:
         if name in examples:
             return examples[name][rows].astype(np.int64)
     names = sorted(set(examples.columns) - {*NOT_CONTENT, *_TRUTH})
-    return _row_hashes(examples, rows, names or ["id"])
+    return row_hashes(examples, rows, names or ["id"])
 
 
 def example_hashes(examples: Table, rows: np.ndarray) -> np.ndarray:
     """Hash each row's input together with its label or mask."""
     hashes = input_hashes(examples, rows)
     truth = [name for name in _TRUTH if name in examples]
-    return hashes ^ _row_hashes(examples, rows, truth) if truth else hashes
+    return hashes ^ row_hashes(examples, rows, truth) if truth else hashes

@@ -36,6 +36,7 @@ def migrate_settings(holder: Mapping[str, Any], facts: Mapping[str, Any] = {}) -
     """
     settings: dict[str, Any] = deepcopy(holder["settings"])
     settings.setdefault("headline", None)
+    settings.setdefault("effort", "standard")
     if holder.get("format_version", 1) >= MODEL_FORMAT:
         return settings
     task = str(settings.get("task"))

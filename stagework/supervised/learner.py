@@ -1,8 +1,8 @@
 """Learners that join inputs with a target."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from stagework.store.batching import BatchRng
 from stagework.store.columns import Ragged, Table
 from stagework.store.input_keys import input_table, prefixed, unprefixed
 from stagework.store.normaliser import Normaliser
+from stagework.supervised.candidates.fitted import Fitted, Linear
 from stagework.targets.labels import Labels, target_kind
 from stagework.targets.target import Outputs, Run, Target
 from stagework.task import (
@@ -189,6 +190,8 @@ class SupervisedLearner(Learner[Sections]):
 
 class InputsLearner(SupervisedLearner[Sections]):
     """A learner whose batches come from its `Input`s. The built-in tasks build on it."""
+
+    fitted: ClassVar[Mapping[str, type[Fitted]]] = {"linear": Linear, "probe": Linear}
 
     def __init__(self, settings: Sections, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)

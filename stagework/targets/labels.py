@@ -5,7 +5,6 @@ Each kind of target has a folder with these modules:
     cells.py                 how its labels are read from a table, if they can be
     labels.py   LABELS       this interface. An export carries it
     target.py   TARGET       its head, losses and measures
-    linear.py   fit_linear   its linear baseline
     report.py                its plots and tables
 """
 

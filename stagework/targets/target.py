@@ -100,6 +100,10 @@ class Target(ABC, Generic[LabelsType]):
             )
         return None
 
+    def emphasis(self) -> np.ndarray | None:
+        """Return how much training weighs each output, if not all alike. Logits gain its log."""
+        return None
+
     def fit_projection(self, train: Table, valid: Table) -> np.ndarray:
         """Fit the embedding's projection from the column `features`, if it `needs_embedding`."""
         raise NotImplementedError

@@ -15,8 +15,8 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json
 from stagework.core.tracking import tracked_path
 from stagework.pretrained.model import encoders_of
-from stagework.serving.saved import CARD, WEIGHTS, check_files, read_card
-from stagework.serving.weights import Weights, on_host, read_weights
+from stagework.serving.saved import CARD, check_files, read_card, read_network
+from stagework.serving.weights import Weights, on_host
 from stagework.store.migrations import migrate_settings
 from stagework.store.normaliser import Normaliser
 from stagework.task import Learner
@@ -98,7 +98,7 @@ def _model(folder: Path) -> EarlierRun:
     check_files(folder, card := read_card(folder))
     checkpoints, normaliser = list_checkpoints(folder), Normaliser.load(folder)
     state, labels = _read(checkpoints[-1]) if checkpoints else None, normaliser.labels
-    settings = flattened(card["settings"])
+    settings = flattened(card["settings"]) | {"model": read_network(folder)[1]}
     return EarlierRun(
         folder, card["step"], state, settings, card["chunks_sha256"], labels, normaliser
     )
@@ -138,7 +138,7 @@ class Continuation:
         """Load the weights of a model that has no training state, and return their names."""
         if self.earlier.state is not None:
             return set()
-        weights = read_weights(self.earlier.path / WEIGHTS)
+        weights = read_network(self.earlier.path)[0]
         if self.earlier.normaliser:
             weights |= encoders_of(model).saved_encoder(self.earlier.normaliser.encoder_folder)
         model.load_state_dict(self._fitted(weights, model))

@@ -13,7 +13,7 @@ from stagework.config.train import PretrainedSettings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.tracking import tracked_path
-from stagework.serving.saved import CARD, WEIGHTS, check_files, read_card
+from stagework.serving.saved import CARD, WEIGHTS, check_files, read_card, read_network
 from stagework.serving.weights import Weights, read_weights
 from stagework.store.normaliser import SAVED_ENCODER, read_facts
 from stagework.task import Batch
@@ -100,8 +100,7 @@ def _read_source(
                 f"Note: init_from takes only the head of {source.path}. To start from its encoder "
                 f"too, set encoder to {path / SAVED_ENCODER}"
             )
-        path /= WEIGHTS
-    weights = read_weights(path)
+    weights = read_network(path)[0] if path.is_dir() else read_weights(path)
     chosen = {
         name: weights[name]
         for name in matching(sorted(weights), source.match, "train.init_from.match")

@@ -15,7 +15,7 @@ from stagework.config.settings import Settings
 from stagework.config.train import MIRROR_KEYS
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.hashing import file_digest
+from stagework.core.hashing import file_digest, stable_hash
 from stagework.core.interrupts import Interrupts
 from stagework.core.log import figure, say
 from stagework.devices.memory import memory_advice
@@ -103,12 +103,29 @@ class Run:
             run = self._better_with_mirrors() or self
             prefix = f"tasks.{self.context.settings.task}.train.augment"
             run.outputs.chosen_on_validation = [f"{prefix}.{key}" for key in MIRROR_KEYS]
+        for number in range(2, self.context.settings.seeds + 1):
+            run._train_with_seed(number)
         run._write_outputs()
 
     def _fit(self) -> None:
         if not self.checkpointing.resume(self.trainer) and self.context.continuation:
             self._continue(self.context.continuation)
         self.trainer.fit()
+
+    def _train_with_seed(self, number: int) -> None:
+        settings = self.context.settings
+        self.context.say(f"Training network {number} of {settings.seeds}, from another seed.")
+        seed = stable_hash(settings.seed, number) % 2**31
+        outputs = self._trained_again(replace(settings, seed=seed), f"seed-{number}").outputs
+        if self.context.group.is_main:
+            outputs.save_best(paths.trained_seed(number), self.validator.monitor)
+
+    def _trained_again(self, settings: Settings[Any], name: str) -> "Run":
+        context = RunContext.open(settings, self.context.device, self.context.group)
+        interrupts = self.checkpointing.interrupts
+        run = Run(context, self._folder / name, interrupts, self._chunks, is_first=False)
+        run._fit()
+        return run
 
     def _better_with_mirrors(self) -> "Run | None":
         """Train again with the mirrors that do no harm, and return that run if it is better."""
@@ -122,10 +139,7 @@ class Run:
             context.say("No mirroring: the labels of the validation split depend on the side.")
             return None
         context.say("Training again with mirroring. To skip this, set augment.reflect.")
-        mirrored = RunContext.open(settings, context.device, context.group)
-        interrupts = self.checkpointing.interrupts
-        second = Run(mirrored, self._folder / "mirrored", interrupts, self._chunks, is_first=False)
-        second._fit()
+        second = self._trained_again(settings, "mirrored")
         best = second.validator.best(monitor)
         gains = validator.cost(best, monitor) < validator.cost(plain, monitor)
         values = [figure(result.sets["valid"][monitor]) for result in (best, plain)]
@@ -225,7 +239,7 @@ def train(
             if group.is_main:
                 say_settings(settings, device, group.size)
                 if settings.reason:
-                    say(f"Chose model={settings.model}, since {settings.reason}.")
+                    say(f"Chose the network {settings.model}, since {settings.reason}.")
             run = Run(RunContext.open(settings, device, group), folder, signals, chunks)
             run.complete()
             check_unchanged()  # before the run's state is deleted

@@ -65,6 +65,8 @@ class Search:
             raise StageworkError("the data could not be prepared. 'dvc repro' shows the cause.")
         with chdir(clone.project):
             self._start: Settings[Any] = settings_for_training(overridden(params, {}))
+            if not self._start.has_network:
+                raise StageworkError("effort: quick trains no network to search. Use standard.")
             self.space = space or default_space(params)
             digests = [file_digest(path) for path in StageInputs("train").files()]
         identity = stable_hash(json.dumps(self._start.of_training()), repr(self.space), *digests)

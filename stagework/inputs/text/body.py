@@ -21,7 +21,9 @@ class TextBatcher(Batcher[TextInput]):
 
     def __init__(self, input: TextInput) -> None:
         super().__init__(input)
-        self.score_batch_size = 64 if input.state.encoder else 256
+        self.score_batch_size = 64 if input.state.encoder or input.has_terms else 256
+        if input.state.encoder.get("windows", 1) > 1:
+            self.score_batch_size = 16
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
         arrays, encoder = self.input.collate(chunks, rows, rng), self.input.state.encoder
@@ -59,7 +61,7 @@ def _rounded(arrays: Arrays, chunks: Chunks, limit: float) -> Arrays:
         is_padded = array.shape[1] < length <= limit
         return np.pad(array, ((0, 0), (0, length - array.shape[1]))) if is_padded else array
 
-    return {name: padded(array) for name, array in arrays.items()}
+    return arrays | {name: padded(arrays[name]) for name in arrays if name != "windows"}
 
 
 def _grids(arrays: Arrays) -> Batch:

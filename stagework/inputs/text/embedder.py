@@ -1,6 +1,7 @@
 """Describe a pretrained text encoder, and embed texts with it."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,16 @@ from stagework.inputs.text.tokens import (
     read_tokenizer,
     sequence_template,
     sequences,
+    windows,
 )
+from stagework.pretrained.cache import Embeddings
 from stagework.pretrained.description import optional_json, sentence_modules
-from stagework.pretrained.embedders import Embedder, Embeddings, Progress
+from stagework.pretrained.embedders import Embedder, Progress
 from stagework.pretrained.network import LOCAL, loading
 from stagework.store.columns import Table
 
 _FEWEST_JOINT_PAIRS = 15_000
+_LONGEST_CHECKED = 200  # texts
 _BATCH_TOKENS = (1024, 16_384)  # on a CPU, whose caches a larger batch overflows, and elsewhere
 
 
@@ -54,18 +58,30 @@ def describe(
         raise StageworkError(
             f"tasks.text.chunk.max_tokens must be at least {len(template)} for this encoder."
         )
-    return {
+    prompt = _prompt(options.get("prompt"), source)
+    description = {
         "pooling": ["cls", "mean"],
         "dense": [],
         "unit_length": False,
         **modules,
         "pairs": pairs,
         "template": template,
-        "prompt": _prompt(options.get("prompt"), source),
+        "prompt": prompt,
+        "prompt_tokens": len(read_tokenizer(folder).encode(prompt.rstrip(), None, False, False)),
         "lower_case": bool(sentence.get("do_lower_case")),
         "max_tokens": min(options["max_tokens"], encoder_limit),
         "is_at_own_limit": encoder_limit <= options["max_tokens"],
+        "windows": 1,
     }
+    has_room = description["max_tokens"] >= len(template) + description["prompt_tokens"]
+    if has_room and not pairs and _has_long_texts(examples, EncoderTokenizer(folder, description)):
+        description["windows"] = options["max_windows"]
+    return description
+
+
+def _has_long_texts(examples: Table, tokenizer: EncoderTokenizer) -> bool:
+    longest = np.argsort(-examples["text"].lengths, kind="stable")[:_LONGEST_CHECKED]
+    return bool(tokenizer.encode(examples.select("text").take(longest))[2].any())
 
 
 def _prompt(given: str | None, source: Path) -> str:
@@ -104,36 +120,44 @@ class TextEmbedder(Embedder):
         super().__init__(encoder, folder, device)
         self._inputs = EncoderTokenizer(folder, self.description)
 
-    def usual_units(self, examples: Table) -> float:
-        tokens = (examples[name].lengths // 4 for name in self.columns)
-        return float(
-            sum(counts.clip(1, self.description["max_tokens"]).mean() for counts in tokens)
-        )
+    def rough_units(self, examples: Table) -> np.ndarray:
+        most = self.description["max_tokens"] * self.description["windows"]
+        return np.sum([(examples[name].lengths // 4).clip(1, most) for name in self.columns], 0)
 
     def embed(self, block: Table, progress: Progress) -> Embeddings:
         """Encode each distinct sequence once, in batches of similar length."""
-        ids, lengths, cut = self._inputs.encode(block)
-        template, is_apart = self.description["template"], self.description["pairs"] == "apart"
-        texts_in_one = 1 if is_apart else lengths.shape[1]
+        description = self.description
+        ids, _, cut = self._inputs.encode(block)
+        template, is_apart = description["template"], description["pairs"] == "apart"
+        if description["pairs"] == "joint":
+            texts = [[pair] for pair in zip(ids[::2], ids[1::2], strict=True)]
+        else:
+            texts = [[(window,) for window in windows(description, tokens)] for tokens in ids]
         places: dict[tuple[tuple[int, ...], ...], int] = {}
         place = [
-            places.setdefault(tuple(map(tuple, ids[first : first + texts_in_one])), len(places))
-            for first in range(0, len(ids), texts_in_one)
+            places.setdefault(tuple(map(tuple, sequence)), len(places))
+            for sequence in chain.from_iterable(texts)
         ]
         special, distinct = sum(token >= 0 for token, _ in template), list(places)
-        sizes = np.array([special + sum(map(len, texts)) for texts in distinct])
+        sizes = np.array([max(special + sum(map(len, sequence)), 1) for sequence in distinct])
+        lengths = _padded_lengths(sizes, description["max_tokens"])
 
         def embed(rows: np.ndarray) -> Tensor:
-            arrays = sequences(template, [distinct[row] for row in rows], 0)
+            arrays = sequences(template, [distinct[row] for row in rows], 0, lengths[rows[0]])
             return self.encoder.embed_sequences({name: self.send(arrays[name]) for name in arrays})
 
-        order = list(_by_token_budget(sizes, _BATCH_TOKENS[self.is_accelerated]))
-        vectors = self.in_batches(embed, order, progress)[np.argsort(np.concatenate(order))[place]]
+        groups = _by_shape(sizes, lengths, _BATCH_TOKENS[self.is_accelerated])
+        counts = np.array(list(map(len, texts)))
+        starts = counts.cumsum() - counts
+        vectors = self.in_batches(embed, groups, progress)[place]
+        if description["windows"] > 1:
+            means = np.add.reduceat(vectors.numpy(), starts) / counts[:, None].astype(np.float32)
+            vectors = self.encoder.finished(torch.from_numpy(means))
         return {
             "embedding": (
                 pair_features(vectors[::2], vectors[1::2]) if is_apart else vectors
             ).numpy(),
-            "units": sizes[place].reshape(len(block), -1).sum(1),
+            "units": np.add.reduceat(sizes[place], starts).reshape(len(block), -1).sum(1),
             "cut": cut,
         }
 
@@ -149,6 +173,10 @@ class TextEmbedder(Embedder):
         said = [f"{start}: {cause}. {advice}"] if cause else []
         if prompt := self.description["prompt"]:
             said.append(f"Each text gets the encoder's prompt, {prompt!r} (chunk.prompt).")
+        if self.description["windows"] > 1:
+            said.append(
+                f"Long texts are read in windows of {self.description['max_tokens']} tokens."
+            )
         if pairs := self.description["pairs"]:
             how = "apart" if pairs == "apart" else "as one sequence"
             said.append(f"The texts of a pair are encoded {how} (tasks.text.chunk.pairs: {pairs}).")
@@ -158,23 +186,32 @@ class TextEmbedder(Embedder):
         sides = 2 if self.description["pairs"] else 1
         if not cut:
             return []
-        limit = (
-            "the encoder's own limit"
-            if self.description["is_at_own_limit"]
-            else "tasks.text.chunk.max_tokens"
-        )
-        return [
-            f"{cut:,} of {sides * examples:,} texts were cut short, to fit "
-            f"{self.description['max_tokens']} tokens ({limit})."
-        ]
+        size, count = self.description["max_tokens"], self.description["windows"]
+        if count > 1:
+            limit = f"{count} windows of {size} tokens (tasks.text.chunk.max_windows)"
+        elif self.description["is_at_own_limit"]:
+            limit = f"{size} tokens (the encoder's own limit)"
+        else:
+            limit = f"{size} tokens (tasks.text.chunk.max_tokens)"
+        return [f"{cut:,} of {sides * examples:,} texts were cut short, to fit {limit}."]
 
 
-def _by_token_budget(sizes: np.ndarray, budget: int) -> Iterator[np.ndarray]:
-    """Yield batches within the budget, longest first, so that a lack of memory shows at once."""
-    order = np.argsort(-sizes, kind="stable")
-    while len(order):
-        rows, order = np.split(order, [max(budget // max(sizes[order[0]], 1), 1)])
-        yield rows
+def _padded_lengths(sizes: np.ndarray, limit: int) -> np.ndarray:
+    """Round up to one of eight lengths in each doubling."""
+    steps = 1 << (np.log2(sizes).astype(int) - 3).clip(0)
+    return np.asarray(np.minimum(-(-sizes // steps) * steps, limit))
+
+
+def _by_shape(
+    sizes: np.ndarray, lengths: np.ndarray, budget: int
+) -> Iterator[tuple[np.ndarray, int]]:
+    """Yield the rows of each length with their batch size, longest first.
+
+    Rows without padding are kept apart, since a batch of only those takes another kernel.
+    """
+    kinds = 2 * lengths + (sizes == lengths)
+    for kind in np.unique(kinds)[::-1].tolist():
+        yield np.flatnonzero(kinds == kind), 1 << (budget // (kind // 2) // 2).bit_length()
 
 
 def _unknown_share(texts: list[str], folder: Path) -> float:

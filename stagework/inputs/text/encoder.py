@@ -9,12 +9,14 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
 from stagework.pretrained.network import Encoder
 from stagework.task import Batch
 
+_MOST_TOKENS = 8192  # whose activations are held at once
 _PLAIN_ATTENTION = ("bert", "roberta", "xlm-roberta", "distilbert")  # each token sees all others
 
 
@@ -75,26 +77,43 @@ class TextEncoder(Encoder):
         pooled = torch.cat(
             [POOLINGS[name](states, mask) for name in self.description["pooling"]], 1
         )
-        vectors = self.dense(pooled).float()
+        return self.finished(self.dense(pooled).float())
+
+    def finished(self, vectors: Tensor) -> Tensor:
         return functional.normalize(vectors) if self.description["unit_length"] else vectors
 
     def embed_sequences(self, batch: Batch) -> Tensor:
         """Embed each sequence: a single text, a joint pair, or one text of a pair."""
         return self._pooled(self._states(batch, 0), batch, 0)
 
+    def _embed_windows(self, batch: Batch) -> Tensor:
+        """Embed a few windows at a time, so that memory does not grow with a text's length."""
+        ids = batch["ids0"]
+        if torch.compiler.is_exporting() or ids.numel() <= _MOST_TOKENS:
+            return self.embed_sequences(batch)
+        size, vectors = max(_MOST_TOKENS // ids.shape[1], 1), []
+        for start in range(0, len(ids), size):
+            part = {name: batch[name][start : start + size] for name in ("ids0", "types0", "mask0")}
+            vectors.append(checkpoint(self.embed_sequences, part, use_reentrant=False))
+        return torch.cat(vectors)
+
     def forward(self, batch: Batch) -> tuple[Tensor, PairTokens | None]:
+        if "windows" in batch:
+            vectors = self._embed_windows(batch)
+            with torch.autocast(vectors.device.type, enabled=False):
+                return self.finished(batch["windows"] @ vectors), None
         if not (pairs := self.description["pairs"]):
             return self.embed_sequences(batch), None
         sides = range(2 if pairs == "apart" else 1)
         states = [self._states(batch, side) for side in sides]
-        vectors = [self._pooled(states[side], batch, side) for side in sides]
+        pooled = [self._pooled(states[side], batch, side) for side in sides]
         ids, mask, second = (
             torch.cat([batch[f"{name}{side}"] for side in sides], 1)
             for name in ("ids", "mask", "second")
         )
         words = self.network.get_input_embeddings()(ids).detach()
         tokens = PairTokens(torch.cat(states, 1), words, mask & ~second, mask & second)
-        return (pair_features(*vectors) if pairs == "apart" else vectors[0]), tokens
+        return (pair_features(*pooled) if pairs == "apart" else pooled[0]), tokens
 
 
 def pair_features(first: Tensor, second: Tensor) -> Tensor:

@@ -12,13 +12,12 @@ from stagework.core.errors import StageworkError
 from stagework.core.log import say
 from stagework.inputs.input import Arrays, Columns, Input, InputState
 from stagework.inputs.text.settings import TextOptions
-from stagework.inputs.text.terms import TermWeights, fit_terms
+from stagework.inputs.text.terms import HASHES, TermWeights, padded_terms
 from stagework.inputs.text.tokens import EncoderTokenizer, encoder_batch
 from stagework.inputs.text.vocabulary import Vocabulary
 from stagework.store.batching import BatchRng, HostChunks
-from stagework.store.columns import Ragged, Table, each, ranges
+from stagework.store.columns import Ragged, Table, ranges
 
-_MOST_TEXTS_FOR_TERMS = 50_000
 _SAMPLE_WORDS = "the a is not was it good bad my card when why 12 ? , café 雨"
 
 
@@ -29,7 +28,6 @@ class TextState(InputState):
     words: list[str] = []
     vectors: str | None = None  # the pinned Hugging Face model that gave them
     tokenizer: str | None = None  # that model's, as JSON
-    terms: dict[str, float] | None = None  # of a table's column, for its linear model and trees
 
 
 class TextInput(Input[TextState, TextOptions]):
@@ -39,8 +37,12 @@ class TextInput(Input[TextState, TextOptions]):
     _cut_texts = 0  # since the last note
 
     @property
-    def shown(self) -> list[str]:  # type: ignore[override]
+    def text_columns(self) -> list[str]:  # type: ignore[override]
         return ["text", "text_pair"] if self.state.pairs else ["text"]
+
+    @property
+    def has_terms(self) -> bool:
+        return HASHES in self.arrays
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -51,8 +53,11 @@ class TextInput(Input[TextState, TextOptions]):
         return EncoderTokenizer(self.encoder_folder, self.state.encoder)
 
     @cached_property
-    def _term_weights(self) -> TermWeights:
-        return TermWeights(self.state.terms or {})
+    def terms(self) -> TermWeights:
+        return TermWeights(self.arrays)
+
+    def term_matrix(self, table: Table, rows: np.ndarray) -> Any:
+        return self.terms.matrix([table[name].take(rows) for name in self.text_columns])
 
     def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
         return {"text": list(cells), "text_pair": [""] * len(cells)}
@@ -61,11 +66,7 @@ class TextInput(Input[TextState, TextOptions]):
         from stagework.inputs.text.fitting import fit_vectors
 
         pairs = examples.meta.get("pairs", False)
-        is_column = "column" in examples.meta
-        sample = train[:: len(train) // _MOST_TEXTS_FOR_TERMS + 1]
         more: dict[str, Any] = {"documents": True} if "documents" in examples.meta else {}
-        if is_column:
-            more["terms"] = fit_terms(each(examples, sample, "text"))
         if "embedding" not in examples:
             fields, arrays = fit_vectors(examples, train, self.options)
             return TextState(pairs=pairs, **fields, **more), arrays
@@ -78,27 +79,19 @@ class TextInput(Input[TextState, TextOptions]):
             ids, lengths, _ = self._tokenizer.encode(block)
             tokens = np.fromiter(chain.from_iterable(ids), np.int32)
         else:
-            sides, limit = (block[name] for name in self.shown), self.options.max_tokens
-            texts = self.vocabulary.encode(chain.from_iterable(zip(*sides, strict=True)))
-            self._cut_texts += int((texts.lengths > limit).sum())
-            lengths = np.minimum(texts.lengths, limit).astype(np.int32).reshape(len(block), -1)
-            tokens = texts.values[ranges(texts.lengths) < limit]
-        terms = {} if self.state.terms is None else self._term_weights(block["text"])
-        return {"tokens": Ragged.from_lengths(tokens, lengths.sum(1)), "lengths": lengths, **terms}
+            sides, limit = (block[name] for name in self.text_columns), self.options.max_tokens
+            words = self.vocabulary.encode(chain.from_iterable(zip(*sides, strict=True)))
+            self._cut_texts += int((words.lengths > limit).sum())
+            lengths = np.minimum(words.lengths, limit).astype(np.int32).reshape(len(block), -1)
+            tokens = words.values[ranges(words.lengths) < limit]
+        texts = {name: block[name] for name in self.text_columns if self.has_terms}
+        return {"tokens": Ragged.from_lengths(tokens, lengths.sum(1)), "lengths": lengths, **texts}
 
     def collate(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Columns:
         return self.collate_tokens(chunks, rows, rng) | self.collate_beside_embedding(chunks, rows)
 
     def collate_beside_embedding(self, chunks: HostChunks, rows: np.ndarray) -> Arrays:
-        if self.state.terms is None:
-            return {}
-        index, is_real = chunks.table["terms"].grid(rows)
-        terms, weights = (chunks.read(name, index) * is_real for name in ("terms", "weights"))
-        # An exported graph's free axis must be longer than 1.
-        return {
-            "terms": np.pad(terms, ((0, 0), (0, 1))).astype(np.int64),
-            "weights": np.pad(weights, ((0, 0), (0, 1))),
-        }
+        return padded_terms(self.term_matrix(chunks.table, rows)) if self.has_terms else {}
 
     def collate_tokens(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Arrays:
         """Return padded `ids0` and `mask0`, and for a pair's second text `ids1` and `mask1`."""
@@ -148,11 +141,7 @@ class TextInput(Input[TextState, TextOptions]):
         return [f"{count:,} texts cut to {limit}"] if count else []
 
     def synthetic_examples(self, rng: np.random.Generator) -> Columns:
-        words = [
-            *self.state.words[:2000],
-            *list(self.state.terms or ())[:2000],
-            *_SAMPLE_WORDS.split(),
-        ]
+        words = [*self.state.words[:2000], *_SAMPLE_WORDS.split()]
 
         def text(length: int) -> str:
             return " ".join(words[place] for place in rng.integers(len(words), size=length))
@@ -168,8 +157,7 @@ class TextInput(Input[TextState, TextOptions]):
         return MULTILINGUAL_ENCODER if foreign else default
 
     def encoder_options(self) -> dict[str, Any]:
-        prompt = {"prompt": self.options.prompt} if self.options.prompt else {}
-        return {"max_tokens": self.options.max_tokens, "pairs": self.options.pairs, **prompt}
+        return self.options.model_dump(include={"max_tokens", "max_windows", "pairs", "prompt"})
 
 
 INPUT = TextInput

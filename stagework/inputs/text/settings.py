@@ -19,6 +19,7 @@ class Normalise(Section):
 
 class Chunk(Section):
     max_tokens: PositiveInt = 256
+    max_windows: PositiveInt = 64
     pairs: Literal["apart", "joint"] | None = None
     prompt: str | None = None
 

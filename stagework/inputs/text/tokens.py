@@ -53,7 +53,8 @@ class EncoderTokenizer:
         """Return the tokens, their counts by example and side, and how many texts were cut."""
         description = self._description
         names = ["text", "text_pair"] if description["pairs"] else ["text"]
-        room = description["max_tokens"] - sum(token >= 0 for token, _ in description["template"])
+        prompt, window = _window(description)
+        room = prompt + window * description.get("windows", 1)
         texts = [
             text[: room * _CHARACTERS_PER_TOKEN]
             for text in chain.from_iterable(zip(*(block[name] for name in names), strict=True))
@@ -69,6 +70,22 @@ class EncoderTokenizer:
         return kept, lengths, (lengths < whole).sum(1)
 
 
+def _window(description: dict[str, Any]) -> tuple[int, int]:
+    """Return how many of a sequence's tokens are the prompt's, and how many can be a text's."""
+    special = sum(token >= 0 for token, _ in description["template"])
+    prompt = description.get("prompt_tokens", 0)
+    return prompt, description["max_tokens"] - special - prompt
+
+
+def windows(description: dict[str, Any], tokens: Sequence[int] | np.ndarray) -> Texts:
+    """Cut a text's tokens into the fewest equal parts that fit. Each starts with the prompt."""
+    prompt, window = _window(description)
+    if len(tokens) <= prompt + window:
+        return [tokens]
+    parts = np.array_split(tokens[prompt:], -(-(len(tokens) - prompt) // window))
+    return [[*tokens[:prompt], *part.tolist()] for part in parts]
+
+
 def _shared(lengths: np.ndarray, room: int) -> np.ndarray:
     """Cut the longer text of a pair first, until both fit."""
     first = np.minimum(lengths[:, 0], np.maximum(room // 2, room - lengths[:, 1]))
@@ -78,9 +95,16 @@ def _shared(lengths: np.ndarray, room: int) -> np.ndarray:
 def encoder_batch(description: dict[str, Any], examples: Sequence[Texts]) -> dict[str, np.ndarray]:
     """Give `ids0`, `types0`, `mask0` and `second0`, which is true from where a second text starts.
 
-    Second texts that are encoded apart have the same with a 1.
+    Second texts that are encoded apart have the same with a 1. With long texts, these have a row
+    for each window, and `windows` has each window's share in each text.
     """
     template = description["template"]
+    if description.get("windows", 1) > 1:
+        parts = [windows(description, texts[0]) for texts in examples]
+        counts = np.array(list(map(len, parts)))
+        shares = np.diag(1 / counts).astype(np.float32).repeat(counts, 1)
+        flat = [[window] for window in chain.from_iterable(parts)]
+        return {"windows": shares, **sequences(template, flat, 0)}
     if description["pairs"] != "apart":
         return sequences(template, examples, 0)
     first, second = ([[texts[side]] for texts in examples] for side in (0, 1))
@@ -88,7 +112,7 @@ def encoder_batch(description: dict[str, Any], examples: Sequence[Texts]) -> dic
 
 
 def sequences(
-    template: list[list[int]], examples: Sequence[Texts], side: int
+    template: list[list[int]], examples: Sequence[Texts], side: int, least: int = 1
 ) -> dict[str, np.ndarray]:
     """Fill the template with each example's texts, and pad the results to one length."""
     rows = [
@@ -96,14 +120,15 @@ def sequences(
     ]
     sizes = np.array([list(map(len, pieces)) for pieces in rows])
     lengths = sizes.sum(1).clip(1)  # without special tokens, a text may have none at all
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    filled = np.arange(lengths.max()) < sizes.sum(1)[:, None]
+    places = np.arange(max(lengths.max(), least))
+    mask = places < lengths[:, None]
+    filled = places < sizes.sum(1)[:, None]
     ids, types = np.zeros((2, *mask.shape), np.int64)
     ids[filled] = np.concatenate([piece for pieces in rows for piece in pieces])
     types[filled] = np.repeat([kind for _, kind in template] * len(rows), sizes.ravel())
     tokens = [token for token, _ in template]
     second = np.full(mask.shape, side == 1)
     if -2 in tokens:
-        second = np.arange(lengths.max()) >= sizes[:, : tokens.index(-2)].sum(1, keepdims=True)
+        second = places >= sizes[:, : tokens.index(-2)].sum(1, keepdims=True)
     arrays = {"ids": ids, "types": types, "mask": mask, "second": second}
     return {f"{name}{side}": array for name, array in arrays.items()}

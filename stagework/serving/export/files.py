@@ -13,6 +13,7 @@ from stagework.config.imports import find_helpers
 from stagework.core.errors import StageworkError
 from stagework.core.files import write_atomically, write_json
 from stagework.inputs.input import input_kinds
+from stagework.inputs.text.terms import is_of_terms
 from stagework.inputs.text.tokens import TOKENIZER
 from stagework.serving.export.runtime import DESCRIPTION
 from stagework.serving.export.without_torch import HEAVY
@@ -50,7 +51,8 @@ def write_description(
     """Write the normaliser, tokenizers and settings. `columns` are a custom graph's inputs."""
     normaliser = network.learner.normaliser
     # The graph holds a built-in task's arrays, such as its word vectors.
-    Normaliser(normaliser.facts, normaliser.arrays if member.custom_task else {}).save(folder)
+    terms = {name: normaliser.arrays[name] for name in normaliser.arrays if is_of_terms(name)}
+    Normaliser(normaliser.facts, normaliser.arrays if member.custom_task else terms).save(folder)
     for key, input in network.inputs.items():
         if (tokenizer := input.encoder_folder / TOKENIZER).is_file() and input.state.encoder:
             write_atomically(folder / SAVED_ENCODER / key / TOKENIZER, tokenizer.read_bytes())

@@ -42,10 +42,12 @@ class Settings(DataSections, TaskSettings):
     recipes = {
         "resnet": Recipe(lr=4e-3, batch_size=128, epochs=8),
         **dict.fromkeys(["mlp", "lenet", "chopra"], Recipe(lr=2e-3, batch_size=128, epochs=12)),
+        "linear": Recipe(epochs=0),
         "probe": Recipe(lr=1e-3, batch_size=256, epochs=10),
         "finetune": Recipe(lr=2e-5, batch_size=16, epochs=4),
         "lora": Recipe(lr=3e-4, batch_size=16, epochs=4),
     }
+    fitted_models = ("linear",)
     tuning = Tuning(units=6000, fewest_epochs=2, most_flops=50e12)
 
     model: Model

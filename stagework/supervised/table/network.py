@@ -1,13 +1,18 @@
 """TabM (Gorishniy et al. 2025): several MLPs that share their weights and differ by scales."""
 
+import shutil
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 
 from stagework.config import registry
+from stagework.inputs.body import EncoderBody
 from stagework.inputs.input import input_kinds
 from stagework.inputs.number.body import NumberEmbeddings
 from stagework.inputs.number.input import NumberInput
 from stagework.layers.common import Dropout
+from stagework.pretrained.model import EncoderModel
 from stagework.store.input_keys import unprefixed
 from stagework.supervised.learner import InputsLearner
 from stagework.supervised.table.settings import Settings
@@ -33,21 +38,21 @@ class SharedLinear(nn.Module):
         return torch.addcmul(self.bias, self.linear(vectors * self.before), self.after)
 
 
-class TabM(nn.Module):
+class TabM(EncoderModel):
     def __init__(self, learner: InputsLearner[Settings]) -> None:
         super().__init__()
         settings, inputs = learner.settings.model, learner.input_set
         numeric = {key: input for key, input in inputs.items() if isinstance(input, NumberInput)}
         self._numbers = [f"{key}.number" for key in numeric]
         self.numbers = NumberEmbeddings(sum(len(input.state.scales) for input in numeric.values()))
-        self.bodies, self.reductions = nn.ModuleDict(), nn.ModuleDict()
+        self.bodies = nn.ModuleDict()
+        self._encoder_folder = learner.normaliser.encoder_folder
         width = self.numbers.width
         for key, kind in input_kinds(learner.settings, learner.normaliser.facts).items():
             if inputs[key].state.encoder:
-                size = len(inputs[key].arrays["embedding_mean"])
-                self.reductions[key] = nn.Sequential(
-                    Dropout(0.2), nn.Linear(size, _OF_AN_EMBEDDING)
-                )
+                frozen = EncoderBody(inputs[key])
+                reduce = nn.Linear(frozen.width, _OF_AN_EMBEDDING)
+                self.bodies[key] = nn.Sequential(frozen, Dropout(0.2), reduce)
                 width += _OF_AN_EMBEDDING
             elif key not in numeric:
                 self.bodies[key] = body = registry.plugin("inputs", kind, "body").BODY(inputs[key])
@@ -61,10 +66,21 @@ class TabM(nn.Module):
         self.mix = nn.Sequential(*layers)
         self.classify = learner.target.head(settings.hidden)
 
+    def _frozen(self) -> list[EncoderBody]:
+        return [module for module in self.modules() if isinstance(module, EncoderBody)]
+
+    def load_encoder(self, has_embeddings: bool = False, folder: Path | None = None) -> None:
+        for body in [] if has_embeddings else self._frozen():
+            body.load()
+
+    def save_encoder(self, weights: dict[str, Tensor], folder: Path) -> dict[str, Tensor]:
+        if self._frozen():
+            shutil.copytree(self._encoder_folder, folder, copy_function=shutil.copyfile)
+        return weights
+
     def forward(self, batch: Batch) -> Tensor:
         """Return each member's logits along a last axis in training, and else their mean."""
         vectors = [body(unprefixed(key, batch)) for key, body in self.bodies.items()]
-        vectors += [reduce(batch[f"{key}.embedding"]) for key, reduce in self.reductions.items()]
         if self._numbers:
             vectors.append(self.numbers(torch.cat([batch[name] for name in self._numbers], 1)))
         logits = self.classify(self.mix(torch.cat(vectors, 1)[:, None]))

@@ -7,12 +7,10 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from stagework.config.section import Section, Share, Units
-from stagework.config.settings import BLEND, Recipe, ReportSettings, TaskSettings
+from stagework.config.settings import Recipe, ReportSettings, TaskSettings
 from stagework.config.train import ClassifierTrainSettings, Schedule
 from stagework.supervised.table.data_settings import DataSections
 
-NETWORK = "tabm"
-LINEAR_BINS = 8  # in which the linear model may bend each number
 _RECIPE = Recipe(lr=4e-3, batch_size=256, epochs=50)
 _MOST_EXAMPLES, _FEWEST_EPOCHS = 800_000, 3  # that the epochs add up to
 _LARGE = 100_000  # training examples, from which batches are larger
@@ -33,14 +31,9 @@ class Train(ClassifierTrainSettings):
 
 
 class Settings(DataSections, TaskSettings):
-    recipes = {
-        BLEND: _RECIPE,
-        NETWORK: _RECIPE,
-        "linear": Recipe(epochs=0),
-        "trees": Recipe(epochs=0),
-    }
+    recipes = {"tabm": _RECIPE, **dict.fromkeys(["linear", "trees"], Recipe(epochs=0))}
     fitted_models = ("linear", "trees")
-    network = NETWORK
+    blend_monitor = "loss"  # the shares are fitted to it, and it is far steadier than an accuracy
 
     model: Model
     train: Train
@@ -52,7 +45,3 @@ class Settings(DataSections, TaskSettings):
         return replace(
             recipe, epochs=epochs, batch_size=recipe.batch_size * (2 if count >= _LARGE else 1)
         )
-
-    def model_defaults(self, model: str) -> dict[str, Any]:
-        # A blend's shares are fitted to the loss, which is also far steadier than an accuracy.
-        return {"train.monitor": "loss"} if model == BLEND and not self.train.monitor else {}

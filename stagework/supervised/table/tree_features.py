@@ -8,9 +8,9 @@ from sklearn.linear_model import Ridge
 from stagework.inputs.input import Arrays
 from stagework.inputs.number.input import RANK
 from stagework.store.columns import Table
-from stagework.store.normaliser import Normaliser
-from stagework.supervised.table.fitting import linear_features
+from stagework.supervised.candidates.features import Features
 
+ENCODED = ("category", "terms", "embedding")
 _MOST_TARGETS = 8  # the commonest labels, which get an encoding each
 _FOLDS = 5
 _SMOOTHING = 10  # examples at the overall mean that each category gets
@@ -20,21 +20,19 @@ _MOST_TEXTS = 100_000
 
 
 def tree_features(
-    train: Table, valid: Table, targets: np.ndarray, positions: np.ndarray, normaliser: Normaliser
+    tables: list[Table], encoded_parts: Features, targets: np.ndarray, positions: np.ndarray
 ) -> tuple[np.ndarray, Arrays]:
     """Return the features of the training and then the validation rows, and their encodings.
 
     The encodings are fitted to the training rows, and each of those is encoded without its fold.
-    The numbers come first and then the encodings, each by name, as in `candidates.Trees`.
+    The numbers come first and then the encodings, each by name, as in `forest.Trees`.
     """
     targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_TARGETS]]
     targets, folds = targets - targets.mean(0), (positions * _FOLDS).astype(int)
     width = targets.shape[1]
-    others = [name for name in train.columns if not name.endswith(".number")]
-    fitted, held_out = (
-        linear_features(table.select(*others), normaliser) for table in (train, valid)
-    )
-    encodings, columns = {}, [numbers_of([train, valid], RANK)]
+    pieces = [(table, np.arange(len(table))) for table in tables]
+    fitted, held_out = (encoded_parts.of_rows(some) for some in (pieces[:1], pieces[1:]))
+    encodings, columns = {}, [numbers_of(tables, RANK)]
     for name, features in sorted(fitted.items()):
         part = name.rpartition(".")[2]
         penalty = None if part == "category" else _best_penalty(features, targets, folds)

@@ -13,7 +13,7 @@ from stagework.core.cores import thread_count
 from stagework.core.log import progress
 from stagework.inputs.input import Arrays
 from stagework.store.normaliser import Normaliser
-from stagework.supervised.table.fitting import Problem
+from stagework.supervised.candidates.problem import Problem
 from stagework.supervised.table.pairs import combined, possible_pairs
 
 _SHARED: dict[str, Any] = {
@@ -69,9 +69,9 @@ class TreeFitter:
         self._features = features
         self._targets = targets
         self._problem = problem
-        self._is_by_time = is_by_time
         size = targets.size
         self.is_tuned = size <= _LARGEST_TUNED
+        self.is_refitted = self.is_tuned or is_by_time  # otherwise a tenth more rows adds little
         most = _MOST_ROUNDS if self.is_tuned else _MOST_ROUNDS // 3
         trees = _MOST_TREES // 4 if size <= _LARGEST_BAGGED else _MOST_TREES  # of one fit
         self._rounds = min(most, max(trees // targets.shape[1], 100))
@@ -112,29 +112,35 @@ class TreeFitter:
         self._features = plain
         return none
 
-    def fit(self) -> tuple[Arrays, Arrays]:
-        """Return the trees that ship, and a version that has not seen the validation rows."""
+    def fit(self) -> tuple[Arrays, Arrays, np.ndarray]:
+        """Return the trees that ship, and a version that has not seen the validation rows.
+
+        Then come each row's held-out logits, which are NaN for a row that every fit has seen.
+        """
         tried = self._tried if self.is_tuned else (_SETTINGS[0] | {"num_leaves": 127},)
         with progress("Fitting trees", len(tried) + 1) as advance:
             fits = []
             for done, settings in enumerate(tried, 1):
                 fits.append(self._fit_folds(settings, self._tuning))
                 advance(done, "")
-            shipped, unseen = [], []
+            shipped, unseen, logits = [], [], []
             for place in self._choose(list(map(_logits, fits))):
                 settings, stopped = tried[place], fits[place]
                 stopped += self._fit_folds(settings, self._held_out[len(stopped) :])
                 rounds = np.mean([[b.best_iteration for b in fit.boosters] for fit in stopped], 0)
+                logits.append(np.full(self._targets.shape, np.nan))
+                for marks, fit in zip(self._held_out, stopped, strict=True):
+                    logits[-1][marks] = fit.logits
                 if self._is_bagged:
                     shipped += stopped
                     unseen.append(self._fit(settings, self._is_train, None, rounds))
                     continue
                 unseen += stopped
-                if self.is_tuned or self._is_by_time:  # otherwise a tenth more rows adds little
+                if self.is_refitted:
                     every_row = np.ones_like(self._is_train)
                     stopped = [self._fit(settings, every_row, None, rounds * 1.1)]
                 shipped += stopped
-        return self._arrays(shipped), self._arrays(unseen)
+        return self._arrays(shipped), self._arrays(unseen), np.mean(logits, 0)
 
     def _fit_folds(self, settings: dict[str, Any], held_out: list[np.ndarray]) -> list[_Fit]:
         """Fit the folds side by side, which uses the cores far better than one small fit can."""

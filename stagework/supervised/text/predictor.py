@@ -28,7 +28,7 @@ class Predictor(TargetPredictor):
     options = ("text", "text_pair", "encoding", "separator", "documents")
 
     def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
-        names = self.network.inputs[""].shown
+        names = self.network.inputs[""].text_columns
         if inputs is None or is_path(inputs):
             entries = self._from_files(inputs, options, len(names))
         else:

@@ -7,6 +7,7 @@ import torch
 
 from stagework.report.pictures import picture, short
 from stagework.supervised import reporter
+from stagework.supervised.candidates.blend import first_network
 from stagework.supervised.reporter import answer_titles
 from stagework.supervised.text.learner import Learner
 from stagework.supervised.text.models import Aligner
@@ -21,7 +22,7 @@ class Reporter(reporter.Reporter):
 
     def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
         """Draw the attention for the first test example of each of up to three labels."""
-        if not isinstance(model := evaluation.model, Aligner):
+        if not isinstance(model := first_network(evaluation.model), Aligner):
             return
         results, examples = evaluation.results, evaluation.examples
         vocabulary = self.learner.text.vocabulary

@@ -32,10 +32,12 @@ class Settings(DataSections, TaskSettings):
         "ensemble": Recipe(lr=1.5e-3, epochs=8),
         "bag": Recipe(lr=2e-3, epochs=15),
         "majority": Recipe(),
+        "linear": Recipe(epochs=0),
         "probe": Recipe(lr=1e-3, batch_size=256, epochs=10),
         "finetune": Recipe(lr=1e-4, batch_size=32, epochs=4),
         "lora": Recipe(lr=1e-3, batch_size=32, epochs=4),
     }
+    fitted_models = ("linear",)
     tuning = Tuning(units=550_000, fewest_epochs=1)
 
     model: Model

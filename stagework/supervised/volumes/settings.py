@@ -38,7 +38,9 @@ class Settings(DataSections, TaskSettings):
         "poolnet": Recipe(lr=3e-3, batch_size=32, epochs=36),
         "resnet": Recipe(lr=3e-3, batch_size=32, epochs=60),
         "majority": Recipe(),
+        "linear": Recipe(epochs=0),
     }
+    fitted_models = ("linear",)
 
     @classmethod
     def default_model(cls, facts: Mapping[str, Any]) -> str:

@@ -111,14 +111,15 @@ class ClassTarget(Target[ClassLabels]):
     def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         return {"label": batch["label"], **self.predict(outputs)}
 
-    def calibrate(self, valid: Table) -> Calibration:
+    def emphasis(self) -> np.ndarray | None:
         emphasis = np.ones(len(self.labels.classes)) if self._weights is None else self._weights
         if self.settings.balanced_sampling:
             emphasis = emphasis / self.labels.counts
-        is_even = np.allclose(emphasis, emphasis[0], atol=0)
-        return fit_calibration(
-            valid["probabilities"], valid["label"], None if is_even else emphasis, self.headline
-        )
+        return None if np.allclose(emphasis, emphasis[0], atol=0) else emphasis / emphasis.max()
+
+    def calibrate(self, valid: Table) -> Calibration:
+        probabilities, labels = valid["probabilities"], valid["label"]
+        return fit_calibration(probabilities, labels, self.emphasis(), self.headline)
 
     def decide(self, predictions: Table, calibration: Calibration) -> dict[str, np.ndarray]:
         has_auc = self.auc_first or len(self.labels.classes) == 2
@@ -161,7 +162,7 @@ class ClassTarget(Target[ClassLabels]):
         error = f"{CALIBRATION_ERROR.compute(evaluation.results):.3f}"
         temperature = evaluation.calibration.get("temperature")
         fitted = (
-            f"It is calibrated by a temperature of {temperature:.3g}, fitted on validation."
+            f"It is calibrated by a temperature of {temperature:.3g}, fitted on held-out examples."
             if temperature
             else "It is the mean of its models' probabilities."
             if "members" in evaluation.calibration
@@ -176,7 +177,7 @@ class ClassTarget(Target[ClassLabels]):
             if len(thresholds) == 2
             else "Each class has a decision threshold"
         )
-        return [paragraph, f"{rule}, which was chosen on validation for macro F1."]
+        return [paragraph, f"{rule}, which was chosen on held-out examples for macro F1."]
 
     def exported(self, outputs: Outputs, calibration: Calibration) -> dict[str, Tensor]:
         logits = outputs["logits"] / calibration.get("temperature", 1)

@@ -13,8 +13,8 @@ from stagework.evaluation.measures import Measure
 from stagework.store.columns import Table
 from stagework.targets.classes.target import ClassTarget
 from stagework.targets.identities.labels import IdentityLabels
-from stagework.targets.identities.linear import fit_whitening
 from stagework.targets.identities.measures import probes, trials, verification_measures
+from stagework.targets.identities.whitening import fit_whitening
 from stagework.targets.target import Crop, Mistakes, Outputs, Target
 from stagework.task import Batch, Evaluation, Objective
 

@@ -39,6 +39,9 @@ class MultilabelTarget(Target[MultiLabels]):
             return (1 - self._priors) / self._priors
         return class_weights(self.labels, self.settings)
 
+    def emphasis(self) -> np.ndarray | None:
+        return self._true_weights
+
     def start_logits(self) -> Tensor:
         return torch.from_numpy(self._priors).logit()
 

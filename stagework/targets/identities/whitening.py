@@ -1,7 +1,5 @@
 """A linear map that shrinks the directions in which one person's images differ."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from stagework.store.columns import Table
@@ -34,18 +32,3 @@ def fit_whitening(
     ]
     best = int(np.nan_to_num(separations).argmax())
     return ((axes * scales(_SHRINKAGES[best])) @ axes.T).astype(np.float32), separations[best]
-
-
-def fit_linear(
-    train: np.ndarray,
-    truth: Table,
-    valid: np.ndarray,
-    valid_truth: Table,
-    headline: str | None = None,
-) -> tuple[Callable[[np.ndarray, Table], dict[str, np.ndarray]], str]:
-    matrix, separation = fit_whitening(train, truth, valid, valid_truth)
-
-    def score(features: np.ndarray, truth: Table) -> dict[str, np.ndarray]:
-        return {"embedding": features @ matrix, **truth.select("identity", "enrols").columns}
-
-    return score, f"the cosine after whitening (validation separation {separation:.4f})"

@@ -1,45 +1,14 @@
-"""Run the linear model and the trees in torch, from the arrays that `baseline` fitted."""
+"""Run the boosted trees in torch."""
 
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from stagework.inputs.number.body import piecewise
 from stagework.inputs.number.input import RANK, SCORE
+from stagework.supervised.candidates.fitted import Fitted
 from stagework.supervised.table.pairs import combined
-from stagework.supervised.table.settings import LINEAR_BINS
 from stagework.task import Batch
-
-
-class Fitted(nn.Module):
-    """Holds arrays under their names. A buffer's name may have no dot, so it has a colon."""
-
-    def __init__(self, arrays: Mapping[str, Tensor], outputs: int) -> None:
-        super().__init__()
-        self.outputs = outputs
-        for name, array in arrays.items():
-            self.register_buffer(name.replace(".", ":"), array)
-        self.parts = sorted(name.replace(":", ".") for name in self._buffers if ":" in name)
-
-    def mapped(self, name: str, batch: Batch) -> Tensor:
-        """Multiply one part of an input, such as its terms, with that part's weights."""
-        weights, (key, _, part) = self.get_buffer(name.replace(".", ":")), name.rpartition(".")
-        if part == "category":
-            return weights[batch[name]]
-        if part == "terms":
-            return (batch[f"{key}.weights"][:, None] @ weights[batch[name]])[:, 0]
-        if part == "number":
-            return piecewise(batch[name], LINEAR_BINS).flatten(1) @ weights
-        return batch[name] @ weights / len(weights) ** 0.5
-
-
-class Additive(Fitted):
-    bias: Tensor
-
-    def forward(self, batch: Batch) -> Tensor:
-        start = self.bias + 0 * _any_column(batch)
-        return sum((self.mapped(name, batch) for name in self.parts), start)
 
 
 class Trees(Fitted):
@@ -93,4 +62,3 @@ def _any_column(batch: Batch) -> Tensor:
 
 
 _ONE_ROW_EACH = ("number", "category", "terms", "embedding", "images")
-FITTED = {"linear": Additive, "trees": Trees}
