@@ -25,10 +25,11 @@ PREPARATION = ("ingest", "split", "pin", "embed", "normalise", "chunk")
 STAGES = (*PREPARATION, "baseline", "train", "blend", "evaluate")
 PROJECT_STAGES = ("library", *STAGES)
 SMALL = {
-    "text": {"tasks.text.model.hidden": 16, "epochs": 3},
+    "text": {"model": "decomposable", "tasks.text.model.hidden": 16, "epochs": 3},
     "orchestration": {"tasks.orchestration.model.hidden": 16, "epochs": 3, "batch_size": 64},
     "melody": {"tasks.melody.model.hidden": 16, "epochs": 3, "batch_size": 4},
     "images": {
+        "model": "resnet",
         "tasks.images.model.width": 4,
         "tasks.images.train.min_epoch_examples": 0,
         "epochs": 3,

@@ -9,7 +9,7 @@ from tests.projects import TASKS, same_weights
 @pytest.mark.parametrize("task", TASKS)
 def test_every_model_with_a_recipe_can_be_built(task):
     recipes, learner = (registry.task_part(task, part) for part in ("Settings", "Learner"))
-    assert recipes.recipes.keys() <= learner.models.keys()
+    assert recipes.recipes.keys() - recipes.fitted_models <= learner.models.keys()
 
 
 def test_a_model_is_added_to_a_task_by_two_entries(text, monkeypatch):

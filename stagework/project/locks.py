@@ -21,7 +21,7 @@ from stagework.core.hashing import file_digest
 # A new version of one of these cannot change a stage's results.
 _HARMLESS = {
     *("h5py", "huggingface_hub", "loky", "matplotlib", "pooch", "psutil", "pydantic"),
-    *("requests", "rich", "ruamel", "safetensors", "tensorboardX"),
+    *("requests", "rich", "ruamel", "safetensors", "tensorboardX", "threadpoolctl"),
 }
 _DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn"}
 _CODE_SUFFIXES = (".py", ".html", ".css", ".js")

@@ -34,7 +34,7 @@ from stagework.training.importance import write_importance
 from stagework.training.shares import shares_of
 from stagework.training.validation import check_headline
 
-_RETREATS = (0, 0.25, 0.5, 0.75)  # of the way from the shares of the lowest loss to one member
+_RETREATS = (0, 0.25, 0.5)  # of the way from the shares of the lowest loss to one member
 
 
 class Blender:

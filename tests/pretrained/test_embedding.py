@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def own_limit(kind):
 
 @pytest.mark.parametrize("kind", TEXT_ENCODERS)
 def test_a_text_gets_the_encoders_own_tokens_pooling_and_limit(project, kind, capsys):
-    use_encoder(project, kind).write(
+    use_encoder(project, kind, **{"tasks.text.chunk.max_windows": 1}).write(
         "data/raw/reviews.csv", f"{reviews(30)}{LONG},bad\nсуп É,bad\n"
     )
     project.run(*EMBED)
@@ -146,6 +147,23 @@ def test_an_image_gets_the_encoders_own_preprocessing(project, kind):
     assert np.allclose(embeddings(), expected, atol=2e-5)
 
 
+def test_preprocessing_that_we_would_get_wrong_is_refused(project):
+    folder = use_encoder(project, "vit").root / "models/pretrained/vit"
+    edit_json(folder / "preprocessor_config.json", image_processor_type="MobileViTImageProcessor")
+    edit_json(folder / "preprocessor_config.json", crop_size=16, size={"shortest_edge": 16})
+    with pytest.raises(StageworkError, match=r"cannot repeat \(MobileViT"):
+        project.run(*EMBED)
+
+
+def test_an_encoder_that_masks_at_random_is_refused(project):
+    folder = use_encoder(project, "vit").root / "models/pretrained/vit"
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.ViTMAEConfig(image_size=16, patch_size=4, intermediate_size=32, **sizes)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    with pytest.raises(StageworkError, match="another embedding each time"):
+        project.run(*EMBED)
+
+
 @pytest.mark.parametrize(("size", "side", "seen"), [(25, 60, 24), (None, 4, 8), (None, 5, 16)])
 def test_the_size_can_be_set_and_is_halved_for_tiny_images(project, size, side, seen, capsys):
     use_encoder(project, "vit", **{"tasks.images.normalise.size": size})
@@ -171,9 +189,9 @@ def test_embeddings_ignore_the_split_and_are_normalised_by_its_training_part(pro
 @pytest.mark.parametrize("kind", ["sentence", "vit"])
 @pytest.mark.parametrize(("failure", "kept"), [(Killed, 2), (Paused, 3)])
 def test_a_broken_pass_goes_on_to_the_same_bytes(project, kind, failure, kept, monkeypatch, capsys):
-    monkeypatch.setattr(embedding, "_FEWEST_ROWS", 8)
     monkeypatch.setattr(embedding, "_MOST_ROWS", 8)
     whole = use_encoder(project, kind).run(*EMBED).outputs(["data/embedded"])
+    shutil.rmtree(".stagework/embed")
     embedder = ImageEmbedder if kind == "vit" else TextEmbedder
     embed, blocks = embedder.embed, []
 
@@ -189,30 +207,30 @@ def test_a_broken_pass_goes_on_to_the_same_bytes(project, kind, failure, kept, m
     with pytest.raises(failure):
         project.run("embed")
     assert project.run("embed").outputs(["data/embedded"]) == whole
-    assert f"Resuming from example {8 * kept}" in capsys.readouterr().out
-    assert sum(blocks[3:]) == len(embeddings()) - 8 * kept
-    assert not list(Path(".stagework/embed").rglob("*.safetensors"))
+    assert "more are cached" in capsys.readouterr().out
+    assert sum(blocks[3:]) == len(np.unique(embeddings(), axis=0)) - 8 * kept
 
 
 @pytest.mark.slow
 def test_several_processes_embed_and_pause_as_one_does(project, monkeypatch, capsys):
-    monkeypatch.setattr(embedding, "_FEWEST_ROWS", 8)
     monkeypatch.setattr(embedding, "_MOST_ROWS", 8)
     whole = use_encoder(project, "sentence").run(*EMBED).outputs(["data/embedded"])
     monkeypatch.setenv("STAGEWORK_PROCESSES", "2")
     monkeypatch.setattr(TextEmbedder, "embed", None)  # in this process
-    write = embedding.Workers.write_block
+    shutil.rmtree(".stagework/embed")
+    write, written = embedding.Workers.next_block, []
 
-    def stop_the_job(workers, path, rows):
-        write(workers, path, rows)
-        if path.stem == "8":
+    def stop_the_job(workers):
+        written.append(write(workers))
+        if len(written) == 2:
             for process in (os.getpid(), *(own.pid for own in multiprocessing.active_children())):
                 os.kill(process, signal.SIGTERM)
+        return written[-1]
 
-    monkeypatch.setattr(embedding.Workers, "write_block", stop_the_job)
-    with pytest.raises(Paused, match="16 of"):
+    monkeypatch.setattr(embedding.Workers, "next_block", stop_the_job)
+    with pytest.raises(Paused, match=r"\d+ of 150"):
         project.run("embed")
-    next(Path(".stagework/embed").rglob("0.safetensors")).write_bytes(b"damaged")
+    written[0].write_bytes(b"damaged")
     assert project.run("embed").outputs(["data/embedded"]) == whole
     assert "in 2 processes" in capsys.readouterr().out
 

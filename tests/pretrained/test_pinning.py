@@ -100,7 +100,7 @@ def test_settings_that_do_not_go_together_are_refused(params, message):
 def test_a_model_from_scratch_leaves_the_encoder_unused(text, capsys):
     plain = text.train({"model": "bag"})
     text.set({"encoder": "us/absent"}).run("pin", "embed", "normalise", "chunk")
-    assert "so the encoder is not used" in capsys.readouterr().out
+    assert "bag does not use the encoder" in capsys.readouterr().out
     assert all((plain[name] == value).all() for name, value in text.train().items())
 
 

@@ -4,15 +4,14 @@ import re
 
 import numpy as np
 import pytest
-from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from stagework.core import paths
-from stagework.inputs.text import features
 from stagework.store.columns import Table
+from stagework.supervised.candidates import baseline
 from stagework.store.hdf5 import read_table, write_table
-from stagework.targets.identities.linear import fit_whitening
+from stagework.targets.identities.whitening import fit_whitening
 from tests.encoders import reviews, use_encoder
 from tests.projects import PREPARATION, STAGES
 
@@ -24,7 +23,7 @@ def linear():
 
 
 def accuracy():
-    return (linear()["probabilities"].argmax(1) == linear()["label"]).mean()
+    return (linear()["logits"].argmax(1) == linear()["label"]).mean()
 
 
 def own_texts(project, text):
@@ -47,47 +46,41 @@ def test_a_pair_is_seen_as_more_than_its_two_texts(project):
     assert accuracy() > 0.95
 
 
-def test_with_an_encoder_images_get_logistic_regression_on_its_embeddings(project):
+def test_with_an_encoder_images_get_logistic_regression_on_all_their_embeddings(project):
     use_encoder(project, "vit").run(*BASELINE)
-    train, test = (read_table(paths.CHUNKS / f"{name}.h5") for name in ("train", "test"))
-    cost = float(re.search(r"C = ([\d.]+)", linear().meta["about"])[1])
-    scaler = StandardScaler().fit(train["embedding"])
-    oracle = LogisticRegression(C=cost).fit(scaler.transform(train["embedding"]), train["label"])
-    expected = oracle.predict_proba(scaler.transform(test["embedding"]))
-    found, logits = linear()["probabilities"], np.log(expected)
-    temperature = np.median(np.ptp(logits, axis=1) / np.ptp(np.log(found), axis=1))
-    assert np.allclose(found, softmax(logits / temperature, axis=1), atol=0.02)
+    *known, test = (read_table(paths.CHUNKS / f"{name}.h5") for name in ("train", "valid", "test"))
+    cost = float(re.search(r"C = ([\d.e+]+)", linear().meta["about"])[1]) / 32
+    scaler = StandardScaler().fit(known[0]["embedding"])
+    features, labels = (np.concatenate([t[name] for t in known]) for name in ("embedding", "label"))
+    oracle = LogisticRegression(C=cost).fit(scaler.transform(features), labels)
+    expected = oracle.decision_function(scaler.transform(test["embedding"]))
+    assert np.corrcoef(expected.ravel(), linear()["logits"].ravel())[0, 1] > 0.999
 
 
 @pytest.mark.parametrize("task", ["text", "images"])
 def test_the_test_split_shapes_neither_the_fit_nor_its_tuning(prepared, task):
     project = prepared(task)
-    before = Table({"probabilities": np.array(linear()["probabilities"])}, linear().meta)
+    before = project.outputs([paths.BASELINE])
     test = read_table(paths.CHUNKS / "test.h5")
     half = test.take(np.arange(len(test) // 2))
     (paths.CHUNKS / "test.h5").unlink()
     write_table(paths.CHUNKS / "test.h5", Table({**half.columns, "label": 0 * half["label"]}))
-    project.run("baseline")
-    assert linear().meta == before.meta
-    assert np.allclose(linear()["probabilities"], before["probabilities"][: len(half)], atol=1e-6)
+    after = project.run("baseline").outputs([paths.BASELINE])
+    assert [name for name in before if before[name] != after[name]] == [str(paths.LINEAR_RESULTS)]
 
 
 def test_a_large_set_is_sampled_with_every_class_and_that_is_said(project, monkeypatch):
-    monkeypatch.setattr(features, "_MOST_CHARACTERS", 60)
+    monkeypatch.setattr(baseline, "_MOST_VALUES", 2000)
     own_texts(project, reviews(300) + "one of a kind,rare\n").run(*BASELINE)
     used = int(re.search(r"a sample of (\d+) of the", linear().meta["about"])[1])
     assert 10 < used < 30
-    assert linear()["probabilities"].shape[1] == 4
+    assert linear()["logits"].shape[1] == 4
 
 
-@pytest.mark.parametrize(
-    ("budget", "about"),
-    [(15_000, "words and of each text's first 50 characters"), (4000, "words,")],
-)
-def test_long_texts_give_up_characters_before_examples(project, monkeypatch, budget, about):
-    monkeypatch.setattr(features, "_MOST_CHARACTERS", budget)
+def test_many_characters_give_up_their_ngrams_before_any_example(project, monkeypatch):
+    monkeypatch.setattr(baseline, "_MOST_CHARACTERS", 4000)
     own_texts(project, reviews(300).replace("The ", "and so on " * 10)).run(*BASELINE)
-    assert f"on TF-IDF of {about}" in linear().meta["about"]
+    assert "on TF-IDF of words," in linear().meta["about"]
     assert (linear().meta["is_sample"], accuracy()) == (False, 1)
 
 

@@ -10,9 +10,8 @@ from stagework.core import paths
 from stagework.serving.weights import read_weights
 from stagework.store.hdf5 import read_table
 from stagework.store.normaliser import Normaliser
-from stagework.supervised.table.candidates import Trees
-from stagework.supervised.table.fitting import Problem, linear_features
-from stagework.supervised.table.linear import fit_linear
+from stagework.supervised.candidates.problem import Problem
+from stagework.supervised.table.forest import Trees
 from stagework.supervised.table.trees import TreeFitter
 from stagework.training.shares import choose_shares
 from tests.projects import PREPARATION, STAGES
@@ -49,6 +48,7 @@ def test_nothing_is_fitted_to_the_test_rows(project):
         project.write("data/raw/given/train.csv", claims(400).to_csv(index=False))
         project.write("data/raw/given/test.csv", test.to_csv(index=False))
         use_table(project, test, data="data/raw/given").run(*PREPARATION, "baseline")
+        paths.LINEAR_RESULTS.unlink()
         return project.outputs([paths.BASELINE, paths.NORMALISER])
 
     test = claims(100, seed=1).assign(**{"Age (years)": lambda table: table["Age (years)"] + 0.001})
@@ -97,9 +97,6 @@ def test_the_linear_model_finds_two_numbers_among_many(project):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(300, 120)).round(3)).add_prefix("gene ")
     table["paid"] = table["gene 0"] - table["gene 1"] + rng.normal(0, 0.3, 300)
-    use_table(project, table).run(*PREPARATION)
-    train, valid, test = (read_table(paths.CHUNKS / f"{n}.h5") for n in ("train", "valid", "test"))
-    normaliser = Normaliser.load(paths.NORMALISER)
-    weights = fit_linear(train, valid, normaliser, np.arange(len(train)))
-    answers = sum(part @ weights[name] for name, part in linear_features(test, normaliser).items())
-    assert np.corrcoef(answers[:, 0], test["label"])[0, 1] > 0.96
+    use_table(project, table).run(*PREPARATION, "baseline")
+    test = read_table(paths.LINEAR_RESULTS)
+    assert np.corrcoef(test["logits"][:, 0], test["label"])[0, 1] > 0.96

@@ -165,8 +165,8 @@ def test_nothing_is_fitted_to_the_test_labels(project, kind):
     assert project.outputs(["models", "data/normaliser"]) == fitted
     decided = "predicted" if kind == "multilabel" else "low"
     after = StoredResults.load(paths.DETAILS).results, read_table(paths.LINEAR_RESULTS)
-    for old, new in zip((before, linear), after, strict=True):
-        assert np.array_equal(old[decided], new[decided])
+    for old, new, column in zip((before, linear), after, (decided, "logits"), strict=True):
+        assert np.array_equal(old[column], new[column])
         assert not np.array_equal(old["label"], new["label"])
 
 

@@ -125,7 +125,8 @@ def raw_data():
 
 @pytest.mark.parametrize("case", ["single texts", "pairs apart", "resnet"])
 def test_a_probe_predicts_what_it_was_tested_on(project, case, tmp_path):
-    results = prepare(project, case).run(*STAGES[-4:]) and StoredResults.load(paths.DETAILS).results
+    prepare(project, case, model="probe").run(*STAGES[-4:])
+    results = StoredResults.load(paths.DETAILS).results
     shipped = shutil.move("models/current/best", tmp_path / "shipped")
     shutil.rmtree("data/encoder")
     table = stagework.load(shipped).predict(raw_data()).iloc[results["example"]]
@@ -311,6 +312,7 @@ def test_a_tuned_encoder_can_start_another_run(project):
         (TextSettings, 300, 8_000, 2e7, True, "finetune"),
         (TextSettings, 10_000, 150_000, 2e7, False, "finetune"),
         (TextSettings, 500_000, 90_000_000, 2e8, False, "finetune"),
+        (TextSettings, 1_500, 1_300_000, 2e7, False, "probe"),
         (ImageSettings, 400, 400, 1e9, False, "probe"),
         (ImageSettings, 2_000, 2_000, 1e9, False, "finetune"),
         (ImageSettings, 2_000, 2_000, 1e10, False, "probe"),
@@ -318,12 +320,13 @@ def test_a_tuned_encoder_can_start_another_run(project):
 )
 def test_the_choice_follows_from_counts(task, examples, units, flops_per_unit, pairs, expected):
     work = Workload(examples, units, units * flops_per_unit, pairs, 384)
-    assert task.tuning.choose(work, 4)[0] == expected
+    assert task.tuning.choose(work, 4, "standard")[0] == expected
+    assert [task.tuning.choose(work, 4, e)[0] for e in ("quick", "best")] == ["probe", "finetune"]
 
 
 def test_the_choice_is_printed_with_its_reason(project, capsys):
-    prepare(project, "joint pairs").run("train")
-    assert "Chose model=finetune, since a frozen encoder cannot" in capsys.readouterr().out
+    prepare(project, "joint pairs").run("baseline", "train")
+    assert "Chose the network finetune, since a frozen encoder cannot" in capsys.readouterr().out
     settings = project.card()["settings"]
-    assert (settings["model"], settings["encoder"]) == ("finetune", "models/pretrained/bert")
+    assert (settings["model"], settings["encoder"]) == ("blend", "models/pretrained/bert")
     assert (settings["lr"], settings["epochs"]) == (load_settings().lr, load_settings().epochs)

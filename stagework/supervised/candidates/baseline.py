@@ -1,15 +1,19 @@
 """Run the stage `baseline`: fit the candidates that need no training steps."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from stagework.config.data import DataSections
 from stagework.core import paths
+from stagework.core.cores import thread_count
 from stagework.core.files import write_atomically
 from stagework.core.log import detail
 from stagework.inputs.input import Arrays, InputSet
@@ -56,15 +60,17 @@ class Baseline:
         """Fit the linear model, and for texts with an encoder also the probe."""
         terms = dict(self._fit_terms())
         _write(paths.TERMS, terms)
-        if self._is_table:
-            return self._fit("linear", TABLE_PARTS)
         columns = ("embedding", "voxels")
         part = "terms" if terms else next(filter(self.train.__contains__, columns), "images")
         if target_kind(self.normaliser.facts) == "identity":
             return self._whiten(part)
-        self._fit("linear", [part])
-        if terms and "embedding" in self.train:
-            self._fit("probe", ["embedding"])
+        models = {"linear": TABLE_PARTS if self._is_table else [part]}
+        models |= {"probe": ["embedding"]} if terms and "embedding" in self.train else {}
+        # On products this small, scikit-learn is slower with several threads than with one.
+        # Its warnings are of stopping short of convergence, which bounds the time.
+        pool = ThreadPoolExecutor(thread_count())
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"), pool:
+            list(pool.map(self._fit, models, models.values()))
         return None
 
     def _fit_terms(self) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,6 +1,5 @@
 """Fit a linear model, with its penalty chosen by cross-validation, and refit it on all rows."""
 
-import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -129,8 +128,6 @@ def _fit(features: Any, labels: np.ndarray, problem: Problem, cost: float, is_sv
             weights.append(np.zeros((1, features.shape[1])))
             biases.append([_SURE if column[0] else -_SURE])
             continue
-        with warnings.catch_warnings(action="ignore"):  # stopping short of convergence bounds time
-            model.fit(features, column)
-        weights.append(model.coef_)
+        weights.append(model.fit(features, column).coef_)
         biases.append(model.intercept_)
     return np.concatenate(weights).T, np.concatenate(biases)
