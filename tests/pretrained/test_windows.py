@@ -21,7 +21,9 @@ BRISK = {"model": "finetune", "epochs": 1, "batch_size": 8, "lr": 0.003}
 def documents(project, **settings):
     """Only the last words tell the label, and they are beyond the first window."""
     rng, endings = np.random.default_rng(0), ["lovely " * 6, "dull " * 6]
-    starts = (rng.choice(["the", "soup", "was", "very"], size) for size in rng.integers(25, 70, 120))
+    starts = (
+        rng.choice(["the", "soup", "was", "very"], size) for size in rng.integers(25, 70, 120)
+    )
     rows = (f"{' '.join(start)} {endings[n % 2]},{n % 2}" for n, start in enumerate(starts))
     use_encoder(project, "sentence", **settings)
     project.write("data/raw/reviews.csv", "\n".join(["text,label", *rows]))

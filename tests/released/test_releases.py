@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 import stagework
 from stagework.cli.main import main
 from stagework.config.params import retired_keys
-from stagework.config.settings import flattened
+from stagework.config.settings import flattened, load_settings
 from stagework.evaluation.measures import measure_all
 from stagework.evaluation.stored_results import StoredResults
 from stagework.inputs.volume.scans import read_scan
@@ -135,6 +135,7 @@ def test_a_paused_run_goes_on_from_its_checkpoint_and_chunks(project, release):
     paused = release / "paused"
     take_params(project, paused / "params.yaml")
     shutil.copytree(paused / "data", "data", dirs_exist_ok=True)
+    project.set({"model": load_settings().model})  # these chunks come without the other candidates
     break_off(project, TrainStep, "update", 1, kill, Killed)  # which makes the run's folder
     (folder,), (checkpoint,) = project.root.glob(".stagework/runs/*"), paused.glob("checkpoint-*")
     shutil.copyfile(checkpoint, folder / checkpoint.name)

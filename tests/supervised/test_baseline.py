@@ -9,8 +9,8 @@ from sklearn.preprocessing import StandardScaler
 
 from stagework.core import paths
 from stagework.store.columns import Table
-from stagework.supervised.candidates import baseline
 from stagework.store.hdf5 import read_table, write_table
+from stagework.supervised.candidates import baseline
 from stagework.targets.identities.whitening import fit_whitening
 from tests.encoders import reviews, use_encoder
 from tests.projects import PREPARATION, STAGES

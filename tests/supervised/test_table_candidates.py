@@ -9,7 +9,6 @@ import stagework
 from stagework.core import paths
 from stagework.serving.weights import read_weights
 from stagework.store.hdf5 import read_table
-from stagework.store.normaliser import Normaliser
 from stagework.supervised.candidates.problem import Problem
 from stagework.supervised.table.forest import Trees
 from stagework.supervised.table.trees import TreeFitter
