@@ -46,9 +46,7 @@ class Input(ABC, Generic[StateType, Options]):
     state: StateType  # from `fit`, or from a saved normaliser
     arrays: Arrays  # the part of the state that is too large for JSON
     encoder_folder: Path
-    shown: Sequence[str] = ()  # more of the examples' columns that lists of mistakes show
-    text_columns: Sequence[str] = ()  # of the examples. Those lists show them too
-    has_terms = False  # whether a fitted candidate reads the TF-IDF of those columns
+    shown: Sequence[str] = ()  # columns besides its texts that lists of mistakes show
 
     def __init__(self, sections: DataSections, per_position: bool = False) -> None:
         """Pick its options. With `per_position`, each token, pixel or voxel has an answer."""
@@ -56,6 +54,16 @@ class Input(ABC, Generic[StateType, Options]):
         wanted = values.keys() & self.options_type.model_fields
         self.options = self.options_type.model_construct(**{name: values[name] for name in wanted})
         self.per_position = per_position
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The examples' columns that hold its texts. Lists of mistakes show them."""
+        return []
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether a fitted candidate reads the TF-IDF of those columns."""
+        return False
 
     def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
         """Turn cells of a table's column into examples' columns. Raise `Unreadable` for a bad one.

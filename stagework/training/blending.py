@@ -131,8 +131,8 @@ class Blender:
         progress = {key: trained[key] for key in ("best_epoch", "epochs") if key in trained}
         write_json(paths.VALIDATION, {task: metrics | progress})
         parts = ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
-        value = f"{self._headline} {figure(values[self._headline])}"
-        say(f"The model is {parts}, with {value} on {len(rows):,} held-out examples.")
+        score = f"{self._headline} {figure(values[self._headline])}"
+        say(f"The model is {parts}, with {score} on {len(rows):,} held-out examples.")
 
     def _of_extra_sets(self, learner: InputsLearner[Any], model: Blend) -> dict[str, Any]:
         sets = {}

@@ -15,6 +15,7 @@ from stagework.inputs.text.languages import card_languages, foreign_languages, s
 from stagework.inputs.text.tokens import (
     TOKENIZER,
     EncoderTokenizer,
+    Texts,
     encoder_batch,
     read_tokenizer,
     sequence_template,
@@ -129,6 +130,7 @@ class TextEmbedder(Embedder):
         description = self.description
         ids, _, cut = self._inputs.encode(block)
         template, is_apart = description["template"], description["pairs"] == "apart"
+        texts: list[list[Texts]]  # each text's sequences
         if description["pairs"] == "joint":
             texts = [[pair] for pair in zip(ids[::2], ids[1::2], strict=True)]
         else:

@@ -37,7 +37,7 @@ class TextInput(Input[TextState, TextOptions]):
     _cut_texts = 0  # since the last note
 
     @property
-    def text_columns(self) -> list[str]:  # type: ignore[override]
+    def text_columns(self) -> list[str]:
         return ["text", "text_pair"] if self.state.pairs else ["text"]
 
     @property

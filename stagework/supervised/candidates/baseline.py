@@ -17,7 +17,7 @@ from stagework.core.cores import thread_count
 from stagework.core.files import write_atomically
 from stagework.core.log import detail
 from stagework.inputs.input import Arrays, InputSet
-from stagework.inputs.text.terms import HASHES, LONGEST_TEXT, fit_terms
+from stagework.inputs.text.terms import LONGEST_TEXT, TermWeights, fit_terms
 from stagework.store.columns import Table, each
 from stagework.store.hdf5 import read_table, write_table
 from stagework.store.input_keys import input_table, prefixed
@@ -31,7 +31,6 @@ from stagework.targets.labels import target_kind
 
 TABLE_PARTS = ("number", "category", "terms", "embedding")
 _NOUNS = {
-    "terms": "TF-IDF",
     "embedding": "the encoder's frozen embeddings",
     "images": "the pixels",
     "voxels": "the mean voxels of a coarse grid",
@@ -115,9 +114,10 @@ class Baseline:
     def _describe(self, wanted: Collection[str]) -> str:
         if self._is_table:
             return "all columns"
-        if HASHES not in self._inputs[""].arrays:
+        if "terms" not in wanted:
             return _NOUNS[next(iter(wanted))]
-        return f"TF-IDF of words{' and characters' * self._inputs[''].terms.has_characters}"
+        has_characters = TermWeights(self._inputs[""].arrays).has_characters
+        return "TF-IDF of words" + " and characters" * has_characters
 
     def _whiten(self, part: str) -> None:
         """Verification has no classes to fit, so its baseline is a cosine."""
