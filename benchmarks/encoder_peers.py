@@ -14,7 +14,8 @@ from PIL import Image
 
 from stagework.config.encoder import DEFAULT_ENCODERS
 
-TEXT_ENCODER, IMAGE_ENCODER = DEFAULT_ENCODERS["text"], DEFAULT_ENCODERS["image"]
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # the usual choice, and it has no prompt
+IMAGE_ENCODER = DEFAULT_ENCODERS["image"]
 BATCH_SIZE = 32
 _TUNED_RATE = 4e-4  # better than half or twice that, on a held-out tenth of the training file
 
@@ -92,21 +93,23 @@ def trainer_until(folder: Path, goal: float, epochs: int, bf16: bool) -> tuple[f
     return max(accuracies), sum(seconds[:-1])
 
 
-def encode_texts(folder: Path, batch_size: int) -> tuple[float, np.ndarray]:
+def encode_texts(
+    folder: Path, batch_size: int, encoder: str = TEXT_ENCODER, prompt: str | None = None
+) -> tuple[float, np.ndarray]:
     """The seconds that it took once the model was loaded, and the embeddings."""
     from sentence_transformers import SentenceTransformer
 
-    model, texts = SentenceTransformer(TEXT_ENCODER), list(pd.concat(read_texts(folder))["text"])
+    model, texts = SentenceTransformer(encoder), list(pd.concat(read_texts(folder))["text"])
     started = time.perf_counter()
-    embeddings = model.encode(texts, batch_size=batch_size)
+    embeddings = model.encode(texts, prompt=prompt, batch_size=batch_size)
     return time.perf_counter() - started, embeddings
 
 
-def encode_and_regress(folder: Path) -> tuple[float, float]:
+def encode_and_regress(folder: Path, *encoder: str) -> tuple[float, float]:
     """The accuracy of logistic regression on the embeddings, and no seconds spent on looking."""
     from sklearn.linear_model import LogisticRegressionCV
 
-    (train, test), embeddings = read_texts(folder), encode_texts(folder, BATCH_SIZE)[1]
+    (train, test), embeddings = read_texts(folder), encode_texts(folder, BATCH_SIZE, *encoder)[1]
     model = LogisticRegressionCV(Cs=[10, 100, 1000], cv=3, max_iter=300)
     model.fit(embeddings[: len(train)], train["label"])
     return model.score(embeddings[len(train) :], test["label"]), 0

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -25,6 +26,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import encoder_peers as peers
 from benchmarks.speed import apart, spread
+from stagework.config.encoder import DEFAULT_ENCODERS
 from stagework.core import paths
 from stagework.core.errors import explained
 from stagework.core.log import say, say_table
@@ -119,6 +121,7 @@ def _embed(project: Project) -> tuple[float, np.ndarray]:
 
     embedding.prepare_encoder = timed
     project.run("ingest", "pin")  # so that importing is not timed either
+    shutil.rmtree(project.root / ".stagework/embed", ignore_errors=True)  # an earlier repeat's
     started = time.perf_counter()
     project.run("ingest", "embed")
     seconds = time.perf_counter() - started - sum(loading)
@@ -156,11 +159,11 @@ def photos(root: Path, data: Path, repeats: int) -> None:
     _race_to_embed("photos a second", entrants, repeats)
 
 
-def _init_and_repro(root: Path, folder: Path, epochs: int) -> tuple[float, float]:
-    project = Project(root / f"epochs-{epochs}")
+def _init_and_repro(root: Path, folder: Path, effort: str) -> tuple[float, float]:
+    project = Project(root / effort)
     init = ["stagework", "init", project.root, "--task", "text", "--data", folder]
     for command, place in (
-        ([*init, "-S", f"epochs={epochs}"], root),
+        ([*init, "-S", f"effort={effort}"], root),
         (["dvc", "repro"], project.root),
     ):
         subprocess.run(command, cwd=place, env=environment(), check=True, capture_output=True)
@@ -187,23 +190,43 @@ def _until_the_goal(name: str, attempts: dict[str, Callable]) -> Iterator[list[s
 
 
 def files(root: Path, data: Path, repeats: int) -> None:
-    """Each route runs once, with ever more epochs. Only its last attempt counts."""
-    folder, bf16 = data / "banking77", has_bf16(choose_device())
+    """Each route runs once, with ever more effort. Only its last attempt counts."""
+    folder = data / "banking77"
+    ours = folder, DEFAULT_ENCODERS["text"], "query: "
     routes = {
         "stagework": {
-            f"{n} epoch(s)": lambda n=n: _init_and_repro(root, folder, n) for n in (1, 2, 4)
+            effort: partial(_init_and_repro, root, folder, effort)
+            for effort in ("quick", "standard")
         },
-        "encode and regress": {"": lambda: _in_new_python(f"encode_and_regress({folder!r})")},
-        "Trainer, tuned": {
-            f"{n} epochs": lambda n=n: _in_new_python(f"trainer_until{folder, GOAL, n, bf16}")
-            for n in (2, 3, 4, 8)
+        "encode and regress": {
+            "MiniLM": partial(_in_new_python, f"encode_and_regress({folder!r})")
         },
+        "the same on our encoder": {"": partial(_in_new_python, f"encode_and_regress{ours}")},
     }
+    _show_routes(routes)
+
+
+def trainer_from_files(root: Path, data: Path, repeats: int) -> None:
+    folder, bf16 = data / "banking77", has_bf16(choose_device())
+    attempts = {
+        f"{n} epochs": partial(_in_new_python, f"trainer_until{folder, GOAL, n, bf16}")
+        for n in (2, 3, 4, 8)
+    }
+    _show_routes({"Trainer, tuned": attempts})
+
+
+def _show_routes(routes: dict[str, dict[str, Callable]]) -> None:
     rows = [row for name, attempts in routes.items() for row in _until_the_goal(name, attempts)]
     say_table(["route", "recipe", "test accuracy", "seconds from the files"], rows)
 
 
-PARTS = {"fine-tuning": fine_tuning, "texts": texts, "photos": photos, "files": files}
+PARTS = {
+    "fine-tuning": fine_tuning,
+    "texts": texts,
+    "photos": photos,
+    "files": files,
+    "trainer": trainer_from_files,
+}
 
 
 def main() -> None:

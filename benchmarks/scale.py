@@ -21,7 +21,6 @@ import numpy as np
 import psutil
 
 from benchmarks import generated
-from stagework.config.encoder import DEFAULT_ENCODERS
 from stagework.core.log import say, say_table
 from tests.projects import PREPARATION, STAGES, Project
 
@@ -178,7 +177,12 @@ def encoder() -> None:
                 generated.write_pairs(folder / f"{name}.jsonl", pairs * scale, seed)
             generated.write_pairs(project.root / "new.jsonl", 1000 * scale, 3)
             project.set({"task": "text", "data": "data/raw/pairs", "model": "finetune"})
-            project.set({"encoder": DEFAULT_ENCODERS["text"], "tasks.text.chunk.pairs": "joint"})
+            project.set(
+                {
+                    "encoder": "sentence-transformers/all-MiniLM-L6-v2",
+                    "tasks.text.chunk.pairs": "joint",
+                }
+            )
             limits = ("train.max_steps", "train.validate_every_steps")
             project.set(dict.fromkeys(limits, 10 * scale)).run("pin")
             score = "python3 -m stagework.cli score models/current/best new.jsonl"
