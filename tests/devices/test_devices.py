@@ -19,7 +19,10 @@ from tests.supervised.test_volumes import with_classes
 from tests.training.breaking import Killed, break_off, kill, resume
 
 MODELS = [
-    (task, model) for task in TASKS for model in parse_settings({"task": task}).sections.recipes
+    (task, model)
+    for task in TASKS
+    for model in parse_settings({"task": task}).sections.recipes
+    if model != "linear"  # which takes no steps
 ]
 UNPADDED = ("probe", "majority", "counts", "ngram")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

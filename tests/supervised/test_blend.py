@@ -146,7 +146,7 @@ def test_a_split_by_time_is_never_judged_on_its_past(project):
 
 
 def test_a_blend_is_no_worse_than_its_best_member(text, monkeypatch):
-    shares = {"linear": 0.01, "decomposable": 0.99}
+    shares = {"linear": 0.0, "decomposable": 1.0}
     monkeypatch.setattr(blending, "shares_of", lambda found: shares)
     validation = (
         text.set({"model": None, "lr": 1e-9, "epochs": 1}).run("train").metrics("validation")

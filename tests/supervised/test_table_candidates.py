@@ -6,9 +6,11 @@ import pytest
 import torch
 
 import stagework
+from stagework.config.settings import load_settings
 from stagework.core import paths
 from stagework.serving.weights import read_weights
 from stagework.store.hdf5 import read_table
+from stagework.supervised.candidates.baseline import Baseline
 from stagework.supervised.candidates.problem import Problem
 from stagework.supervised.table.forest import Trees
 from stagework.supervised.table.trees import TreeFitter
@@ -96,6 +98,7 @@ def test_the_linear_model_finds_two_numbers_among_many(project):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(300, 120)).round(3)).add_prefix("gene ")
     table["paid"] = table["gene 0"] - table["gene 1"] + rng.normal(0, 0.3, 300)
-    use_table(project, table).run(*PREPARATION, "baseline")
+    use_table(project, table).run(*PREPARATION)
+    Baseline(load_settings().sections).run()  # without the trees, which are slow on so many
     test = read_table(paths.LINEAR_RESULTS)
     assert np.corrcoef(test["logits"][:, 0], test["label"])[0, 1] > 0.96

@@ -94,9 +94,9 @@ def test_a_paused_run_is_finished_from_its_folder_or_its_file(text, alone):
 
 
 def test_a_run_that_the_first_release_paused_goes_on(project):
-
     paused = FIRST / "paused"
     shutil.copyfile(paused / "params.yaml", "params.yaml")
+    project.set({"model": "decomposable"})  # a blend would need the examples, which were not kept
     shutil.copytree(paused / "data", "data", dirs_exist_ok=True)
     shutil.copy(next(paused.glob("checkpoint-*")), paths.PRETRAINED / "earlier")
     expected = safetensors.torch.load_file(paused / "last.safetensors")
@@ -148,7 +148,7 @@ def test_a_stale_best_score_is_not_carried_over(project, change):
     ((key, value),) = change.items()
     task = "text" if key.startswith("normalise") else "volumes"
     if task == "volumes":
-        use_arrays(project, task, *sided(3), epochs=3)
+        use_arrays(project, task, *sided(3), epochs=3, model="poolnet")
     else:
         project.set({"task": task, "data": "toy", "model": "bag", "epochs": 3})
     project.set({"train.monitor": "loss", "lr": 0.01}).run(*PREPARATION, "train")
