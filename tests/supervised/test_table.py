@@ -111,6 +111,7 @@ def test_each_model_ships_and_is_exported_without_torch(project, model, kind):
         assert len(assert_alike("data/raw/claims.csv", tolerance=3)) == 600
 
 
+@pytest.mark.slow
 def test_a_broken_run_and_a_second_run_end_with_the_same_bytes(project):
     folders = ("models", "reports", "data/baseline", "data/blend")
     use_table(project, claims(300), **{"train.checkpoint_every_steps": 3}).run(*STAGES)
@@ -141,6 +142,7 @@ def test_the_weakest_slice_is_where_the_labels_are_noise(project):
     assert mistakes["town"].mode()[0] == "Wick"
 
 
+@pytest.mark.slow
 def test_the_models_of_two_folds_make_an_ensemble(project):
     use_table(project, claims(), model="trees")
     for fold in (0, 1):
