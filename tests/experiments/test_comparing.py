@@ -80,7 +80,7 @@ def test_worse_can_fail_and_equal_cannot_be_told(compared, capsys):
 def test_what_cannot_be_compared_is_explained(compared, capsys, tmp_path):
     assert "'nowhere' is no branch" in run(compared, capsys, "compare", "nowhere", code=1)
     other = Project(shutil.copytree(compared.root, tmp_path / "other"))
-    other.set({"task": "melody", **SMALL["melody"], "epochs": 1}).shell("dvc repro")
+    other.set({"task": "melody", "model": None, **SMALL["melody"], "epochs": 1}).shell("dvc repro")
     assert "the test sets differ" in run(other, capsys, "compare", "main", code=1)
     shutil.rmtree(other.root / ".dvc/cache")
     assert "dvc fetch" in run(other, capsys, "compare", "main", code=1)

@@ -252,7 +252,7 @@ def test_from_init_to_a_prediction_with_no_hub(init, hub, tmp_path):
     project = Project(tmp_path / "mine")
     output = project.shell("dvc repro")
     assert ran(output) == list(PROJECT_STAGES)
-    assert "Chose model=probe, since" in output
+    assert "Chose the network probe, since" in output
     project.commit()
 
     assert ran(project.shell("dvc exp run -S lr=0.01")) == ["library", "train", "blend", "evaluate"]

@@ -33,7 +33,8 @@ def reran(output):
 def reproduced(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("reproduced"))
     small = {key: value for task in SMALL.values() for key, value in task.items()}
-    project.set({**small, "task": "text", "data": "toy", "batch_size": 64}).under_dvc()
+    project.set({**small, "task": "text", "data": "toy", "model": None, "batch_size": 64})
+    project.under_dvc()
     assert reran(project.shell("dvc repro")) == list(STAGES)
     project.commit()
     return project

@@ -33,7 +33,7 @@ BRISK = {"lr": 0.005, "epochs": 20, "train.patience": 20, "tasks.text.model.hidd
 def with_encoder(project, inputs, kind, **settings):
     name = "vit" if inputs == "images" else "sentence"
     write_encoder(name, project.root / "models/pretrained" / name)
-    return use_labels(project, inputs, kind, encoder=name, **settings)
+    return use_labels(project, inputs, kind, **{"encoder": name, "model": None, **settings})
 
 
 def predictions_and_truth(project, inputs, split="test", model="best"):
