@@ -71,7 +71,7 @@ def test_a_new_rate_or_model_prepares_no_data_and_an_old_one_comes_from_the_cach
 def test_temporary_and_queued_experiments_leave_the_workspace_alone(repository):
     before = repository.outputs()
     repository.shell("dvc exp run --temp -n other -S task=orchestration")
-    repository.shell("dvc exp run --queue -S lr=0.01,0.02 && dvc exp run --run-all")
+    repository.shell("dvc exp run --queue -S model=bag -S lr=0.01,0.02 && dvc exp run --run-all")
     rows = repository.shell("dvc exp show --csv")
     repository.shell("dvc queue stop")
     assert repository.outputs() == before
