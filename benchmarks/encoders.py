@@ -70,7 +70,7 @@ def _project(root: Path, task: str, data: Path) -> Project:
     shutil.copytree(data, project.root / "data/raw/set", copy_function=shutil.copyfile)
     encoder = peers.TEXT_ENCODER if task == "text" else peers.IMAGE_ENCODER
     project.set({"task": task, "data": "data/raw/set", "encoder": encoder})
-    return project.set({"tasks.images.ingest.max_side": 456})  # as `init` does
+    return project.set({"tasks.images.normalise.middle_layer": False})  # the peer pools the last
 
 
 def _texts_a_second(function: Callable, *arguments: object) -> float:

@@ -72,7 +72,7 @@ def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
             f"-S encoder={DEFAULT_ENCODERS[input_kind]}"
         )
     if settings["model"] in (BLEND, "linear"):
-        advice = "-S effort=best, " * (settings.get("effort") != "best")
+        advice = "a higher effort, " * (settings.get("effort") != "best")
         return f"Try {advice}a more specialised encoder, or more data."
     if settings["model"] != "probe":
         return "Try more epochs, another lr, or a larger or more specialised encoder."

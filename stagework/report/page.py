@@ -31,7 +31,8 @@ _MOST_WORST, _MOST_PAIRS, _MOST_NOTES = 100, 15, 40
 
 def trained_on_notes(count: int | None) -> list[str]:
     why = "the model, or one that it started from, was trained on them or on copies"
-    return [f"{count:,} more examples are left out, since {why}."] if count else []
+    some = "example is" if count == 1 else "examples are"
+    return [f"{count:,} more {some} left out, since {why}."] if count else []
 
 
 def skip_warnings(root: Path) -> list[str]:

@@ -56,6 +56,7 @@ def model_card(folder: Path, measures: list[str]) -> str:
     card, facts = read_card(folder), read_facts(folder)
     settings = card["settings"]
     counts = [f"{count:,} for {name}" for name, count in card.get("examples", {}).items()]
+    counts += ["and a member was refitted on both"] * card.get("refitted", False)
     hashes = [f"{name} {digest[:16]}" for name, digest in card["chunks_sha256"].items()]
     recipe = [f"{key} {settings[key]}" for key in ("lr", "batch_size", "seed")]
     source = settings["tasks"][settings["task"]]["train"].get("continue_from")

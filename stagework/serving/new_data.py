@@ -1,5 +1,6 @@
 """Read new labelled data as a saved model's training data was read, and run the model on it."""
 
+import re
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
@@ -138,7 +139,8 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
             if not isinstance(error, NoLabels):
                 break
     cause = str(failures[0]).removeprefix("data: ")
-    advice = " Here, give such a key with -S, as in -S label=NAME." if "ingest." in cause else ""
+    keys = re.findall(r"ingest\.(\w+)", cause)
+    advice = f" Here, give such a key with -S, as in -S {keys[-1]}=VALUE." if keys else ""
     raise StageworkError(cause + advice)
 
 

@@ -129,7 +129,7 @@ class Blender:
         trained = read_json(paths.TRAINED_VALIDATION).get(task, {})
         metrics = as_metrics(values | alone) | self._of_extra_sets(learner, model)
         progress = {key: trained[key] for key in ("best_epoch", "epochs") if key in trained}
-        write_json(paths.VALIDATION, {task: metrics | progress})
+        write_json(paths.VALIDATION, {task: metrics | progress | {"held_out": len(rows)}})
         parts = ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
         score = f"{self._headline} {figure(values[self._headline])}"
         say(f"The model is {parts}, with {score} on {len(rows):,} held-out examples.")
@@ -171,6 +171,7 @@ class Blender:
             "examples": {name: len(read_table(path)) for name, path in splits.items()},
             "shares": shares,
             "held_out": held_out,
+            "refitted": bool(self._candidates.refitted & shares.keys()),
             "validation": as_metrics(values),
             "calibration": learner.calibration,
             "trained_on_md5": self._trained_on(shares),

@@ -50,24 +50,37 @@ def _offsets(learner: SupervisedLearner[Any]) -> np.ndarray | float:
 class Candidates:
     def __init__(self, settings: Settings[Any], normaliser: Normaliser, device: torch.device):
         self.problem = Problem.of(normaliser.facts)
-        self.folders = _network_folders(settings)
+        offered = ("linear", "probe", "trees") if settings.blends else (settings.model,)
+        self.fitted = [name for name in offered if paths.held_out(name).exists()]
+        self._logits = {name: read_table(paths.held_out(name)) for name in self.fitted}
+        self.refitted = {name for name in self.fitted if self._logits[name].meta["refitted"]}
+        self.folders = self._network_folders(settings)
         self.networks = {
             name: SavedModel.load(folder, device, embedded=True, with_additions=True)
             for name, folder in self.folders.items()
         }
         first = next(iter(self.networks.values()), None)
         self.sections = first.learner.settings if first else settings.sections
-        offered = ("linear", "probe", "trees") if settings.blends else (settings.model,)
-        self.fitted = [n for n in offered if paths.held_out(n).exists() and n not in self.networks]
         self.names = [*self.fitted, *self.networks]
-        self._logits = {name: read_table(paths.held_out(name)) for name in self.fitted}
-        self.refitted = {name for name in self.fitted if self._logits[name].meta["refitted"]}
         splits = validation_chunks()
         self.calibration_rows = splits[1]["example"] if splits[1:] else np.zeros(0, int)
         # A network's logits are put on the scale of the others: calibrated, and with no emphasis.
         self._rescalings: dict[str, tuple[float, Any]] = dict.fromkeys(self.fitted, (1.0, 0.0))
         for name, saved in self.networks.items():
             self._add_network(name, saved, [Chunks(table, device) for table in splits])
+
+    def _network_folders(self, settings: Settings[Any]) -> dict[str, Path]:
+        if not settings.has_network:
+            return {}
+        name = settings.model
+        if name == "probe":
+            is_trained = read_card(paths.TRAINED_LAST)["step"] or settings.train.starts_trained
+            # The one that `baseline` fitted has seen more rows, unless it took a sample.
+            if not is_trained and self.refitted == set(self.fitted):
+                return {}
+            name = "probe-trained"
+        seeds = range(1, settings.seeds + 1)
+        return {f"{name}-{seed}" if seed > 1 else name: paths.trained_seed(seed) for seed in seeds}
 
     def _add_network(self, name: str, saved: SavedModel, splits: list[Chunks]) -> None:
         learner, problem = cast(SupervisedLearner[Any], saved.learner), self.problem
@@ -130,15 +143,3 @@ class Candidates:
             arrays = read_weights(paths.fitted_candidate(name, is_unseen))
             weights |= {f"fitted.{name}.{key.replace('.', ':')}": arrays[key] for key in arrays}
         return weights
-
-
-def _network_folders(settings: Settings[Any]) -> dict[str, Path]:
-    if not settings.has_network:
-        return {}
-    is_untrained = not (read_card(paths.TRAINED_BEST)["step"] or settings.train.starts_trained)
-    if settings.model == "probe" and is_untrained:  # `baseline` has fitted it on more rows
-        return {}
-    return {
-        f"{settings.model}-{seed}" if seed > 1 else settings.model: paths.trained_seed(seed)
-        for seed in range(1, settings.seeds + 1)
-    }

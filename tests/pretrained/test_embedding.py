@@ -127,9 +127,12 @@ def test_a_special_token_in_a_text_is_text(project):
     assert (first == second).all()
 
 
-@pytest.mark.parametrize("kind", IMAGE_ENCODERS)
-def test_an_image_gets_the_encoders_own_preprocessing(project, kind):
-    use_encoder(project, kind).run(*EMBED)
+@pytest.mark.parametrize(
+    ("kind", "middle_layer"), [*((kind, True) for kind in IMAGE_ENCODERS), ("vit", False)]
+)
+def test_an_image_gets_the_encoders_own_preprocessing(project, kind, middle_layer):
+    use_encoder(project, kind).set({"tasks.images.normalise.middle_layer": middle_layer})
+    project.run(*EMBED)
     folder = paths.PRETRAINED / kind
     maker = {"dinov2": "Bit", "vit": "ViT", "resnet": "ConvNext"}[kind] + "ImageProcessorPil"
     files = [Path("data/raw/photos", name) for name in read_table(paths.EXAMPLES)["id"]]
@@ -137,13 +140,14 @@ def test_an_image_gets_the_encoders_own_preprocessing(project, kind):
         [Image.open(file).convert("RGB") for file in files], return_tensors="pt"
     )
     with torch.no_grad():
-        outputs = transformers.AutoModel.from_pretrained(folder)(**pixels)
-    states = outputs.last_hidden_state
-    expected = (
-        outputs.pooler_output.flatten(1)
-        if kind == "resnet"
-        else torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)
-    )
+        model = transformers.AutoModel.from_pretrained(folder)
+        outputs = model(**pixels, output_hidden_states=True)
+    expected = outputs.pooler_output.flatten(1)
+    if kind != "resnet":
+        middle = outputs.hidden_states[model.config.num_hidden_layers // 2]
+        middle = (middle - middle.mean(2, True)) / (middle.var(2, False, True) + 1e-5).sqrt()
+        layers = [outputs.last_hidden_state, middle][: 1 + middle_layer]
+        expected = torch.cat([torch.cat([s[:, 0], s[:, 1:].mean(1)], 1) for s in layers], 1)
     assert np.allclose(embeddings(), expected, atol=2e-5)
 
 

@@ -17,6 +17,7 @@ from stagework.serving.saved import trained_on_file
 from stagework.splitting.trained_on import was_trained_on
 from stagework.store.hdf5 import read_table
 from stagework.store.splits import TEST, VALID
+from stagework.supervised.candidates import baseline
 from stagework.supervised.candidates.folds import Folds
 from stagework.supervised.candidates.problem import Problem
 from stagework.training import blending
@@ -186,6 +187,24 @@ def test_a_quick_effort_trains_nothing_and_the_standard_one_reuses_its_work(proj
     assert (standard.model, standard.seeds, best.seeds) == ("finetune", 1, 3)
     assert best.epochs == 2 * standard.epochs
     assert project.set({"effort": "quick", "lr": 0.1}) and load_settings().model == "probe"
+
+
+def test_a_learning_rate_adds_a_trained_probe_and_keeps_the_fitted_one(
+    project, equal_shares, tmp_path
+):
+    before = use_encoder(project, "sentence").run(*STAGES).metrics()
+    rows = project.metrics("validation")["held_out"]
+    after = project.set({"lr": 0.01}).run("train", "evaluate").metrics()
+    assert list(project.card()["shares"]) == ["linear", "probe", "probe-trained"]
+    assert after["candidate.probe.accuracy"] == before["candidate.probe.accuracy"]
+    assert project.metrics("validation")["held_out"] == project.card()["examples"]["valid"] < rows
+    assert_predicts_what_it_was_tested_on("data/raw/reviews.csv", tmp_path)
+
+
+def test_a_probe_of_all_the_rows_joins_candidates_that_took_a_sample(project, monkeypatch):
+    monkeypatch.setattr(baseline, "_MOST_VALUES", 500)
+    metrics = use_encoder(project, "dinov2").run(*STAGES).metrics()
+    assert {"candidate.linear.accuracy", "candidate.probe-trained.accuracy"} <= metrics.keys()
 
 
 def test_the_best_effort_trains_several_seeds_and_resumes_among_them(text, equal_shares):

@@ -52,6 +52,7 @@ def test_documents_are_predicted_and_scored_whole(ingest, project, capsys):
     project.set(OFFLINE).run(*STAGES[1:])
     for name, text in (new := documents("new/", 3, 500)).items():
         project.write(name, text)
+    project.write("new/README.txt", "About this data")
     model = stagework.load(BEST)
     answers = model.predict("new")
     assert len(answers) == len(new)
@@ -61,6 +62,10 @@ def test_documents_are_predicted_and_scored_whole(ingest, project, capsys):
     capsys.readouterr()
     main(["score", BEST, "new", "--format", "json"])
     assert json.loads(capsys.readouterr().out)["measures"]["accuracy"] == 1
+    for unlabelled in ("new/pos", "new/pos/500.txt"):
+        with pytest.raises(SystemExit):
+            main(["score", BEST, unlabelled])
+        assert "a subfolder for each class" in capsys.readouterr().err
 
 
 def test_several_columns_are_joined_and_a_blank_one_drops_no_row(ingest, project):

@@ -34,7 +34,8 @@ def describe(
     if size != native:
         step = patch if isinstance(patch, int) else max(patch)
         preprocessing = scaled_to(preprocessing, max(round(size / step), 1) * step)
-    return {"preprocessing": preprocessing, "own_size": native, "pairs": None}
+    more = {"own_size": native, "pairs": None, "middle_layer": options["middle_layer"]}
+    return {"preprocessing": preprocessing, **more}
 
 
 def _check_preprocessing(name: str, source: Path, preprocessing: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from stagework.pretrained.network import Encoder
 from stagework.task import Batch
@@ -22,15 +23,26 @@ class ImageEncoder(Encoder):
             self.register_buffer(name, values, persistent=False)
         accepted = set(inspect.signature(network.forward).parameters)
         self._options = dict.fromkeys(accepted & {"interpolate_pos_encoding"}, True)
+        if description.get("middle_layer"):
+            self._options["output_hidden_states"] = True
 
     def forward(self, batch: Batch) -> tuple[Tensor, None]:
-        """Pool the last layer. A transformer gives its class token and its patches' mean."""
+        """Pool the last layer, and a transformer's middle one, which knows more of textures."""
         pixels = (batch["images"] - self.mean) / self.deviation
-        states = self.network(pixel_values=pixels, **self._options).last_hidden_state.float()
-        if states.ndim == 4:
-            return states.mean((2, 3)), None
+        outputs = self.network(pixel_values=pixels, **self._options)
+        last = outputs.last_hidden_state.float()
+        if last.ndim == 4:
+            return last.mean((2, 3)), None
+        pooled = self._pooled(last)
+        if layers := outputs.hidden_states:
+            middle = layers[len(layers) // 2].float()
+            pooled += self._pooled(functional.layer_norm(middle, middle.shape[-1:]))
+        return torch.cat(pooled, 1), None
+
+    def _pooled(self, states: Tensor) -> list[Tensor]:
+        """Return the class token and the patches' mean."""
         patches = states[:, 1 + getattr(self.network.config, "num_register_tokens", 0) :]
-        return torch.cat([states[:, 0], patches.mean(1)], 1), None
+        return [states[:, 0], patches.mean(1)]
 
 
 ENCODER = ImageEncoder

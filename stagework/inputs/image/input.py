@@ -76,7 +76,7 @@ class ImageInput(Input[ImageState, ImageOptions]):
         return pixel_columns([rng.integers(0, 256, shape, np.uint8) for shape in shapes])
 
     def encoder_options(self) -> dict[str, Any]:
-        return {"size": self.options.size}
+        return self.options.model_dump(include={"size", "middle_layer"})
 
 
 def pixel_columns(pixels: Sequence[np.ndarray]) -> dict[str, Any]:

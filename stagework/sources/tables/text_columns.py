@@ -27,11 +27,11 @@ _NO_PAIR = "none"
 
 
 class TextColumns(WantedColumns):
-    """Finds the role "text", any "text 2" and so on to join to it, and a pair's "text_pair"."""
+    """Finds the role "text", any "text part 2" and so on, and a pair's "text_pair"."""
 
     def __init__(self, settings: TextTableSettings, labelled: bool = True) -> None:
         first, *more = settings.text_columns or [""]
-        inputs = {"text": first} | {f"text {n}": name for n, name in enumerate(more, 2)}
+        inputs = {"text": first} | {f"text part {n}": name for n, name in enumerate(more, 2)}
         self._joined = list(inputs)
         if settings.text_pair not in (None, _NO_PAIR):
             inputs["text_pair"] = settings.text_pair
@@ -40,7 +40,7 @@ class TextColumns(WantedColumns):
             keys = "tasks.text.ingest.text, .text_pair and .label"
             super().__init__(inputs, settings.label_columns, keys)
         else:
-            super().__init__(inputs, None, "the options text and text_pair")
+            super().__init__(inputs, None, "the options text and text_pair, as in -S text=NAME")
 
     @property
     def roles(self) -> Sequence[str]:
@@ -54,6 +54,11 @@ class TextColumns(WantedColumns):
         if self._recognises_pair and (second := _PAIRS.get(column_key(text or ""))) in unnamed:
             names["text_pair"] = second
         return {role: place_of(name, keys) for role, name in names.items()}
+
+
+def emptiness(parts: int) -> str:
+    """Say why a row without a text is skipped. `parts` counts the columns that are joined."""
+    return "every column of a text is empty" if parts > 1 else "a text is empty"
 
 
 def joined(cells: Iterable[str]) -> str:

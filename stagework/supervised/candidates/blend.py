@@ -28,7 +28,7 @@ class Blend(EncoderModel):
     bias: Tensor
 
     def __init__(self, learner: InputsLearner[Any], weights: Mapping[str, Tensor]) -> None:
-        """Build the members that these weights have tensors for. A seed's name ends in `-2`."""
+        """Build the members that these weights are for. A network's model is named before a `-`."""
         super().__init__()
         fitted, networks = (
             sorted({name.split(".")[0] for name in unprefixed(kind, weights)})

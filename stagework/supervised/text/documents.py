@@ -31,13 +31,21 @@ def has_documents(source: Source, settings: Ingest) -> bool:
     folders = {posixpath.dirname(file.name) for file in files}
     if settings.text or settings.label or len(files) <= max(len(source.files) / 2, len(folders)):
         return False
+    return not _is_table(files[0], settings)
+
+
+def has_loose_documents(source: Source, settings: Ingest) -> bool:
+    """Whether most files are texts, though no folders give their classes."""
+    files = document_files(source)
+    return len(files) > len(source.files) / 2 and not _is_table(files[0], settings)
+
+
+def _is_table(file: SourceFile, settings: Ingest) -> bool:
     with suppress(Unreadable):
         layout = Layout(settings.encoding, settings.separator)
-        next(
-            read_rows(files[0].path, lambda header: choose_columns(header, settings), layout), None
-        )
-        return False
-    return True
+        next(read_rows(file.path, lambda header: choose_columns(header, settings), layout), None)
+        return True
+    return False
 
 
 def read_documents(

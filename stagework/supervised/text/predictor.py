@@ -10,12 +10,12 @@ from typing import Any
 from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import say, say_skipped
-from stagework.sources.files import SourceFile, input_source, is_path
+from stagework.sources.files import SourceFile, input_source, is_paperwork, is_path
 from stagework.sources.skips import Skips
 from stagework.sources.streams import encoding_of, read_lines
 from stagework.sources.tables.read import ENDINGS, read_rows
 from stagework.sources.tables.rows import Layout, NoHeader, as_text
-from stagework.sources.tables.text_columns import choose_columns, explain_columns, joined
+from stagework.sources.tables.text_columns import choose_columns, emptiness, explain_columns, joined
 from stagework.store.batching import SORTED_TOGETHER
 from stagework.supervised.predictor import TargetPredictor
 from stagework.supervised.text.data_settings import Ingest
@@ -72,8 +72,8 @@ class Predictor(TargetPredictor):
         for name, _, reason in skips.entries:
             say_skipped(name, reason)
         for file in filterfalse(set(documents).__contains__, source.files):
-            if file.ending not in ENDINGS and len(source.files) > 1:
-                say_skipped(file.name, "not a table")
+            if (file.ending not in ENDINGS or is_paperwork(file.name)) and len(source.files) > 1:
+                say_skipped(file.name, "not a document" if are_documents else "not a table")
                 continue
             layout = Layout(asked.encoding, asked.separator)
             try:
@@ -105,9 +105,10 @@ def _read(file: SourceFile, tried: list[Ingest], sides: int, layout: Layout) -> 
                 file.path, partial(choose_columns, settings=settings, labelled=False), layout
             ):
                 name = f"{file.name}/{sheet}:{line}" if sheet else f"{file.name}:{line}"
-                cells = cells if fault else _texts(cells, len(settings.text_columns))
+                joins = len(settings.text_columns)
+                cells = cells if fault else _texts(cells, joins)
                 if fault or not all(cells):
-                    say_skipped(name.removesuffix(":0"), fault or "a text is empty")
+                    say_skipped(name.removesuffix(":0"), fault or emptiness(joins))
                 else:
                     yield name, cells
             return

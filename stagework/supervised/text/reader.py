@@ -20,13 +20,18 @@ from stagework.sources.labels.folders import folder_labels, settled_classes
 from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
 from stagework.sources.tables.files import table_files
-from stagework.sources.tables.text_columns import TextColumns, joined
+from stagework.sources.tables.text_columns import TextColumns, emptiness, joined
 from stagework.store.identity import COPY_KEY
 from stagework.store.labels import canonical_label
 from stagework.store.other_cells import OTHER_CELLS
 from stagework.store.splits import GIVEN_SPLIT, NOT_GIVEN
 from stagework.supervised.text.data_settings import DataSections
-from stagework.supervised.text.documents import document_files, has_documents, read_documents
+from stagework.supervised.text.documents import (
+    document_files,
+    has_documents,
+    has_loose_documents,
+    read_documents,
+)
 
 _ANIMALS = ["dog", "cat", "horse", "rabbit", "goat", "fox"]
 _COLOURS = ["brown", "black", "white", "small"]
@@ -125,6 +130,13 @@ class Reader(task.Reader[DataSections]):
         labels = LabelColumn(self.settings.ingest, "text", skips, self.model_facts)
         if has_documents(source, self.settings.ingest):
             examples = self._documents(source, labels, skips)
+        elif self.model_facts.get("documents") and has_loose_documents(
+            source, self.settings.ingest
+        ):
+            raise StageworkError(
+                "data: these documents have no labels. Give the folder that holds a subfolder for "
+                "each class, such as the one above pos/ and neg/."
+            )
         else:
             labels.survey(self.label_cells(source, labels))
             examples = self._examples(source, self._tables(labels, skips))
@@ -170,7 +182,9 @@ class Reader(task.Reader[DataSections]):
             if (label := labels.read(name, label_cells, line)) is None:
                 continue
             if not text or (is_pair and not pair):
-                tables.skips.bad(name, "a text is empty", line, labels.kind.parts(label), False)
+                tables.skips.bad(
+                    name, emptiness(len(inputs)), line, labels.kind.parts(label), False
+                )
                 continue
             if labels.kind.is_total(name, [text], label):
                 tables.skips.left_out(name, "it is the total of the rows above", line)
