@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -32,7 +32,6 @@ from stagework.music.orchestration.rollout import (
 )
 from stagework.music.orchestration.settings import Settings
 from stagework.music.orchestration.state import OrchestrationState
-from stagework.music.orchestration.transposing import Transposer
 from stagework.music.scores.instruments import limits_of
 from stagework.music.scores.score import PITCHES
 from stagework.store.batching import BatchRng, batches_in_order
@@ -57,7 +56,6 @@ class Learner(task.Learner[Settings]):
         self.units = len(self.fitted.units)
         self.past_frames = settings.model.temporal_order - 1
         self._cues = WeakKeyDictionary[Chunks, tuple[np.ndarray, np.ndarray]]()
-        self._transposer = cache(partial(Transposer, self.fitted.units, settings.train.transpose))
 
     def prepare(self, model: nn.Module, train: Table) -> None:
         self._reveals = isinstance(model, Nade)  # whose training batches show some true units
@@ -159,9 +157,6 @@ class Learner(task.Learner[Settings]):
             batch = self.inputs(chunks, rows, told)
         batch |= self.truth(chunks, rows)
         batch["past"] = true_past(chunks, rows, self.past_frames, self.units, known)
-        if rng and (most := self.settings.train.transpose):
-            shifts = (rng.uniform("transpose") * (2 * most + 1)).astype(np.int64) % (2 * most + 1)
-            batch = self._transposer(chunks.device)(batch, chunks.send(shifts - most))
         if rng and self._reveals:
             # Each unit's turn in a random order. From none to all but one are revealed.
             turns = rng.uniform("order", self.units)

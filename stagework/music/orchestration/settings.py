@@ -30,7 +30,6 @@ class Train(TrainSettings):
     instrument_mask: bool = False
     forget_past: Share = 0.2
     own_past: Annotated[float, Field(ge=0, le=1)] = 0.3
-    transpose: Annotated[int, Field(ge=0, le=12)] = 0  # semitones
     sparsity: NonNegativeFloat = 0.0
 
 
