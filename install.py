@@ -75,7 +75,7 @@ def main() -> None:
     Path(constraints).write_text("".join(f"{name}=={own}\n" for name, own in pinned.items()))
     if takes_cpu_build and not has_gpu_build():
         install_cpu_build(pinned["torch"])
-    if not pip("install", "--constraint", constraints, "--editable", ".[dev,export,tune]"):
+    if not pip("install", "--constraint", constraints, "--editable", ".[dev,export,serve,tune]"):
         sys.exit(1)
 
 

@@ -20,7 +20,7 @@ from stagework.devices.setup import choose_device, set_up
 from stagework.evaluation.loss import Loss
 from stagework.evaluation.scoring import score_rows
 from stagework.project.stage_inputs import StageInputs
-from stagework.serving.saved import WEIGHTS
+from stagework.serving.card import WEIGHTS
 from stagework.serving.weights import Weights, read_weights
 from stagework.training.context import RunContext
 from stagework.training.distributed.process_group import ProcessGroup

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from stagework.core.log import figure, say, say_table
@@ -34,6 +35,26 @@ def _ten_of_each(folder: Path, made: Path) -> None:
     few = _table(folder / "train.csv").groupby("category").sample(10, random_state=0)
     few.to_csv(made / "train.csv", index=False)
     shutil.copy(folder / "test.csv", made)
+
+
+def _changed_labels(folder: Path, made: Path) -> None:
+    rows, rng = _table(folder / "train.csv"), np.random.default_rng(0)
+    numbers, names = rows["category"].factorize()
+    changed = rng.permutation(len(rows))[: len(rows) // 20]
+    numbers[changed] += rng.integers(1, len(names), len(changed))
+    rows["category"], rows["row_id"] = names[numbers % len(names)], "kept"
+    rows.loc[changed, "row_id"] = "changed"
+    rows["row_id"] += rows.index.astype(str)
+    rows.to_csv(made / "train.csv", index=False)
+    shutil.copy(folder / "test.csv", made)
+
+
+def _found_share(project: Project) -> float:
+    """Return the share of changed labels among as many top suspects as there are changed ones."""
+    rows = pd.read_csv(next(project.root.glob("data/raw/**/train.csv")))
+    count = rows["row_id"].str.startswith("changed").sum()
+    suspects = project.table("reports/details/suspect_labels.csv")
+    return float(suspects["row_id"][:count].str.startswith("changed").sum() / count)
 
 
 def _one_star(folder: Path, made: Path) -> None:
@@ -57,6 +78,7 @@ class Set:
 SETS = {
     "banking77": Set("banking77", "accuracy", sample=2000),
     "banking77-10": Set("banking77", "accuracy", derive=_ten_of_each),
+    "banking77-changed": Set("banking77", "accuracy", derive=_changed_labels),
     "films": Set("films", "accuracy", sample=200),
     "goemotions": Set(
         "goemotions",
@@ -92,6 +114,8 @@ def score(own: Set, files: Path, folder: Path, settings: list[str]) -> list[obje
     project = _new_project(own, files, folder, settings)
     subprocess.run(["dvc", "repro"], cwd=folder, env=environment(), check=True)
     seconds, metrics = time.perf_counter() - started, project.metrics()
+    if own.derive is _changed_labels:
+        say(f"Of the top suspects, {_found_share(project):.1%} are changed labels.")
     shares = project.card().get("shares", {}).items()
     blend = ", ".join(f"{part:.0%} {name}" for name, part in shares)
     linear = metrics["baseline"]["linear"][own.measure]

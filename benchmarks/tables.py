@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 
-from stagework.core.log import figure, say_table
+from stagework.core.log import figure, say, say_table
 from stagework.project.init import make_project
-from tests.projects import Project
+from tests.projects import Project, environment
 
 _MOST_VALUES = 255
 _AUTOGLUON_SECONDS = 180
@@ -70,7 +70,7 @@ def with_stagework(data: Path, own: Set, folder: Path) -> tuple[float, str]:
         ingest["label_kind"] = "number"
     make_project(folder, "table", str(data), None, [])
     project = Project(folder).set({"tasks.table.ingest": ingest})
-    project.shell("dvc repro")
+    subprocess.run(["dvc", "repro"], cwd=folder, env=environment(), check=True)
     shares = project.card()["shares"].items()
     return project.metrics()[own.measure], ", ".join(f"{part:.0%} {name}" for name, part in shares)
 
@@ -114,12 +114,13 @@ def main() -> None:
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--autogluon", metavar="PYTHON")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where to leave the projects")
     options, rows = parser.parse_args(), []
     for name in options.sets or SETS:
         data, own = options.data / name, SETS[name]
         with tempfile.TemporaryDirectory() as scratch:
             started = time.perf_counter()
-            score, blend = with_stagework(data, own, Path(scratch, "project"))
+            score, blend = with_stagework(data, own, (options.keep or Path(scratch)) / name)
             row = [name, own.measure, score, f"{time.perf_counter() - started:.0f} s", blend]
             row += [with_lightgbm(data, own), "", ""]
             if options.autogluon:
@@ -127,6 +128,7 @@ def main() -> None:
                 theirs = with_autogluon(data, own, Path(scratch, "peer"), options.autogluon)
                 row[-2:] = figure(theirs), f"{time.perf_counter() - started:.0f} s"
         rows.append(row)
+        say("  ".join(map(str, row)))
     header = ["set", "measure", "stagework", "time", "blend", "LightGBM", "AutoGluon", "time"]
     say_table(header, rows)
 

@@ -21,3 +21,4 @@ def run(inputs: StageInputs) -> None:
     (baseline := Baseline(settings.sections)).run()
     if settings.sections.column_kinds:
         registry.plugin("tasks", settings.task, "baseline").fit_trees(baseline)
+    baseline.write_suspects()

@@ -24,6 +24,7 @@ from stagework.evaluation.scoring import (
     tested_measures,
 )
 from stagework.evaluation.stored_results import StoredResults, score_name
+from stagework.inputs.drift import drift_warnings
 from stagework.pretrained.embeddings import cached_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.report.against_baseline import against_baselines
@@ -31,9 +32,11 @@ from stagework.report.candidates import write_candidates
 from stagework.report.curves import draw_curves
 from stagework.report.page import ReportHeader, skip_warnings, trained_on_notes, write_report
 from stagework.serving.baselines import baseline_results, linear_results
+from stagework.serving.mistake_reasons import explain_mistakes
 from stagework.serving.model_card import measures_section, model_card
 from stagework.serving.reporting import make_reporter, write_details
 from stagework.serving.saved import SavedModel, trained_on_file
+from stagework.serving.suspect_labels import write_suspects
 from stagework.splitting.trained_on import TRAINED_ON, was_trained_on
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
@@ -74,8 +77,11 @@ def run(inputs: StageInputs) -> None:
     evaluation = Evaluation(saved.model, test, results, examples, train, baselines, calibration)
     reporter = make_reporter(saved, settings.sections)
     more = write_details(reporter, evaluation, Path())
+    explain_mistakes(saved, paths.BEST_MODEL, False, reporter, evaluation, Path())
     scores = learner.example_scores(results)
     shown = reporter.shown if reporter else ()
+    if saved.supervised:
+        write_suspects(evaluation, saved.supervised.target.labels, shown[:-1])
     meta = {key: saved.card[key] for key in ("format_version", "settings", "chosen_on_validation")}
     assignment = read_table(paths.ASSIGNMENT)
     meta["units"] = assignment.meta["units"]
@@ -93,6 +99,12 @@ def run(inputs: StageInputs) -> None:
         else []
     )
     caveats += _too_small(measured, settings)
+    if saved.supervised:
+        tested = np.unique(results["example"])
+        moved = drift_warnings(
+            saved.supervised.input_set, learner.normaliser.facts, examples, tested
+        )
+        caveats += [f"Warning: {text.replace('The data', 'The test split', 1)}" for text in moved]
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
     _report(settings, saved, evaluation, record, measured, answer, caveats)

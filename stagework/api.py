@@ -1,4 +1,4 @@
-"""`stagework.load`, which imports torch only when it is called."""
+"""`stagework.load`, which imports the libraries only when it is called."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> Model:
-    """Open a model's folder, such as `models/current/best`.
+    """Open a model's folder, such as `models/current/best`, or an export.
 
     A model of a project's own task or architecture carries that code. Outside its project, the
     code is run only with `trust_code`.

@@ -27,12 +27,24 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         type=Path,
-        help="a .csv file or a folder (default: print the table; put files in predictions/)",
+        help="a .csv, .parquet, .jsonl or .xlsx file, or a folder "
+        "(default: print the table; put files in predictions/)",
     )
     add_settings(
         parser,
         "set an option of the task. text: the columns text and text_pair; "
         "melody: temperature, length, count, seed, beam; orchestration: instruments",
+    )
+    parser.add_argument(
+        "--keep",
+        action="append",
+        metavar="COLUMN",
+        help="copy this column of the input; repeat it for more. Ids come along by themselves",
+    )
+    parser.add_argument(
+        "--explain",
+        action="store_true",
+        help="add each answer's reasons: columns, words or a heat map",
     )
     parser.add_argument(
         "--confidence", action="store_true", help="add the probability that each label is right"
@@ -47,7 +59,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(model: Path, trust_code: bool, **options: Any) -> None:
-    from stagework.serving.answering import write_predictions
-    from stagework.serving.model import Model
+    from stagework.serving.answer_tables import write_predictions
+    from stagework.serving.loading import load_model
 
-    write_predictions(Model(model, trust_code).predict_blocks, **options)
+    write_predictions(load_model(model, trust_code).predict_blocks, **options)

@@ -12,7 +12,12 @@ from pathlib import Path
 from stagework.core.log import printable, shortened
 
 PAUSE_FILE = "_STAGEWORK_PAUSE_FILE"  # names the file by which `stagework job` learns of a pause
-_EXTRAS = {"tune": ["optuna"], "export": ["onnx", "onnxruntime", "onnxscript"]}
+_EXTRAS = {
+    "tune": ["optuna"],
+    "export": ["onnx", "onnxruntime", "onnxscript"],
+    "an export": ["onnxruntime"],
+    "serve": ["fastapi", "uvicorn", "python_multipart"],
+}
 
 
 class StageworkError(Exception):

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from stagework.core.errors import StageworkError
 from stagework.core.log import printable
@@ -31,16 +31,11 @@ def read_json(path: Path) -> Any:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        write_rows(file, header, rows)
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerows(map(inert, row) for row in chain([header], rows))
 
 
-def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    csv.writer(file, lineterminator="\n").writerows(
-        map(_inert, row) for row in chain([header], rows)
-    )
-
-
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """Escape text that a spreadsheet would run as a formula, or a terminal as a control code."""
     if not isinstance(cell, str):
         return cell

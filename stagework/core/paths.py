@@ -31,6 +31,7 @@ BASELINE = Path("data/baseline")
 LINEAR_RESULTS = BASELINE / "linear.h5"
 TERMS = BASELINE / "terms.safetensors"
 BLEND = Path("data/blend")  # each candidate's test results
+SUSPECTS = BASELINE / "suspects.h5"  # training examples whose label looks wrong
 IMPORTANCE = BLEND / "columns.csv"
 
 PRETRAINED = Path("models/pretrained")

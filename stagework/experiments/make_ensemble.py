@@ -13,8 +13,9 @@ from stagework.core.files import copy_tree, write_json
 from stagework.core.log import say
 from stagework.experiments.revisions import fetch
 from stagework.experiments.summary import rank_experiments, read_experiments
-from stagework.serving.ensemble import FORMAT_VERSION, join_members
-from stagework.serving.saved import ENSEMBLE, SavedModel, read_card
+from stagework.serving.card import ENSEMBLE, ENSEMBLE_FORMAT, read_card
+from stagework.serving.ensemble import join_members
+from stagework.serving.saved import SavedModel
 
 
 def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
@@ -41,7 +42,7 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
             ensemble.mkdir(exist_ok=True)
             copy_tree(folder, ensemble / folders[-1])
         join_members(loaded)
-        write_json(ensemble / ENSEMBLE, {"format_version": FORMAT_VERSION, "members": folders})
+        write_json(ensemble / ENSEMBLE, {"format_version": ENSEMBLE_FORMAT, "members": folders})
         ensemble.replace(output.resolve())
     say(f"{output} holds {listing(names, 10)}. Give it to 'stagework predict' or 'score'.")
 

@@ -27,6 +27,7 @@ from stagework.store.normaliser import Normaliser, State
 
 Columns = dict[str, Any]
 Arrays = dict[str, np.ndarray]
+_TYPICAL = 8  # values that stand for a column in explanations
 
 
 class InputState(State):
@@ -34,6 +35,7 @@ class InputState(State):
 
     encoder: dict[str, Any] = {}  # the description of its pretrained encoder, if it has one
     workload: dict[str, Any] = {}  # the size of one pass of that encoder
+    usual: dict[str, Any] = {}  # the summary of its `traits` in the training split
 
 
 StateType = TypeVar("StateType", bound=InputState)
@@ -95,6 +97,14 @@ class Input(ABC, Generic[StateType, Options]):
     def check_new(self, examples: Table) -> None:
         """Raise if new examples do not suit the fitted state."""
 
+    def traits(self, examples: Table) -> Arrays:
+        """Describe the examples in the terms by which `drift.py` tells that data has moved."""
+        return {}
+
+    def stand_ins(self) -> tuple[Columns, np.ndarray]:
+        """Return what an explanation puts in the place of a table's cell, with a share for each."""
+        return self.read([""], {}), np.ones(1)
+
     def notes(self) -> list[str]:
         """Return what the user should know about the rows transformed since the last call."""
         return []
@@ -110,6 +120,13 @@ class Input(ABC, Generic[StateType, Options]):
     def encoder_options(self) -> dict[str, Any]:
         """Return the settings that change a pretrained encoder's embeddings."""
         return {}
+
+
+def typical_values(ordered: np.ndarray) -> tuple[list[Any], list[float]]:
+    """Take values at even steps of rank. Return the distinct ones and their shares."""
+    places = ((np.arange(_TYPICAL) + 0.5) * len(ordered) / _TYPICAL).astype(int)
+    values, counts = np.unique(ordered[places[: _TYPICAL * len(ordered)]], return_counts=True)
+    return values.tolist(), (counts / _TYPICAL).tolist()
 
 
 class InputSet(dict[str, Input[Any, Any]]):

@@ -149,6 +149,8 @@ def write_report(
         structures=structures,
         worst=_worst(record, score_name) if mistakes is None and not structures else None,
         wrong_labels=csv_columns(details / "likely_wrong_labels.csv"),
+        reasons=csv_columns(details / "reasons.csv"),
+        suspects=csv_columns(details / "suspect_labels.csv", _MOST_PAIRS),
         pictures={path.stem.replace("_", " "): _embedded(path) for path in pictures},
         inferred=read_notes("inferred", root)[:_MOST_NOTES],
         skipped=tally(root / paths.SKIPPED, ["reason"], ["file", "line"]),

@@ -4,31 +4,15 @@ Each keeps its own normaliser, since each fold has its own vocabulary and statis
 """
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from stagework.core.errors import StageworkError
-from stagework.core.files import check_version, read_json
 from stagework.devices.chunks import Chunks
-from stagework.serving.saved import ENSEMBLE, SavedModel
+from stagework.serving.saved import SavedModel
 from stagework.store.input_keys import by_input
 from stagework.targets.labels import target_kind
 from stagework.targets.target import Run, Target
 from stagework.task import Calibration
-
-FORMAT_VERSION = 1
-
-
-def member_folders(folder: Path) -> list[Path]:
-    """List an ensemble's folders, or the one folder of a single model."""
-    if not (folder / ENSEMBLE).is_file():
-        return [folder]
-    described = read_json(folder / ENSEMBLE)
-    described = described if isinstance(described, dict) else {}
-    check_version(folder / ENSEMBLE, described.get("format_version"), FORMAT_VERSION)
-    if not isinstance(names := described.get("members"), list) or not names:
-        raise StageworkError(f"{folder / ENSEMBLE} is damaged: it lists no members.")
-    return [folder / Path(str(name)).name for name in names]
 
 
 def join_members(members: dict[str, SavedModel]) -> Calibration:

@@ -11,7 +11,7 @@ from stagework.core.errors import listing
 from stagework.core.hashing import file_digest
 from stagework.core.log import figure
 from stagework.core.markdown import escaped, markdown_table
-from stagework.serving.saved import CARD, read_card
+from stagework.serving.card import CARD, read_card
 from stagework.store.input_keys import by_input
 from stagework.store.normaliser import SAVED_ENCODER, read_facts
 from stagework.targets.labels import labels_type

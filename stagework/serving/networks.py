@@ -1,6 +1,7 @@
 """Open a saved model or an ensemble for prediction."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,19 @@ import torch
 from stagework.config import registry
 from stagework.core.errors import StageworkError
 from stagework.devices.chunks import Chunks
+from stagework.devices.memory import memory_advice
+from stagework.devices.precision import without_tf32
 from stagework.evaluation.scoring import score_rows
+from stagework.serving.answering import AnyPredictor
 from stagework.serving.ensemble import join_members, runs_of
 from stagework.serving.saved import SavedModel, saved_code
 from stagework.store.columns import Table
 from stagework.supervised.learner import SupervisedLearner
-from stagework.supervised.predictor import AnyPredictor, Examples, Network, chunk_rows
+from stagework.supervised.predictor import Examples, Network, chunk_rows
 from stagework.supervised.reader_predictor import ReaderPredictor
 from stagework.task import Calibration
+
+_MEMORY_ADVICE = "Give it smaller inputs, free the device, or set STAGEWORK_DEVICE=cpu."
 
 
 class Member:
@@ -66,6 +72,14 @@ class TorchNetwork(Network):
         runs = runs_of([member.saved for member in self.members], chunks)
         table = self.learner.target.predictions(runs, self.calibration)
         return Table(table.columns | {"example": chunks[0].table["example"][table["row"]]})
+
+
+@contextmanager
+def running_torch(device: torch.device) -> Iterator[None]:
+    """Scoring seeds torch, which must not disturb the caller's random numbers."""
+    devices = [device] if device.type == "cuda" else []
+    with memory_advice(_MEMORY_ADVICE), without_tf32(), torch.random.fork_rng(devices):
+        yield
 
 
 def open_network(members: list[Member]) -> TorchNetwork | None:

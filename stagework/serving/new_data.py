@@ -19,7 +19,10 @@ from stagework.devices.chunks import Chunks
 from stagework.devices.setup import choose_device
 from stagework.evaluation.scoring import score_rows
 from stagework.evaluation.stored_results import StoredResults
-from stagework.serving.ensemble import join_members, member_folders, runs_of
+from stagework.inputs.drift import drift_warnings
+from stagework.inputs.input import InputSet
+from stagework.serving.card import member_folders
+from stagework.serving.ensemble import join_members, runs_of
 from stagework.serving.reporting import make_reporter
 from stagework.serving.saved import SavedModel, saved_code, trained_on_file
 from stagework.sources.files import open_source
@@ -30,12 +33,13 @@ from stagework.splitting.trained_on import was_trained_on
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 from stagework.store.labels import label_kind, spelt_cell
+from stagework.supervised.text.data_settings import Ingest as TextIngest
+from stagework.supervised.text.trained_columns import trained_columns
 from stagework.task import Evaluation, Preprocessor, Reporter
 
 # These describe how the training files were saved, so they are detected again.
 _OF_THE_FILE = ("encoding", "separator")
-# These name the training table's columns. If the new one lacks them, the usual names are tried.
-_COLUMNS = ("text", "text_pair", "label", "path")
+_INPUT_COLUMNS = ("text", "text_pair", "path")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Scored:
     reporter: Reporter[Any] | None
     unknown_labels: Counter[str]
     trained_on: int | None  # how many examples were left out for that, if the model can tell
+    drift: list[str]
 
 
 def score_new_data(
@@ -95,7 +100,9 @@ def score_new_data(
     scores, shown = learner.example_scores(results), reporter.shown if reporter else ()
     record = StoredResults.of(results, examples, scores, shown, {}, groups_of_new_data(examples))
     trained_on = len(examples) - len(fresh) if len(known) == len(folders) else None
-    return Scored(saved, evaluation, record, reporter, unknown, trained_on)
+    inputs = supervised.input_set if supervised else InputSet()
+    drift = drift_warnings(inputs, learner.normaliser.facts, examples, fresh)
+    return Scored(saved, evaluation, record, reporter, unknown, trained_on, drift)
 
 
 def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root: Path) -> Table:
@@ -118,12 +125,12 @@ def read_new_data(saved: SavedModel, data: Path, overrides: dict[str, Any], root
         raise StageworkError(f"-S {key}: that is the model's own, and cannot change.")
 
     failures = []
-    # A usual name would give only a part of a text that is joined from several columns.
-    is_joined = isinstance(stored.get("text"), list)
-    for dropped in ((), _COLUMNS[is_joined:]):
-        values = {
-            key: value for key, value in stored.items() if key not in dropped or value == "none"
-        }
+    if is_built_in and isinstance(sections.ingest, TextIngest) and facts.get("columns"):
+        stored |= trained_columns(sections.ingest, facts)
+    # An input's column is never replaced by another, unless it had no name.
+    loose = [key for key in _INPUT_COLUMNS if str(stored.get(key)).startswith("#")]
+    for dropped in ((), ("label", *loose)):
+        values = {key: value for key, value in stored.items() if key not in dropped}
         with mistakes_in("-S"):
             settings = validate(schema, values | overrides)
         reader = reader_type(sections.model_copy(update={"ingest": settings}))

@@ -16,39 +16,23 @@ from stagework.config.settings import Settings, TaskSettings, check_model_name
 from stagework.config.stored import stored_sections
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
-from stagework.core.files import check_version, read_json, write_atomically, write_json
+from stagework.core.files import write_atomically, write_json
 from stagework.core.hashing import file_digest
 from stagework.core.log import say
 from stagework.devices.finite import check_weights
 from stagework.pretrained.model import encoders_of
 from stagework.serving.additions import load_additions
+from stagework.serving.card import CARD, WEIGHTS, check_files, read_card
 from stagework.serving.weights import Weights, read_weights, write_weights
 from stagework.splitting.trained_on import TRAINED_ON
 from stagework.store.input_keys import unprefixed
 from stagework.store.labels import spelt_labels
-from stagework.store.migrations import MODEL_FORMAT, migrate_settings, migrate_task_source
-from stagework.store.normaliser import Normaliser, read_facts
+from stagework.store.migrations import MODEL_FORMAT, migrate_task_source
+from stagework.store.normaliser import Normaliser
 from stagework.supervised.candidates.blend import Blend
 from stagework.supervised.learner import InputsLearner, SupervisedLearner
 from stagework.task import Learner
 from stagework.version import __version__
-
-WEIGHTS = "weights.safetensors"
-CARD = "card.json"
-ENSEMBLE = "ensemble.json"
-
-
-def read_card(folder: Path) -> dict[str, Any]:
-    """Read `card.json` and migrate its settings. `stored_format` is the format that it had."""
-    if (folder / ENSEMBLE).is_file():
-        raise StageworkError(f"{folder} is an ensemble. Here, give one of the models inside it.")
-    if not (folder / CARD).is_file():
-        raise StageworkError(f"{folder} is not a model's folder: it has no {CARD}.")
-    card = read_json(folder / CARD)
-    version = card.get("format_version") if isinstance(card, dict) else None
-    check_version(folder / CARD, version, MODEL_FORMAT)
-    settings = migrate_settings(card, read_facts(folder) if version != MODEL_FORMAT else {})
-    return card | {"format_version": MODEL_FORMAT, "stored_format": version, "settings": settings}
 
 
 def trained_on_file(folder: Path) -> Path | None:
@@ -69,16 +53,6 @@ def trained_on_file(folder: Path) -> Path | None:
     return next(
         (path for path in places if path.is_file() and file_digest(path, "md5") == md5), None
     )
-
-
-def check_files(folder: Path, card: dict[str, Any]) -> None:
-    """Raise if a file does not match its checksum. An earlier release's card has none."""
-    for name, digest in card.get("files_sha256", {}).items():
-        if not (folder / name).is_file() or file_digest(folder / name) != digest:
-            raise StageworkError(
-                f"{folder / name} is missing or damaged: it does not match its checksum in {CARD}. "
-                "Copy it again, or get it with 'dvc pull'."
-            )
 
 
 def save_model(

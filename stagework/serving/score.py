@@ -29,11 +29,12 @@ from stagework.report.page import (
     trained_on_notes,
     write_report,
 )
-from stagework.serving.ensemble import member_folders
+from stagework.serving.card import member_folders, read_card
+from stagework.serving.mistake_reasons import explain_mistakes
 from stagework.serving.new_data import Scored, score_new_data
 from stagework.serving.outputs import refuse_input, replacing
 from stagework.serving.reporting import write_details
-from stagework.serving.saved import read_card
+from stagework.serving.saved import saved_code
 
 
 @memory_advice()
@@ -66,13 +67,19 @@ def score_model(
             warnings.append(f"This data is too small to say much: {reason}.")
         if report:
             answer = [measured.answer("examples"), *([comparison["summary"]] if comparison else [])]
-            _write_report(root, f"{model} on {input}", answer, warnings, scored, measured)
+            write_details(scored.reporter, scored.evaluation, root)
+            with saved_code(member_folders(model)[0], trust_code):
+                explain_mistakes(
+                    scored.saved, model, trust_code, scored.reporter, scored.evaluation, root
+                )
+            title = f"{model} on {input}"
+            _write_report(root, title, answer, warnings + scored.drift, scored, measured)
             with replacing(report, is_report) as path:
                 path.write_bytes((root / paths.REPORT).read_bytes())
             say(f"The report is {report}")
 
     if format == "json":
-        print(json.dumps(_as_json(scored, measured, warnings, comparison), indent=2))
+        print(json.dumps(_as_json(scored, measured, warnings + scored.drift, comparison), indent=2))
         return
     show(format, measured.answer("examples"))
     for warning in warnings:
@@ -81,6 +88,8 @@ def score_model(
     show(format, measured.interval_note, header, rows)
     if comparison:
         show_comparison(comparison, format)
+    for warning in scored.drift:
+        show(format, f"Warning: {warning}")
 
 
 def _check_paths(model: Path, against: Path | None, report: Path | None) -> None:
@@ -120,7 +129,6 @@ def _write_report(
     measured: MetricSummary,
 ) -> None:
     learner = scored.saved.learner
-    write_details(scored.reporter, scored.evaluation, root)
     warnings = [*warnings, *read_notes("warning", root), *skip_warnings(root)]
     header = ReportHeader(title, answer, warnings, learner.findings(scored.evaluation))
     settings = scored.saved.card["settings"]

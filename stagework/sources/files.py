@@ -12,6 +12,7 @@ from typing import Any
 
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
+from stagework.core.log import shortened
 from stagework.sources.archives import ARCHIVE, UnpackLimit, unpack
 from stagework.sources.skips import Skips
 from stagework.sources.streams import detect_encoding
@@ -208,10 +209,13 @@ def input_source(inputs: Any, nested: bool = True) -> Source:
     """List the files of a path, or of a list of files."""
     if inputs is None:
         raise StageworkError("this task needs an input: a file, a folder or an archive.")
-    given = [Path(path).expanduser() for path in ([inputs] if is_path(inputs) else inputs)]
+    listed = [inputs] if is_path(inputs) else list(inputs)
+    if hasattr(inputs, "keys") or not all(map(is_path, listed)):
+        raise StageworkError("this task takes a file, a folder, an archive or a list of files.")
+    given = [Path(path).expanduser() for path in listed]
     for path in given:
         if not os.path.exists(path):
-            raise StageworkError(f"the input {path} does not exist.")
+            raise StageworkError(f"the input {shortened(str(path), 300)} does not exist.")
     if is_path(inputs) or len(given) == 1:
         return open_source(given[0], nested=nested)
     root = os.path.commonpath([path.absolute().parent for path in given] or [Path()])

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from stagework.core.errors import Unreadable
 from stagework.inputs.image.files import to_image
@@ -13,12 +13,17 @@ from stagework.sources.datasets import Item, entry, table_row
 
 
 def write_image_item(item: Item, start: Path) -> dict[str, Any]:
-    image = entry(item, "image", "img")
-    image = image if isinstance(image, Image.Image) else _as_image(np.asarray(image))
+    return table_row(item, write_image(entry(item, "image", "img"), start))
+
+
+def write_image(image: Any, start: Path) -> Path:
+    """Save a PIL image or an array without loss. `start` lacks only the ending."""
+    is_array = not isinstance(image, Image.Image)
+    image = _as_image(np.asarray(image)) if is_array else ImageOps.exif_transpose(image)
     file = start.with_suffix(".tif" if image.mode in ("F", "I", "CMYK", "YCbCr") else ".png")
     file.parent.mkdir(exist_ok=True)
     image.save(file, compress_level=1)
-    return table_row(item, file)
+    return file
 
 
 def _as_image(pixels: np.ndarray) -> Image.Image:

@@ -8,6 +8,7 @@ import numpy as np
 from stagework import task
 from stagework.config.data import DataSections
 from stagework.core.errors import StageworkError
+from stagework.inputs.drift import summary
 from stagework.inputs.input import Arrays, Columns, InputSet
 from stagework.pretrained.description import fit_embeddings, prepared_encoder
 from stagework.store.columns import Table
@@ -25,8 +26,9 @@ class Preprocessor(task.Preprocessor[DataSections]):
         inputs = InputSet.create(self.settings, examples.meta, labels_type(facts).per_position)
         for key, input in inputs.items():
             view = input_table(examples, key)
-            state, fitted = input.fit_state(view, train)
-            entries[key] = (view.meta if key else {}) | state.to_facts()
+            input.state, fitted = input.fit_state(view, train)
+            entries[key] = (view.meta if key else {}) | input.state.to_facts()
+            entries[key] |= summary(input, view, train)
             if "embedding" in view:
                 encoder, fitted = fit_embeddings(
                     view, train, prepared_encoder(input.encoder_folder)

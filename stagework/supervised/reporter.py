@@ -17,6 +17,7 @@ class Reporter(task.Reporter[Any]):
     """Writes the target's report. A preset may add pictures of its inputs."""
 
     learner: SupervisedLearner[Any]
+    mistakes: Mistakes = (np.zeros(0, int), [])  # those that `write` has listed
 
     def __init__(self, settings: TaskSettings, learner: SupervisedLearner[Any]) -> None:
         super().__init__(settings, learner)
@@ -24,8 +25,9 @@ class Reporter(task.Reporter[Any]):
 
     def write(self, evaluation: Evaluation, plots: Path, details: Path) -> dict[str, float]:
         most = getattr(self.settings.evaluate, "mistakes", ReportSettings().mistakes)
-        mistakes = self.learner.target.report(evaluation, plots, details, most, self.shown[:-1])
-        self.draw(evaluation, mistakes, plots)
+        target = self.learner.target
+        self.mistakes = target.report(evaluation, plots, details, most, self.shown[:-1])
+        self.draw(evaluation, self.mistakes, plots)
         return {}
 
     def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:

@@ -37,7 +37,8 @@ class Labels(State):
     per_position: ClassVar[bool] = False  # whether each token, pixel or voxel has an answer
     is_one_class: ClassVar[bool] = False  # whether each example is in exactly one class
     is_geometric: ClassVar[bool] = False  # whether a shift or a mirror may change the answer
-    extras: ClassVar[tuple[str, ...]] = ()  # which of `confidence`, `top_k` and `abstain` it has
+    is_ordered: ClassVar[bool] = False  # whether evidence against the answer also explains it
+    extras: ClassVar[tuple[str, ...]] = ()  # the options of `predict` that suit it, such as `top_k`
 
     classes: list[str] = Field(default=[], alias="labels")
     counts: list[int] = Field(default=[], alias="label_counts")  # in the training split
@@ -73,6 +74,17 @@ class Labels(State):
     @abstractmethod
     def answer_columns(self, predictions: Table) -> Columns:
         """Return the columns that `stagework predict` prints."""
+
+    def no_answers(self) -> Columns:
+        """Return those columns without rows, as far as they are known without a prediction."""
+        probabilities = np.zeros((0, len(self.classes)), np.float32)
+        return self.answer_columns(
+            Table({"probabilities": probabilities, "predicted": np.zeros(0)})
+        )
+
+    def evidence(self, predictions: Table, answered: Table) -> np.ndarray:
+        """Say how strongly each prediction supports the answer in the same row of `answered`."""
+        raise NotImplementedError
 
     def write_answers(self, predictions: Table, examples: Columns, output: Path) -> Columns:
         """Like `answer_columns`, for a target that may write its answers as files in `output`."""

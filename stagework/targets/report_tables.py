@@ -14,6 +14,7 @@ from stagework.targets.classes.measures import KINDS, class_interval, class_rate
 from stagework.task import Evaluation
 
 MISTAKES, WRONG_LABELS = "mistakes.csv", "likely_wrong_labels.csv"
+SUSPECT_LABELS = "suspect_labels.csv"
 SURE = 0.9  # the confidence from which a disagreement casts doubt on the label
 
 

@@ -13,7 +13,8 @@ from stagework.config.settings import Settings
 from stagework.core import paths
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.scoring import map_batches
-from stagework.serving.saved import WEIGHTS, SavedModel, read_card
+from stagework.serving.card import WEIGHTS, read_card
+from stagework.serving.saved import SavedModel
 from stagework.serving.weights import Weights, read_weights
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table

@@ -15,7 +15,8 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.files import read_json
 from stagework.core.tracking import tracked_path
 from stagework.pretrained.model import encoders_of
-from stagework.serving.saved import CARD, check_files, read_card, read_network
+from stagework.serving.card import CARD, check_files, read_card
+from stagework.serving.saved import read_network
 from stagework.serving.weights import Weights, on_host
 from stagework.store.migrations import migrate_settings
 from stagework.store.normaliser import Normaliser

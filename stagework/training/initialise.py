@@ -13,7 +13,8 @@ from stagework.config.train import PretrainedSettings
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.tracking import tracked_path
-from stagework.serving.saved import CARD, WEIGHTS, check_files, read_card, read_network
+from stagework.serving.card import CARD, WEIGHTS, check_files, read_card
+from stagework.serving.saved import read_network
 from stagework.serving.weights import Weights, read_weights
 from stagework.store.normaliser import SAVED_ENCODER, read_facts
 from stagework.task import Batch

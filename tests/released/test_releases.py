@@ -40,6 +40,8 @@ def assert_same_table(path, expected):
     """Another processor rounds differently. A table may have lost minor measures since."""
     found = pd.read_csv(path)
     expected = pd.read_csv(expected)
+    if "error" in found:
+        assert found.pop("error").isna().all()
     expected = expected[found.columns] if "step" in found else expected
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-5)
 

@@ -66,11 +66,11 @@ def test_single_texts_come_from_lines_and_in_blocks(project, away, monkeypatch):
     Path("lines.txt").write_text(
         "film 3, was bad\n\n=never seen, review\nfilm was <b>good</b> $x^$\n"
     )
-    assert [len(block) for block in model.predict_blocks("lines.txt")] == [2, 1]
+    assert [len(block) for block in model.predict_blocks("lines.txt")] == [3, 1]
     main(["predict", "model", "lines.txt", "-o", "out/labels.csv"])
     with pytest.raises(SystemExit):
         main(["predict", "model", "out", "-o", "out/labels.csv"])
-    assert pd.read_csv("out/labels.csv")["label"][[0, 2]].tolist() == ["NOT liked", "'=Liked"]
+    assert pd.read_csv("out/labels.csv")["label"][[0, 3]].tolist() == ["NOT liked", "=Liked"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,8 @@ def test_masks_are_exactly_those_scored_and_never_replace_a_scan(prepared, away)
 
 def test_scans_get_the_labels_that_were_scored(prepared, away):
     model, scored = away(
-        with_classes(prepared("volumes")).set({"epochs": 1}).run(*STAGES[:-3]), "data/raw"
+        with_classes(prepared("volumes")).set({"epochs": 1, "model": "poolnet"}).run(*STAGES[:-3]),
+        "data/raw",
     )
     table = model.predict("inputs/cubes.npz").set_index("id").loc[list(scored.examples["id"])]
     assert np.array_equal(table.filter(like="p_"), scored.results["probabilities"])

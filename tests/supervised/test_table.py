@@ -59,7 +59,7 @@ def test_a_number_a_category_and_a_text_are_learnt_together(project, capsys):
     model, new = stagework.load(BEST), claims(200, seed=1).assign(noise=1)
     answers = model.predict(new[["note", "noise", "paid", "town", "Age (years)"]])
     assert (answers["label"] == new["paid"]).mean() > 0.97
-    with pytest.raises(StageworkError, match="lacks the columns 'town'"):
+    with pytest.raises(StageworkError, match="no column 'town'"):
         model.predict(new.drop(columns="town"))
     new.drop(columns="town").to_csv("short.csv", index=False)
     with pytest.raises(StageworkError, match="column 'town'"):
@@ -71,7 +71,7 @@ def test_a_number_a_category_and_a_text_are_learnt_together(project, capsys):
     assert np.allclose(from_file["p_yes"], model.predict(new)["p_yes"], atol=1e-6)
     assert "Warning" not in capsys.readouterr().out.partition("The report is")[2]
     model.predict(new.assign(town="H"))
-    assert "In 'town', 200 of 200 rows have a value that training lacked" in capsys.readouterr().out
+    assert "100% of 'town' are new categories" in capsys.readouterr().out
     main(["score", BEST, "new.csv", "--format", "json"])
     accuracy = (from_file["label"] == new["paid"]).mean()
     assert json.loads(capsys.readouterr().out)["measures"]["accuracy"] == pytest.approx(accuracy)

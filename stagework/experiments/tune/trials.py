@@ -23,7 +23,7 @@ from stagework.experiments.revisions import WORKSPACE, open_repository
 from stagework.experiments.tune.results import Outcome, outcomes, show_results
 from stagework.experiments.tune.space import Space, check_space, default_space, parse_space
 from stagework.project.stage_inputs import StageInputs
-from stagework.serving.saved import read_card
+from stagework.serving.card import read_card
 from stagework.training.checkpoint.run_folder import try_lock
 from stagework.training.hooks.pruning import PRUNED, TRIAL, open_study, report_until, running_trial
 

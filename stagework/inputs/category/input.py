@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from stagework.config.section import Section
-from stagework.core.errors import listing
-from stagework.inputs.input import Arrays, Columns, Input, InputState
+from stagework.inputs.input import Arrays, Columns, Input, InputState, typical_values
 from stagework.store.batching import BatchRng, HostChunks
 from stagework.store.columns import Table, each
 from stagework.store.labels import canonical_label
 
 _FEWEST_EXAMPLES = 2  # rarer categories share 0, so that training also teaches what 0 means
-_FEWEST_ROWS = 5  # that can show that a column is spelt differently now
+_RARE = "(rare)"
 
 
 @lru_cache(1 << 16)
@@ -27,15 +26,13 @@ def plain_category(cell: str) -> str:
 
 class CategoryState(InputState):
     categories: list[str]
-    column: str = ""
-    known_share: float = 0  # of the training rows, whose category is among those
+    typical: tuple[list[str], list[float]] = ([], [])  # values, and their shares
 
 
 class CategoryInput(Input[CategoryState, Section]):
     state_type = CategoryState
     options_type = Section
     shown = ("value",)
-    _rows = _unknown = 0  # since the last note
 
     def read(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> Columns:
         return {"value": list(cells)}
@@ -43,8 +40,10 @@ class CategoryInput(Input[CategoryState, Section]):
     def fit_state(self, examples: Table, train: np.ndarray) -> tuple[CategoryState, Arrays]:
         counts = Counter(map(plain_category, each(examples, train, "value")))
         common = sorted(name for name, count in counts.items() if count >= _FEWEST_EXAMPLES)
-        known = sum(map(counts.__getitem__, common))
-        return CategoryState(categories=common, known_share=round(known / len(train), 2)), {}
+        # A rare value may be a name or an address, which the model must not store.
+        sizes = [*map(counts.__getitem__, common)]
+        ordered = np.repeat(np.array([*common, _RARE], object), [*sizes, len(train) - sum(sizes)])
+        return CategoryState(categories=common, typical=typical_values(ordered)), {}
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -52,19 +51,14 @@ class CategoryInput(Input[CategoryState, Section]):
 
     def transform(self, block: Table) -> Columns:
         names = map(plain_category, block["value"])
-        numbers = np.array([self._numbers.get(name, 0) for name in names])
-        self._rows += len(numbers)
-        self._unknown += int((numbers == 0).sum())
-        return {"category": numbers}
+        return {"category": np.array([self._numbers.get(name, 0) for name in names])}
 
-    def notes(self) -> list[str]:
-        rows, unknown, self._rows, self._unknown = self._rows, self._unknown, 0, 0
-        if rows < _FEWEST_ROWS or rows - unknown > self.state.known_share * rows / 2:
-            return []
-        return [
-            f"In '{self.state.column}', {unknown:,} of {rows:,} rows have a value that training "
-            f"lacked. It had {listing(map(repr, self.state.categories), 3)}."
-        ] * bool(self.state.categories)
+    def traits(self, examples: Table) -> Arrays:
+        return {"category": self.transform(examples)["category"] == 0}
+
+    def stand_ins(self) -> tuple[Columns, np.ndarray]:
+        values, shares = self.state.typical
+        return ({"value": values}, np.array(shares)) if values else super().stand_ins()
 
     def collate(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Columns:
         return {"category": chunks.take("category", rows)}

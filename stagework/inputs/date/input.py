@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagework.core.errors import Unreadable
-from stagework.inputs.input import Columns
+from stagework.inputs.input import Arrays, Columns
 from stagework.inputs.number.input import NumberInput
 from stagework.sources.tables.dates import parse_dates
 from stagework.sources.tables.numbers import is_missing
@@ -25,6 +25,10 @@ class DateInput(NumberInput):
             if not (is_missing(cell) or cell in spelling.get("blanks", ())):
                 raise Unreadable(f"'{cell[:40]}' is no date like the others")
         return {"value": seconds[places], "spelt": list(cells)}
+
+    def traits(self, examples: Table) -> Arrays:
+        """New dates are nearly always later than those of training, so their range says nothing."""
+        return {"blank": np.isnan(examples["value"])}
 
     def numbers(self, examples: Table) -> np.ndarray:
         seconds = examples["value"]

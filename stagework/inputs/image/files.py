@@ -134,6 +134,8 @@ def _opened(
     path: Path, max_pixels: int | None, formats: tuple[str, ...] | None = None
 ) -> Iterator[Any]:
     Image.MAX_IMAGE_PIXELS = None  # the check below has a clearer message
+    Image.init()
+    formats = formats or tuple(name for name in Image.ID if name != "EPS")  # which is a program
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
             if max_pixels and image.width * image.height > max_pixels:

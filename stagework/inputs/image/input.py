@@ -63,6 +63,9 @@ class ImageInput(Input[ImageState, ImageOptions]):
     def collate(self, chunks: HostChunks, rows: np.ndarray, rng: BatchRng | None) -> Columns:
         return {"pixels": chunks.take("pixels", rows)}
 
+    def traits(self, examples: Table) -> Arrays:
+        return {"brightness": np.array([pixels.mean() for pixels in examples["pixels"]])}
+
     def synthetic_examples(self, rng: np.random.Generator) -> Columns:
         shapes = [
             (40, 40, 3),

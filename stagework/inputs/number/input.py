@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stagework.config.section import Section
-from stagework.inputs.input import Arrays, Columns, Input, InputState
+from stagework.inputs.input import Arrays, Columns, Input, InputState, typical_values
 from stagework.inputs.number.cells import read_number
 from stagework.store.batching import BatchRng, HostChunks
 from stagework.store.columns import Table
@@ -25,6 +25,7 @@ class Scale(InputState):
 
 class NumberState(InputState):
     scales: list[Scale]
+    typical: tuple[list[float], list[float]] = ([], [])  # values, and their shares
 
 
 class NumberInput(Input[NumberState, Section]):
@@ -49,7 +50,16 @@ class NumberInput(Input[NumberState, Section]):
 
     def fit_state(self, examples: Table, train: np.ndarray) -> tuple[NumberState, Arrays]:
         numbers = self.numbers(examples.select("value").take(train))
-        return NumberState(scales=[_scale(values[~np.isnan(values)]) for values in numbers.T]), {}
+        known = [values[~np.isnan(values)] for values in numbers.T]
+        typical = typical_values(np.sort(known[0]))
+        return NumberState(scales=list(map(_scale, known)), typical=typical), {}
+
+    def traits(self, examples: Table) -> Arrays:
+        return {"value": examples["value"], "blank": np.isnan(examples["value"])}
+
+    def stand_ins(self) -> tuple[Columns, np.ndarray]:
+        values, shares = self.state.typical
+        return ({"value": np.array(values)}, np.array(shares)) if values else super().stand_ins()
 
     def transform(self, block: Table) -> Columns:
         columns = []

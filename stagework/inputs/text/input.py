@@ -18,11 +18,13 @@ from stagework.inputs.text.vocabulary import Vocabulary
 from stagework.store.batching import BatchRng, HostChunks
 from stagework.store.columns import Ragged, Table, ranges
 
+_LANGUAGE_SAMPLE = 200
 _SAMPLE_WORDS = "the a is not was it good bad my card when why 12 ? , café 雨"
 
 
 class TextState(InputState):
     pairs: bool
+    columns: list[str] = []  # as the training table named them, with any second text's last
     documents: bool = False  # whether each text had a file of its own
     learnt: bool = False  # whether the vectors start at random
     words: list[str] = []
@@ -66,7 +68,7 @@ class TextInput(Input[TextState, TextOptions]):
         from stagework.inputs.text.fitting import fit_vectors
 
         pairs = examples.meta.get("pairs", False)
-        more: dict[str, Any] = {"documents": True} if "documents" in examples.meta else {}
+        more = {key: examples.meta[key] for key in examples.meta.keys() & {"documents", "columns"}}
         if "embedding" not in examples:
             fields, arrays = fit_vectors(examples, train, self.options)
             return TextState(pairs=pairs, **fields, **more), arrays
@@ -134,6 +136,13 @@ class TextInput(Input[TextState, TextOptions]):
             raise StageworkError(
                 "the model takes pairs of texts. Name the second's column with -S text_pair=NAME."
             )
+
+    def traits(self, examples: Table) -> Arrays:
+        from stagework.inputs.text.languages import languages_of, sample_texts
+
+        lengths = [list(map(len, examples[name])) for name in self.text_columns]
+        languages = languages_of(sample_texts(examples, _LANGUAGE_SAMPLE))
+        return {"length": np.sum(lengths, 0, float), "language": np.array(languages)}
 
     def notes(self) -> list[str]:
         count, self._cut_texts = self._cut_texts, 0

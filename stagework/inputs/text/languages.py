@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import regex
@@ -19,23 +21,31 @@ _OTHER_SCRIPT = regex.compile(r"\P{L}*+\P{Latin}+")  # however short, it is not 
 _NOTABLE_SHARE = 0.2
 
 
-def sample_texts(examples: Table) -> list[str]:
-    rows = np.unique(np.linspace(0, len(examples) - 1, _SAMPLE_TEXTS).astype(int))
+def sample_texts(examples: Table, most: int = _SAMPLE_TEXTS) -> list[str]:
+    rows = np.unique(np.linspace(0, len(examples) - 1, most).astype(int))
     return [examples["text"][row][:1000] for row in rows]
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def languages_of(texts: Iterable[str]) -> list[str]:
+    """Return each text's language code, which is empty where it is unsure."""
+    codes = []
+    for text in (text[:1000] for text in texts):
+        code, confidence = _identifier().classify(text)
+        is_sure = len(text.encode()) >= _LEAST_BYTES and confidence >= _LEAST_CONFIDENCE
+        codes.append(code if is_sure or _OTHER_SCRIPT.fullmatch(text) else "")
+    return codes
 
 
 def foreign_languages(texts: Iterable[str], known: Iterable[str]) -> str | None:
     """Name the languages that are not `known`, if a notable share of the texts is in them."""
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-    sample = [text[:1000] for text in texts]
-    counts: Counter[str] = Counter()
-    for text in sample:
-        code, confidence = identifier.classify(text)
-        is_sure = len(text.encode()) >= _LEAST_BYTES and confidence >= _LEAST_CONFIDENCE
-        if is_sure or _OTHER_SCRIPT.fullmatch(text):
-            counts[code] += 1
+    counts = Counter(filter(None, sample := languages_of(texts)))
     codes = {code.lower().partition("-")[0] for code in known}
     if codes & {"nb", "nn"}:
         codes.add("no")

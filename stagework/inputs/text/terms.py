@@ -13,7 +13,7 @@ HASHES, RARITY = "term_hashes", "term_rarity"  # the fitted arrays
 LONGEST_TEXT = 200_000  # characters
 
 _UNSPACED = r"\u3040-\u9fff\u0e00-\u0e7f"  # scripts that are cut into single characters
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 _NGRAMS = range(2, 6)
 _BITS = 22  # of a hash. Those of character n-grams have one more, which is set
 _BASE, _MIXER = 0x9E3779B97F4A7C15, np.uint64(0xBF58476D1CE4E5B9)
@@ -29,7 +29,7 @@ def _spaced_blocks(texts: Iterable[str]) -> Iterator[list[str]]:
     """Yield blocks of the texts in lower case, with one space on each side of every word."""
     block, size = [], 0
     for text in texts:
-        block.append(" ".join(["", *_WORD.findall(text[:LONGEST_TEXT].casefold()), ""]))
+        block.append(" ".join(["", *WORD.findall(text[:LONGEST_TEXT].casefold()), ""]))
         if (size := size + len(block[-1])) >= _BLOCK_CHARACTERS:
             yield block
             block, size = [], 0

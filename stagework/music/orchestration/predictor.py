@@ -14,7 +14,6 @@ from stagework import task
 from stagework.config.params import mistakes_in, validate
 from stagework.config.section import OneOrMore, Section
 from stagework.core.errors import Unreadable
-from stagework.core.log import say_skipped
 from stagework.devices.chunks import Chunks
 from stagework.devices.setup import seed_torch
 from stagework.music.orchestration.learner import Learner
@@ -64,7 +63,7 @@ class Predictor(task.Predictor[Settings]):
                 if not score.pitched:
                     raise Unreadable("it has no pitched notes")
             except Unreadable as error:
-                say_skipped(file.name, str(error))
+                yield _row(file.name, error=str(error))
                 continue
             piano = note_array(np.concatenate([part.notes for part in score.pitched]))
             piano = with_dynamics(piano, score.dynamics)
@@ -74,7 +73,11 @@ class Predictor(task.Predictor[Settings]):
             write_midi(midi, replace(score, parts=parts))
             write_musicxml(xml, replace(score, parts=parts))
             instruments = ", ".join(part.name for part in parts)
-            yield {"id": [file.name], "output": [str(midi)], "instruments": [instruments]}
+            yield _row(file.name, str(midi), instruments)
+
+
+def _row(name: str, output: str = "", instruments: str = "", error: str = "") -> dict[str, Any]:
+    return {"id": [name], "output": [output], "instruments": [instruments], "error": [error]}
 
 
 @torch.no_grad()

@@ -13,6 +13,7 @@ from stagework.core.commands import run_in
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest
 from stagework.core.markdown import escaped, markdown_table
+from stagework.serving.card import CARD, read_card
 from stagework.serving.model_card import (
     COMMIT_UNKNOWN,
     MODEL_CARD,
@@ -20,7 +21,6 @@ from stagework.serving.model_card import (
     model_card,
     validation_section,
 )
-from stagework.serving.saved import CARD, read_card
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 

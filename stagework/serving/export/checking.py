@@ -1,7 +1,6 @@
 """Check that the ONNX graph matches the torch model."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 
 from stagework.core.errors import StageworkError
 from stagework.inputs.input import Arrays, InputSet
-from stagework.serving.export.quiet_runtime import onnxruntime
 from stagework.store.batching import batches_in_order
 from stagework.store.columns import Table
 from stagework.supervised.learner import SupervisedLearner
@@ -18,29 +16,6 @@ from stagework.targets.labels import RunGraph
 TOLERANCE = 1e-4
 _LARGEST_STEP = 0.02
 _MOST_ROWS = 256
-
-
-def open_graph(path: Path) -> RunGraph:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    inputs, outputs = (
-        [node.name for node in side] for side in (session.get_inputs(), session.get_outputs())
-    )
-
-    def run(arrays: Arrays) -> Arrays:
-        try:
-            results = session.run(outputs, {name: arrays[name] for name in inputs})
-        except Exception as error:  # onnxruntime's errors share no base
-            raise StageworkError(
-                f"the exported graph fails on inputs of the shape {list(arrays[inputs[0]].shape)}: "
-                f"{' '.join(str(error).split())[:300]} In a model of your own, len(x) fixes a "
-                "size, so write x.shape[0]."
-            ) from None
-        return dict(zip(outputs, results, strict=True))
-
-    return run
 
 
 def checked_batches(inputs: InputSet, table: Table, size: int) -> Iterator[np.ndarray]:

@@ -17,19 +17,18 @@ from stagework.devices.chunks import Chunks
 from stagework.devices.memory import memory_advice
 from stagework.inputs.input import Arrays
 from stagework.serving.export.card import export_card, find_project, validation_examples
-from stagework.serving.export.checking import checked_batches, largest_difference, open_graph
+from stagework.serving.export.checking import checked_batches, largest_difference
 from stagework.serving.export.files import try_alone, write_code, write_description
 from stagework.serving.export.graph import write_graph
 from stagework.serving.export.placing import check_output, put_in_place
 from stagework.serving.export.quantising import headline_measure, quantise, seconds_for
 from stagework.serving.export.runtime import ExportedNetwork
+from stagework.serving.export.session import GRAPH, open_graph
 from stagework.serving.model_card import MODEL_CARD
 from stagework.serving.networks import Member, TorchNetwork, open_network
 from stagework.serving.new_data import read_new_data, transformed
 from stagework.serving.saved import saved_code
 from stagework.store.columns import Ragged, Table
-
-_GRAPH = "model.onnx"
 
 
 @memory_advice()
@@ -62,7 +61,7 @@ def export_model(
             )
         export = _Export(network, Path(scratch), real, str(data or "the validation split"))
         notes, changes = [export.write_and_check()], export.quantise() if quantize else []
-        card = export_card(model, project, export.folder / _GRAPH, notes, changes)
+        card = export_card(model, project, export.folder / GRAPH, notes, changes)
         (export.folder / MODEL_CARD).write_text(card, "utf-8")
         put_in_place(export.folder, output, Path(scratch))
     say(notes[0])
@@ -110,7 +109,7 @@ class _Export:
             yield rows, labels.graph_inputs(inputs, table, rows)
 
     def write_and_check(self) -> str:
-        network, path, (member,) = self._network, self.folder / _GRAPH, self._network.members
+        network, path, (member,) = self._network, self.folder / GRAPH, self._network.members
         table, model = next(iter(self._tables.values())), member.saved.model
         columns = network.learner.exported_columns(Chunks(table, member.device))
         network.inputs.plain_columns = columns
@@ -134,11 +133,11 @@ class _Export:
 
     def quantise(self) -> list[list[str]]:
         """Replace the graph. Return a table of the changes, with its header."""
-        network, path, table = self._network, self.folder / _GRAPH, [*self._tables.values()][-1]
+        network, path, table = self._network, self.folder / GRAPH, [*self._tables.values()][-1]
         small = self.folder.with_name("int8.onnx")
         batches = [arrays for _, arrays in self._batches(table, min(network.batch_size, 32))]
         quantise(path, small, batches)
-        files = [list(self.folder.glob(f"{_GRAPH}*")), [small]]  # large weights lie beside it
+        files = [list(self.folder.glob(f"{GRAPH}*")), [small]]  # large weights lie beside it
         runs = [open_graph(path), open_graph(small)]
         one, many = batches[0], max(batches[::-1], key=_count)
         changes: list[list[str]] = [
@@ -152,7 +151,7 @@ class _Export:
             times = (1000 * seconds_for(partial(run, batch)) for run in runs)
             changes.append([f"ms for {_count(batch)} input(s)", *(f"{ms:.3g}" for ms in times)])
         name, value, worst, sign = headline_measure(network, table)
-        parts = (type(network.settings), type(network.members[0].preprocessor))
+        parts = (network.settings.model_validate, type(network.members[0].preprocessor))
         before, after = (value(ExportedNetwork(self.folder, run, *parts)) for run in runs)
         if math.isfinite(before) and not sign * after >= min(sign * worst, sign * before):
             raise StageworkError(

@@ -15,7 +15,7 @@ from stagework.core.files import write_atomically, write_json
 from stagework.inputs.input import input_kinds
 from stagework.inputs.text.terms import is_of_terms
 from stagework.inputs.text.tokens import TOKENIZER
-from stagework.serving.export.runtime import DESCRIPTION
+from stagework.serving.export.runtime import DESCRIPTION, EXPORT_FORMAT
 from stagework.serving.export.without_torch import HEAVY
 from stagework.serving.networks import Member, TorchNetwork
 from stagework.serving.saved import saved_source
@@ -24,7 +24,6 @@ from stagework.store.labels import label_kind
 from stagework.store.normaliser import SAVED_ENCODER, Normaliser
 from stagework.targets.labels import target_kind
 
-FORMAT_VERSION = 1
 PACKAGE = Path("model_io")  # what stagework's modules are called in an export
 _NEVER_CALLED = {"pooch"}
 _CUSTOM_IMPORTS = """from stagework.serving.export.without_torch import custom_task_parts
@@ -57,7 +56,7 @@ def write_description(
         if (tokenizer := input.encoder_folder / TOKENIZER).is_file() and input.state.encoder:
             write_atomically(folder / SAVED_ENCODER / key / TOKENIZER, tokenizer.read_bytes())
     described = {
-        "format_version": FORMAT_VERSION,
+        "format_version": EXPORT_FORMAT,
         "task": member.saved.task,
         "labels": member.saved.card["labels"],
         "calibration": network.calibration,

@@ -1,11 +1,11 @@
 """Run an exported graph behind the interface that predictors use. The export carries this."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stagework.config.data import DataSections
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
 from stagework.inputs.input import Arrays, InputSet
@@ -17,6 +17,7 @@ from stagework.targets.labels import RunGraph, load_labels
 from stagework.task import Preprocessor
 
 DESCRIPTION = "export.json"
+EXPORT_FORMAT = 1
 
 
 class ExportedNetwork(Network):
@@ -24,12 +25,11 @@ class ExportedNetwork(Network):
         self,
         folder: Path,
         run: RunGraph,
-        schema: type[DataSections],
+        parse_settings: Callable[[dict[str, Any]], Any],
         preprocessor: type[Preprocessor[Any]],
     ) -> None:
-        """Load the export in `folder`. `schema` and `preprocessor` are the task's classes."""
         described, normaliser = read_json(folder / DESCRIPTION), Normaliser.load(folder)
-        self.settings = schema.model_validate(described["settings"])
+        self.settings = parse_settings(described["settings"])
         self.facts, self.labels = normaliser.facts, load_labels(normaliser.facts)
         self.calibration, self.batch_size = described["calibration"], described["batch_size"]
         self.inputs = InputSet.load(self.settings, normaliser, self.labels.per_position)

@@ -74,9 +74,11 @@ class Tables:
         self._splits = SplitColumn(self.settings, self.labels.key)
         self._column_keys: set[str] = set()  # of the usable tables
         self._label_cells: set[str] = set()
+        self._rows_by_names = Counter[tuple[str, ...]]()
         # Of the table that is being read:
         self._chosen = ""
         self._roles: Sequence[str] = ()
+        self._names: tuple[str, ...] = ()
         self._has_header = True
         self._side_tables: list[SideTable] = []
         self._joined: list[SideTable] = []
@@ -106,6 +108,11 @@ class Tables:
         for table in sorted(others, key=lambda table: (table.may_be_notes, table.split == TEST)):
             self._leave_out(table)
         self._splits.check(self.skips.notes)
+
+    @property
+    def input_names(self) -> list[str]:
+        """The names that the inputs' columns had in most of the rows that were read."""
+        return [name for names, _ in self._rows_by_names.most_common(1) for name in names]
 
     def _new_rows(
         self, file: SourceFile, rows: Iterator[TableRow], earlier: Counter[int]
@@ -160,6 +167,7 @@ class Tables:
                 named = dict(zip(self._roles, inputs, strict=False))
                 yield TableRow(name, line, named, label, packed, split)
         skips.rows_found += count
+        self._rows_by_names[self._names] += count
         if not count:
             skips.left_out(file.name, "it has a header and no rows")
         self._note_layout(file.name, layout, sample)
@@ -193,6 +201,7 @@ class Tables:
             return None
         chosen = [split, *wanted]
         self._roles = self.wanted.roles
+        self._names = tuple(names[place] for place in places.inputs.values())
         self._has_header = places.in_header
         self.labels.name = names[chosen[_LABEL]]
         self._column_keys.update(map(column_key, names))
@@ -295,9 +304,9 @@ def _label_of(row: Any) -> str | None:
 
 
 def _read(file: SourceFile, choose: Choose, layout: Layout) -> Iterator[Any]:
-    rows = read_rows(file.path, choose, layout)
+    rows = (row[:4] for row in read_rows(file.path, choose, layout))  # plain tuples travel faster
     yield from islice(rows, 1)  # here, so that this process sees the header
     if layout.encoding and file.path.stat().st_size > _LARGE_BYTES:
-        yield from read_ahead(map(tuple, rows))  # plain tuples travel faster
+        yield from read_ahead(rows)
     else:
         yield from rows

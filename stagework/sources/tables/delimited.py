@@ -75,7 +75,7 @@ def split_rows(
     ahead: deque[tuple[int, str]] = deque()
     while entry := (ahead.popleft() if ahead else next(source, None)):
         number, line = entry
-        plain = line.split(separator)
+        plain = line.split(separator) if line.strip(" ") else []
         try:
             cells = _quoted(line, separator, width) if '"' in line else plain
         except _Unclosed:

@@ -13,6 +13,7 @@ from stagework.sources.tables.rows import (
     Exact,
     NoHeader,
     Row,
+    Whole,
     grid_rows,
     likeliest,
     of_several,
@@ -21,7 +22,7 @@ from stagework.sources.tables.rows import (
 
 # Numbers stay as they were written, as they would in a CSV file. `json.loads` with these options
 # would build a decoder for every line.
-_DECODER = json.JSONDecoder(parse_float=Exact, parse_int=str, strict=False)
+_DECODER = json.JSONDecoder(parse_float=Exact, parse_int=Whole, strict=False)
 _RECORDS_FOR_KEYS = 1000
 
 
@@ -113,7 +114,7 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
             has_columns = True
         elif not isinstance(record, dict):
             waiting.append(Row(sheet, line, [], "the line is not a valid JSON object"))
-        elif record:
+        elif record or (usual and usual.kept is not None):
             keys = likeliest([keys, list(record)])
             waiting.append(Row(sheet, line, [], "the record lacks one of the columns"))
         if has_columns:

@@ -55,10 +55,11 @@ def parquet_rows(file: Any, choose: Choose) -> Iterator[Row]:
         header = table.schema_arrow.names
         if (columns := choose(header)) is None:
             raise NoHeader(header)
-        places = {*columns.places, *(place for place, _, _ in columns.others or ())}
+        needed = [*columns.places, *(columns.kept or ())]
+        places = {*needed, *(place for place, _, _ in columns.others or ())}
         # Nested columns are of no use to the split, and slow to read.
         unread = {field.name for field in table.schema_arrow if field.type.num_fields}
-        unread -= {header[place] for place in columns.places if place >= 0}
+        unread -= {header[place] for place in needed if place >= 0}
         wanted = list({header[place] for place in places if place >= 0} - unread)
         blocks = table.iter_batches(_BLOCK_ROWS, columns=wanted, use_threads=False)
         for line, record in enumerate((row for block in blocks for row in block.to_pylist()), 1):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stagework.core.errors import Unreadable
 from stagework.store.other_cells import pack
 
@@ -30,6 +32,12 @@ class Columns(NamedTuple):
     # Cells that are kept for the split, each as its place, its name and the longest that counts.
     # They follow the wanted cells, packed into one, and never make a row faulty.
     others: Sequence[tuple[int, str, int]] | None = None
+    # For predictions: the cells that come along unchanged. Then a blank row is a row too.
+    kept: Sequence[int] | None = None
+
+    def unchanged(self, cells: Sequence[Any]) -> list[Any]:
+        values = (cells[place] if 0 <= place < len(cells) else None for place in self.kept or ())
+        return [_NUMBERS[type(cell)](cell) if type(cell) in _NUMBERS else cell for cell in values]
 
     def packed(self, cells: Sequence[Any]) -> list[str]:
         if self.others is None:
@@ -58,11 +66,19 @@ class Exact(str):
     """A cell that its file holds as a number, so that its point is surely the decimal one."""
 
 
+class Whole(str):
+    """A cell that its file holds as a whole number, in JSON."""
+
+
 class Listed(str):
     """A cell that its file holds as a list, in JSON."""
 
 
 UNCOMPUTED = Exact("=")  # stands for a formula that was saved without its value
+_NUMBERS: dict[type, Callable[[Any], object]] = {
+    Whole: int,
+    Exact: lambda cell: None if cell is UNCOMPUTED else float(cell),
+}
 
 Choose = Callable[[Sequence[str]], Columns | None]
 
@@ -72,6 +88,7 @@ class Row(NamedTuple):
     line: int  # 0 for a whole sheet that is not read. Then the cells are its header
     cells: list[str]  # of the wanted columns. With a fault, the cells that may be its label
     fault: str | None = None
+    kept: Sequence[Any] = ()
 
 
 class NoHeader(Unreadable):
@@ -81,14 +98,21 @@ class NoHeader(Unreadable):
         self.sheet = sheet
 
 
+def is_blank(cell: Any) -> bool:
+    """Whether it is None, or one of pandas' ways to write a gap: NA, NaN or NaT."""
+    if cell is None or type(cell).__name__ == "NAType":
+        return True
+    return not isinstance(cell, Sized) and bool(cell != cell)
+
+
 def as_text(cell: Any) -> str:
     """Convert a cell to text, with single spaces and without invisible characters."""
     if type(cell) is not str:
         if isinstance(cell, Exact | Listed):
             return cell
-        if cell is None or (not isinstance(cell, Sized) and cell != cell):
-            return ""  # NaN is how pandas writes a gap
-        if isinstance(cell, float):
+        if is_blank(cell):
+            return ""
+        if isinstance(cell, float | np.floating):
             return Exact(cell)
         cell = str(cell)
     if not cell.isascii() or not cell.isprintable():
@@ -114,6 +138,7 @@ def body_rows(
     name = sheet or ""
     label_places = [] if columns.label_at is None else [columns.places[columns.label_at]]
     names = [header[place] if place != ABSENT else "" for place in columns.places]
+    blanks: list[Row] = []  # they count only if a filled row follows
     for line, cells in rows:
         count = len(cells)
         wanted = [as_text(cells[place]) if 0 <= place < count else "" for place in columns.places]
@@ -121,13 +146,25 @@ def body_rows(
             # The stray separator may be before the label, after it, or within it.
             places = (place + shift for place in label_places for shift in (0, count - width))
             guesses = [as_text(cells[place]) for place in places]
-            yield Row(name, line, guesses, _TOO_MANY_CELLS)
+            row = Row(name, line, guesses, _TOO_MANY_CELLS)
         elif sheet is not None and any(cell is UNCOMPUTED for cell in wanted):
-            yield Row(name, line, [], "a formula has no stored value; open and save the workbook")
+            row = Row(name, line, [], "a formula has no stored value; open and save the workbook")
         elif wanted == names and columns.in_header:
-            yield Row(name, line, [], "the row repeats the header")
+            row = Row(name, line, [], "the row repeats the header")
         elif any(wanted) or any(map(as_text, cells)):
-            yield _row(name, line, wanted, columns.label_at, columns.packed(cells))
+            row = _row(name, line, wanted, columns.label_at, columns.packed(cells))
+        elif columns.kept is None or (sheet is None and not count and width > 1):
+            continue
+        elif sheet is None and count == width == 1:  # written as "", so surely a row
+            row = Row(name, line, wanted)
+        else:
+            blanks.append(Row(name, line, wanted))
+            continue
+        if columns.kept is not None:
+            yield from blanks
+            blanks.clear()
+            row = row._replace(kept=columns.unchanged(cells))
+        yield row
 
 
 def typed_row(sheet: str, line: int, cells: Sequence[Any], columns: Columns) -> Row:
@@ -138,8 +175,10 @@ def typed_row(sheet: str, line: int, cells: Sequence[Any], columns: Columns) -> 
         listed = json.dumps(values[label_at], ensure_ascii=False, default=str)
         values[label_at] = Listed(as_text(listed))
     if not _NESTED.isdisjoint(map(type, values)):
-        return Row(sheet, line, [], "a value is a list or an object, not a text")
-    return _row(sheet, line, list(map(as_text, values)), label_at, columns.packed(cells))
+        row = Row(sheet, line, [], "a value is a list or an object, not a text")
+    else:
+        row = _row(sheet, line, list(map(as_text, values)), label_at, columns.packed(cells))
+    return row._replace(kept=columns.unchanged(cells)) if columns.kept else row
 
 
 def _row(sheet: str, line: int, cells: list[str], label_at: int | None, others: list[str]) -> Row:

@@ -1,7 +1,7 @@
 """Run the stage `baseline`: fit the candidates that need no training steps."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from stagework.supervised.candidates.features import Features, Parts
 from stagework.supervised.candidates.folds import Fit, Folds, spread, validation_chunks
 from stagework.supervised.candidates.linear import fit_linear
 from stagework.supervised.candidates.problem import Problem
+from stagework.supervised.candidates.suspects import find_suspects
 from stagework.targets.identities.whitening import fit_whitening
 from stagework.targets.labels import target_kind
 
@@ -39,6 +40,7 @@ _NOUNS = {
 _MOST_VALUES = 30_000_000  # in the matrix of features
 _MOST_WORK = {False: 1_000_000_000, True: 30_000_000}  # values times outputs; for a table
 _FEWEST_ROWS = 10_000
+_MOST_CHECKED = 200_000  # labels beyond the sample that a candidate is fitted to
 _MOST_TERMS, _MOST_OF_A_COLUMN, _MOST_WEIGHTS = 200_000, 50_000, 20_000_000
 _MOST_CHARACTERS = 12_000_000  # from which terms are counted, and with which n-grams are used
 
@@ -49,6 +51,7 @@ class Baseline:
         self.problem = Problem.of(self.normaliser.facts)
         self.train = read_table(paths.CHUNKS / "train.h5")
         self._examples = read_table(paths.EXAMPLES)
+        self._out_of_fold: dict[str, Table] = {}
         self._is_table = not sections.input_kind
         self._inputs = InputSet.load(sections, self.normaliser, per_position=False)
 
@@ -99,17 +102,42 @@ class Baseline:
         features = self.features(wanted)
         folds = self._folds(features)
         fit = fit_linear(features.of_rows(folds.pieces), folds, self.problem, self._is_table)
-        save_fit(name, fit, with_unseen=self._is_table)
+
+        def logits(parts: Parts) -> Any:
+            return fit.arrays["bias"] + sum(parts[part] @ fit.arrays[part] for part in parts)
+
+        self.save(name, fit, self._beyond_sample(folds, features, logits))
         if name != "linear":
             return
         used = f"a sample of {len(folds.pieces[0][1]):,} of the {len(self.train):,} training"
         used = used if folds.is_sample else f"{len(folds.truth):,} training and validation"
         about = f"{fit.about} on {self._describe(wanted)}, fitted on {used} examples"
-
-        def logits(parts: Parts) -> Any:
-            return fit.arrays["bias"] + sum(parts[part] @ fit.arrays[part] for part in parts)
-
         self._write_test("logits", features, logits, {"about": about, "is_sample": folds.is_sample})
+
+    def _beyond_sample(
+        self, folds: Folds, features: Features, logits: Callable[[Parts], Any]
+    ) -> Iterator[Table]:
+        """Predict the training rows that the fit's sample leaves out."""
+        rows = np.setdiff1d(np.arange(len(self.train)), folds.pieces[0][1])
+        most = min(_MOST_CHECKED, _MOST_WEIGHTS // self.problem.outputs)
+        for _, block in self.train.blocks(rows[spread(len(rows), most)]):
+            truth = block.select("example", "label").columns
+            yield Table(truth | {"logits": logits(features.of(block)).astype(np.float32)})
+
+    def save(self, name: str, fit: Fit, more: Iterable[Table] = ()) -> None:
+        """`more` has logits for other rows that the candidate has not seen."""
+        _write(paths.fitted_candidate(name), fit.arrays)
+        if self._is_table:
+            _write(paths.fitted_candidate(name, is_unseen=True), fit.unseen)
+        held_out = fit.held_out.columns
+        write_table(paths.held_out(name), Table(held_out, {"refitted": fit.is_refitted}))
+        parts = [fit.held_out, *([fit.others] if fit.others else []), *more]
+        joined = {key: np.concatenate([part[key] for part in parts]) for key in held_out}
+        self._out_of_fold[name] = Table(joined)
+
+    def write_suspects(self) -> None:
+        if tables := [self._out_of_fold[name] for name in sorted(self._out_of_fold)]:
+            write_table(paths.SUSPECTS, find_suspects(tables, self.problem))
 
     def _describe(self, wanted: Collection[str]) -> str:
         if self._is_table:
@@ -140,13 +168,6 @@ class Baseline:
         kept = test.select(*(n for n in ("example", "label", "identity", "enrols") if n in test))
         columns = kept.columns | {"row": rows, name: values.astype(np.float32)}
         write_table(paths.LINEAR_RESULTS, Table(columns, meta))
-
-
-def save_fit(name: str, fit: Fit, with_unseen: bool) -> None:
-    _write(paths.fitted_candidate(name), fit.arrays)
-    if with_unseen:
-        _write(paths.fitted_candidate(name, is_unseen=True), fit.unseen)
-    write_table(paths.held_out(name), Table(fit.held_out.columns, {"refitted": fit.is_refitted}))
 
 
 def _write(path: Path, arrays: Arrays) -> None:

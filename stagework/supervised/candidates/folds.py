@@ -26,6 +26,7 @@ class Fit:
     unseen: Arrays  # of the version that has not seen the validation split
     is_refitted: bool  # whether the version that ships has
     about: str = ""
+    others: Table | None = None  # like `held_out`, for rows that it lacks. They only check labels
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -57,6 +58,7 @@ class Folds:
     pieces: list[tuple[Table, np.ndarray]]  # each split's chunks, and the rows that are used
     truth: Table  # `example` and `label`
     held_out: list[np.ndarray]  # marks each fold's rows. The first is the validation split
+    rest: list[np.ndarray]  # the folds that are too costly to fit singly, joined into two
 
     @property
     def is_sample(self) -> bool:
@@ -85,4 +87,7 @@ class Folds:
         wanted = 1 if assignment.meta["is_by_time"] else _MOST_WORK // (len(train) * outputs)
         numbers = np.unique(folds[folds != _NEVER])[: max(wanted, 1)]
         marks = [folds == number for number in numbers if number == 0 or len(set(folds)) > 2]
-        return cls(pieces, Table({"example": examples, "label": labels}), marks)
+        left = np.setdiff1d(folds, [_NEVER, *numbers])
+        rest = [np.isin(folds, half) for half in (left[::2], left[1::2]) if len(half)]
+        rest = rest if len(set(folds) - {_NEVER}) > 2 else []
+        return cls(pieces, Table({"example": examples, "label": labels}), marks, rest)

@@ -28,8 +28,8 @@ def fit_linear(parts: Parts, folds: Folds, problem: Problem, is_table: bool) -> 
     features, scales, centre = _joined(parts, is_table)
     is_svm = not is_table and sparse.issparse(features) and problem.kind != "number"
     labels, targets = folds.truth["label"], problem.targets(folds.truth["label"])
-    # The last "fold" holds nothing out.
-    held_out = [*folds.held_out, np.zeros(len(labels), bool)]
+    # The "fold" after those that are scored holds nothing out.
+    held_out = [*folds.held_out, np.zeros(len(labels), bool), *folds.rest]
     is_known = labels >= 0 if problem.kind == "class" else np.ones(len(labels), bool)
 
     @cache
@@ -43,10 +43,10 @@ def fit_linear(parts: Parts, folds: Folds, problem: Problem, is_table: bool) -> 
         weights, bias = _fit(chosen, labels[rows], problem, 10 ** (steps[-1] / 2), is_svm)
         return (weights * emphasis[:, None]).astype(np.float32), bias
 
-    def scored(count: int, *steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows of the first folds, and their held-out scores."""
-        lines = (fitted(fold, *steps) for fold in range(count))
-        rows = [np.flatnonzero(marks) for marks in held_out[:count]]
+    def scored(numbers: range, *steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows of these folds, and their held-out scores."""
+        lines = (fitted(fold, *steps) for fold in numbers)
+        rows = [np.flatnonzero(held_out[fold]) for fold in numbers]
         scores = [features[some] @ w + bias for some, (w, bias) in zip(rows, lines, strict=True)]
         return np.concatenate(rows), np.concatenate(scores)
 
@@ -55,7 +55,7 @@ def fit_linear(parts: Parts, folds: Folds, problem: Problem, is_table: bool) -> 
 
     @cache
     def loss(*steps: int) -> float:
-        rows, scores = scored(tuning, *steps)
+        rows, scores = scored(range(tuning), *steps)
         scale, shift = problem.rescaling(scores, targets[rows])
         return problem.loss(scale * scores + shift, targets[rows])
 
@@ -63,7 +63,7 @@ def fit_linear(parts: Parts, folds: Folds, problem: Problem, is_table: bool) -> 
     if is_table:
         second = _descend(lambda step: loss(*steps, step), steps[0])
         steps = min(steps, (*steps, second), key=lambda option: loss(*option))
-    rows, scores = scored(len(sizes), *steps)
+    rows, scores = scored(range(len(sizes)), *steps)
     scale, shift = problem.rescaling(scores, targets[rows])
 
     def arrays(fold: int) -> Arrays:
@@ -75,11 +75,16 @@ def fit_linear(parts: Parts, folds: Folds, problem: Problem, is_table: bool) -> 
             named[name] = problem.as_outputs(block * scale * scales[name])
         return named
 
-    logits = {"logits": problem.as_outputs(scale * scores + shift)}
+    def table(rows: np.ndarray, scores: np.ndarray) -> Table:
+        logits = problem.as_outputs(scale * scores + shift)
+        return Table(folds.truth.take(rows).columns | {"logits": logits})
+
+    rest = range(len(sizes) + 1, len(held_out))
     kind = {"number": "ridge regression"}.get(problem.kind, "logistic regression")
     return Fit(
         arrays=arrays(0 if folds.is_sample else len(sizes)),
-        held_out=Table(folds.truth.take(rows).columns | logits),
+        held_out=table(rows, scores),
+        others=table(*scored(rest, *steps)) if rest else None,
         unseen=arrays(0),
         is_refitted=not folds.is_sample,
         about=f"{'a linear SVM' if is_svm else kind} (C = {10 ** (steps[-1] / 2):.2g})",

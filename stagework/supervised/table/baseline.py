@@ -7,9 +7,10 @@ from stagework.inputs.number.input import SCORE
 from stagework.store.columns import Table
 from stagework.store.hdf5 import read_table
 from stagework.store.splits import POSITION
-from stagework.supervised.candidates.baseline import Baseline, save_fit
+from stagework.supervised.candidates.baseline import Baseline
 from stagework.supervised.candidates.folds import Fit, validation_chunks
-from stagework.supervised.table.tree_features import ENCODED, numbers_of, tree_features
+from stagework.supervised.table.pairs import numbers_of
+from stagework.supervised.table.tree_features import ENCODED, tree_features
 from stagework.supervised.table.trees import TreeFitter
 
 
@@ -31,4 +32,4 @@ def fit_trees(baseline: Baseline) -> None:
     rows = np.flatnonzero(~np.isnan(logits[:, 0]))
     held_out = Table(truth.take(rows).columns | {"logits": problem.as_outputs(logits[rows])})
     fit = Fit(shipped | encodings, held_out, unseen | encodings, fitter.is_refitted)
-    save_fit("trees", fit, with_unseen=True)
+    baseline.save("trees", fit)

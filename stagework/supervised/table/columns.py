@@ -24,8 +24,10 @@ class NamedColumns(WantedColumns):
 
     says_roles = False
 
-    def __init__(self, names: Sequence[str], label: Sequence[str] | None) -> None:
-        super().__init__({name: name for name in names}, label, _KEYS)
+    def __init__(
+        self, names: Sequence[str], label: Sequence[str] | None, keys: str = _KEYS
+    ) -> None:
+        super().__init__({name: name for name in names}, label, keys)
         self._header: Sequence[str] = ()
 
     def input_places(self, keys: Sequence[str]) -> dict[str, int | None]:
@@ -102,6 +104,10 @@ class CellReader:
         return columns
 
 
+def block_rows(has_images: bool) -> int:
+    return 128 if has_images else 2000
+
+
 def in_blocks(rows: Iterator[Row], has_images: bool) -> Iterator[list[Row]]:
-    while block := list(islice(rows, 128 if has_images else 2000)):
+    while block := list(islice(rows, block_rows(has_images))):
         yield block

@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 
 from stagework.inputs.number.input import NumberState, Scale
+from stagework.store.columns import Table
 from stagework.store.input_keys import by_input
 from stagework.store.normaliser import Normaliser
 
 _NEAR_ZERO = 1e-3  # standard deviations, which keep a divisor from being zero
+
+
+def numbers_of(tables: list[Table], part: int) -> np.ndarray:
+    """Return a column of zeros, since LightGBM needs a feature, and one part of every number."""
+    names = sorted(name for name in tables[0].columns if name.endswith(".number"))
+    columns = [np.concatenate([table[name][..., part] for table in tables]) for name in names]
+    return np.concatenate([np.zeros((sum(map(len, tables)), 1), np.float32), *columns], 1)
 
 
 def possible_pairs(places: Sequence[int], normaliser: Normaliser) -> np.ndarray:

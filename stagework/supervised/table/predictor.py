@@ -1,104 +1,98 @@
-"""Answer the rows of a table file, a DataFrame or a list of dictionaries."""
+"""Read new rows of a table, and find the columns that their answers rest on."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stagework.config.data import TableSettings
-from stagework.config.params import mistakes_in, validate
-from stagework.core.errors import StageworkError, Unreadable, listing
-from stagework.core.log import say, say_skipped
-from stagework.core.names import column_key
-from stagework.inputs.category.input import CategoryInput
-from stagework.sources.files import input_source, is_path
-from stagework.sources.tables import rows
-from stagework.sources.tables.files import table_files
-from stagework.sources.tables.read import read_rows
-from stagework.sources.tables.rows import NoHeader, as_text
-from stagework.store.columns import Table
-from stagework.store.input_keys import unprefixed
-from stagework.supervised.predictor import TargetPredictor
-from stagework.supervised.table.columns import CellReader, NamedColumns, in_blocks
-from stagework.supervised.table.photos import Photos, without_photos
+import numpy as np
 
-Entry = tuple[object, Mapping[str, str]]  # a row's id, and its cells by column
+from stagework.core.errors import StageworkError, Unreadable
+from stagework.core.log import say_skipped
+from stagework.inputs.input import Columns
+from stagework.sources.files import is_path
+from stagework.sources.tables.files import table_files
+from stagework.store.columns import Table
+from stagework.store.input_keys import by_input, prefixed
+from stagework.supervised.items import write_image
+from stagework.supervised.new_inputs import Entry, NewInputs
+from stagework.supervised.occlusion import Occlusion
+from stagework.supervised.predictor import Examples, TargetPredictor
+from stagework.supervised.table.columns import CellReader, NamedColumns, block_rows
+from stagework.supervised.table.photos import without_photos
 
 
 class Predictor(TargetPredictor):
     options = ("encoding", "separator")
+    explained_in_report = 10
 
-    def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
-        cells = CellReader(self.settings, self.network.facts)
-        inputs_by_key = self.network.inputs.items()
-        categories = {
-            key: input for key, input in inputs_by_key if isinstance(input, CategoryInput)
-        }
-        is_file = inputs is None or is_path(inputs)
-        entries = _from_files(inputs, cells, options) if is_file else _from_records(inputs, cells)
-        for block in in_blocks(entries, bool(cells.of_kind("image"))):
-            usable, columns = cells.read(
-                block, itemgetter(1), lambda entry, why: say_skipped(str(entry[0]), why)
+    @cached_property
+    def _cells(self) -> CellReader:
+        return CellReader(self.settings, self.network.facts)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        return {entry["column"]: entry["kind"] for entry in by_input(self.network.facts).values()}
+
+    @cached_property
+    def _photos(self) -> list[int]:
+        return [place for place, kind in enumerate(self.fields.values()) if kind == "image"]
+
+    def entries(self, new: NewInputs) -> Iterator[Entry]:
+        for entry in self._rows(new):
+            if not entry.error and all(isinstance(cell, str) and not cell for cell in entry.value):
+                yield entry._replace(error="every column that the model reads is empty")
+                continue
+            try:
+                for place in () if entry.error else self._photos:
+                    entry.value[place] = _photo_path(entry.value[place], new)
+                yield entry
+            except Unreadable as error:
+                yield entry._replace(error=f"in the column '{self._cells.names[place]}', {error}")
+
+    def _rows(self, new: NewInputs) -> Iterator[Entry]:
+        wanted = [NamedColumns(self._cells.names, None, keys="")]
+        if not new.are_files and new.is_table:
+            yield from new.from_python(wanted, self._photos)
+            return
+        if not (new.are_files or all(map(is_path, new.items))):
+            raise StageworkError(
+                "this model finds its columns by name. Give a path, a DataFrame, a list of "
+                "dictionaries, or a dictionary of columns."
             )
-            if usable:
-                for key, input in categories.items():
-                    input.transform(Table(unprefixed(key, columns)))  # which counts new values
-                yield {"id": [name for name, _ in usable], **self.network.answers(columns, output)}
-        for note in (note for input in categories.values() for note in input.notes()):
-            say(f"Warning: {note}")
+        for file in table_files(without_photos(new.source), new.source.skips):
+            yield from new.from_table(file, wanted, self._photos)
+        for name, _, reason in new.source.skips.entries:
+            say_skipped(name, reason)
+
+    def share_of_block(self, entry: Entry) -> float:
+        return 1 / block_rows(bool(self._photos))
+
+    def examples(self, block: list[Entry]) -> Examples:
+        def cells_of(place: int) -> dict[str, str]:
+            return dict(zip(self._cells.names, block[place].value, strict=True))
+
+        def fail(place: int, reason: str) -> None:
+            block[place] = block[place]._replace(error=reason)
+
+        usable = [place for place, entry in enumerate(block) if not entry.error]
+        return self._cells.read(usable, cells_of, fail)[1]
+
+    def reasons(self, examples: Table, predictions: Table, files: list[Path]) -> Columns:
+        """Compare each answer with its mean over the typical values of one column at a time."""
+        occlusion, rows = Occlusion(self.network, examples, predictions), np.arange(len(examples))
+        effects = []
+        for key, input in self.network.inputs.items():
+            values, shares = input.stand_ins()
+            changed = Table(values).take(np.tile(np.arange(len(shares)), len(rows)))
+            lost = occlusion.effects(rows.repeat(len(shares)), prefixed(key, changed.columns))
+            effects.append(lost.reshape(len(rows), -1) @ shares)
+        by_row = np.stack(effects, 1)
+        return occlusion.columns([dict(zip(self.fields, row, strict=True)) for row in by_row])
 
 
-def _from_records(records: Any, cells: CellReader) -> Iterator[Entry]:
-    if hasattr(records, "to_dict"):
-        records = records.astype(object).where(records.notna(), None).to_dict("records")
-    names: dict[tuple[Any, ...], list[Any]] = {}
-    for index, record in enumerate(records):
-        if not isinstance(record, Mapping):
-            raise StageworkError("give a path, a DataFrame, or a list of dictionaries by column.")
-        if (keys := tuple(record)) not in names:
-            by_key = {column_key(str(key)): key for key in keys}
-            names[keys] = [
-                name if name in record else by_key.get(column_key(name)) for name in cells.names
-            ]
-        if missing := [
-            name for name, key in zip(cells.names, names[keys], strict=True) if key is None
-        ]:
-            raise StageworkError(f"row {index} lacks the columns {listing(map(repr, missing))}.")
-        yield (
-            index,
-            {
-                name: as_text(record[key])
-                for name, key in zip(cells.names, names[keys], strict=True)
-            },
-        )
-
-
-def _from_files(inputs: Any, cells: CellReader, options: dict[str, Any]) -> Iterator[Entry]:
-    source, wanted = input_source(inputs), NamedColumns(cells.names, None)
-    with mistakes_in("the options"):
-        asked = validate(TableSettings, options)
-    photos = Photos(source, cells.of_kind("image"))
-
-    def choose(header: Sequence[str]) -> rows.Columns | None:
-        places = wanted.find(header)
-        return rows.Columns(list(places.inputs.values()), places.in_header) if places else None
-
-    for file in table_files(without_photos(source), source.skips):
-        layout = rows.Layout(asked.encoding, asked.separator)
-        try:
-            for sheet, line, row, fault in read_rows(file.path, choose, layout):
-                name = f"{file.name}/{sheet}:{line}" if sheet else f"{file.name}:{line}"
-                if fault:
-                    say_skipped(name.removesuffix(":0"), fault)
-                    continue
-                try:
-                    yield name, photos.located(dict(zip(cells.names, row, strict=True)), file.name)
-                except Unreadable as error:
-                    say_skipped(name, str(error))
-        except NoHeader as error:
-            cause = wanted.explain(error.found).partition(" Name the columns")[0]
-            raise StageworkError(f"{file.name}: {cause}") from None
-        except Unreadable as error:
-            raise StageworkError(f"{file.name}: {error}.") from None
-    for name, _, reason in source.skips.entries:
-        say_skipped(name, reason)
+def _photo_path(cell: Any, new: NewInputs) -> str:
+    if isinstance(cell, str) and not cell:
+        return ""
+    is_file = new.are_uploads or isinstance(cell, bytes) or is_path(cell)
+    return str(new.file(cell) if is_file else write_image(cell, new.new_path()))

@@ -9,6 +9,7 @@ from stagework.inputs.input import Arrays
 from stagework.inputs.number.input import RANK
 from stagework.store.columns import Table
 from stagework.supervised.candidates.features import Features
+from stagework.supervised.table.pairs import numbers_of
 
 ENCODED = ("category", "terms", "embedding")
 _MOST_TARGETS = 8  # the commonest labels, which get an encoding each
@@ -45,13 +46,6 @@ def tree_features(
                 encoded[inside, :width] = features[inside] @ without[:, :width]
         columns.append(np.concatenate([encoded, np.asarray(held_out[name] @ weights)]))
     return np.concatenate(columns, 1, dtype=np.float32), encodings
-
-
-def numbers_of(tables: list[Table], part: int) -> np.ndarray:
-    """Return a column of zeros, since LightGBM needs a feature, and one part of every number."""
-    names = sorted(name for name in tables[0].columns if name.endswith(".number"))
-    columns = [np.concatenate([table[name][..., part] for table in tables]) for name in names]
-    return np.concatenate([np.zeros((sum(map(len, tables)), 1), np.float32), *columns], 1)
 
 
 def _best_penalty(features: Any, targets: np.ndarray, folds: np.ndarray) -> float:

@@ -52,17 +52,17 @@ def read_documents(
     files: list[SourceFile],
     encoding: str | None,
     skips: Skips,
-    labels: dict[str, str] | None = None,
+    labels: dict[str, str],
 ) -> Iterator[tuple[str, str]]:
     """Yield each file's name and text, and list those that have none."""
     for file in files:
         try:
-            yield file.name, _read(file, encoding)
+            yield file.name, read_document(file, encoding)
         except Unreadable as error:
-            skips.failed(file.name, error, labels=[labels[file.name]] if labels else ())
+            skips.failed(file.name, error, labels=[labels[file.name]])
 
 
-def _read(file: SourceFile, encoding: str | None) -> str:
+def read_document(file: SourceFile, encoding: str | None) -> str:
     if file.path.stat().st_size > LONGEST_CELL:
         raise Unreadable(f"it is above the limit of {LONGEST_CELL:,} bytes")
     try:

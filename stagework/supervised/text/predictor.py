@@ -1,117 +1,146 @@
-"""Predict labels for new texts: a table, documents, a file with one on each line, or a list."""
+"""Read new texts: a table, documents, a file with one on each line, or a list."""
 
-import re
-from collections.abc import Iterator, Mapping
-from functools import partial
-from itertools import chain, filterfalse, islice
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import say, say_skipped
-from stagework.sources.files import SourceFile, input_source, is_paperwork, is_path
-from stagework.sources.skips import Skips
+from stagework.inputs.input import Columns
+from stagework.sources.archives import DAMAGED_ARCHIVE
+from stagework.sources.files import SourceFile, is_paperwork
 from stagework.sources.streams import encoding_of, read_lines
-from stagework.sources.tables.read import ENDINGS, read_rows
-from stagework.sources.tables.rows import Layout, NoHeader, as_text
-from stagework.sources.tables.text_columns import choose_columns, emptiness, explain_columns, joined
+from stagework.sources.tables.read import ENDINGS
+from stagework.sources.tables.rows import as_text
+from stagework.sources.tables.text_columns import TextColumns, emptiness, joined
 from stagework.store.batching import SORTED_TOGETHER
-from stagework.supervised.predictor import TargetPredictor
+from stagework.store.columns import Table
+from stagework.supervised.new_inputs import Entry, NewInputs
+from stagework.supervised.occlusion import Occlusion
+from stagework.supervised.predictor import Examples, TargetPredictor, values_of_usable
 from stagework.supervised.text.data_settings import Ingest
-from stagework.supervised.text.documents import document_files, has_documents, read_documents
+from stagework.supervised.text.documents import document_files, has_documents, read_document
+from stagework.supervised.text.reasons import word_reasons
+from stagework.supervised.text.trained_columns import trained_columns
 
-Entry = tuple[object, list[str]]  # an id and its one or two texts
+_BLOCK_CHARACTERS = 20_000_000
 
 
 class Predictor(TargetPredictor):
     options = ("text", "text_pair", "encoding", "separator", "documents")
+    explained_in_report = 10
 
-    def predict(self, inputs: Any, output: Path, **options: Any) -> Iterator[Mapping[str, Any]]:
-        names = self.network.inputs[""].text_columns
-        if inputs is None or is_path(inputs):
-            entries = self._from_files(inputs, options, len(names))
-        else:
-            entries = self._from_rows(inputs)
-        while block := list(islice(entries, SORTED_TOGETHER)):
-            for name, texts in block:
-                if len(texts) != len(names):
-                    raise StageworkError(
-                        f"this model takes {len(names)} text(s) at a time, "
-                        f"and {name} has {len(texts)}."
-                    )
-            columns = {name: [texts[side] for _, texts in block] for side, name in enumerate(names)}
-            answers = self.network.answers(columns, output)
-            yield {"id": [name for name, _ in block], **columns, **answers}
+    @cached_property
+    def _sides(self) -> list[str]:
+        return self.network.inputs[""].text_columns
 
-    def _from_rows(self, rows: Any) -> Iterator[Entry]:
-        ingest, joins = self.settings.ingest, len(self.settings.ingest.text_columns)
-        if hasattr(rows, "itertuples"):
-            named = [name for name in (*ingest.text_columns, ingest.text_pair) if name in rows]
-            rows = (rows[named] if 1 < joins <= len(named) else rows).itertuples(index=False)
-        for index, row in enumerate(rows):
-            cells = list(map(as_text, [row] if isinstance(row, str | float) else row))
-            is_apart = len(cells) == joins + self.network.inputs[""].state.pairs
-            yield index, _texts(cells, joins) if is_apart else cells
-
-    def _from_files(self, inputs: Any, options: dict[str, Any], sides: int) -> Iterator[Entry]:
-        source = input_source(inputs)
-        are_documents = options.pop("documents", None)
+    def _asked(self, options: dict[str, Any]) -> Ingest:
+        given = {name: value for name, value in options.items() if name != "documents"}
         with mistakes_in("the options"):
-            asked = validate(Ingest, {"text_pair": None if sides == 2 else "none", **options})
-        # The columns that were asked for; else those of training; else the usual names.
-        tried = [asked] if options.keys() & {"text", "text_pair"} else [self.settings.ingest, asked]
-        if len(tried[0].text_columns) > 1:  # a usual name would be only a part of the text
-            del tried[1:]
-        if are_documents is None and sides == 1:
-            are_documents = self.network.inputs[""].state.documents or has_documents(source, asked)
-        documents, skips = document_files(source) if are_documents else [], Skips()
-        yield from (
-            (name, [text]) for name, text in read_documents(documents, asked.encoding, skips)
-        )
-        for name, _, reason in skips.entries:
-            say_skipped(name, reason)
-        for file in filterfalse(set(documents).__contains__, source.files):
-            if (file.ending not in ENDINGS or is_paperwork(file.name)) and len(source.files) > 1:
+            return validate(
+                Ingest, trained_columns(self.settings.ingest, self.network.facts) | given
+            )
+
+    @property
+    def fields(self) -> dict[str, str]:
+        asked = self._asked({})
+        if not _is_named(asked):
+            return dict.fromkeys(self._sides, "text")
+        pair = [asked.text_pair or "text_pair"] if self._sides[1:] else []
+        return dict.fromkeys([*asked.text_columns, *pair], "text")
+
+    def _layouts(self, asked: Ingest, options: dict[str, Any]) -> list[TextColumns]:
+        """The usual names are tried only by a model whose own columns had none."""
+        usual = Ingest(text_pair=None if self._sides[1:] else "none")
+        tried = [asked] if _is_named(asked) or "text" in options else [usual, asked]
+        return [TextColumns(settings, labelled=False) for settings in tried]
+
+    def entries(self, new: NewInputs) -> Iterator[Entry]:
+        asked = self._asked(new.options)
+        if new.are_files or (new.items and all(isinstance(i, os.PathLike) for i in new.items)):
+            entries = self._from_files(new, asked)
+        elif new.is_table:
+            entries = new.from_python(self._layouts(asked, new.options))
+        else:
+            entries = (Entry(index, self._cells(item)) for index, item in enumerate(new.items))
+        joins = len(asked.text_columns)
+        return (entry if entry.error else self._as_texts(entry, joins) for entry in entries)
+
+    def _cells(self, item: Any) -> list[str]:
+        if hasattr(item, "__len__") and not isinstance(item, str | bytes):
+            return list(map(as_text, item))
+        text = as_text(item.decode(errors="replace") if isinstance(item, bytes) else item)
+        return [text] if text else [""] * len(self._sides)
+
+    def _as_texts(self, entry: Entry, joins: int) -> Entry:
+        """Join the first cells, if the text is made of several columns."""
+        texts, count = entry.value, len(self._sides)
+        if joins > 1 and len(texts) == joins + count - 1:
+            texts = [joined(texts[:joins]), *texts[joins:]]
+        if len(texts) != count:
+            raise StageworkError(
+                f"this model takes {count} text(s) at a time, and {entry.id} has {len(texts)}."
+            )
+        return Entry(entry.id, texts, "" if all(texts) else emptiness(joins), entry.kept)
+
+    def _from_files(self, new: NewInputs, asked: Ingest) -> Iterator[Entry]:
+        source, is_single = new.source, len(self._sides) == 1
+        are_tables = not is_single or new.options.keys() & {"text", "separator"}
+        if (are_documents := new.options.get("documents")) is None and not are_tables:
+            plain = Ingest(encoding=asked.encoding, text_pair="none")
+            are_documents = self.network.inputs[""].state.documents or has_documents(source, plain)
+        documents = set(document_files(source) if are_documents else ())
+        for file in source.files:
+            if file in documents:
+                try:
+                    yield Entry(file.name, [read_document(file, asked.encoding)])
+                except Unreadable as error:
+                    yield Entry(file.name, error=str(error))
+            elif (file.ending not in ENDINGS or is_paperwork(file.name)) and len(source.files) > 1:
                 say_skipped(file.name, "not a document" if are_documents else "not a table")
-                continue
-            layout = Layout(asked.encoding, asked.separator)
-            try:
-                yield from _read(file, tried, sides, layout)
-            except Unreadable as error:
-                cause = str(error).replace("the task's ingest.", "the option ")
-                raise StageworkError(f"{file.name}: {cause}.") from None
-            if layout.encoding and not layout.encoding.startswith("utf"):
-                say(f"{file.name} was read as {layout.encoding} (the option encoding).")
+            elif file.ending == ".txt" and not are_tables:
+                yield from _lines(file, asked.encoding)
+            else:
+                yield from new.from_table(file, self._layouts(asked, new.options))
+
+    def share_of_block(self, entry: Entry) -> float:
+        return max(1 / SORTED_TOGETHER, sum(map(len, entry.value)) / _BLOCK_CHARACTERS)
+
+    def _columns(self, texts: Sequence[Sequence[str]]) -> Columns:
+        return {name: [cells[side] for cells in texts] for side, name in enumerate(self._sides)}
+
+    def examples(self, block: list[Entry]) -> Examples:
+        return self._columns(values_of_usable(block))
+
+    def shown(self, block: list[Entry]) -> Columns:
+        blank = [""] * len(self._sides)
+        return self._columns([[*(entry.value or ()), *blank] for entry in block])
+
+    def reasons(self, examples: Table, predictions: Table, files: list[Path]) -> Columns:
+        return word_reasons(Occlusion(self.network, examples, predictions), self._sides)
 
 
-def _texts(cells: list[str], joins: int) -> list[str]:
-    """Join the first cells, if the text is made of several columns."""
-    return [joined(cells[:joins]), *cells[joins:]] if joins else cells
+def _is_named(settings: Ingest) -> bool:
+    names = settings.text_columns
+    return bool(names) and not (names[0][0] == "#" and names[0][1:].isdecimal())
 
 
-def _read(file: SourceFile, tried: list[Ingest], sides: int, layout: Layout) -> Iterator[Entry]:
-    if file.ending == ".txt" and sides == 1:
-        layout.encoding = layout.encoding or encoding_of(file.path)
-        text = read_lines(file.path, layout.encoding)
-        header = re.split(r"[\t,;|]", first := next(text, ""))
-        if not any(choose_columns(header, settings, labelled=False) for settings in tried):
-            lines = enumerate(map(as_text, chain([first], text)), 1)
-            yield from ((f"{file.name}:{number}", [line]) for number, line in lines if line)
-            return
-    for settings in tried:
-        try:
-            for sheet, line, cells, fault in read_rows(
-                file.path, partial(choose_columns, settings=settings, labelled=False), layout
-            ):
-                name = f"{file.name}/{sheet}:{line}" if sheet else f"{file.name}:{line}"
-                joins = len(settings.text_columns)
-                cells = cells if fault else _texts(cells, joins)
-                if fault or not all(cells):
-                    say_skipped(name.removesuffix(":0"), fault or emptiness(joins))
-                else:
-                    yield name, cells
-            return
-        except NoHeader as error:
-            closest = error.found
-    raise StageworkError(f"{file.name}: {explain_columns(closest, tried[0], labelled=False)}")
+def _lines(file: SourceFile, encoding: str | None) -> Iterator[Entry]:
+    """Yield every line, except the blank ones at the end."""
+    last = 0
+    try:
+        encoding = encoding or encoding_of(file.path)
+        for number, line in enumerate(map(as_text, read_lines(file.path, encoding)), 1):
+            if line:
+                yield from (
+                    Entry(f"{file.name}:{blank}", [""]) for blank in range(last + 1, number)
+                )
+                yield Entry(f"{file.name}:{(last := number)}", [line])
+    except (Unreadable, *DAMAGED_ARCHIVE) as error:
+        cause = str(error).replace("the task's ingest.", "the option ")
+        raise StageworkError(f"{file.name}: {cause}.") from None
+    if not encoding.startswith("utf"):
+        say(f"{file.name} was read as {encoding} (the option encoding).")

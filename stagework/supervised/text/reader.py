@@ -200,6 +200,7 @@ class Reader(task.Reader[DataSections]):
                 pair,
                 label,
             )
+        self.meta["columns"] = tables.input_names
 
     def _documents(
         self, source: Source, labels: LabelColumn, skips: Skips

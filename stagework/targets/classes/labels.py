@@ -20,7 +20,7 @@ _FEWEST_TO_COUNT = 3  # a stray label with fewer examples does not make the clas
 class ClassLabels(Labels):
     noun = "a class"
     is_one_class = True
-    extras: ClassVar[tuple[str, ...]] = ("confidence", "top_k", "abstain")
+    extras: ClassVar[tuple[str, ...]] = ("confidence", "top_k", "abstain", "explain")
 
     @classmethod
     def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
@@ -69,6 +69,13 @@ class ClassLabels(Labels):
         chosen = predictions.columns.get("predicted", probabilities.argmax(1))
         shares = {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
         return {"label": [names[number] for number in chosen], **shares}
+
+    def evidence(self, predictions: Table, answered: Table) -> np.ndarray:
+        """Return the log-odds, since a probability near 1 hardly moves."""
+        chosen = answered.columns.get("predicted", answered["probabilities"].argmax(1))
+        is_answer = np.equal.outer(np.asarray(chosen), range(len(self.classes)))
+        probabilities = predictions["probabilities"].astype(np.float64).clip(1e-38)
+        return np.log(probabilities[is_answer] / (probabilities * ~is_answer).sum(1))
 
     def answers_differ(
         self, expected: Table, actual: Arrays, chosen: Calibration, tie: float

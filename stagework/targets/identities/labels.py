@@ -24,6 +24,9 @@ class IdentityLabels(ClassLabels):
     def answer_columns(self, predictions: Table) -> Columns:
         return {f"e_{index}": column for index, column in enumerate(predictions["embedding"].T)}
 
+    def no_answers(self) -> Columns:
+        return {}
+
     def answers_differ(
         self, expected: Table, actual: Arrays, chosen: Calibration, tie: float
     ) -> bool:

@@ -91,6 +91,9 @@ class MaskLabels(ClassLabels):
         """Turn class numbers back into the values that the training masks had."""
         return np.array(self.mask_values, np.uint8)[classes]
 
+    def no_answers(self) -> Columns:
+        return {"output": []}
+
     def write_answers(self, predictions: Table, examples: Columns, output: Path) -> Columns:
         files = [output / mask_name(name) for name in examples["id"]]
         for row, path in enumerate(files):

@@ -17,7 +17,7 @@ from stagework.task import Calibration
 
 class MultiLabels(Labels):
     noun = "several labels"
-    extras = ("top_k",)
+    extras = ("top_k", "explain")
 
     examples: int  # in the training split
 
@@ -56,6 +56,13 @@ class MultiLabels(Labels):
         columns = zip(self.names, predictions["probabilities"].T, strict=True)
         shares = {f"p_{name}": column for name, column in columns}
         return {"labels": self.named(predictions["predicted"]), **shares}
+
+    def evidence(self, predictions: Table, answered: Table) -> np.ndarray:
+        """Add up the log-odds of the labels that were given, or else of the likeliest one."""
+        given, likely = answered["predicted"], answered["probabilities"]
+        marks = np.where(given.any(1)[:, None], given, likely == likely.max(1)[:, None])
+        probabilities = predictions["probabilities"].astype(np.float64).clip(1e-38, 1 - 1e-8)
+        return (np.log(probabilities / (1 - probabilities)) * marks).sum(1)
 
     def answers_differ(
         self, expected: Table, actual: Arrays, chosen: Calibration, tie: float

@@ -11,10 +11,13 @@ from stagework.inputs.input import Columns
 from stagework.store.columns import Table, each
 from stagework.targets.labels import Labels
 
+_ANSWERS = ("value", "low", "high")
+
 
 class NumberLabels(Labels):
     noun = "a number"
-    is_geometric = True
+    is_geometric = is_ordered = True
+    extras = ("explain",)
 
     mean: float = Field(alias="label_mean")
     deviation: float = Field(alias="label_deviation")
@@ -46,7 +49,13 @@ class NumberLabels(Labels):
         return {"label": np.fromiter(map(float, block["label"]), np.float64, len(block))}
 
     def answer_columns(self, predictions: Table) -> Columns:
-        return {name: predictions[name] for name in ("value", "low", "high")}
+        return {name: predictions[name] for name in _ANSWERS}
+
+    def no_answers(self) -> Columns:
+        return dict.fromkeys(_ANSWERS, np.zeros(0))
+
+    def evidence(self, predictions: Table, answered: Table) -> np.ndarray:
+        return predictions["value"]
 
 
 LABELS = NumberLabels

@@ -1,0 +1,1 @@
+"""`stagework serve`: answer requests over HTTP."""
