@@ -178,7 +178,8 @@ class SupervisedLearner(Learner[Sections]):
 
     def predict_rows(self, model: nn.Module, chunks: Chunks) -> Table:
         """Predict every row of chunks that hold no truth, in the batches that scoring forms."""
-        model.eval()
+        if model.training:  # going through an encoder's modules takes milliseconds
+            model.eval()
 
         def predict(rows: np.ndarray) -> dict[str, Tensor]:
             columns = self.predict_batch(model, self.inputs(chunks, rows, None))

@@ -100,7 +100,10 @@ def _cost(project):
 
 
 def _photos(project):
-    for number, (pixels, label, _) in enumerate(zip(*patched(300), strict=True)):
+    # Without plain photos, one colour would be learnt as the absence of the others.
+    plain = np.random.default_rng(1).integers(90, 130, (80, SIDE, SIDE, 3), np.uint8)
+    photos = [*zip(*patched(240)[:2], strict=True), *((pixels, "plain") for pixels in plain)]
+    for number, (pixels, label) in enumerate(photos):
         (folder := project.root / "data/raw/photos" / label).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{number}.png")
     sizes = {"tasks.images.model.width": 8, "tasks.images.train.min_epoch_examples": 0}

@@ -3,6 +3,7 @@
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from stagework.core.errors import Paused, StageworkError
 from stagework.devices import precision
 from stagework.evaluation.scoring import score_rows
 from stagework.evaluation.stored_results import StoredResults
+from stagework.inputs.text.encoder import TextEncoder
 from stagework.store.hdf5 import read_table
 from stagework.supervised.images.settings import Settings as ImageSettings
 from stagework.supervised.text.settings import Settings as TextSettings
@@ -134,6 +136,14 @@ def test_a_probe_predicts_what_it_was_tested_on(project, case, tmp_path):
     shutil.rmtree(shipped / "encoder")
     with pytest.raises(StageworkError, match=r"encoder/.* is missing"):
         stagework.load(shipped)
+
+
+def test_texts_that_are_packed_into_one_sequence_get_the_answers_that_they_get_alone(project):
+    use_encoder(project, "bert", model="probe").run(*STAGES[:-1])
+    model, texts = stagework.load(paths.BEST_MODEL), ["good", "the film was bad " * 5, "a bad film"]
+    alone = [model.predict([text]).filter(like="p_").iloc[0] for text in texts]
+    with mock.patch.object(TextEncoder, "embed_sequences", side_effect=AssertionError):
+        assert np.allclose(model.predict(texts).filter(like="p_"), alone, atol=1e-5)
 
 
 def test_a_sure_probe_is_softened_for_tuning_and_keeps_its_answers(project):

@@ -17,6 +17,7 @@ from stagework.pretrained.network import Encoder
 from stagework.task import Batch
 
 _MOST_TOKENS = 8192  # whose activations are held at once
+_MOST_PACKED = 768  # tokens, beyond which attention costs more than padding does
 _PLAIN_ATTENTION = ("bert", "roberta", "xlm-roberta", "distilbert")  # each token sees all others
 
 
@@ -65,6 +66,23 @@ class TextEncoder(Encoder):
             mask = mask[:, None, None]
         return self.network(input_ids=ids, attention_mask=mask, **more).last_hidden_state.float()
 
+    def _gains_by_packing(self, mask: Tensor) -> bool:
+        if torch.compiler.is_exporting() or torch.is_grad_enabled() or not mask.is_cpu:
+            return False
+        is_plain = self.network.config.model_type == "bert"  # whose positions count from zero
+        return is_plain and int(mask.sum()) < min(_MOST_PACKED, 0.8 * mask.numel())
+
+    def _packed_states(self, batch: Batch) -> Tensor:
+        """Run a few texts of unlike lengths as one sequence, in which each sees only itself."""
+        rows, places = (mask := batch["mask0"]).nonzero(as_tuple=True)
+        packed = self.network(
+            input_ids=batch["ids0"][mask][None],
+            token_type_ids=batch["types0"][mask][None],
+            position_ids=places[None],
+            attention_mask=(rows[:, None] == rows)[None, None],
+        ).last_hidden_state[0]
+        return torch.zeros(*mask.shape, packed.shape[1]).index_put((rows, places), packed.float())
+
     def _pooled(self, states: Tensor, batch: Batch, side: int) -> Tensor:
         mask = batch[f"mask{side}"]
         if self.description["pairs"] == "joint":
@@ -103,6 +121,8 @@ class TextEncoder(Encoder):
             with torch.autocast(vectors.device.type, enabled=False):
                 return self.finished(batch["windows"] @ vectors), None
         if not (pairs := self.description["pairs"]):
+            if self._gains_by_packing(batch["mask0"]):
+                return self._pooled(self._packed_states(batch), batch, 0), None
             return self.embed_sequences(batch), None
         sides = range(2 if pairs == "apart" else 1)
         states = [self._states(batch, side) for side in sides]

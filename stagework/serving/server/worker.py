@@ -4,10 +4,11 @@ import base64
 from collections import defaultdict
 from collections.abc import Hashable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any
@@ -17,6 +18,7 @@ from stagework.serving.loading import LoadedModel
 from stagework.supervised.new_inputs import Uploads
 
 Records = list[dict[str, Any]]
+_PATIENCE = 0.01  # seconds
 _OF_FILES = ("output", "heat_map")
 
 
@@ -44,13 +46,23 @@ class Worker:
         return job.answers
 
     def _run(self) -> None:
+        waiting: list[_Job] = []
         while True:
-            groups, first = defaultdict[Hashable, list[_Job]](list), self._queue.get()
-            for job in (first, *(self._queue.get() for _ in range(self._queue.qsize()))):
+            waiting, groups = self._gather(len(waiting)), defaultdict[Hashable, list[_Job]](list)
+            for job in waiting:
                 if job.answers.set_running_or_notify_cancel():
                     groups[job.layout].append(job)
             for jobs in groups.values():
                 self._answer(jobs)
+
+    def _gather(self, answered: int) -> list[_Job]:
+        """Take the waiting jobs. Clients that were answered together get a moment to ask again."""
+        expected = answered + self._queue.qsize() if answered > 1 else 0
+        jobs = [self._queue.get()]
+        with suppress(Empty):
+            while len(jobs) < expected:
+                jobs.append(self._queue.get(timeout=_PATIENCE))
+        return jobs + [self._queue.get() for _ in range(self._queue.qsize())]
 
     def _answer(self, jobs: list[_Job]) -> None:
         try:
