@@ -13,7 +13,7 @@ from typing import Any
 from stagework.core.errors import StageworkError
 from stagework.core.log import printable
 
-_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[=+\-@\t\r]")
+_FORMULA = re.compile(r"(?![-+]?[\d.,]+$)[=+\-@\t\r]")
 
 
 def write_json(path: Path, content: object) -> None:

@@ -74,6 +74,10 @@ class Input(ABC, Generic[StateType, Options]):
         """
         raise StageworkError("ingest.columns: a table cannot have this kind of column yet.")
 
+    def other_spelling(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> str | None:
+        """Say so if the cells follow another convention, under which some would be misread."""
+        return None
+
     @abstractmethod
     def fit_state(self, examples: Table, train: np.ndarray) -> tuple[StateType, Arrays]:
         """Fit on the `train` rows. An input with a pretrained encoder may return no arrays."""

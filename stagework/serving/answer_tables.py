@@ -6,7 +6,6 @@ import json
 import math
 import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout, suppress
 from itertools import chain
@@ -18,7 +17,7 @@ import numpy as np
 from stagework.config.overrides import parse_overrides
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.files import inert
-from stagework.core.log import printable, say, shortened
+from stagework.core.log import printable, shortened
 from stagework.serving.answering import OF_LABELS, rows_of
 from stagework.serving.extras import Block
 from stagework.serving.outputs import OutputFolder, refuse_input, replacing
@@ -57,7 +56,7 @@ def write_predictions(
     with redirect_stdout(sys.stderr), OutputFolder(place, inputs) as folder:
         answers = map(folder.with_final_paths, predict_blocks(input, folder.staging, **options))
         header = list(first := next(answers))
-        blocks = _counted(chain([first], answers))
+        blocks = _with_an_answer(chain([first], answers))
         if target is None or ("output" in header and not is_table):
             _write_text(table, header, blocks, _printed)
         else:
@@ -66,18 +65,16 @@ def write_predictions(
         folder.commit()
 
 
-def _counted(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Pass the blocks on. Then say how many rows have no answer, and fail if none has one."""
-    errors, first = Counter[bool](), ""
+def _with_an_answer(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Pass the blocks on, and then fail if every row has an error."""
+    is_answered, first = False, ""
     for block in blocks:
-        for name, error in zip(block.get("id", ()), block.get("error", ()), strict=False):
-            errors[is_failed := isinstance(error, str) and bool(error)] += 1
-            first = first or f"{name}: {error}" * is_failed
+        errors = list(zip(block.get("id", ()), block.get("error", ()), strict=False))
+        is_answered |= not all(isinstance(error, str) and error for _, error in errors)
+        first = first or "".join(f"{name}: {error}" for name, error in errors[:1])
         yield block
-    if errors[True] and not errors[False]:
+    if first and not is_answered:
         raise StageworkError(f"no input can be answered, such as {first}.")
-    if errors[True]:
-        say(f"{errors[True]:,} of {errors.total():,} rows have no answer, such as {first}.")
 
 
 def _holds_predictions(path: Path, header: list[str]) -> bool:

@@ -68,7 +68,7 @@ def can_explain(predictor: AnyPredictor) -> bool:
 def _answers(
     predictor: TargetPredictor, new: NewInputs, folder: OutputFolder, extras: Extras
 ) -> Iterator[Block]:
-    network, done = predictor.network, 0
+    network, done, failed, first = predictor.network, 0, 0, list[str]()
     add_confidence, drift = confidence_adder(network, extras), Drift(network.inputs, network.facts)
 
     def answered(block: list[Entry]) -> Block:
@@ -93,9 +93,12 @@ def _answers(
     with new:
         for block in predictor.blocks(new):
             yield answered(block)
-            done += len(block)
+            errors = [f"{entry.id}: {entry.error}" for entry in block if entry.error]
+            done, failed, first = done + len(block), failed + len(errors), first or errors[:1]
         if not done and new.kept is not None:  # a table without rows
             yield answered([])
+    if 0 < failed < done:
+        say(f"{failed:,} of {done:,} rows have no answer, such as {first[0]}.")
     for warning in drift.warnings():
         say(f"Warning: {warning}")
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from stagework.core.errors import StageworkError
 from stagework.serving.loading import load_model
+from stagework.sources.tables.read import ENDINGS
 from stagework.supervised.predictor import TargetPredictor
 
 
@@ -30,6 +32,18 @@ class Model:
         """Like `predict`, but yield the rows in blocks, for inputs that do not fit in memory."""
         is_row_by_row = isinstance(self._loaded.predictor, TargetPredictor)
         has_index, done = is_row_by_row and isinstance(inputs, pd.DataFrame | pd.Series), 0
-        for block in map(pd.DataFrame, self._loaded.predict_blocks(inputs, output, **options)):
+        if Path(output).suffix.lower() in ENDINGS and not os.path.isdir(output):
+            raise StageworkError(
+                "output is the folder for masks, music and heat maps. Save the table that "
+                "predict returns yourself, as with its to_csv."
+            )
+        for columns in self._loaded.predict_blocks(inputs, output, **options):
+            block = pd.DataFrame({name: _exact(column) for name, column in columns.items()})
             rows = slice(done, done := done + len(block))
             yield block.set_axis(inputs.index[rows] if has_index else range(done)[rows])
+
+
+def _exact(column: Any) -> Any:
+    """Keep whole numbers with gaps from becoming floats, which would round a long id."""
+    has_gaps = isinstance(column, list) and {int, type(None)} == set(map(type, column))
+    return pd.array(column, object) if has_gaps else column

@@ -9,6 +9,7 @@ import numpy as np
 from stagework.core import paths
 from stagework.sources.tables.column_names import is_id_name
 from stagework.store.hdf5 import read_table
+from stagework.store.input_keys import by_input
 from stagework.store.other_cells import OTHER_CELLS, unpack
 from stagework.targets.labels import Labels
 from stagework.targets.multilabel.labels import MultiLabels
@@ -34,7 +35,9 @@ def write_suspects(evaluation: Evaluation, labels: Labels, shown: Sequence[str])
         columns = {"predicted": names, "probability_of_label": _figures(np.exp(-doubt), ".3g")}
     if OTHER_CELLS in examples:
         others = [dict(unpack(examples[OTHER_CELLS][row])) for row in suspects["example"]]
-        for name in filter(is_id_name, dict.fromkeys(name for cells in others for name in cells)):
+        inputs = [entry.get("column") for entry in by_input(examples.meta).values()]
+        names = dict.fromkeys(name for cells in others for name in cells if name not in inputs)
+        for name in filter(is_id_name, names):
             columns["input_id" if name == "id" else name] = [row.get(name, "") for row in others]
     listed, rows = replace(evaluation, results=suspects), np.arange(len(suspects))
     write_examples(listed, paths.DETAILS / SUSPECT_LABELS, rows, shown, columns)

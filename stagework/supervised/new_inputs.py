@@ -1,10 +1,10 @@
 """Read what a model is asked about: tables in files or in Python, and the files that they name."""
 
 import base64
-import binascii
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,6 +46,7 @@ class NewInputs(ExitStack):
         self.are_uploads = isinstance(given, Uploads)
         self.kept: list[str] | None = None  # known once a table's header has been found
         self._numbers, self._said = count(), set[str]()
+        self._finders: dict[Path, tuple[dict[str, Path], FileFinder]] = {}
 
     @cached_property
     def source(self) -> Source:
@@ -77,7 +78,7 @@ class NewInputs(ExitStack):
         if self.are_uploads and not isinstance(cell, bytes):
             try:
                 cell = base64.b64decode("".join(cell.split()), validate=True)
-            except (AttributeError, ValueError, binascii.Error):
+            except (AttributeError, ValueError):
                 raise StageworkError(
                     "a file must be sent as its content in base64. The server reads no path or "
                     "address."
@@ -87,7 +88,7 @@ class NewInputs(ExitStack):
             (path := self.new_path(ending + ".gz" * bool(is_packed))).write_bytes(cell)
         elif not is_path(cell):
             raise Unreadable("it is not a file")
-        elif not (path := Path(cell).expanduser()).is_file():
+        elif not os.path.isfile(path := Path(os.path.expanduser(cell))):
             raise Unreadable("there is no such file")
         return path
 
@@ -99,7 +100,7 @@ class NewInputs(ExitStack):
         if not header and not self.items:
             self.kept = list(self.keep)
             return
-        is_numbered = all(str(name)[0] == "#" for name in wanted[-1].inputs.values())
+        is_numbered = all(str(name).startswith("#") for name in wanted[-1].inputs.values())
         if is_numbered and all(type(name) is int for name in header):  # read with header=None
             header = [f"#{number}" for number in range(1, len(header) + 1)]
         names = list(map(str, header))
@@ -109,9 +110,6 @@ class NewInputs(ExitStack):
         texts = columns._replace(places=places)
         for index, cells in enumerate(rows):
             _, _, values, fault, kept = typed_row("", 1, cells, texts)
-            kept = [None if cell is _LACKING else cell for cell in kept]
-            if lacking := [names[place] for place in columns.places if cells[place] is _LACKING]:
-                fault = f"the record lacks {listing(map(repr, lacking), 5)}"
             for number in () if fault else files:
                 cell = cells[columns.places[number]]
                 is_empty = is_missing(cell) if isinstance(cell, str) else is_blank(cell)
@@ -125,7 +123,7 @@ class NewInputs(ExitStack):
         if not isinstance(given, Mapping):
             records = [item if isinstance(item, Mapping) else {} for item in self.items]
             keys = list(dict.fromkeys(chain.from_iterable(records)))
-            return keys, ([record.get(key, _LACKING) for key in keys] for record in records)
+            return keys, ([record.get(key) for key in keys] for record in records)
         if not all(map(_is_column, given.values())):  # one record
             return list(given), [list(given.values())]
         columns = [list(c.values() if isinstance(c, Mapping) else c) for c in given.values()]
@@ -166,23 +164,15 @@ class NewInputs(ExitStack):
     def _named_file(self, cell: str, table: SourceFile) -> Path | str:
         if is_missing(cell):
             return ""
-        if (path := table.path.parent / cell[:1000]).is_file():
+        if os.path.isfile(path := (folder := table.path.parent) / cell):
             return path
-        paths, finder = self._beside(table.path.parent)
-        return paths[finder.find(cell, table.name)]
-
-    @cached_property
-    def _beside(self) -> Any:
-        """List the files among which a partial name is looked for, as in training."""
-
-        @lru_cache(1)
-        def listed(folder: Path) -> tuple[dict[str, Path], FileFinder]:
+        if folder not in self._finders:  # a partial name is looked for as in training
             is_alone = len(self.source.files) == 1
-            source = open_source(folder, nested=False) if is_alone else self.source
-            paths = {file.name: file.path for file in source.files}
-            return paths, FileFinder(paths)
-
-        return listed
+            files = (open_source(folder, nested=False) if is_alone else self.source).files
+            paths = {file.name: file.path for file in files}
+            self._finders[folder] = paths, FileFinder(paths)
+        paths, finder = self._finders[folder]
+        return paths[finder.find(cell, table.name)]
 
     def _choose(
         self, wanted: Sequence[WantedColumns], header: Sequence[str], by_name: bool = False
@@ -216,9 +206,6 @@ class NewInputs(ExitStack):
         cause = wanted[0].explain(header)
         has_advice = wanted[0].keys and not self.are_uploads
         return cause if has_advice else cause.partition(" Name the columns")[0]
-
-
-_LACKING = float("nan")  # stands for a key that one record lacks
 
 
 def _is_column(value: Any) -> bool:

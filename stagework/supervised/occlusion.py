@@ -36,7 +36,7 @@ class Occlusion:
 
     def columns(self, parts: Sequence[Mapping[str, float]]) -> Columns:
         """Return `reason_1`, `effect_1` and so on, from the effects of each example's parts."""
-        names = np.full((REASONS, len(parts)), "", object)
+        names = np.full((REASONS, len(parts)), None, object)
         sizes = np.full((REASONS, len(parts)), np.nan)
         for row, named in enumerate(parts):
             labels, effects = list(named), np.array(list(named.values()))

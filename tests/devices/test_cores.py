@@ -11,6 +11,8 @@ from stagework.core import cores
 from stagework.devices import setup as devices
 from tests.projects import REPOSITORY
 
+MODEL = "tests/released/e13803b/text/model"
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="quotas and GNU's OpenMP")
 
 
@@ -52,8 +54,8 @@ def test_threads_sleep_on_busy_cores_unless_the_user_chose(monkeypatch, given, l
 @pytest.mark.parametrize(
     "code",
     [
-        "from stagework.cli.main import main; main(['predict', 'model', 'input'])",
-        "import stagework; stagework.load('model')",
+        f"from stagework.cli.main import main; main(['predict', {MODEL!r}, 'input'])",
+        f"import stagework; stagework.load({MODEL!r})",
         "from stages.__main__ import main; main('train')",
     ],
 )

@@ -53,7 +53,7 @@ def test_init_copies_data_without_its_own_dvc_project(project, tmp_path):
     ("library", "stages"),
     [
         ("torch", {"embed", "train", "blend", "evaluate"}),
-        ("chardet", {"ingest", "normalise"}),
+        ("chardet", {"ingest", "normalise", "evaluate"}),
         ("numpy", set(STAGES)),
     ],
 )

@@ -22,7 +22,7 @@ PAIRS = FIRST / "inputs/pairs.jsonl"
 def test_confidence_and_the_likeliest_labels(text):
     model = stagework.load(text.set({"lr": 0.01}).run("train").root / paths.BEST_MODEL)
     plain = model.predict(PAIRS)
-    assert list(plain) == ["id", "text", "text_pair", "label", *(f"p_{n}" for n in model.labels)]
+    assert list(plain) == ["id", "text", "text_pair", "label", *(f"p_{n}" for n in model.labels), "error"]
     more = model.predict(PAIRS, confidence=True, top_k=5)
     assert more[list(plain)].equals(plain)
     assert more["label_1"].equals(plain["label"])
@@ -90,7 +90,7 @@ def test_labels_come_back_in_their_commonest_spelling(project):
     model = stagework.load(paths.BEST_MODEL)
     found = model.predict(["new"])
     assert model.labels == project.card()["labels"] == expected
-    assert list(found)[3:] == [f"p_{label}" for label in expected]
+    assert list(found)[3:-1] == [f"p_{label}" for label in expected]
     mistakes = project.table("reports/details/mistakes.csv")
     assert {*found["label"], *mistakes["label"], *mistakes["predicted"]} == set(expected[1:])
     assert "f1.not spam" in project.metrics()

@@ -80,7 +80,7 @@ def test_text_gives_the_same_table_with_calibration_from_any_file(text):
     text.set({"model": "bag"}).run("train", "evaluate")
     assert text.card()["calibration"]["temperature"] != 1
     export()
-    pairs = pd.DataFrame({"text": ["=a café", "dog " * 400], "text_pair": ["a; b", "x"]})
+    pairs = pd.DataFrame({"premise": ["=a café", "dog " * 400], "hypothesis": ["a; b", "x"]})
     pairs.to_csv("new.csv", sep=";", encoding="utf-16", index=False)
     pairs.to_excel("new.xlsx", index=False)
     assert len(assert_alike("new.csv", "--top-k", "2", "--confidence")) == 2
@@ -207,7 +207,7 @@ def prices(project):
 def test_a_task_of_ones_own_predicts_scores_and_exports_without_a_predictor(prices, capsys):
     export()
     table = assert_alike("new.csv", tolerance=0.01)
-    assert list(table) == ["id", "value", "low", "high"]
+    assert list(table) == ["id", "value", "low", "high", "error"]
     assert table["id"].tolist() == [f"new.csv:{line}" for line in range(2, 11)]
     main(["score", str(paths.BEST_MODEL), "data/raw/houses.csv"])
     assert "On 102 examples, rmse is" in capsys.readouterr().out  # 297 were trained on

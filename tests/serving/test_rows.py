@@ -20,6 +20,7 @@ from stagework.core.errors import StageworkError
 from stagework.serving.loading import load_model
 from stagework.serving.networks import Member, open_network
 from stagework.supervised.new_inputs import NewInputs
+from tests.projects import STAGES
 from tests.serving.models import CUES, loans, patched, tickets
 
 NEW = pd.DataFrame(
@@ -83,7 +84,12 @@ def test_lists_take_blanks_and_numbers(saved):
         answers = model.predict(nothing, confidence=True)
         assert len(answers) == len(nothing)
         assert {"label", "confidence", "p_-ve", "error"} <= set(answers)
-    assert "lacks 'Body'" in model.predict([{"Body": "a"}, {"Bdoy": "a"}])["error"][1]
+    table = model.predict([{"Body": "a", "order_id": 2**60 + 1}, {"Bdoy": "a"}])
+    assert (table["order_id"][0], table["error"][1]) == (2**60 + 1, "a text is empty")
+    with pytest.raises(StageworkError, match="put it in a list"):
+        model.predict("one text")
+    with pytest.raises(StageworkError, match="to_csv"):
+        model.predict(["one text"], output="answers.csv")
 
 
 def test_a_missing_column_is_named_and_never_replaced(saved):
@@ -99,6 +105,23 @@ def test_a_missing_column_is_named_and_never_replaced(saved):
     with pytest.raises(SystemExit):
         main(["score", folder, "renamed.csv"])
     main(["score", folder, "renamed.csv", "-S", "text=text"])
+
+
+def test_a_model_without_names_takes_the_usual_one_aloud_or_else_the_position(project, capsys):
+    project.write("data/raw/rows.csv", tickets(200).to_csv(index=False, header=False))
+    settings = {"ingest": {"text": "#2", "label": "#3"}, "normalise": {"vectors": "none"}}
+    project.set({f"tasks.text.{section}": values for section, values in settings.items()})
+    chosen = {"task": "text", "data": "data/raw/rows.csv", "encoder": "none", "model": "linear"}
+    project.set(chosen).run(*STAGES[:-1])
+    model, new = stagework.load("models/current/best"), tickets(4, 1)
+    new.to_csv("plain.csv", index=False, header=False)
+    new[["Body", "ticket_id"]].to_csv("named.csv", index=False)
+    for inputs in ("plain.csv", pd.read_csv("plain.csv", header=None), "named.csv", new):
+        capsys.readouterr()
+        assert labels_of(model.predict(inputs)) == new["label"].tolist()
+    assert "The column 'Body' is read as the text" in capsys.readouterr().out
+    with pytest.raises(StageworkError, match="the text column cannot be told"):
+        model.predict(new.rename(columns={"Body": "Other"}))
 
 
 def test_the_inputs_own_id_and_label_stay_apart_from_the_answer(saved):
@@ -187,6 +210,25 @@ def test_a_tables_faulty_rows_stay_in_their_places(saved, monkeypatch):
     assert table["label"][list("wyz")].tolist() == new["label"][list("wyz")].tolist()
     with pytest.raises(StageworkError, match="finds its columns by name"):
         model.predict(new.to_numpy())
+
+
+def test_a_table_that_is_spelt_differently_is_never_misread(project):
+    old = loans(200).assign(flag=np.arange(200) % 2)
+    days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(old["age"] * 3, "D"))
+    old["born"] = days.dt.strftime("%d/%m/%Y")
+    project.write("data/raw/rows.csv", old.to_csv(index=False, sep=";", decimal=","))
+    chosen = {"task": "table", "data": "data/raw/rows.csv", "encoder": "none", "model": "linear"}
+    project.set(chosen | {"tasks.table.ingest.columns": {"debt": "number"}}).run(*STAGES[:-1])
+    model = stagework.load("models/current/best")
+
+    old.assign(flag=old["flag"] == 1, debt=old["debt"] + 0.001 * old["flag"]).to_csv("points.csv")
+    assert np.allclose(model.predict("points.csv")["p_bad"], model.predict(old)["p_bad"], atol=1e-3)
+    with pytest.raises(StageworkError, match=r"'born' has dates such as .* the day comes first"):
+        model.predict(old.assign(born=days.dt.strftime("%m/%d/%Y")))
+    with pytest.raises(StageworkError, match="more than one column 'debt'"):
+        model.predict(old[[*old, "debt"]])
+    Path("cut.csv").write_text(old[:1].to_csv(index=False) + "30,Hove")
+    assert model.predict("cut.csv")["error"].tolist() == ["", "the row has only 2 of the 7 cells"]
 
 
 def test_photos_come_as_files_arrays_images_or_a_table(saved):

@@ -112,8 +112,8 @@ def test_unseen_labels_are_named_and_count_as_scikit_learn_counts_them(models, s
 
 
 def test_training_examples_are_noticed_and_left_out_of_the_verdict(models, score, tmp_path):
-    mixed = pd.concat([reviews(0, 200), reviews(500, 30)]).set_axis(["text", "label"], axis=1)
-    mixed.assign(text=mixed["text"].str.upper()).to_excel(path := tmp_path / "new.xlsx")
+    mixed = pd.concat([reviews(0, 200), reviews(500, 30)]).set_axis(["review", "label"], axis=1)
+    mixed.assign(review=mixed["review"].str.upper()).to_excel(path := tmp_path / "new.xlsx")
     found = score(models / "bag", path, "--against", models / "majority", "--format", "json")
     trained = sum(json.loads((models / "bag/normaliser.json").read_text())["label_counts"])
     assert 130 < found["trained_on"] == trained < 170
@@ -129,7 +129,7 @@ def test_training_examples_are_noticed_and_left_out_of_the_verdict(models, score
 def test_other_columns_are_named_with_s_and_mistakes_are_explained(models, score, tmp_path):
     reviews(500, 30).set_axis(["Eins", "Zwei"], axis=1).to_csv(path := tmp_path / "new.csv")
     model = models / "bag"
-    assert "-S label" in score(model, path, fails=True)
+    assert "no column 'Review'" in score(model, path, fails=True)
     assert "is 1.0000 (95% interval 0.8" in score(
         model, path, "-S", "text=Eins", "-S", "label=Zwei"
     )

@@ -58,7 +58,7 @@ def test_documents_are_predicted_and_scored_whole(ingest, project, capsys):
     assert len(answers) == len(new)
     assert (answers["label"] == answers["id"].str[:3]).all()
     assert len(model.predict("new/pos/500.txt")) == 1
-    assert len(model.predict("new/pos/500.txt", documents=False)) == 2
+    assert len(model.predict("new/pos/500.txt", documents=False)) == 3
     capsys.readouterr()
     main(["score", BEST, "new", "--format", "json"])
     assert json.loads(capsys.readouterr().out)["measures"]["accuracy"] == 1

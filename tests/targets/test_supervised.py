@@ -29,7 +29,7 @@ def test_prediction_makes_up_no_truth(case, tmp_path, monkeypatch):
         open_chunks(chunks, table, *more)
 
     monkeypatch.setattr(Chunks, "__init__", note_columns)
-    model._network.members[0].saved.model.register_forward_pre_hook(
+    model._loaded.network.members[0].saved.model.register_forward_pre_hook(
         lambda _, given: seen.append(set(given[0]))
     )
     model.predict(FIRST / "inputs" / CASES[case][1], tmp_path)

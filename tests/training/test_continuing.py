@@ -121,7 +121,7 @@ def test_new_classes_and_words_leave_what_was_learnt_in_place(project, capsys):
     odds = []
     for folder in (paths.PRETRAINED / "earlier/last", paths.LAST_MODEL):
         logs = torch.tensor(stagework.load(folder).predict(texts)[known].to_numpy()).log()
-        temperature = stagework.load(folder)._network.calibration["temperature"]
+        temperature = stagework.load(folder)._loaded.network.calibration["temperature"]
         odds.append((logs - logs.mean(1, keepdim=True)) * temperature)
     assert torch.allclose(*odds, atol=1e-2)
     moments = read_checkpoint(list_checkpoints(paths.LAST_MODEL)[0])["optimisers"]["optimisers"]

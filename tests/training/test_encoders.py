@@ -286,7 +286,7 @@ def test_verification_on_an_encoder(project, settings):
     assert project.curves()["monitored"].nunique() == 1 + settings.get("epochs", 0)
     table = stagework.load(paths.BEST_MODEL).predict("data/raw/faces")
     results = StoredResults.load(paths.DETAILS).results
-    assert np.allclose(table.iloc[results["example"], 1:], results["embedding"], atol=1e-3)
+    assert np.allclose(table.iloc[results["example"], 1:-1], results["embedding"], atol=1e-3)
 
 
 def test_symmetric_pairs_are_swapped_within_the_encoders_sequence(project):

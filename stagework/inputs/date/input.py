@@ -26,6 +26,20 @@ class DateInput(NumberInput):
                 raise Unreadable(f"'{cell[:40]}' is no date like the others")
         return {"value": seconds[places], "spelt": list(cells)}
 
+    def other_spelling(self, cells: Sequence[str], spelling: Mapping[str, Any]) -> str | None:
+        if (day_first := spelling.get("day_first")) is None:
+            return None
+        distinct = np.unique(np.array(cells, object))
+        ours, theirs = (
+            ~np.isnan(parse_dates(distinct.tolist(), order)) for order in (day_first, not day_first)
+        )
+        if (theirs & ~ours).sum() <= max((ours & ~theirs).sum(), 1):
+            return None
+        return (
+            f"has dates such as {distinct[theirs & ~ours][0]}, but in the training data the "
+            f"{'day' if day_first else 'month'} comes first. Write them as in 2025-03-14."
+        )
+
     def traits(self, examples: Table) -> Arrays:
         """New dates are nearly always later than those of training, so their range says nothing."""
         return {"blank": np.isnan(examples["value"])}

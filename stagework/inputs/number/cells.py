@@ -27,6 +27,13 @@ def without_unit(cell: str, unit: Sequence[str]) -> str:
     return cell.removeprefix(unit[0]).removesuffix(unit[1]).strip()
 
 
+def decimal_mark(cells: Sequence[str], usual: str) -> str:
+    """Keep the column's usual mark, unless these cells show only the other."""
+    readings = (parse_number(cell).values for cell in set(cells) if not isinstance(cell, Exact))
+    shown = {next(iter(values)) for values in readings if len(values) == 1}
+    return shown.pop() if len(shown) == 1 else usual
+
+
 def read_number(cell: str, spelling: Mapping[str, Any]) -> float:
     """Parse a cell as its column is spelt. A time such as 9:30 gives hours."""
     if "unit" in spelling and not isinstance(cell, Exact):
@@ -37,6 +44,8 @@ def read_number(cell: str, spelling: Mapping[str, Any]) -> float:
         return float(cell)
     if values := parse_number(cell).values:
         return values.get(spelling.get("decimal", "point"), next(iter(values.values())))
+    if cell.lower() in ("true", "false"):
+        return float(cell.lower() == "true")
     if not (clock := _CLOCK.fullmatch(cell)):
         raise Unreadable(f"'{cell[:40]}' is no number")
     hours = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])

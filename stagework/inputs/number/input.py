@@ -8,7 +8,7 @@ import numpy as np
 
 from stagework.config.section import Section
 from stagework.inputs.input import Arrays, Columns, Input, InputState, typical_values
-from stagework.inputs.number.cells import read_number
+from stagework.inputs.number.cells import decimal_mark, read_number
 from stagework.store.batching import BatchRng, HostChunks
 from stagework.store.columns import Table
 
@@ -41,6 +41,7 @@ class NumberInput(Input[NumberState, Section]):
             with suppress(ValueError):  # many times faster, where it works
                 values = np.array([cell or "nan" for cell in cells], float)
         if values is None:
+            spelling = {**spelling, "decimal": decimal_mark(cells, decimal)}
             values = np.array([read_number(cell, spelling) for cell in cells])
         return {"value": np.where(np.isfinite(values), values, np.nan)}
 

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -60,7 +62,7 @@ def make_app(
         if not (
             given and token and hmac.compare_digest(given.credentials.encode(), token.encode())
         ):
-            advice = "send the header 'Authorization: Bearer TOKEN'."
+            advice = "the token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'."
             raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
 
     async def is_local(request: Request) -> None:
@@ -69,6 +71,11 @@ def make_app(
             raise HTTPException(403, "without STAGEWORK_TOKEN, call it as 127.0.0.1 or localhost.")
 
     guarded = [Depends(has_token if token else is_local)]
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_option(_: Request, error: RequestValidationError) -> Response:
+        causes = (f"the option {cause['loc'][-1]}: {cause['msg']}." for cause in error.errors())
+        return JSONResponse({"detail": " ".join(causes)}, 422)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -98,7 +105,7 @@ def make_app(
         except Exception as error:  # its message and its traceback may quote the inputs
             print(f"A request failed with {type(error).__name__}.", file=sys.stderr, flush=True)
             raise HTTPException(500, "it failed. 'stagework predict' shows why.") from None
-        return Response(json.dumps(rows), media_type="application/json")
+        return Response(json.dumps(rows, default=str), media_type="application/json")
 
     return app
 
@@ -118,7 +125,9 @@ async def _body(request: Request, limits: Limits) -> AsyncGenerator[bytes, None]
 
 
 async def _records(request: Request, upload: str | None, limits: Limits) -> Records:
-    if upload and request.headers.get("content-type", "").startswith("multipart/form-data"):
+    if request.headers.get("content-type", "").startswith("multipart/form-data"):
+        if not upload:
+            raise HTTPException(422, "this model takes a JSON list of records, and no form.")
         return await _files(request, upload, limits)
     try:
         records = json.loads(b"".join([piece async for piece in _body(request, limits)]))

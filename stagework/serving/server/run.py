@@ -40,7 +40,7 @@ def serve(model: Path, trust_code: bool, host: str, port: int, max_rows: int, ma
     )
     with _listening(host, port) as listener, open(os.devnull, "w") as nowhere:
         name = f"[{host}]" if ":" in host else host
-        say(f"Serving {model} on http://{name}:{listener.getsockname()[1]} (see /docs).")
+        say(f"Serving {model} on http://{name}:{listener.getsockname()[1]}")
         # A predictor's warnings name its inputs.
         with redirect_stdout(nowhere), suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

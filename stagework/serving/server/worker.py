@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any
 
+from stagework.core.names import column_key
 from stagework.serving.answer_tables import plain_records
 from stagework.serving.loading import LoadedModel
 from stagework.supervised.new_inputs import Uploads
@@ -37,12 +38,11 @@ class _Job:
 class Worker:
     def __init__(self, model: LoadedModel) -> None:
         self._model, self._queue = model, SimpleQueue[_Job]()
+        self._reads_id = "id" in map(column_key, getattr(model.predictor, "fields", ()))
         Thread(target=self._run, daemon=True).start()
 
     def submit(self, records: Records, options: dict[str, Any]) -> Future[Records]:
-        # The default id counts within the request, whatever it is joined with.
-        numbered = [{"id": place} | record for place, record in enumerate(records)]
-        self._queue.put(job := _Job(numbered, options))
+        self._queue.put(job := _Job(records, options))
         return job.answers
 
     def _run(self) -> None:
@@ -74,7 +74,10 @@ class Worker:
                 self._answer([job])
             return
         for job in jobs:
-            job.answers.set_result(list(islice(rows, len(job.records))))
+            own = list(islice(rows, len(job.records)))
+            if self._reads_id or not any("id" in record for record in job.records):
+                own = [row | {"id": place} for place, row in enumerate(own)]  # within the request
+            job.answers.set_result(own)
 
     def _predict(self, records: Records, job: _Job) -> Records:
         with TemporaryDirectory() as folder:

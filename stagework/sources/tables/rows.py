@@ -138,15 +138,20 @@ def body_rows(
     name = sheet or ""
     label_places = [] if columns.label_at is None else [columns.places[columns.label_at]]
     names = [header[place] if place != ABSENT else "" for place in columns.places]
+    last = max(columns.places, default=0)
     blanks: list[Row] = []  # they count only if a filled row follows
     for line, cells in rows:
         count = len(cells)
         wanted = [as_text(cells[place]) if 0 <= place < count else "" for place in columns.places]
+        # Some writers leave out the blanks at a row's end, but those are seldom most of it.
+        is_cut = sheet is None and 2 * count < width and count <= last
         if sheet is None and count > width and any(map(as_text, cells[width - ends_empty :])):
             # The stray separator may be before the label, after it, or within it.
             places = (place + shift for place in label_places for shift in (0, count - width))
             guesses = [as_text(cells[place]) for place in places]
             row = Row(name, line, guesses, _TOO_MANY_CELLS)
+        elif columns.kept is not None and is_cut and any(wanted):
+            row = Row(name, line, [], f"the row has only {count} of the {width} cells")
         elif sheet is not None and any(cell is UNCOMPUTED for cell in wanted):
             row = Row(name, line, [], "a formula has no stored value; open and save the workbook")
         elif wanted == names and columns.in_header:

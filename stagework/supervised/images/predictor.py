@@ -15,6 +15,7 @@ from stagework.core.log import say, say_skipped
 from stagework.inputs.image.files import PixelRange, read_image
 from stagework.inputs.image.input import pixel_columns
 from stagework.inputs.image.pixels import array_images, image_files, oddities
+from stagework.inputs.image.writing import write_image
 from stagework.inputs.input import Columns
 from stagework.sources.archives import ARCHIVE
 from stagework.sources.arrays import Stack, checked, is_array_file, labelled_arrays, reading
@@ -24,7 +25,6 @@ from stagework.sources.tables.rows import is_blank
 from stagework.store.columns import Table
 from stagework.supervised.file_predictor import FilePredictor, check_filled
 from stagework.supervised.images.reasons import heat_maps
-from stagework.supervised.items import write_image
 from stagework.supervised.new_inputs import Entry, NewInputs
 from stagework.supervised.occlusion import Occlusion
 from stagework.supervised.predictor import Examples, values_of_usable
@@ -129,4 +129,4 @@ class Predictor(FilePredictor):
 
 def _holds_several(path: Path) -> bool:
     is_packed = ARCHIVE.search(path.name) or is_array_file(SourceFile(path.name, path))
-    return path.is_dir() or (path.is_file() and bool(is_packed))
+    return os.path.isdir(path) or (os.path.isfile(path) and bool(is_packed))

@@ -1,12 +1,13 @@
 """Find a table's columns, and turn their cells into the values of the inputs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 from stagework.config.data import TableSettings
-from stagework.core.errors import Unreadable
+from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.names import column_key
 from stagework.inputs.input import Columns, InputSet
 from stagework.sources.labels.split_columns import SPLIT_NAMES, optional_column
@@ -32,6 +33,8 @@ class NamedColumns(WantedColumns):
 
     def input_places(self, keys: Sequence[str]) -> dict[str, int | None]:
         exact = {name: place for place, name in enumerate(self._header)}
+        for name in (name for name, count in Counter(self._header).items() if count > 1):
+            del exact[name]
         return {name: exact.get(name, place_of(name, keys)) for name in self.inputs}
 
     def label_places(self, keys: Sequence[str]) -> list[int | None]:
@@ -84,6 +87,7 @@ class CellReader:
         """Parse a block of rows. Return those that could be read, and their inputs' columns."""
         with suppress(Unreadable):
             return rows, self._columns(list(map(cells_of, rows)))
+        self._check_spellings(rows, cells_of)
         usable = []
         for row in rows:
             try:
@@ -92,6 +96,20 @@ class CellReader:
             except Unreadable as error:
                 skip(row, str(error))
         return usable, self._columns(list(map(cells_of, usable))) if usable else {}
+
+    def _check_spellings(
+        self, rows: Sequence[Row], cells_of: Callable[[Row], Mapping[str, str]]
+    ) -> None:
+        """Stop if skipping the unreadable cells of a column would leave misread ones."""
+        all_cells = []
+        for row in rows:
+            with suppress(Unreadable):
+                all_cells.append(cells_of(row))
+        for key, entry in self._entries.items():
+            if why := self._inputs[key].other_spelling(
+                [c[entry["column"]] for c in all_cells], entry
+            ):
+                raise StageworkError(f"the column '{entry['column']}' {why}")
 
     def _columns(self, rows: Sequence[Mapping[str, str]]) -> Columns:
         columns: Columns = {}

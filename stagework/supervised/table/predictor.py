@@ -9,12 +9,12 @@ import numpy as np
 
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import say_skipped
+from stagework.inputs.image.writing import write_image
 from stagework.inputs.input import Columns
 from stagework.sources.files import is_path
 from stagework.sources.tables.files import table_files
 from stagework.store.columns import Table
 from stagework.store.input_keys import by_input, prefixed
-from stagework.supervised.items import write_image
 from stagework.supervised.new_inputs import Entry, NewInputs
 from stagework.supervised.occlusion import Occlusion
 from stagework.supervised.predictor import Examples, TargetPredictor
@@ -55,7 +55,7 @@ class Predictor(TargetPredictor):
         if not new.are_files and new.is_table:
             yield from new.from_python(wanted, self._photos)
             return
-        if not (new.are_files or all(map(is_path, new.items))):
+        if not new.are_files and (hasattr(new.given, "keys") or not all(map(is_path, new.items))):
             raise StageworkError(
                 "this model finds its columns by name. Give a path, a DataFrame, a list of "
                 "dictionaries, or a dictionary of columns."

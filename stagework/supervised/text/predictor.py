@@ -8,7 +8,7 @@ from typing import Any
 
 from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable
-from stagework.core.log import say, say_skipped
+from stagework.core.log import say, say_skipped, shortened
 from stagework.inputs.input import Columns
 from stagework.sources.archives import DAMAGED_ARCHIVE
 from stagework.sources.files import SourceFile, is_paperwork
@@ -60,6 +60,15 @@ class Predictor(TargetPredictor):
 
     def entries(self, new: NewInputs) -> Iterator[Entry]:
         asked = self._asked(new.options)
+        if (
+            isinstance(text := new.given, str)
+            and " " in text
+            and not os.path.exists(os.path.expanduser(text))
+        ):
+            raise StageworkError(
+                f"the input {shortened(text, 300)} does not exist. In Python, if it is a text, "
+                "put it in a list."
+            )
         if new.are_files or (new.items and all(isinstance(i, os.PathLike) for i in new.items)):
             entries = self._from_files(new, asked)
         elif new.is_table:
@@ -82,7 +91,7 @@ class Predictor(TargetPredictor):
             texts = [joined(texts[:joins]), *texts[joins:]]
         if len(texts) != count:
             raise StageworkError(
-                f"this model takes {count} text(s) at a time, and {entry.id} has {len(texts)}."
+                f"this model takes {count} text(s) at a time, and input {entry.id} has {len(texts)}."
             )
         return Entry(entry.id, texts, "" if all(texts) else emptiness(joins), entry.kept)
 
