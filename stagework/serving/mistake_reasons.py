@@ -68,12 +68,16 @@ def _in_words(reasons: Columns, count: int) -> list[str]:
     ranks = [(reasons[f"reason_{n}"], reasons[f"effect_{n}"]) for n in range(1, REASONS + 1)]
     return [
         ", ".join(
-            f"{shortened(names[row], 60)} ({effects[row]:+.3g})"
+            f"{shortened(names[row], 60)} ({_rounded(effects[row])})"
             for names, effects in ranks
             if names[row]
         )
         for row in range(count)
     ]
+
+
+def _rounded(effect: float) -> str:
+    return np.format_float_positional(effect, 3, fractional=False, trim="-", sign=True)
 
 
 def _draw(path: Path, files: list[Path], truths: list[str], answers: list[str]) -> None:

@@ -36,8 +36,8 @@ def write_suspects(evaluation: Evaluation, labels: Labels, shown: Sequence[str])
     if OTHER_CELLS in examples:
         others = [dict(unpack(examples[OTHER_CELLS][row])) for row in suspects["example"]]
         inputs = [entry.get("column") for entry in by_input(examples.meta).values()]
-        names = dict.fromkeys(name for cells in others for name in cells if name not in inputs)
-        for name in filter(is_id_name, names):
+        found = dict.fromkeys(name for cells in others for name in cells if name not in inputs)
+        for name in filter(is_id_name, found):
             columns["input_id" if name == "id" else name] = [row.get(name, "") for row in others]
     listed, rows = replace(evaluation, results=suspects), np.arange(len(suspects))
     write_examples(listed, paths.DETAILS / SUSPECT_LABELS, rows, shown, columns)

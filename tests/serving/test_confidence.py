@@ -22,7 +22,14 @@ PAIRS = FIRST / "inputs/pairs.jsonl"
 def test_confidence_and_the_likeliest_labels(text):
     model = stagework.load(text.set({"lr": 0.01}).run("train").root / paths.BEST_MODEL)
     plain = model.predict(PAIRS)
-    assert list(plain) == ["id", "text", "text_pair", "label", *(f"p_{n}" for n in model.labels), "error"]
+    assert list(plain) == [
+        "id",
+        "text",
+        "text_pair",
+        "label",
+        *(f"p_{n}" for n in model.labels),
+        "error",
+    ]
     more = model.predict(PAIRS, confidence=True, top_k=5)
     assert more[list(plain)].equals(plain)
     assert more["label_1"].equals(plain["label"])

@@ -34,7 +34,7 @@ _FEW_FILES = 16  # which are not worth more processes
 
 class Predictor(FilePredictor):
     kind = "image"
-    explained_in_report = 6
+    explained_in_report = 4
 
     @cached_property
     def _scale(self) -> PixelRange | None:

@@ -91,7 +91,8 @@ class Predictor(TargetPredictor):
             texts = [joined(texts[:joins]), *texts[joins:]]
         if len(texts) != count:
             raise StageworkError(
-                f"this model takes {count} text(s) at a time, and input {entry.id} has {len(texts)}."
+                f"this model takes {count} text(s) at a time, and input {entry.id} has "
+                f"{len(texts)}."
             )
         return Entry(entry.id, texts, "" if all(texts) else emptiness(joins), entry.kept)
 
