@@ -268,4 +268,4 @@ def test_from_init_to_a_prediction_with_no_hub(init, hub, tmp_path):
     shutil.move(project.root / "models/current/best", tmp_path / "shipped")
     shutil.rmtree(project.root)
     table = Project(tmp_path).shell("stagework predict shipped reviews.csv").splitlines()
-    assert (table[0], len(table)) == ("id,text,label,p_bad,p_good,p_mixed", 151)
+    assert (table[0], len(table)) == ("id,text,label,p_bad,p_good,p_mixed,error", 151)

@@ -69,10 +69,12 @@ def test_the_report_can_be_read_sorted_and_filtered(project, page, classes):
         )
         assert "the linear baseline" in answer.inner_text()
         assert page.locator(".warning").first.bounding_box()["y"] < 740
-        assert page.locator("h2").all_text_contents()[1:5] == [
+        assert page.locator("h2").all_text_contents()[1:7] == [
             "Most confused pairs",
             "Each label",
             "Mistakes, the worst first",
+            "Reasons for the worst mistakes",
+            "Suspect training labels",
             "Likely wrong labels",
         ]
         too_wide = "box => box.scrollWidth > box.clientWidth + 1"
