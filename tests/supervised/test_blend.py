@@ -95,6 +95,7 @@ def test_a_blend_of_two_encoders_and_terms_predicts_as_it_was_tested(
 @pytest.mark.parametrize(
     "case", ["texts", *(pytest.param(c, marks=pytest.mark.slow) for c in ("images", "scans"))]
 )
+@pytest.mark.slow
 def test_a_blend_is_exported(project, case, equal_shares):
     if case == "texts":
         use_encoder(project, "sentence", pairs=True, **TUNED)

@@ -87,6 +87,7 @@ def test_a_number_a_category_and_a_text_are_learnt_together(project, capsys):
         pytest.param("tabm", "number", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_each_model_ships_and_is_exported_without_torch(project, model, kind):
     table = claims().assign(born=pd.date_range("1990-01-13", periods=600, freq="5D"))
     noise = np.random.default_rng(0).normal(size=600)

@@ -66,6 +66,7 @@ def test_a_category_of_noise_with_many_values_does_not_mislead_the_trees(project
     assert project.metrics()["rmse"] < 1.1
 
 
+@pytest.mark.slow
 def test_trees_find_a_ratio_of_two_numbers(project):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.lognormal(3, 1, (800, 3)), columns=["debt", "income", "other"])
