@@ -5,7 +5,7 @@ stages:
     cmd: python3 -m stagework.stages library
     always_changed: true
     meta:
-      stagework_pipeline: 5
+      stagework_pipeline: 6
     outs:
       - stagework.locks:
           cache: false
@@ -142,6 +142,7 @@ stages:
       - fold
       - split
       - train
+      - custom
       - tasks.${task}.ingest
       - tasks.${task}.normalise
       - tasks.${task}.chunk
@@ -182,6 +183,7 @@ stages:
       - fold
       - split
       - train
+      - custom
       - tasks.${task}.ingest
       - tasks.${task}.normalise
       - tasks.${task}.chunk

@@ -28,6 +28,8 @@ train:
   weight_decay:
   precision: auto    # fp32, bf16 or fp16; auto fine-tunes an encoder in bf16 where that is faster
 
+custom: {}           # the settings that your own files declare, such as {focal: {gamma: 2}}
+
 tasks:
   orchestration:
     ingest: {}

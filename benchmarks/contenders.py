@@ -24,8 +24,10 @@ from stagework.serving.card import WEIGHTS
 from stagework.serving.weights import Weights, read_weights
 from stagework.training.context import RunContext
 from stagework.training.distributed.process_group import ProcessGroup
-from stagework.training.optimisers import ParameterGroup, build_optimisers, rate_factor
+from stagework.training.optimisers import build_optimisers
+from stagework.training.parameter_groups import ParameterGroup
 from stagework.training.run import train
+from stagework.training.schedules import rate_factor
 
 WARM_UP = 4  # steps that are not timed
 
@@ -94,7 +96,7 @@ def _tight_loop(trial: Trial, model: nn.Module, loss: Callable, batches: list) -
     """Pauses after each step."""
     train, parameters = trial.settings.train, list(model.parameters())
     (optimiser,) = build_optimisers(
-        model, train.optimiser[0], train.weight_decay, [ParameterGroup(parameters)]
+        model, trial.settings, train.optimiser[0], [ParameterGroup(parameters)]
     )
     rates = [trial.settings.lr * trial.rate_factor(step) for step in range(trial.steps)]
     autocast = torch.autocast(trial.device.type, torch.bfloat16, train.precision == "bf16")

@@ -23,7 +23,7 @@ from stagework.evaluation.scoring import (
     score_rows,
     tested_measures,
 )
-from stagework.evaluation.stored_results import StoredResults, score_name
+from stagework.evaluation.stored_results import StoredResults, save_baselines, score_name
 from stagework.inputs.drift import drift_warnings
 from stagework.pretrained.embeddings import cached_embeddings
 from stagework.project.stage_inputs import StageInputs
@@ -31,6 +31,7 @@ from stagework.report.against_baseline import against_baselines
 from stagework.report.candidates import write_candidates
 from stagework.report.curves import draw_curves
 from stagework.report.page import ReportHeader, skip_warnings, trained_on_notes, write_report
+from stagework.serving.additions import call_on_test
 from stagework.serving.baselines import baseline_results, linear_results
 from stagework.serving.mistake_reasons import explain_mistakes
 from stagework.serving.model_card import measures_section, model_card
@@ -87,6 +88,7 @@ def run(inputs: StageInputs) -> None:
     meta["units"] = assignment.meta["units"]
     record = StoredResults.of(results, examples, scores, shown, meta, assignment[UNIT])
     record.save(paths.DETAILS)
+    save_baselines(paths.DETAILS, baselines)
     measures, caveats = tested_measures(learner), trained_on_notes(len(trained_on))
     more |= write_candidates(candidates, record, measures)
     latest = _latest(record, assignment, measures)
@@ -108,6 +110,7 @@ def run(inputs: StageInputs) -> None:
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
     _report(settings, saved, evaluation, record, measured, answer, caveats)
+    call_on_test(learner.custom_additions, saved.card, saved.model, as_metrics(measured.values))
 
 
 def _latest(
@@ -129,7 +132,7 @@ def _too_small(measured: MetricSummary, settings: Settings[Any]) -> list[str]:
     folds = ",".join(map(str, range(settings.split.folds)))
     return [
         f"Warning: the test split is too small to say much: {reason}. Cross-validate with:",
-        f"  dvc exp run --queue -S fold={folds} && dvc exp run --run-all && stagework summary",
+        f"  stagework grid -S fold={folds} && stagework summary",
     ]
 
 

@@ -11,6 +11,9 @@ from stagework.training.run import train
 
 def run(inputs: StageInputs) -> None:
     settings = settings_for_training(inputs.params)
+    in_use = vars(settings.sections.custom)
+    for name in sorted((inputs.params.get("custom") or {}).keys() - in_use.keys()):
+        say(f"custom.{name} has no effect, since neither model nor train names {name}.")
     if not settings.has_network:  # the stage `baseline` has fitted all that is wanted
         cause = "effort is quick" if settings.blends else f"the model is {settings.model}"
         say(f"No network is trained, since {cause}.")

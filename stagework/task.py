@@ -16,6 +16,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -119,7 +120,7 @@ class Additions:
     objectives: dict[str, Objective] = field(default_factory=dict)
     measures: dict[str, Measure] = field(default_factory=dict)
     augmentations: list[Callable[[Batch], Batch]] = field(default_factory=list)
-    callbacks: dict[str, type] = field(default_factory=dict)
+    callbacks: dict[str, partial[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

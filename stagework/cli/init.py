@@ -18,6 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="table, text, images, volumes, orchestration or melody (default: told from the data)",
     )
     parser.add_argument(
+        "--new-task",
+        metavar="NAME",
+        help="write a small task of your own to custom/tasks/NAME.py, with generated data",
+    )
+    parser.add_argument(
         "--data",
         metavar="PATH",
         help="a file or folder to copy into data/raw, or a data set's name",

@@ -4,12 +4,14 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
+from stagework.config.params import read_yaml
 from stagework.core.errors import StageworkError
 
 _NUMBER = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -32,6 +34,13 @@ def parse_overrides(given: Iterable[str]) -> dict[str, Any]:
                 f"-S {text}: close the brackets or quotes, or put the text in quotes."
             ) from None
     return overrides
+
+
+def parse_choices(text: str) -> tuple[str, list[Any]]:
+    """Parse `key=a,b,c` into the key and its values. A list in brackets is one value."""
+    key, _, value = text.partition("=")
+    ((name, listed),) = parse_overrides([f"{key}=[{value}]" if "," in value else text]).items()
+    return name, list(listed) if "," in value else [listed]
 
 
 def _value(text: str) -> Any:
@@ -61,6 +70,12 @@ def _in_hydra(value: Any) -> str:
 def _escaped_quote(match: re.Match[str]) -> str:
     """Escape a quote for Hydra, in whose strings backslashes are escapes only before a quote."""
     return 2 * match[1] + ('\\"' if match[2] else "")
+
+
+def params_text(path: Path) -> str:
+    """Read a params file with its comments, however it was saved."""
+    read_yaml(path)  # which names any mistake
+    return dump_yaml(round_trip_yaml().load(path.read_bytes()))
 
 
 def with_overrides(params: str, overrides: Mapping[str, Any]) -> str:

@@ -87,6 +87,8 @@ def validate(schema: type[Schema], values: dict[str, Any], prefix: Sequence[str]
         raise BadSetting(f"{key} is not a setting. {choices(place[-1], known)}")
     if error["type"] in ("model_type", "dict_type"):
         cause = "it should hold 'key: value' pairs"
+    if error["type"] == "missing":
+        cause = "it has no default, so give it a value"
     if isinstance(error["input"], dict):
         raise BadSetting(f"{key}: {cause}.")
     raise BadSetting(f"{key} is {error['input']!r}, but {cause}.")

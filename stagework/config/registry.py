@@ -5,7 +5,6 @@ Custom ones are single files, such as `custom/tasks/NAME.py` and `custom/models/
 
 import importlib
 import sys
-import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from typing import Any
 
 from stagework.config.imports import find_helpers
 from stagework.core import paths
-from stagework.core.errors import StageworkError
+from stagework.core.errors import CUSTOM_MODULE, StageworkError, mistake_in_custom_code
 from stagework.core.hashing import file_digest, stable_hash
 
 # Each name's folder in this package.
@@ -114,15 +113,22 @@ def custom(kind: str) -> dict[str, Path]:
     }
 
 
-def custom_files(task: str, model: str | None = None) -> list[Path]:
-    files = [custom("tasks").get(task), custom("models").get(model or "")]
-    return [path for path in files if path]
+def _files(kind: str, names: Iterable[str]) -> list[Path]:
+    """Return the custom files of these names, leaving out any that do not exist."""
+    known = custom(kind)
+    return [known[name] for name in dict.fromkeys(names) if name in known]
+
+
+def task_files(task: str) -> list[Path]:
+    return _files("tasks", [task])
+
+
+def model_files(model: str) -> list[Path]:
+    return _files("models", [model])
 
 
 def addition_files(names: Iterable[str]) -> list[Path]:
-    """Return the files of these additions, leaving out any that do not exist."""
-    known = custom("additions")
-    return [known[name] for name in dict.fromkeys(names) if name in known]
+    return _files("additions", names)
 
 
 def task_names() -> list[str]:
@@ -165,7 +171,7 @@ def defined_in(path: Path, name: str) -> Any:
 def run_file(path: Path) -> types.ModuleType:
     digests = map(file_digest, find_helpers([path], _root.get()).files)
     # A saved model's module is apart from the project's, whose imports may be older than the files.
-    name = f"stagework_custom_{stable_hash(_helpers.get() == Path(), *digests):x}"
+    name = f"{CUSTOM_MODULE}{stable_hash(_helpers.get() == Path(), *digests):x}"
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = str(path)
@@ -174,11 +180,5 @@ def run_file(path: Path) -> types.ModuleType:
                 exec(compile(_source.get()(path), path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
-            lines = [
-                frame.lineno
-                for frame in traceback.extract_tb(error.__traceback__)
-                if frame.filename == str(path)
-            ]
-            place = f", line {lines[-1]}" if lines else ""
-            raise StageworkError(f"{path}{place}: {type(error).__name__}: {error}") from None
+            raise StageworkError(mistake_in_custom_code(error) or f"{path}: {error}") from error
     return sys.modules[name]

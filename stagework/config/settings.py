@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
 from stagework.config import registry
+from stagework.config.custom_settings import CustomSettings, check_file_names, parse_custom
 from stagework.config.data import DataParams, DataSections
 from stagework.config.encoder import BLEND, EncoderParams, is_built_on_encoder
 from stagework.config.params import (
@@ -54,6 +55,20 @@ class TaskSettings(DataSections):
     model: Section
     train: TrainSettings
     evaluate: Section
+    _custom: dict[str, Any] = PrivateAttr({})  # no field, since it is not under `tasks.<task>`
+
+    @property
+    def custom(self) -> CustomSettings:
+        return CustomSettings(**self._custom)
+
+    def with_custom(self, by_file: dict[str, Any]) -> Self:
+        copy = self.model_copy()
+        copy._custom = by_file
+        return copy
+
+    def custom_files(self, model: str) -> list[Path]:
+        """List the files of this model and of the additions, where they are the project's own."""
+        return [*registry.model_files(model), *registry.addition_files(self.train.addition_names)]
 
     @classmethod
     def default_model(cls, facts: Mapping[str, Any]) -> str:
@@ -77,6 +92,7 @@ class Params(SplitParams, DataParams, EncoderParams):
     epochs: PositiveInt | None = None
     seed: NonNegativeInt = 0
     headline: str | None = None
+    custom: dict[str, dict[str, Any]] = {}
 
 
 _Sections = TypeVar("_Sections", bound=TaskSettings)
@@ -134,6 +150,8 @@ class Settings(Generic[_Sections]):
             for name in TaskSettings.model_fields
             if name != "evaluate"
         }
+        by_file = vars(self.sections.custom)
+        custom = {name: section.model_dump(mode="json") for name, section in by_file.items()}
         return {
             **{name: getattr(self, name) for name in plain},
             "epochs": self.epochs or None,  # a probe may take no steps
@@ -141,6 +159,7 @@ class Settings(Generic[_Sections]):
             "headline": self.headline,
             "split": self.split.model_dump(mode="json"),
             "tasks": {self.task: sections},
+            **({"custom": custom} if custom else {}),
         }
 
 
@@ -226,6 +245,7 @@ def parse_settings(
     """Validate the settings, and fill in those that are empty. `facts` are the normaliser's."""
     with mistakes_in(origin):
         params, sections, data, model = _validated(written, facts)
+        sections = sections.with_custom(parse_custom(params.custom, sections.custom_files(model)))
     encoder = params.used_encoder(sections, data)
     recipe = _recipe(sections, model, facts)
     blends = params.chosen_model is None and _has_fitted(sections, facts)
@@ -294,6 +314,7 @@ def _validated(
     _check_encoder(params, sections, encoder)
     check_model_name(params.task, sections, model)
     _check_named_files(sections.train)
+    check_file_names(params.custom)
     return params, sections, data, model
 
 

@@ -4,12 +4,15 @@ They may come from another release, whose training keys differ. Only the keys th
 must be valid. Any other key is used if it is valid, and takes its default if it is not.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import ValidationError
 
 from stagework.config import registry
+from stagework.config.custom_settings import declared_in
 from stagework.config.data import DataParams
 from stagework.config.params import mistakes_in, validate, without_blanks
 from stagework.config.section import Section
@@ -40,6 +43,20 @@ def stored_sections(stored: dict[str, Any], origin: object) -> TaskSettings:
             if isinstance(section, type) and issubclass(section, Section):
                 given[name] = _usable(section, given[name])
         return validate(schema, given, ("tasks", task))
+
+
+def with_stored_custom(
+    sections: TaskSettings, stored: dict[str, Any], files: Iterable[Path], origin: object
+) -> TaskSettings:
+    """Add the stored `custom` settings. Only `files` are run, so the others' stay plain values."""
+    written = stored.get("custom", {})
+    by_file: dict[str, Any] = {name: SimpleNamespace(**values) for name, values in written.items()}
+    for path in files:
+        if schema := declared_in(path):
+            with mistakes_in(origin):
+                values = _usable(schema, written.get(path.stem, {}))
+                by_file[path.stem] = validate(schema, values, ("custom", path.stem))
+    return sections.with_custom(by_file)
 
 
 def _usable(schema: type[Section], values: dict[str, Any]) -> dict[str, Any]:

@@ -1,48 +1,61 @@
 """The schema of `train`: the trainer's settings, which every task shares."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
 from stagework.config.section import OneOrMore, Pattern, Section, Share, Shorthand
 
 Mode = Literal["min", "max"]
-Schedule = Literal["constant", "table", "exponential", "cosine", "linear"]
+BUILT_IN_SCHEDULES = ("constant", "table", "exponential", "cosine", "linear")
 Norm = Literal["batch", "group", "none"]
 Averaging = Literal["none", "ema", "mean"]
 MIRROR_KEYS = ("reflect", "swap_axes")  # of `AugmentSettings`
 
 
-class OptimiserSettings(Shorthand):
-    name: Literal["sgd", "adam", "adamw", "adagrad", "adadelta", "rmsprop", "muon"]
+class Named(Shorthand):
+    """A torch class or an addition's function. Any further keys are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {key: value for key, value in (self.model_extra or {}).items() if value is not None}
+
+
+class OptimiserSettings(Named):
     lr: PositiveFloat | None = None
     weight_decay: NonNegativeFloat | None = None
-    momentum: Share | None = None
-    betas: tuple[Share, Share] | None = None
-    eps: PositiveFloat | None = None
     patience: PositiveInt = 2
     window: PositiveInt = 3
     min_delta: NonNegativeFloat = 0.0
 
+
+class Schedule(Named):
+    every: Literal["step", "epoch"] | None = None
+
     @model_validator(mode="after")
-    def _options_apply(self) -> Self:
-        refused = {
-            "momentum": self.name not in ("sgd", "rmsprop", "muon"),
-            "betas": self.name not in ("adam", "adamw"),
-            "eps": self.name == "sgd",
-        }
-        for option, is_refused in refused.items():
-            if is_refused and getattr(self, option) is not None:
-                raise ValueError(f"{self.name} takes no {option}")
+    def _arguments_apply(self) -> Self:
+        if self.name in BUILT_IN_SCHEDULES and (self.arguments or self.every):
+            raise ValueError(f"{self.name} takes no arguments; its keys are directly under train")
         return self
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        return serialise(self) if self.arguments or self.every else self.name
 
 
 class ObjectiveSettings(Shorthand):
@@ -93,7 +106,7 @@ class TrainSettings(Section):
     accumulate: PositiveInt = 1
     objectives: dict[str, ObjectiveSettings] = {}
 
-    schedule: Schedule = "constant"
+    schedule: Schedule = Schedule(name="constant")
     warmup: Share = 0.05
     rates: dict[NonNegativeInt, PositiveFloat] = {}
     decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.9
@@ -128,9 +141,15 @@ class TrainSettings(Section):
     def starts_trained(self) -> bool:
         return bool(self.init_from or self.continue_from)
 
+    @property
+    def addition_names(self) -> list[str]:
+        """The names that may be files in `custom/additions/`."""
+        schedules = {self.schedule.name}.difference(BUILT_IN_SCHEDULES)
+        return [*self.additions, *(entry.name for entry in self.optimiser), *schedules]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.schedule == "table") != bool(self.rates):
+        if (self.schedule.name == "table") != bool(self.rates):
             raise ValueError("schedule: table and rates, such as {0: 0.01, 5: 0.001}, go together")
         if self.objectives and not any(term.weight for term in self.objectives.values()):
             raise ValueError("at least one of the objectives needs a weight above 0")

@@ -6,14 +6,23 @@ from collections.abc import Sequence
 from stagework.core.log import cell_text, printable, say, say_table
 
 
+class Bold(str):
+    """A cell to show in bold."""
+
+
 def escaped(text: str) -> str:
     """Escape Markdown, except for underscores inside words, so that names stay readable."""
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace("@", "@\u200b")
     return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 
+def _cell(value: object) -> str:
+    text = escaped(cell_text(value))
+    return f"**{text}**" if isinstance(value, Bold) else text
+
+
 def markdown_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
-    lines = [[escaped(cell_text(cell)) for cell in row] for row in (header, *rows)]
+    lines = [list(map(_cell, row)) for row in (header, *rows)]
     lines.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -7,6 +7,7 @@ of both sides. Seeds are not resampled, since their variance can be computed dir
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -16,7 +17,8 @@ from stagework.evaluation.intervals import Run, Units, bootstrap
 from stagework.evaluation.measures import Measure, measure_all
 
 CANNOT_TELL = "cannot tell"
-_LEVEL = 0.05
+LEVEL = 0.05
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Difference:
     def value(self) -> float:
         return self.b - self.a
 
+    @property
+    def variance(self) -> float:
+        return self.sample_variance + self.seed_variance + self.joint_variance
+
     def half_width(self, more_seeds: float = 1, more_data: float = 1) -> float:
         """Half the 95% interval's width, optionally with that many times the seeds or test data."""
         variance = (
@@ -43,11 +49,11 @@ class Difference:
         )
         seeds_vary = self.seed_variance + self.joint_variance > SMALLEST_FIGURE**2
         freedom = self.freedom * (more_seeds if seeds_vary else more_data)
-        return float(stdtrit(freedom, 1 - _LEVEL / 2) * math.sqrt(variance))
+        return float(stdtrit(freedom, 1 - LEVEL / 2) * math.sqrt(variance))
 
     @property
     def p_value(self) -> float:
-        deviation = math.sqrt(self.sample_variance + self.seed_variance + self.joint_variance)
+        deviation = math.sqrt(self.variance)
         if not abs(self.value) > SMALLEST_FIGURE or not math.isfinite(deviation):
             return 1.0
         return float(2 * stdtr(self.freedom, -abs(self.value) / deviation)) if deviation else 0.0
@@ -110,17 +116,36 @@ def _freedom(terms: list[tuple[float, int]], sample_variance: float, sample_free
     return 1 / (share**1.5 / seeds_freedom + (1 - share) ** 1.5 / sample_freedom)
 
 
-def adjusted_p_values(gaps: Mapping[str, Difference]) -> dict[str, float]:
-    """Apply Holm's correction to every measure but the first, which is the headline."""
-    headline, *others = gaps
-    adjusted, highest = {headline: gaps[headline].p_value}, 0.0
-    for rank, name in enumerate(sorted(others, key=lambda name: gaps[name].p_value)):
-        highest = adjusted[name] = min(max(highest, (len(others) - rank) * gaps[name].p_value), 1)
+def over_folds(gaps: Sequence[Difference]) -> Difference:
+    """Average the folds' differences.
+
+    The folds share training data, so their variance is enlarged (Nadeau and Bengio 2003). They
+    can agree by chance, so it is never taken to be less than what their test samples show.
+    """
+    if (count := len(gaps)) == 1:
+        return gaps[0]
+    across = np.var([gap.value for gap in gaps], ddof=1) * (1 / count + 1 / (count - 1))
+    within = sum(gap.variance for gap in gaps) / count**2
+    a, b = np.mean([(gap.a, gap.b) for gap in gaps], 0).tolist()
+    return Difference(a, b, max(float(across), within), 0, 0, count - 1)
+
+
+def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+    """Correct the p-values for their number, by Holm's method."""
+    adjusted, highest = {}, 0.0
+    for rank, key in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        highest = adjusted[key] = min(max(highest, (len(p_values) - rank) * p_values[key]), 1.0)
     return adjusted
 
 
+def adjusted_p_values(gaps: Mapping[str, Difference]) -> dict[str, float]:
+    """Correct every measure but the first, which is the headline."""
+    headline, *others = gaps
+    return {headline: gaps[headline].p_value} | holm({name: gaps[name].p_value for name in others})
+
+
 def verdict(value: float, p_value: float, measure: Measure) -> str:
-    if not p_value < _LEVEL:
+    if not p_value < LEVEL:
         return CANNOT_TELL
     if not measure.has_direction:
         return "higher" if value > 0 else "lower"

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from stagework.store.identity import NOT_CONTENT, example_hashes
 from stagework.store.labels import spelt_cell
 from stagework.task import Learner
 
+BASELINES = "baselines"
 _SCORE_COLUMN = "merit"  # the stored name of an example's score
 
 
@@ -96,6 +97,16 @@ class StoredResults:
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls(read_table(folder / "results.h5"), read_table(folder / "examples.h5"))
+
+
+def save_baselines(folder: Path, baselines: Mapping[str, Table]) -> None:
+    """Store the baselines' results, whose rows are those of the model's."""
+    for name, results in baselines.items():
+        write_table(folder / BASELINES / f"{name}.h5", results)
+
+
+def load_baselines(folder: Path) -> dict[str, Table]:
+    return {path.stem: read_table(path) for path in sorted((folder / BASELINES).glob("*.h5"))}
 
 
 def score_name(learner: Learner[Any]) -> str:

@@ -1,4 +1,4 @@
-"""Run DVC experiments, such as more seeds, in a temporary clone that shares the cache.
+"""Run DVC experiments, such as a grid or more seeds, in a temporary clone that shares the cache.
 
 More seeds run only from `train` on, on the revision's cached chunks, so the raw data may
 have changed or been deleted since.
@@ -6,6 +6,7 @@ have changed or been deleted since.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from stagework.core import paths
 from stagework.core.commands import run_in
 from stagework.core.errors import PAUSE_FILE, Paused, StageworkError, listing
 from stagework.core.interrupts import JOB_START, job_start
-from stagework.core.log import say
+from stagework.core.log import VERBOSE, say
 from stagework.experiments.revisions import WORKSPACE, commit_of, open_repository
 from stagework.project.guards import is_outdated
 
@@ -37,6 +38,12 @@ _ATTACHED_DVC = (
     "from dvc.cli import main; sys.exit(main())"
 )
 _STAGES = ("library", "train", "blend", "evaluate")
+
+
+def commit_data() -> None:
+    """Put edited data files in the cache, as 'dvc exp run' does, so that a clone gets them."""
+    with open_repository() as repository:
+        repository.commit(data_only=True, force=True, relink=False)
 
 
 @contextmanager
@@ -153,9 +160,42 @@ class Clone:
             )
         return code == 0
 
+    def run_experiment(
+        self,
+        name: str,
+        params: str,
+        log: Path,
+        show_progress: Callable[[str], object],
+        environment: Mapping[str, str] = {},
+    ) -> str | None:
+        """Run the pipeline with these params, and hand it over. If it fails, return the cause."""
+        (self.project / paths.PARAMS).write_text(params, "utf-8")
+        log.parent.mkdir(parents=True, exist_ok=True)
+        lines = []
+        with log.open("a", 1, "utf-8") as file:
+
+            def note(line: str) -> None:
+                lines.append(line)
+                print(line, file=file)
+                if line.startswith(("Epoch", "Step")):
+                    show_progress(line)
+
+            if self.run(["exp", "run", "--name", name], note, {VERBOSE: "1", **environment}):
+                self.hand_over(name)
+                return None
+        causes = [line for line in lines if re.match(r"stagework error|[\w.]+Error", line)]
+        cause = (causes or lines or [""])[-1].removeprefix("stagework error: ")
+        return f"{cause} The log is {os.path.relpath(log)}"
+
+    def _ref(self, experiment: str) -> str:
+        return f"refs/exps/{self._baseline[:2]}/{self._baseline[2:]}/{experiment}"
+
+    def was_handed_over(self, experiment: str) -> bool:
+        return bool(run_in(self._origin, "git", "for-each-ref", self._ref(experiment)).strip())
+
     def hand_over(self, experiment: str) -> None:
         """Copy a finished experiment into the user's repository."""
-        ref = f"refs/exps/{self._baseline[:2]}/{self._baseline[2:]}/{experiment}"
+        ref = self._ref(experiment)
         fetch = ["git", "fetch", "--quiet", "--no-write-fetch-head"]
         run_in(self._origin, *fetch, self._root, f"+{ref}:{ref}")
 

@@ -12,7 +12,8 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.files import copy_tree, write_json
 from stagework.core.log import say
 from stagework.experiments.revisions import fetch
-from stagework.experiments.summary import rank_experiments, read_experiments
+from stagework.experiments.summary.rows import group_runs
+from stagework.experiments.summary.runs import read_runs
 from stagework.serving.card import ENSEMBLE, ENSEMBLE_FORMAT, read_card
 from stagework.serving.ensemble import join_members
 from stagework.serving.saved import SavedModel
@@ -49,16 +50,12 @@ def make_ensemble(members: list[str], output: Path, trust_code: bool) -> None:
 
 def _repeats() -> list[str]:
     """The experiments of this commit that differ only in their seed or fold."""
-    groups = [
-        group["experiments"]
-        for ranking in rank_experiments(list(read_experiments(all_commits=False)))
-        for group in ranking["groups"]
-        if len(group["experiments"]) > 1
-    ]
+    tables = group_runs(read_runs(["HEAD"], all_commits=False), by_headline=True)
+    groups = [[run.name for run in row.runs] for rows in tables for row in rows if row.runs[1:]]
     if not groups:
         raise StageworkError(
-            "no two experiments of this commit differ only in seed or fold. Make some with 'dvc "
-            "exp run --queue -S fold=0,1,2,3,4' and 'dvc exp run --run-all', or name the models."
+            "no two experiments of this commit differ only in seed or fold. Make some with "
+            "'stagework grid -S fold=0,1,2,3,4', or name the models."
         )
     if len(groups) > 1:
         listed = listing((f"({listing(names, 5)})" for names in groups), 3)

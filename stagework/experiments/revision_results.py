@@ -10,8 +10,9 @@ from dvc.repo import Repo
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from stagework.config import registry
 from stagework.config.settings import flattened
-from stagework.config.stored import as_asked, stored_sections
+from stagework.config.stored import as_asked, stored_sections, with_stored_custom
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import stable_hash
@@ -31,13 +32,15 @@ _FILES = [
 
 def open_run(name: str, revision: str | None = None) -> TestedRun:
     with tempfile.TemporaryDirectory() as folder:
-        root = fetch(revision or name, _FILES, Path(folder))
+        root = fetch(revision or name, _FILES, Path(folder), name=name)
         record = StoredResults.load(root / paths.DETAILS)
         normaliser = Normaliser.load(root / paths.BEST_MODEL)
     check_current(name, revision)
     stored = migrate_settings(record.examples.meta, normaliser.facts)
     task = stored["task"]
-    sections = stored_sections(stored, f"the settings of {name}")
+    sections = stored_sections(stored, origin := f"the settings of {name}")
+    additions = registry.addition_files(sections.train.additions)
+    sections = with_stored_custom(sections, stored, additions, origin)
     # Fill in the keys that an earlier release lacked, or they would show as differences.
     parts = stored["tasks"][task]
     effective = {part: getattr(sections, part).model_dump(mode="json") for part in parts}
@@ -55,7 +58,7 @@ class RevisionRuns:
     def __init__(self, name: str) -> None:
         self.name, self.runs = name, [open_run(name)]
         with open_repository() as repository:
-            self._training = _training(repository, name)
+            self._training = locked_training(repository, name)
         self._settings = _without_seed(self.runs[0].settings)
         self._input_hashes = self._inputs(self._training)
         self.recipe = stable_hash(repr(sorted(self._settings.items())), *self._input_hashes)
@@ -70,7 +73,9 @@ class RevisionRuns:
     def find_seeds(self) -> None:
         """Add the runs with other seeds, from all experiments, branch heads and the workspace."""
         with open_repository() as repository:
-            stages = [(entry, _training(repository, entry[1])) for entry in _revisions(repository)]
+            stages = [
+                (entry, locked_training(repository, entry[1])) for entry in _revisions(repository)
+            ]
         for (name, revision), training in stages:
             seed = _locked_params(training).get("seed") or 0
             if seed in self.seeds or not self._is_alike(training):
@@ -105,7 +110,7 @@ def _locked_params(training: dict[str, Any]) -> dict[str, Any]:
     return flattened(training.get("params", {}).get(paths.PARAMS.name, {}))
 
 
-def _training(repository: Repo, revision: str) -> dict[str, Any]:
+def locked_training(repository: Repo, revision: str) -> dict[str, Any]:
     """The `train` stage in the revision's `dvc.lock`. It is empty if there is none."""
     path = Path(repository.root_dir, paths.LOCK)
     with suppress(OSError, KeyError, TypeError, YAMLError):

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -50,8 +50,13 @@ def files_of(repository: Repo, revision: str) -> DVCFileSystem:
     )
 
 
-def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
-    """Copy the revision's `wanted` paths into `folder`. Return the root under which they are."""
+def fetch(
+    revision: str, wanted: list[Path], folder: Path, optional: Sequence[Path] = (), name: str = ""
+) -> Path:
+    """Copy the revision's paths into `folder`, and return the root under which they are.
+
+    `name` is what messages call the revision.
+    """
     if revision == WORKSPACE:
         for path in wanted:
             if not path.exists():
@@ -59,16 +64,18 @@ def fetch(revision: str, wanted: list[Path], folder: Path) -> Path:
         return Path()
     with open_repository() as repository:
         files = files_of(repository, revision)
-        for path in wanted:
+        for path in (*wanted, *optional):
             try:
-                name = f"/{path.as_posix()}"
-                for file in files.find(name) if files.isdir(name) else [name]:
+                if path in optional and not files.exists(f"/{path.as_posix()}"):
+                    continue
+                place = f"/{path.as_posix()}"
+                for file in files.find(place) if files.isdir(place) else [place]:
                     (target := folder / file.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
                     with files.open(file, "rb") as source, target.open("wb") as copy:
                         shutil.copyfileobj(source, copy)
             except (OSError, DvcException, DataIndexDirError):
                 raise StageworkError(
-                    f"the results of {revision} are not in the cache ({path} is missing). "
+                    f"the results of {name or revision} are not in the cache ({path} is missing). "
                     "Get them with 'dvc fetch --all-commits' or 'dvc exp pull', or check it out, "
                     "run 'dvc repro' and commit dvc.lock."
                 ) from None

@@ -12,7 +12,7 @@ from stagework.project.locks import check_lock
 from stagework.project.stage_inputs import StageInputs
 
 # In a project's dvc.yaml. Raise it when a release changes the pipeline, so that `upgrade` is run.
-PIPELINE_MARK = {"stagework_pipeline": 5}
+PIPELINE_MARK = {"stagework_pipeline": 6}
 
 
 def run_stage(stage: str, package: str) -> None:

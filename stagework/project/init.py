@@ -23,7 +23,7 @@ from stagework.pretrained.description import check_input
 from stagework.pretrained.hub import Unreachable, check_weights, pin_on_hub
 from stagework.project.infer_task import infer_task, table_inputs
 from stagework.project.stage_inputs import outputs_of
-from stagework.project.team_files import team_files
+from stagework.project.team_files import STARTER, team_files
 from stagework.project.templates import project_params, project_pipeline, with_ignore_rules
 from stagework.sources.files import open_source
 from stagework.sources.tables.read import ENDINGS
@@ -44,6 +44,30 @@ def make_project(
     encoder: str | None,
     settings: list[str],
     link: bool = False,
+    new_task: str | None = None,
+) -> None:
+    if not new_task:
+        _make_project(folder, task, data, encoder, settings, link, [])
+        return
+    if task or new_task in registry.BUILT_IN["tasks"]:
+        raise StageworkError(f"--new-task names a task of your own, and not '{task or new_task}'.")
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", new_task) or new_task in ("null", "true", "false"):
+        raise StageworkError("--new-task: use lower-case letters, digits and _, as in my_task.")
+    _refuse_taken([path := folder / paths.CUSTOM / "tasks" / f"{new_task}.py"])
+    with _undone_on_failure([path]), registry.custom_code_in(folder):
+        write_atomically(path, (STARTER / "task.py.txt").read_bytes())
+        _make_project(folder, new_task, data or "toy", encoder, settings, link, [path])
+    say(f"Your task is {path}." + " Make its Reader read your files first." * bool(data))
+
+
+def _make_project(
+    folder: Path,
+    task: str | None,
+    data: str | None,
+    encoder: str | None,
+    settings: list[str],
+    link: bool,
+    code: list[Path],
 ) -> None:
     overrides = parse_overrides(settings)
     task, data, encoder = (
@@ -114,7 +138,7 @@ def make_project(
             # A link is made for each file, since DVC does not look inside a linked folder.
             bring = os.symlink if copy in linked else shutil.copyfile
             copy_tree(original, copy, bring, _OF_OTHER_PROJECTS)
-        _start_version_control(folder, [*files, *linked], added)
+        _start_version_control(folder, [*files, *linked, *code], added)
     if source and checked.sections.input_kind in ("text", "image"):
         _suggest_table(source, checked.task, checked.sections, folder)
     if checked.encoder and not encoder and checked.sections.input_kind:

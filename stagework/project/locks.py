@@ -101,7 +101,7 @@ def _custom_code(task: str, data: str, with_models: bool) -> str:
     """Hash the project's custom code and its imports, apart from the files in `dvc.yaml`."""
     models = [*registry.custom("models").values(), *registry.custom("additions").values()]
     sets = [path for name, path in registry.custom("datasets").items() if name == data]
-    helpers = find_helpers([*registry.custom_files(task), *sets, *(models if with_models else ())])
+    helpers = find_helpers([*registry.task_files(task), *sets, *(models if with_models else ())])
     if not (files := helpers.files):
         return ""
     imported = {name.partition(".")[0] for path in files for _, name in imported_names(path)}

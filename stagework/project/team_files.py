@@ -17,14 +17,14 @@ from stagework.core.errors import StageworkError
 from stagework.core.markdown import escaped
 from stagework.version import __version__
 
-_STARTER = Path(__file__).with_name("starter")
+STARTER = Path(__file__).with_name("starter")
 _EXTRAS = ("export", "tune")
 
 
 def team_files(name: str) -> dict[str, str]:
     """Return each file's text, by its path in the project."""
     readme, workflow = (
-        (_STARTER / file_name).read_text("utf-8") for file_name in ("README.md", "reproduce.yml")
+        (STARTER / file_name).read_text("utf-8") for file_name in ("README.md", "reproduce.yml")
     )
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {

@@ -125,6 +125,8 @@ def _upgraded_params(is_old: bool) -> bytes:
     for key, following in (("encoder", "model"), ("effort", "lr"), ("headline", "fold")):
         if key not in params:
             params.insert(list(params).index(following) if following in params else 0, key, None)
+    if "custom" not in params:
+        params.insert(list(params).index("tasks") if "tasks" in params else 0, "custom", {})
     task = str(params.get("task"))
     tasks = params["tasks"] = params.get("tasks") or {}
     if tasks.get(task):

@@ -1,4 +1,4 @@
-"""Draw PNG files reproducibly: the same input gives the same bytes."""
+"""Draw PNG and PDF files reproducibly: the same input gives the same bytes."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 
 from stagework.core.log import printable
 
-_STYLE = {"text.parse_math": False, "font.size": 9}
+# Publishers refuse the Type 3 fonts that a PDF would otherwise get.
+_STYLE = {"text.parse_math": False, "font.size": 9, "pdf.fonttype": 42}
 
 
 @contextmanager
@@ -22,7 +23,8 @@ def picture(path: Path, width: float, height: float) -> Iterator[Figure]:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((width, height), dpi=100, layout="constrained")
         yield figure
-        figure.savefig(path, metadata={"Software": None})
+        is_pdf = path.suffix.lower() == ".pdf"
+        figure.savefig(path, metadata={"CreationDate" if is_pdf else "Software": None})
 
 
 def short(text: str, most: int = 24) -> str:

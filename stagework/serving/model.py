@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,17 @@ class Model:
     """A trained model. `stagework.load` opens one."""
 
     def __init__(self, path: str | os.PathLike[str], trust_code: bool = False) -> None:
+        self._folder, self._trust_code = Path(path).expanduser().absolute(), trust_code
         self._loaded = load_model(Path(path).expanduser(), trust_code)
         self.task, self.labels = self._loaded.task, self._loaded.labels
+
+    @cached_property
+    def module(self) -> Any:
+        """The torch module, in evaluation mode. It is called with a batch, as in training."""
+        from stagework.devices.setup import choose_device  # an export runs without torch
+        from stagework.serving.saved import SavedModel
+
+        return SavedModel.load(self._folder, choose_device(), self._trust_code).model
 
     def predict(
         self, inputs: Any = None, output: str | os.PathLike[str] = "predictions", **options: Any

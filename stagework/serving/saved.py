@@ -10,10 +10,11 @@ import torch
 from torch import nn
 
 from stagework.config import registry
+from stagework.config.custom_settings import supplied
 from stagework.config.imports import find_helpers
 from stagework.config.params import mistakes_in
 from stagework.config.settings import Settings, TaskSettings, check_model_name
-from stagework.config.stored import stored_sections
+from stagework.config.stored import stored_sections, with_stored_custom
 from stagework.core import paths
 from stagework.core.errors import StageworkError, listing
 from stagework.core.files import write_atomically, write_json
@@ -64,8 +65,8 @@ def save_model(
 ) -> None:
     write_weights(folder / WEIGHTS, weights)
     normaliser.save(folder)
-    code = registry.custom_files(settings.task, settings.model)
-    for path in find_helpers([*code, *registry.addition_files(settings.train.additions)]).files:
+    code = [*registry.task_files(settings.task), *settings.sections.custom_files(settings.model)]
+    for path in find_helpers(code).files:
         write_atomically(folder / path, path.read_bytes())
     card = {
         "format_version": MODEL_FORMAT,
@@ -119,8 +120,15 @@ def make_learner(
 
 
 def build_model(learner: Learner[Any], name: str) -> nn.Module:
-    path = registry.custom("models").get(name)
-    return registry.defined_in(path, "build")(learner) if path else learner.build(name)
+    if not (path := registry.custom("models").get(name)):
+        return learner.build(name)
+    settings = vars(learner.settings.custom).get(name)
+    model = supplied(registry.defined_in(path, "build"), settings=settings)(learner)
+    if not isinstance(model, nn.Module):
+        raise StageworkError(
+            f"{path}: build must return a torch module, not {type(model).__name__}."
+        )
+    return model
 
 
 def saved_code(folder: Path, trust_code: bool) -> AbstractContextManager[None]:
@@ -192,6 +200,9 @@ class SavedModel:
         with saved_code(folder, trust_code):
             stored = card["settings"]
             sections = stored_sections(stored, folder / CARD)
+            trusted = registry.model_files(stored["model"])
+            trusted += registry.addition_files(sections.train.additions) if with_additions else []
+            sections = with_stored_custom(sections, stored, trusted, folder / CARD)
             normaliser = Normaliser.load(folder)
             learner = make_learner(
                 stored["task"], sections, normaliser, stored["headline"], with_additions

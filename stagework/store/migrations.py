@@ -1,6 +1,7 @@
 """Migrate what an earlier release stored to the current format.
 
-Model format 1 was written by the commits bbf7cc0 and e13803b, and checkpoint format 1 by bbf7cc0.
+Model format 1 was written by the commits bbf7cc0 and e13803b, checkpoint format 1 by bbf7cc0, and
+checkpoint format 2 by e13803b.
 """
 
 import hashlib
@@ -26,6 +27,15 @@ _FORMAT_1_DEFAULTS: dict[str, dict[str, Any]] = {
     },
 }
 _FORMAT_1_DROPPED = ("ingest.keep_spelling", "train.brief_metrics", "train.postprocess")
+# By an option that tells each from those after it.
+_FORMAT_2_OPTIMISERS = {
+    "betas": "Adam",
+    "ns_steps": "Muon",
+    "nesterov": "SGD",
+    "lr_decay": "Adagrad",
+    "rho": "Adadelta",
+    "alpha": "RMSprop",
+}
 _RENAMED = {"encoding": "make_transform", "chances": "sampling_weights", "merit": "example_scores"}
 
 
@@ -46,6 +56,10 @@ def migrate_settings(holder: Mapping[str, Any], facts: Mapping[str, Any] = {}) -
         section, name = key.split(".")
         if task in ("text", "images", "volumes") or name == "brief_metrics":
             sections.get(section, {}).pop(name, None)
+    for entry in sections.get("train", {}).get("optimiser", ()):
+        for key in ("momentum", "betas", "eps"):
+            if isinstance(entry, dict) and entry.get(key) is None:
+                entry.pop(key, None)
     settings.get("split", {}).pop("stable", None)
     if sections.get("ingest", {}).get("max_bad_share") == 0.5:  # the default, which lost too much
         sections["ingest"]["max_bad_share"] = None
@@ -105,6 +119,12 @@ def migrate_checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
         }
         state = {"step": state["step"], "model": state["model"], "optimisers": optimisers}
         state["hooks"] = hooks
+    if version <= 2:  # which had no schedulers, and did not name its optimisers
+        state["optimisers"]["schedulers"] = None
+        for optimiser in state["optimisers"]["optimisers"]:
+            options = optimiser["param_groups"][0]
+            kind = next(kind for option, kind in _FORMAT_2_OPTIMISERS.items() if option in options)
+            optimiser["kind"] = "AdamW" if options.get("decoupled_weight_decay") else kind
     return state
 
 

@@ -163,7 +163,8 @@ class Blender:
         headline = {"name": self._headline, "maximise": self._measure.maximise}
         facts: dict[str, Any] = {"step": 0, "monitor": headline, "chosen_on_validation": []}
         if networks:
-            facts = {key: next(iter(networks.values())).card[key] for key in facts}
+            first = next(iter(networks.values())).card
+            facts = {key: first[key] for key in (*facts, "run_id") if key in first}
         splits = {name: paths.CHUNKS / f"{name}.h5" for name in ("train", "valid")}
         facts |= {
             "headline": headline,

@@ -149,7 +149,8 @@ class Continuation:
         self, model: nn.Module, optimisers: OptimiserChain, frozen: FrozenWeights, kept: set[str]
     ) -> dict[str, Any]:
         """Build the state for the trainer. `kept` names the measures with saved best weights."""
-        state = {"model": model.state_dict(), "optimisers": optimisers.state_dict(), "hooks": {}}
+        fresh = optimisers.state_dict() | {"schedulers": None}  # to be stepped to the first step
+        state = {"model": model.state_dict(), "optimisers": fresh, "hooks": {}}
         self._has_optimiser = False
         if self.earlier.state is None:
             return {**state, "step": self.first_step}

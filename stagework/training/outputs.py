@@ -52,6 +52,7 @@ class OutputWriter:
         self.context, self.validator, self._run_folder = context, validator, run_folder
         self._data = {name: chunks[name] for name in context.chunks}
         self.chosen_on_validation: list[str] = []  # dotted keys of the settings
+        self.run_id: str | None = None  # as the callbacks know it, if there are any
 
     @cached_property
     def _trained_on(self) -> str | None:
@@ -83,6 +84,7 @@ class OutputWriter:
         facts |= {
             "trained_on_md5": self._trained_on,
             "chosen_on_validation": self.chosen_on_validation,
+            **({"run_id": self.run_id} if self.run_id else {}),
         }
         save_model(folder, weights, context.settings, context.learner.normaliser, facts)
         _write_card(folder)

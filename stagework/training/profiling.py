@@ -39,7 +39,7 @@ def profile(steps: int, output: Path) -> None:
         with profiler.record_function("forward and backward"):
             record = train_step.backward(step, parts, loader.batch_size(step))
         with profiler.record_function("update"):
-            train_step.update(record, train_step.optimisers.base_lr)
+            train_step.update(record)
 
     for step in range(_WARM_UP_STEPS):
         take_step(step)

@@ -33,9 +33,11 @@ from stagework.training.hooks.averaging import WeightAveraging
 from stagework.training.hooks.callbacks import Callbacks
 from stagework.training.hooks.checkpointing import Checkpointing, Snapshots
 from stagework.training.hooks.console import Console, say_settings
+from stagework.training.hooks.custom_model import CustomModelErrors
 from stagework.training.hooks.early_stopping import EarlyStopping
 from stagework.training.hooks.losses import LossTracker
 from stagework.training.hooks.nan_dumps import NanDumps
+from stagework.training.hooks.plateau import Plateau
 from stagework.training.hooks.pruning import TRIAL, Pruning
 from stagework.training.hooks.softening import Softening
 from stagework.training.hooks.tensorboard import TensorBoard
@@ -80,21 +82,25 @@ class Run:
         if settings.train.average != "none":
             hooks.append(WeightAveraging(model, settings.train))
         hooks += [losses, timing, Logging(losses, timing), NanDumps(folder, self.outputs, losses)]
+        hooks.append(CustomModelErrors())
+        key = folder.name if is_first else f"{folder.name}-{folder.parent.name}"
         if context.group.is_main:
             name = os.environ.get("DVC_EXP_NAME") or f"{settings.task}-{settings.model}"
-            key = folder.name if is_first else f"{folder.name}-{folder.parent.name}"
             events = events_folder() / f"{name}-{key}"
             hooks += [TensorBoard(events), Console(self.validator, timing), Snapshots(folder)]
         if callbacks := context.learner.custom_additions.callbacks:
-            hooks.append(Callbacks(callbacks, continued_at))
+            self.outputs.run_id = run_id = context.group.broadcast(key)  # only one has the folder
+            hooks.append(Callbacks(callbacks, run_id, continued_at))
         if TRIAL in os.environ and is_first:
             hooks.append(Pruning(os.environ[TRIAL], self.validator))
+        self._plateau = Plateau(self.validator.monitor)
         hooks += [
+            self._plateau,
             EarlyStopping(settings.train, self.validator, continued_at),
             self.checkpointing,
             self.validation,
         ]
-        self.trainer = Trainer(context, model, hooks)
+        self.trainer = Trainer(context, model, hooks, self.validator.maximises)
 
     def complete(self) -> None:
         self._fit()
@@ -181,6 +187,8 @@ class Run:
         self.context.say(continuation.describe())
         if self.validator.history:
             self._check_history()
+        for result in self.validator.history:
+            self._plateau.on_validation(trainer, result)
 
     def _check_history(self) -> None:
         """Measure the earlier best model again, since settings or code can change its score."""

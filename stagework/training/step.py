@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from stagework.training.cuda_graphs import GraphedPass, wants_graphs
 from stagework.training.distributed.process_group import ProcessGroup, data_parallel
 from stagework.training.loader import MicroBatch
 from stagework.training.optimisers import OptimiserChain
+from stagework.training.schedules import UNSCHEDULED, RunLength
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,10 @@ class TrainStep:
         model: nn.Module,
         device: torch.device,
         group: ProcessGroup,
+        length: RunLength = UNSCHEDULED,
+        maximises: bool = False,
     ) -> None:
+        """`maximises` says whether a higher value of the monitored measure is better."""
         self.settings, self.model, self.device, self.group = settings, model, device, group
         self.loss, self._augmentations = Loss(learner), learner.custom_additions.augmentations
         self._trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -48,12 +53,13 @@ class TrainStep:
             self._local_pass = self._forward.no_sync
         if settings.train.compile:
             self._forward = torch.compile(self._forward)
-        self.optimisers = OptimiserChain(model, settings, device)
+        self.optimisers = OptimiserChain(model, settings, length, maximises)
         self._precision = step_precision(settings, device)
         spare_from_autocast(model, device, self._precision)
         avoid_wrong_gradients(model, device)
         self.graphs = None
-        if device.type == "cuda" and group.size == 1 and wants_graphs(settings.train):
+        is_recordable = device.type == "cuda" and group.size == 1 and not self._augmentations
+        if is_recordable and wants_graphs(settings.train):
             self.graphs = GraphedPass(self._whole_pass, list(self._trained.values()), device)
 
     def _pass(self, batch: Batch, items: Tensor | int, is_real: bool = True) -> Tensor:
@@ -73,13 +79,13 @@ class TrainStep:
         items = batch["weight"].sum().clamp(min=1e-12) if "weight" in batch else examples
         return self._pass(batch, items) / items
 
-    def _passes(self, step: int, parts: list[MicroBatch], examples: int) -> Tensor:
-        items: Tensor | int = examples
-        if "weight" in parts[0].batch:
-            weights = torch.stack(
-                [part.batch["weight"].sum() * bool(len(part.rows)) for part in parts]
-            )
-            items = self.group.all_sum(weights.sum()).clamp(min=1e-12)
+    def _items(self, parts: list[MicroBatch], examples: int) -> Tensor | int:
+        if "weight" not in parts[0].batch:
+            return examples
+        weights = torch.stack([part.batch["weight"].sum() * bool(len(part.rows)) for part in parts])
+        return self.group.all_sum(weights.sum()).clamp(min=1e-12)
+
+    def _passes(self, step: int, parts: list[MicroBatch], items: Tensor | int) -> Tensor:
         shares = []
         for part in parts:
             seed_torch(self.device, self.settings.seed, step, part.number)
@@ -92,18 +98,28 @@ class TrainStep:
         for parameter in self._trained.values():
             parameter.grad = None
         if self.graphs is None:
-            objectives = self._passes(step, parts, examples)
+            objectives = self._passes(step, parts, self._items(parts, examples))
         else:
             seed_torch(self.device, self.settings.seed, step, 0)
             objectives = self.graphs(parts[0].batch, examples)
         self.optimisers.unscale()
+        self._closure = partial(self._again, step, parts, examples)
         gradients = {name: p.grad for name, p in self._trained.items() if p.grad is not None}
         norms = torch.stack(torch._foreach_norm(list(gradients.values())))
         return StepRecord(step, objectives, list(gradients), norms)
 
-    def update(self, record: StepRecord, lr: float) -> None:
+    def _again(self, step: int, parts: list[MicroBatch], examples: int) -> Tensor:
+        """Compute the step's loss and gradients anew, for an optimiser such as L-BFGS."""
+        self.model.zero_grad()
+        items = self._items(parts, examples)
+        loss = self.loss.reduce(self._passes(step, parts, items) * items, items)
+        if limit := self.settings.train.clip_norm:
+            nn.utils.clip_grad_norm_(self._trained.values(), limit)
+        return self.group.all_sum(loss)
+
+    def update(self, record: StepRecord, lr_scale: float = 1.0) -> None:
         if limit := self.settings.train.clip_norm:
             norm = torch.linalg.vector_norm(record.gradient_norms)
             if not norm.is_cpu or not norm.item() < limit:  # only a CPU can look without waiting
                 nn.utils.clip_grads_with_norm_(self._trained.values(), limit, norm)
-        self.optimisers.step(lr)
+        self.optimisers.step(record.step, lr_scale, self._closure)

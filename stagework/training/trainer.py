@@ -11,7 +11,7 @@ from torch import nn
 
 from stagework.training.context import RunContext
 from stagework.training.initialise import set_training
-from stagework.training.optimisers import rate_factor
+from stagework.training.schedules import RunLength
 from stagework.training.step import StepRecord, TrainStep
 from stagework.training.validation import ValidationResult
 
@@ -83,20 +83,30 @@ class Hook:
 
 
 class Trainer:
-    def __init__(self, context: RunContext, model: nn.Module, hooks: Sequence[Hook]) -> None:
+    def __init__(
+        self, context: RunContext, model: nn.Module, hooks: Sequence[Hook], maximises: bool = False
+    ) -> None:
+        """`maximises` says whether a higher value of the monitored measure is better."""
         self.context, self.model, self.hooks = context, model, list(hooks)
         self.settings = train = context.settings.train
         self.evaluated_model = model  # what is validated and saved; averaging replaces it
         self.resources = ExitStack()  # what hooks put here is closed when `fit` ends
         self.loader = context.loader()
-        self.train_step = TrainStep(
-            context.settings, context.learner, model, context.device, context.group
-        )
         steps_per_epoch = self.loader.sampler.steps_per_epoch
         most = context.settings.epochs * steps_per_epoch
         is_trainable = any(parameter.requires_grad for parameter in model.parameters())
         total_steps = min(most, train.max_steps or most) if is_trainable else 0
         self.state = RunState(steps_per_epoch, total_steps)
+        length = RunLength(steps_per_epoch, total_steps)
+        self.train_step = TrainStep(
+            context.settings,
+            context.learner,
+            model,
+            context.device,
+            context.group,
+            length,
+            maximises,
+        )
 
     def fit(self) -> None:
         state = self.state
@@ -111,7 +121,7 @@ class Trainer:
                     examples = self.loader.batch_size(state.step)
                     record = self.train_step.backward(state.step, batches, examples)
                     self.call_hooks("after_backward", record)
-                    self.train_step.update(record, self.lr_at(state.step))
+                    self.train_step.update(record, state.lr_scale)
                     state.step += 1
                     self.call_hooks("after_step")
                 self.call_hooks("on_fit_end")
@@ -123,10 +133,10 @@ class Trainer:
         for hook in self.hooks:
             getattr(hook, event)(self, *arguments)
 
-    def lr_at(self, step: int) -> float:
-        state, base = self.state, self.train_step.optimisers.base_lr
-        factor = rate_factor(self.settings, base, step, state.steps_per_epoch, state.total_steps)
-        return base * state.lr_scale * factor
+    @property
+    def lr(self) -> float:
+        """The learning rate of the latest step."""
+        return self.train_step.optimisers.lr
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -139,7 +149,7 @@ class Trainer:
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self.state.step = saved["step"]
         self.model.load_state_dict(saved["model"])
-        self.train_step.optimisers.load_state_dict(saved["optimisers"])
+        self.train_step.optimisers.load_state_dict(saved["optimisers"], saved["step"])
         for hook in self.hooks:
             if hook.name in saved["hooks"]:
                 hook.load_state_dict(saved["hooks"][hook.name])

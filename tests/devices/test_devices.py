@@ -60,7 +60,7 @@ def step_twice(context, model):
         )
         for step in range(2):
             train_step.update(
-                train_step.backward(step, loader.micro_batches(step), loader.batch_size(step)), 0.01
+                train_step.backward(step, loader.micro_batches(step), loader.batch_size(step))
             )
             average.update()
     batch = context.learner.batch(
@@ -193,7 +193,7 @@ def test_a_gpu_step_never_waits_for_the_device(prepared, task, resident):
         for step in range(3):
             torch.cuda.set_sync_debug_mode("error" if step else "default")
             record = train_step.backward(step, loader.micro_batches(step), loader.batch_size(step))
-            train_step.update(record, 0.01)
+            train_step.update(record)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert record.gradient_norms.isfinite().all()

@@ -216,7 +216,7 @@ def test_a_continuation_is_played_as_its_primer_is(tunes, key):
 
 def test_a_listed_primer_is_moved_to_c_only_if_it_is_in_another_key():
     for pitches, shift in (([62, -2, 66, 69, 73], -2), ([67, 71, -1, 74], 0), ([], 0)):
-        melody = read_primer(pitches, 9)[0]
+        melody = read_primer(pitches)[0]
         assert melody.shift == shift
         assert notes_of(melody.events, shift)[:, 2].tolist() == [
             pitch for pitch in pitches if pitch > 0
@@ -238,7 +238,7 @@ def test_sampling_follows_the_temperature_and_the_seed(tunes):
 
     def first_events(**settings):
         made = generate(
-            network, read_primer([60, -2], 9)[0], Evaluate(length=3, count=3000, **settings), CPU
+            network, read_primer([60, -2])[0], Evaluate(length=3, count=3000, **settings), CPU
         )
         return [melody.events[2] for melody in made]
 
@@ -265,7 +265,7 @@ def test_a_wide_beam_finds_the_likeliest_continuation(tunes):
         return np.stack(
             [
                 melody.events
-                for melody in generate(network, read_primer([60], 9)[0], Evaluate(**settings), CPU)
+                for melody in generate(network, read_primer([60])[0], Evaluate(**settings), CPU)
             ]
         )
 

@@ -104,7 +104,11 @@ def test_limits_and_the_token_name_the_cause(saved):
     record, flags = loans(1, 1).to_dict("records"), ("--max-rows", "5", "--max-mb", "1")
     with serving(saved("cost"), *flags, STAGEWORK_TOKEN="s3cret") as open_call:
         assert open_call("/health")[0] == 200
-        for path, body in (("/predict", record), ("/openapi.json", None)):
+        for path, body in (
+            ("/predict", record),
+            ("/predict", b" " * 50_000_000),
+            ("/openapi.json", None),
+        ):
             assert open_call(path, body)[0] == 401
             assert open_call(path, body, Authorization="Bearer s3cre\xe9")[0] == 401
 
@@ -115,6 +119,7 @@ def test_limits_and_the_token_name_the_cause(saved):
         refused = [
             ("/predict", record * 6, 413, "limit of 5 records"),
             ("/predict", b" " * 1_000_001, 413, "limit of 1 MB"),
+            ("/predict", b" " * 50_000_000, 413, "limit of 1 MB"),  # refused while it is being sent
             ("/predict", iter([b" " * 600_000] * 2), 413, "limit of 1 MB"),  # of no stated length
             ("/predict", b"[{", 422, "not valid JSON"),
             ("/predict", b"[" * 100_000, 422, "not valid JSON"),

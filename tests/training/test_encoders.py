@@ -26,7 +26,7 @@ from stagework.supervised.images.settings import Settings as ImageSettings
 from stagework.supervised.text.settings import Settings as TextSettings
 from stagework.training import probe
 from stagework.training.checkpoint.files import read_checkpoint
-from stagework.training.optimisers import parameter_groups
+from stagework.training.parameter_groups import parameter_groups
 from stagework.training.step import TrainStep
 from tests.encoders import use_encoder, write_photos
 from tests.projects import PREPARATION, STAGES, same_weights

@@ -3,5 +3,7 @@
 import torch
 
 
-def augment(batch):
-    return {"images": batch["images"] + 0.05 * torch.randn_like(batch["images"])}
+def augment(batch, generator):
+    images = batch["images"]
+    noise = torch.randn(images.shape, generator=generator, device=images.device)
+    return {"images": images + 0.05 * noise}

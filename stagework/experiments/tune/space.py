@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from stagework.config.overrides import overridden, parse_overrides
+from stagework.config.overrides import overridden, parse_choices, parse_overrides
 from stagework.config.settings import parse_settings, settings_for_training
 from stagework.core.errors import StageworkError
 
@@ -70,7 +70,7 @@ def parse_space(given: Iterable[str]) -> tuple[dict[str, Any], Space]:
             if low >= high:
                 raise StageworkError(f"-S {text}: the first end should be the lower.")
             space[key] = Range(low, high)
-        elif "," in value and len(listed := parse_overrides([f"{key}=[{value}]"])[key]) > 1:
+        elif len(listed := parse_choices(text)[1]) > 1:
             space[key] = Choice(listed)
         else:
             fixed |= parse_overrides([text])
@@ -85,15 +85,20 @@ def parse_space(given: Iterable[str]) -> tuple[dict[str, Any], Space]:
 
 def check_space(params: str, space: Space) -> None:
     """Reject a wrong key or range before any trial is spent on it."""
+    check_not_overridden(params, space)
+    for key, values in space.items():
+        for value in values.examples:
+            parse_settings(overridden(params, {key: value}), "-S")
+
+
+def check_not_overridden(params: str, keys: Iterable[str]) -> None:
     written = overridden(params, {})
     task_train = ((written.get("tasks") or {}).get(written.get("task")) or {}).get("train") or {}
-    for key, values in space.items():
+    for key in keys:
         if key.startswith("train.") and task_train.get(name := key.split(".")[1]) is not None:
             raise StageworkError(
                 f"-S {key}: tasks.{written['task']}.train.{name} overrides it. Search that key."
             )
-        for value in values.examples:
-            parse_settings(overridden(params, {key: value}), "-S")
 
 
 def default_space(params: str) -> Space:

@@ -1,10 +1,9 @@
 """Run a search's trials, so that an interrupted search can resume."""
 
 import json
-import os
-import re
 import sys
 from contextlib import chdir, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,14 @@ import pandas as pd
 from optuna.samplers import TPESampler
 from optuna.trial import TrialState
 
-from stagework.config.overrides import dump_yaml, overridden, round_trip_yaml, with_overrides
+from stagework.config.overrides import overridden, params_text, with_overrides
 from stagework.config.settings import Settings, flattened, parse_settings, settings_for_training
 from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.core.hashing import file_digest, stable_hash
-from stagework.core.log import VERBOSE, progress, say
-from stagework.experiments.clone import Clone, clone_of
-from stagework.experiments.revisions import WORKSPACE, open_repository
+from stagework.core.log import progress, say
+from stagework.experiments.clone import Clone, clone_of, commit_data
+from stagework.experiments.revisions import WORKSPACE
 from stagework.experiments.tune.results import Outcome, outcomes, show_results
 from stagework.experiments.tune.space import Space, check_space, default_space, parse_space
 from stagework.project.stage_inputs import StageInputs
@@ -33,15 +32,14 @@ _FAILURES_IN_A_ROW = 4  # this many suggest a fault that other settings will not
 
 def tune(trials: int, settings: list[str], format: str) -> None:
     fixed, space = parse_space(settings)
-    with open_repository() as repository:
-        params = with_overrides(dump_yaml(round_trip_yaml().load(paths.PARAMS.read_bytes())), fixed)
-        if not (checked := parse_settings(overridden(params, {}))).has_network:
-            raise StageworkError(
-                f"model: {checked.model} tunes itself in every run, and has no settings to search. "
-                "Leave model empty to search the network's."
-            )
-        check_space(params, space)
-        repository.commit(data_only=True, force=True, relink=False)  # as 'dvc exp run' does
+    params = with_overrides(params_text(paths.PARAMS), fixed)
+    if not (checked := parse_settings(overridden(params, {}))).has_network:
+        raise StageworkError(
+            f"model: {checked.model} tunes itself in every run, and has no settings to search. "
+            "Leave model empty to search the network's."
+        )
+    check_space(params, space)
+    commit_data()
     with redirect_stdout(sys.stderr), clone_of(WORKSPACE) as clone:
         search = Search(clone, params, space)
         with try_lock(search.folder) as is_held:
@@ -106,31 +104,18 @@ class Search:
         present = flattened(self._start.of_training())
         shown = {key: values.get(key, _present(present, key)) for key in self.space}
         trial.set_user_attr("settings", json.loads(json.dumps(shown)))
-        (self._clone.project / paths.PARAMS).write_text(
-            with_overrides(self._params, values), "utf-8"
-        )
-
-        log, lines = self.folder / f"trial-{number}.log", []
-        variables = {TRIAL: f"{number}:{self.folder / 'study.log'}", VERBOSE: "1"}
-        with progress("Trial", count, number) as advance, log.open("a", 1, "utf-8") as file:
-
-            def note(line: str) -> None:
-                lines.append(line)
-                print(line, file=file)
-                if line.startswith(("Epoch", "Step")):
-                    advance(number, line)
-
-            has_finished = self._clone.run(["exp", "run", "--name", name], note, variables)
-        if has_finished:
-            self._clone.hand_over(name)
+        params, log = with_overrides(self._params, values), self.folder / f"trial-{number}.log"
+        variables = {TRIAL: f"{number}:{self.folder / 'study.log'}"}
+        with progress("Trial", count, number) as advance:
+            show = partial(advance, number)
+            cause = self._clone.run_experiment(name, params, log, show, variables)
+        if not cause:
             trial.set_user_attr("experiment", name)
             self.study.tell(number, self._cost(trial, self._clone.project))
         elif PRUNED in self.study.trials[number].user_attrs:
             self.study.tell(number, state=TrialState.PRUNED)
         else:
-            causes = [line for line in lines if re.match(r"stagework error|\w+Error", line)]
-            cause = (causes or lines or [""])[-1].removeprefix("stagework error: ")
-            trial.set_user_attr("cause", f"{cause} The log is {os.path.relpath(log)}")
+            trial.set_user_attr("cause", cause)
             self.study.tell(number, state=TrialState.FAIL)
 
     def _cost(self, trial: Any, project: Path) -> float:

@@ -43,6 +43,7 @@ class Melody:
     events: np.ndarray
     bars: np.ndarray  # for each step, its place in its bar and the bar's length
     shift: int  # semitones that were added to reach C
+    start: int = 0  # the step of its score at which it starts
 
     @property
     def bar_count(self) -> int:
@@ -53,8 +54,10 @@ class Melody:
         return len(np.unique(self.events[self.events >= FIRST_PITCH] % 12))
 
 
-def melodies_of(score: Score, most_steps: int, key: int | None = None) -> Iterator[Melody]:
-    """Yield each pitched part's top line, divided wherever it rests for a bar.
+def melodies_of(
+    score: Score, most_steps: int, key: int | None = None, whole: bool = False
+) -> Iterator[Melody]:
+    """Yield each pitched part's top line, divided at each bar of rest unless `whole`.
 
     A line is taken to be in `key` unless its notes fit another better.
     """
@@ -62,7 +65,7 @@ def melodies_of(score: Score, most_steps: int, key: int | None = None) -> Iterat
         notes = _top_line(on_grid(part.notes, STEPS_PER_QUARTER))
         bars = _bars(score, int(notes[-1, END]))
         rests = notes[1:, START] - notes[:-1, END] >= bars[notes[:-1, END] - 1, 1]
-        for phrase in np.split(notes, np.flatnonzero(rests) + 1):
+        for phrase in np.split(notes, [] if whole else np.flatnonzero(rests) + 1):
             place, length = bars[phrase[0, START]]
             first = phrase[0, START] - place  # before 0 if the score opens with a pickup
             phrase = phrase[phrase[:, START] < first + most_steps]
@@ -75,7 +78,7 @@ def melodies_of(score: Score, most_steps: int, key: int | None = None) -> Iterat
             events[phrase[:, START] - first] = event_of(phrase[:, PITCH] + shift)
             lead_in = np.stack([np.arange(place), np.full(place, length)], 1)
             phrase_bars = np.concatenate([lead_in, bars[phrase[0, START] : last]])
-            yield Melody(events, phrase_bars.astype(np.int16), shift)
+            yield Melody(events, phrase_bars.astype(np.int16), shift, int(first))
 
 
 def event_of(pitches: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class Reporter(task.Reporter[Settings]):
         source = (
             tracked_path(given, "tasks.melody.evaluate.primer") if isinstance(given, str) else given
         )
-        primer, manner = read_primer(source, settings.length)
+        primer, manner = read_primer(source, settings.metre)
         samples = generate(model, primer, settings, evaluation.chunks.device)
 
         made = [sample.events[len(primer.events) :] for sample in samples]

@@ -1,13 +1,16 @@
 """The schema of all of `tasks.melody`, and the recipes of its models."""
 
+import re
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt
 
 from stagework.config.section import Section, Share, Units
 from stagework.config.settings import Recipe, TaskSettings
 from stagework.config.train import Schedule, TrainSettings
 from stagework.music.melody.data_settings import DataSections
+
+_LONGEST_BAR = 64  # sixteenths
 
 
 class Model(Section):
@@ -18,13 +21,21 @@ class Model(Section):
 
 
 class Train(TrainSettings):
-    schedule: Schedule = "cosine"
+    schedule: Schedule = Schedule(name="cosine")
     weight_decay: NonNegativeFloat = 0.1
     clip_norm: NonNegativeFloat = 1.0
 
 
+def _is_metre(text: str) -> str:
+    match = re.fullmatch(r"([1-9]\d?)/(1|2|4|8|16)", text)
+    if not match or 16 * int(match[1]) // int(match[2]) >= _LONGEST_BAR:
+        raise ValueError("it should be like 3/4 or 6/8, with a bar of under 16 quarter notes")
+    return text
+
+
 class Evaluate(Section):
     primer: str | list[Annotated[int, Field(ge=-2, le=127)]] = []
+    metre: Annotated[str, AfterValidator(_is_metre)] | None = None
     temperature: NonNegativeFloat = 1.0
     length: Annotated[int, Field(gt=0, le=80_000)] = 256
     count: NonNegativeInt = 4

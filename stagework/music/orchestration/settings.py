@@ -24,7 +24,7 @@ class Model(Section):
 
 class Train(TrainSettings):
     needed_for_inference = ("own_past",)  # a migrated model may have 0
-    schedule: Schedule = "cosine"
+    schedule: Schedule = Schedule(name="cosine")
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: NonNegativeFloat = 1.0
     instrument_mask: bool = False

@@ -20,6 +20,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from stagework.core.errors import StageworkError
 from stagework.serving.extras import Extras
 from stagework.serving.loading import LoadedModel
+from stagework.serving.server.lingering import LingeringClose
 from stagework.serving.server.schema import predict_schema, upload_field
 from stagework.serving.server.worker import Records, Worker
 from stagework.supervised.predictor import TargetPredictor
@@ -52,6 +53,7 @@ def make_app(
         openapi_url=None,
         telemetry={"logs": False},
     )
+    app.add_middleware(LingeringClose)
     worker = Worker(model)
 
     async def has_token(

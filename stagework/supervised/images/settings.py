@@ -28,7 +28,7 @@ class Model(EncoderModelSettings):
 class Train(EncoderTrainSettings):
     needed_for_inference = ("augment.reflect",)  # it decides whether mirror images are averaged
 
-    schedule: Schedule = "linear"
+    schedule: Schedule = Schedule(name="linear")
     warmup: Share = 0.15
     weight_decay: NonNegativeFloat = 0.05
     min_epoch_examples: NonNegativeInt = 1000

@@ -24,7 +24,7 @@ class Model(Section):
 
 
 class Train(ClassifierTrainSettings):
-    schedule: Schedule = "cosine"
+    schedule: Schedule = Schedule(name="cosine")
     weight_decay: NonNegativeFloat = 0.01
     patience: PositiveInt = 12
     min_epoch_examples: NonNegativeInt = 2000

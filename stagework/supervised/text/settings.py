@@ -18,7 +18,7 @@ class Model(EncoderModelSettings):
 
 
 class Train(EncoderTrainSettings):
-    schedule: Schedule = "cosine"
+    schedule: Schedule = Schedule(name="cosine")
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: NonNegativeFloat = 5.0
     symmetric_labels: OneOrMore[str] = []

@@ -22,7 +22,7 @@ class Model(Geometry):
 
 
 class Train(ClassifierTrainSettings):
-    schedule: Schedule = "cosine"
+    schedule: Schedule = Schedule(name="cosine")
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: NonNegativeFloat = 2.0
     patience: PositiveInt = 15

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from stagework.core.log import say
 from stagework.serving.weights import on_host
 from stagework.store.migrations import migrate_checkpoint
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEPT = 2
 _PLACEHOLDER = "frozen sha256:"
 
@@ -81,6 +82,13 @@ def _pack(value: Any, tensors: dict[str, Tensor]) -> Any:
         return {"pairs": [[key, _pack(item, tensors)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
         return [_pack(item, tensors) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, str | int | float | None):
+        raise StageworkError(
+            f"a checkpoint cannot hold the {type(value).__name__} in the state of your optimiser, "
+            "scheduler or callback. Its state_dict() must return only tensors and JSON types."
+        )
     return value
 
 

@@ -31,9 +31,12 @@ def say_settings(settings: Settings[Any], device: torch.device, processes: int) 
     """Print the top-level settings and those that differ from their defaults, or all if verbose."""
     top = settings.of_training()
     dumped = {"split": top.pop("split"), **top.pop("tasks")[settings.task]}
+    custom = top.pop("custom", {})
     if settings.encoder and not is_verbose():
         top["encoder"] = settings.encoder.partition("@")[0]  # `encoder.lock` has the revision
     say_briefly(f"Settings: {_pairs(top)}")
+    if custom:
+        say_briefly(f"Your own settings: {_pairs(flattened(custom))}")
     if is_verbose():
         for name, values in dumped.items():
             say(f"  {name}: {_pairs(values) or 'nothing set'}")

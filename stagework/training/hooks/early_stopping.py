@@ -46,7 +46,7 @@ class EarlyStopping(Hook):
 
     def _switch_optimiser(self, trainer: Trainer) -> None:
         if trainer.train_step.optimisers.index != self._optimiser:
-            trainer.train_step.optimisers.switch_to(self._optimiser)
+            trainer.train_step.optimisers.switch_to(self._optimiser, trainer.state.step)
 
     def _observe(self, state: RunState, result: ValidationResult) -> str | None:
         """Update the counts and the run's state. Return a message if something changed."""

@@ -38,5 +38,5 @@ class Logging(Hook):
 
     def after_step(self, trainer: Trainer) -> None:
         if is_logging_step(trainer):
-            means, lr = self._losses.take_means("log"), trainer.lr_at(trainer.state.step - 1)
+            means, lr = self._losses.take_means("log"), trainer.lr
             trainer.call_hooks("on_log", {**means, "lr": lr, **self._timing.speed()})

@@ -60,7 +60,7 @@ class Validation(Hook):
         sets, calibration = self.measure(trainer, model)
         training = {}
         if state.step:
-            training = {"lr": trainer.lr_at(state.step - 1), **self._losses.take_means("curves")}
+            training = {"lr": trainer.lr, **self._losses.take_means("curves")}
         result = ValidationResult(state.step, state.epoch, training, sets, calibration)
         self.validator.record(result, trainer.evaluated_model)
         trainer.call_hooks("on_validation", result)

@@ -1,0 +1,1 @@
+"""`stagework summary`: the table of results for a paper."""
