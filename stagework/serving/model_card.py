@@ -7,6 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from stagework.config.settings import flattened
 from stagework.core.errors import listing
 from stagework.core.hashing import file_digest
 from stagework.core.log import figure
@@ -60,6 +61,7 @@ def model_card(folder: Path, measures: list[str]) -> str:
     hashes = [f"{name} {digest[:16]}" for name, digest in card["chunks_sha256"].items()]
     recipe = [f"{key} {settings[key]}" for key in ("lr", "batch_size", "seed")]
     source = settings["tasks"][settings["task"]]["train"].get("continue_from")
+    custom = flattened(settings.get("custom", {}))
     inputs = by_input(facts)
     encoders = {key: inputs[key]["encoder"] for key in inputs if "encoder" in inputs[key]}
     rows = {
@@ -70,6 +72,7 @@ def model_card(folder: Path, measures: list[str]) -> str:
         "SHA-256 of the chunks": listing(hashes),
         "Blend": listing(f"{share:.0%} {name}" for name, share in card.get("shares", {}).items()),
         "Training": f"{card['step']:,} steps, with {listing(recipe)}" if card["step"] else None,
+        "Own settings": listing(f"{key} {value}" for key, value in custom.items()),
         "Continued from": source,
         "Encoder": listing({encoder["name"] for encoder in encoders.values()}) or "none",
         "The encoder's licence": listing(

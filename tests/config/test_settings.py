@@ -23,7 +23,7 @@ def test_a_task_section_overrides_train_which_overrides_the_recipe(project):
         {"task": "text", "train.patience": 7, "train.clip_norm": 2, "tasks.text.train.clip_norm": 3}
     )
     train = load_settings().train
-    assert (train.schedule, train.patience, train.clip_norm) == ("cosine", 7, 3)
+    assert (train.schedule.name, train.patience, train.clip_norm) == ("cosine", 7, 3)
 
 
 def test_numbers_are_read_as_dvc_writes_them(project):
@@ -43,11 +43,10 @@ def test_numbers_are_read_as_dvc_writes_them(project):
         ({"fold": 5}, "Use 0 to 4"),
         ({"train.patience": -1}, "yaml: train.patience is -1"),
         ({"train.optimizer": "sgd"}, "Did you mean 'optimiser'"),
-        ({"train.optimiser": "lion"}, "yaml: train.optimiser.name is 'lion'"),
-        ({"train.optimiser": {"name": "sgd", "momentun": 0.9}}, "Did you mean 'momentum'"),
-        ({"train.optimiser": {"name": "adam", "momentum": 0.9}}, "adam takes no momentum"),
         ({"train.trainable": "("}, "not a regular expression"),
         ({"train.schedule": "table"}, "go together"),
+        ({"train.schedule": {"name": "cosine", "T_max": 9}}, "cosine takes no arguments"),
+        ({"custom.focal.gamma": 1}, "custom.focal: there is no focal.py"),
         ({"train": 3}, "train is 3"),
         ({"split.test": 0.95}, "add up to less than 1"),
         ({"tasks.text.model.hiden": 3}, "tasks.text.model.hiden is not a setting"),

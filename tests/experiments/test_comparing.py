@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 
 import pytest
@@ -109,10 +110,11 @@ def test_summary_averages_seeds_and_ranks_by_validation(compared, capsys, tmp_pa
     second = project.metrics()["accuracy"]
     (ranking,) = json.loads(run(project, capsys, "summary", "--format", "json"))
     best, *weak = ranking["groups"]
-    assert best["experiments"] == ["again", "good"]
-    assert sorted(group["experiments"] for group in weak) == [["HEAD"], ["floor"]]
+    assert best["experiments"] == ["good", "again"]
+    assert sorted(group["experiments"] for group in weak) == [["floor"], ["main"]]
     assert best["settings"] == {"model": "decomposable", "lr": 0.01, "epochs": 10}
     assert best["test"] == pytest.approx(
         {"mean": (first + second) / 2, "deviation": abs(first - second) / 2**0.5}
     )
-    assert "epochs=10  2 " in run(project, capsys, "summary")
+    assert ranking["missing"][0]["command"] == "stagework grid --from main -S seed=1"
+    assert re.search(r"lr=0.01, epochs=10 +2 ", run(project, capsys, "summary"))

@@ -214,6 +214,37 @@ def test_a_continuation_is_played_as_its_primer_is(tunes, key):
     assert {int(pitch - 7 * key) % 12 for pitch in pitches} == {0, 2, 4, 5, 7, 9, 11}
 
 
+def test_a_primer_comes_back_as_it_was_played(tunes):
+    triplet = [[0, 1 / 3, 60, 40], [1 / 3, 2 / 3, 62, 70], [2 / 3, 1, 64, 100]]
+    played = note_array([*triplet, [1, 1.9, 24, 60], [1, 1.9, 100, 60], [7.05, 8, 67, 80]])
+    tempos = [(0, 80), (1, 100)]
+    write_midi(Path("primer.mid"), Score([Part("", 0, played)], tempos, [(0, 3, 4)]))
+    model = stagework.load(tunes.set({"model": "counts"}).run("train").root / "models/current/best")
+    sample = read_score(Path(model.predict("primer.mid", count=1)["output"][0]))
+    notes = sample.parts[0].notes
+    assert notes[:6] == pytest.approx(played, abs=1e-3)
+    assert notes[6:, 0].min() >= 8
+    assert sample.tempos == tempos
+    listed = read_score(Path(model.predict([24, -2, 100], count=1)["output"][0]))
+    assert listed.parts[0].notes[:2, 2].tolist() == [24, 100]
+    with pytest.raises(StageworkError, match="the primer has 32 steps"):
+        model.predict("primer.mid", length=16)
+
+
+def test_a_metre_can_be_asked_for(tunes):
+    model = stagework.load(tunes.set({"model": "counts"}).run("train").root / "models/current/best")
+    write_midi(Path("primer.mid"), score_of([[0, 1, 60]]))
+    for primer in (None, [60], "primer.mid"):
+        sample = read_score(Path(model.predict(primer, count=1, metre="6/8")["output"][0]))
+        assert sample.metres == [(0, 6, 8)]
+    settings = Evaluate(metre="3/4", length=30, count=1)
+    (melody,) = generate(untrained(tunes, "ngram"), read_primer([], "3/4")[0], settings, CPU)
+    assert melody.bars.tolist() == [[step % 12, 12] for step in range(30)]
+    for wrong in ("3", "3/5", "0/4", "16/4"):
+        with pytest.raises(StageworkError, match="like 3/4"):
+            model.predict(metre=wrong)
+
+
 def test_a_listed_primer_is_moved_to_c_only_if_it_is_in_another_key():
     for pitches, shift in (([62, -2, 66, 69, 73], -2), ([67, 71, -1, 74], 0), ([], 0)):
         melody = read_primer(pitches)[0]
