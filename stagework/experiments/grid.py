@@ -63,19 +63,17 @@ def _name(written: dict[str, Any], inputs: int) -> str:
 
 def _run(clone: Clone, params: str, points: dict[str, dict[str, Any]]) -> None:
     failures = in_a_row = 0
-    for number, (name, point) in enumerate(points.items()):
-        log = paths.scratch() / "grid" / f"{name}.log"
-        with progress("Run", len(points), number) as advance:
-            cause = clone.run_experiment(
-                name, with_overrides(params, point), log, partial(advance, number)
-            )
-        values = " ".join(f"{key}={cell_text(str(value))}" for key, value in point.items())
-        outcome = f"failed: {cause}" if cause else _score(clone)
-        say(f"{number + 1}/{len(points)}  {name}  {values}  {outcome}")
-        failures, in_a_row = failures + bool(cause), in_a_row + 1 if cause else 0
-        if in_a_row == _FAILURES_IN_A_ROW:
-            say(f"Stopping, since {in_a_row} runs in a row have failed.")
-            break
+    with progress("Run", len(points)) as advance:
+        for done, (name, point) in enumerate(points.items()):
+            log, text = paths.scratch() / "grid" / f"{name}.log", with_overrides(params, point)
+            cause = clone.run_experiment(name, text, log, partial(advance, done))
+            values = " ".join(f"{key}={cell_text(str(value))}" for key, value in point.items())
+            outcome = f"failed: {cause}" if cause else _score(clone)
+            say(f"{done + 1}/{len(points)}  {name}  {values}  {outcome}")
+            failures, in_a_row = failures + bool(cause), in_a_row + 1 if cause else 0
+            if in_a_row == _FAILURES_IN_A_ROW:
+                say(f"Stopping, since {in_a_row} runs in a row have failed.")
+                break
     if failures:
         raise StageworkError(
             f"{failures} run(s) failed, and the causes are above. The same command repeats them."

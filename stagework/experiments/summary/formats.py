@@ -140,6 +140,7 @@ def _latex(ranking: Ranking) -> str:
         r"\begin{table}",
         r"  \centering",
         rf"  \caption{{{latex_text(ranking['caption'])}}}",
+        r"  \smallskip",
         rf"  \begin{{tabular}}{{lr{'c' * (len(header) - 2)}}}",
         *(f"    {line}" for line in table),
         r"  \end{tabular}",
