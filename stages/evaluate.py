@@ -100,6 +100,11 @@ def run(inputs: StageInputs) -> None:
         if latest
         else []
     )
+    if agreement := examples.meta.get("agreement"):
+        answer.append(
+            f"Two annotators gave the same answer {agreement['share']:.0%} of the time, on the "
+            f"{agreement['examples']:,} examples that several labelled."
+        )
     caveats += _too_small(measured, settings)
     if saved.supervised:
         tested = np.unique(results["example"])

@@ -24,6 +24,7 @@ LABEL_KINDS: tuple[str, ...] = get_args(LabelKindName)
 # Columns of these names are the label only where no column has a plainer name.
 MORE_LABEL_NAMES = (
     *("labels", "tags", "genres", "categories", "topics", "emotions", "findinglabels"),
+    *("cats", "annotations"),  # spaCy's and Create ML's
     *("score", "rating", "stars", "similarity", "relatednessscore", "value", "price", "age"),
 )
 
@@ -62,6 +63,7 @@ class LabelSettings(IngestSettings):
     label: str | list[str] | None = None  # a column, or several 0/1 columns
     label_kind: LabelKindName | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
+    uncertain: Literal["yes", "no"] | None = None  # what -1 means in a 0/1 column
     similar_labels: Literal["merge", "separate"] | None = None  # such as CO and Co
     decimal: Literal["point", "comma"] | None = None
 

@@ -13,7 +13,9 @@ from stagework.core.names import column_key
 from stagework.inputs.image.files import ENDINGS as IMAGE_ENDINGS
 from stagework.inputs.volume.dicom import is_dicom
 from stagework.inputs.volume.scans import SCAN_ENDING
+from stagework.sources.annotations.tools import of_examples, tool_of
 from stagework.sources.arrays import input_shapes, is_array_file
+from stagework.sources.embedded_images import images_inside
 from stagework.sources.files import Source, SourceFile, is_paperwork
 from stagework.sources.labels.split_columns import SPLIT_NAMES
 from stagework.sources.tables.read import ENDINGS as TABLE_ENDINGS
@@ -54,6 +56,8 @@ def infer_task(source: Source) -> str:
     for shape in (shape for file in files if is_array_file(file) for shape in input_shapes(file)):
         is_volume = len(shape) > 4 or (len(shape) == 4 and min(shape[1], shape[3]) > _MOST_CHANNELS)
         counts["volumes" if is_volume else "images"] += shape[0]
+    if any(next(images_inside(file), None) for file in files[:_SAMPLED_FILES]):
+        return "images"
     if not counts.total() and any(is_dicom(file.path) for file in files[:_SAMPLED_FILES]):
         return "volumes"
     if not counts.total() and len(files) > 1:
@@ -89,16 +93,19 @@ def table_inputs(source: Source, ingest: Mapping[str, Any]) -> TableInputs | Non
         cells = _first_cells(file, Layout(settings.encoding, settings.separator))
         wanted, names = TextColumns(settings), list(cells)
         keys = list(map(column_key, names))
-        labels = [names[place] for place in wanted.label_places(keys) if place is not None]
+        found = wanted.find_in_export(names)
+        label_places = found.label if found else wanted.label_places(keys)
+        labels = [names[place] for place in label_places if place is not None]
         places = {role: at for role, at in wanted.input_places(keys).items() if at is not None}
         texts = [names[place] for place in places.values()]
         if "text_pair" in places:  # the other columns of a set of pairs are about how it was made
             return TableInputs(next(iter(labels), None), {texts[0]: "text"})
         unused = {*SPLIT_NAMES, *settings.steering_keys, *map(column_key, labels)}
+        unused |= {"id"} if tool_of(names) else set()  # it repeats for each annotator
         kinds = dict.fromkeys(texts[:1], "text") | {
             name: infer_kind(name, cells[name]).name
-            for name in names
-            if name not in texts and column_key(name) not in unused
+            for name, kept in zip(names, of_examples(names), strict=True)
+            if kept == name not in texts and column_key(name) not in unused
         }
         used = {name: kind for name, kind in kinds.items() if kind != IGNORED}
         return TableInputs(labels[0] if len(labels) == 1 else None, used)
@@ -114,7 +121,9 @@ def _first_cells(file: SourceFile, layout: Layout) -> dict[str, list[str]]:
         header = error.found
 
     def choose(names: Sequence[str]) -> Columns | None:
-        return Columns(list(map(names.index, header))) if set(header) <= set(names) else None
+        if not set(header) <= set(names):
+            return None
+        return Columns(list(map(names.index, header)), blanks_nested=True)
 
     rows = (row.cells for row in read_rows(file.path, choose, layout) if row.line and not row.fault)
     return dict(

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import replace
+from itertools import combinations
 
 from stagework.config.data import LabelTableSettings
-from stagework.core.errors import Unreadable, listing
+from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.names import column_key
 from stagework.sources.files import SourceFile
 from stagework.sources.labelled import Labelled, path_column
@@ -17,15 +18,21 @@ from stagework.sources.tables.rows import ABSENT
 from stagework.store.other_cells import pack
 from stagework.store.splits import NOT_GIVEN
 
+_LONGEST_PATH = 4096
+_OF_A_MASK = re.compile(r"(?i)mask|label|seg")
 _OF_A_CLASS = re.compile(r"(?i)class|label|categ|target|species|breed|diag")  # as in class_id
 
 
 class GroupTable(SideTable):
     """A table that names the files, with columns that the split may use."""
 
-    def __init__(self, file: SourceFile, settings: LabelTableSettings) -> None:
+    def __init__(
+        self, file: SourceFile, settings: LabelTableSettings, finder: FileFinder | None = None
+    ) -> None:
+        """With a `finder` of the files, the column that names them is told by its values."""
         super().__init__(file, settings)
-        path = path_column(list(map(column_key, self.header)), settings.path)
+        self.names_files = self._naming(finder) if finder and not settings.path else None
+        path = path_column(list(map(column_key, self.header)), settings.path or self.names_files)
         split = optional_column(self.header, settings.split, SPLIT_NAMES, ())
         self.path = "" if path is None else self.header[path]
         self.split = "" if split is None or split == ABSENT else self.header[split]
@@ -36,6 +43,27 @@ class GroupTable(SideTable):
         # Such a table is not there to give labels.
         self.is_for_split = bool(self.path) and any([self.split, *named, *people, has_only_ids])
         self.is_usable = self.is_for_split or bool(self.path and ids)
+
+    def _naming(self, finder: FileFinder) -> str | None:
+        """Find the column of paths or file names. Bare numbers could match by chance."""
+        matches = {}
+        for name in (name for name in self.header if name and not _OF_A_MASK.search(name)):
+            cells = [row.get(name, "") for row in self.sample]
+            paths = (
+                cell if len(cell) < _LONGEST_PATH and not cell.isdecimal() else "" for cell in cells
+            )
+            files = [finder.find_or_none(cell, self.file.name) if cell else None for cell in paths]
+            if 2 * files.count(None) < len(files) and len(set(files)) > 1:
+                matches[name] = files
+        for first, second in combinations(matches, 2):
+            if any(
+                a and b and a != b for a, b in zip(matches[first], matches[second], strict=True)
+            ):
+                raise StageworkError(
+                    f"{self.file.name}: the columns '{first}' and '{second}' both name files, and "
+                    "not the same ones. Name the right one in the task's ingest.path."
+                )
+        return min(matches, key=lambda name: matches[name].count(None), default=None)
 
 
 def with_groups(

@@ -9,6 +9,7 @@ from itertools import islice
 
 from stagework.config.data import MORE_LABEL_NAMES, LabelTableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
+from stagework.core.names import column_key
 from stagework.sources.arrays import is_array_file
 from stagework.sources.files import Source, SourceFile, open_source
 from stagework.sources.group_tables import GroupTable, with_groups
@@ -24,13 +25,17 @@ from stagework.sources.tables.wanted import WantedColumns
 from stagework.store.labels import canonical_label
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
+_RECORDS = re.compile(rb"[\s\x00\x80-\xff]*\[[\s\x00]*\{")
 _A_FILE = re.compile(r"\.(png|jpe?g|tiff?|bmp|nii|nii\.gz|nrrd|mh[ad])$")
 _LABELS = ("label", "class", "category", "target", "diagnosis", "person", "identity")
 _SAMPLED_ROWS = 200
 
 
 def is_label_table(file: SourceFile) -> bool:
-    return file.ending in _ENDINGS
+    if file.ending != ".json":
+        return file.ending in _ENDINGS
+    with file.path.open("rb") as stream:  # any other JSON file beside images describes something
+        return bool(_RECORDS.match(stream.read(200)))
 
 
 def with_neighbours(source: Source) -> Source:
@@ -47,14 +52,25 @@ def with_neighbours(source: Source) -> Source:
 class _PathColumns(WantedColumns):
     """Finds the role "path". Of several usual names, the first is taken."""
 
-    def __init__(self, settings: LabelTableSettings, key: str, usual_labels: Sequence[str]) -> None:
+    def __init__(
+        self,
+        settings: LabelTableSettings,
+        key: str,
+        usual_labels: Sequence[str],
+        paths: Sequence[str],
+    ) -> None:
+        """`paths` are the columns whose values are known to name files."""
         super().__init__({"path": settings.path}, settings.label_columns, f"{key}.path and .label")
-        self._usual_labels = usual_labels
+        self._usual_labels, self._paths = usual_labels, paths
 
     def input_places(self, keys: Sequence[str]) -> dict[str, int | None]:
-        return {"path": path_column(keys, self.inputs["path"])}
+        known = next((name for name in self._paths if column_key(name) in keys), None)
+        return {"path": path_column(keys, self.inputs["path"] or known)}
 
     def label_places(self, keys: Sequence[str]) -> list[int | None]:
+        loose = set(keys).intersection(self._usual_labels)
+        if not self.label and loose.isdisjoint(_LABELS) and len(loose) > 1:
+            return [None]  # such as an age and a price
         return [first_column(keys, name, self._usual_labels) for name in self.label or [""]]
 
     def explain(self, header: Sequence[str]) -> str:
@@ -71,18 +87,21 @@ class LabelTables:
         settings: LabelTableSettings,
         labels: LabelColumn,
         has_other_labels: bool = False,
+        images: Collection[str] = (),
     ) -> None:
         """Beside class folders or masks, a column such as `age` is not the label unasked."""
         self.files = list(filter(is_label_table, source.files))
         self._settings = settings
         self._labels = labels
-        self.group_tables = [GroupTable(file, settings) for file in self.files]
+        finder = FileFinder(images) if images else None
+        self.group_tables = [GroupTable(file, settings, finder) for file in self.files]
+        paths = [table.names_files for table in self.group_tables if table.names_files]
         # Beside a table with a plain label column, `age` in a second table is not the label.
-        plain = _PathColumns(settings, labels.key, _LABELS)
+        plain = _PathColumns(settings, labels.key, _LABELS, paths)
         has_plain = any(plain.find(table.header) for table in self.group_tables)
         is_loose = not has_plain and (not has_other_labels or not labels.kind.is_one_class)
         usual = (*_LABELS, *(MORE_LABEL_NAMES if is_loose else ()))
-        self._wanted = _PathColumns(settings, labels.key, usual)
+        self._wanted = _PathColumns(settings, labels.key, usual, paths)
 
     def _tables(self, skips: Skips) -> Tables:
         return Tables(self._settings, self._labels, skips, self._wanted, needs_all=False)
@@ -123,7 +142,7 @@ class LabelTables:
             table
             for table in self.group_tables
             if table.is_usable and split_word(table.file.path.name) is None
-            if person_rank(table.path) is None and not self._wanted.find(table.header)
+            if person_rank(table.path) is None and not self._wanted.find_in_export(table.header)
         ]
         files = [table.file for table in self.group_tables if table not in beside]
         rows = list(tables.rows(files or self.files))
@@ -192,18 +211,11 @@ def rival_to_folders(tables: Iterable[SourceFile], classes: dict[str, str]) -> b
     for file in tables:
         columns = list(zip(*first_rows(file.path, _SAMPLED_ROWS), strict=False))
         for paths in columns:
-            by_row = [classes.get(_file_named(finder, cell, file.name)) for cell in paths]
+            by_row = [classes.get(finder.find_or_none(cell, file.name) or "") for cell in paths]
             lists_them = 2 * by_row.count(None) < len(by_row)
             if lists_them and any(_is_rival(column, by_row) for column in columns):
                 return not any(_agrees(column, by_row) for column in columns)
     return False
-
-
-def _file_named(finder: FileFinder, cell: str, table: str) -> str:
-    try:
-        return finder.find(cell, table)
-    except Unreadable:
-        return ""
 
 
 def _is_rival(cells: Sequence[str], classes: Sequence[str | None]) -> bool:

@@ -4,11 +4,15 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import product
+from urllib.parse import unquote
 
 from stagework.core.errors import Unreadable, listing
 from stagework.sources.split_names import split_word
 from stagework.sources.tables.rows import as_text
 
+_LABEL_STUDIO = re.compile(r"/data/(?:upload/\d+/([^/]+)|local-files/?\?d=(.+))$")
 _ENDING = re.compile(r"\.[A-Za-z][A-Za-z\d]{1,4}(\.gz)?$")
 
 
@@ -23,6 +27,14 @@ def _caseless(path: str) -> str:
 def _without_zeros(path: str) -> str:
     """Drop leading zeros, as a spreadsheet does with the name 007."""
     return re.sub(r"(?<![^/])0*(\d+)(\.0+$)?", r"\1", _caseless(path))
+
+
+def _paths_meant(cell: str) -> list[str]:
+    """Add what a Label Studio address stands for. It puts eight characters before an upload."""
+    if not (address := _LABEL_STUDIO.search(cell)):
+        return [cell]
+    path = unquote(address[1] or address[2])
+    return [cell, path, re.sub(r"^[0-9a-f]{8}-", "", path)]
 
 
 class FileFinder:
@@ -42,8 +54,8 @@ class FileFinder:
 
     def find(self, cell: str, table: str) -> str:
         """Return the name that the cell means. `table` is the table's name within the source."""
-        for spell in (_exact, _caseless, _without_zeros):
-            for matches in self._attempts(spell, cell, table):
+        for path, spell in product(_paths_meant(cell), (_exact, _caseless, _without_zeros)):
+            for matches in self._attempts(spell, path, table):
                 if len(matches) > 1:  # train.csv means train/1.png, and not test/1.png
                     split = split_word(posixpath.basename(table))
                     in_split = [
@@ -55,6 +67,11 @@ class FileFinder:
                 if matches:
                     raise Unreadable(f"{cell[:200]} names several files: {listing(matches, 3)}")
         raise Unreadable(f"{cell[:200]} names no file here" if cell else "the path is empty")
+
+    def find_or_none(self, cell: str, table: str) -> str | None:
+        with suppress(Unreadable):
+            return self.find(cell, table)
+        return None
 
     def _attempts(self, spell: Callable[[str], str], cell: str, table: str) -> Iterator[list[str]]:
         index = self._index(spell)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -49,6 +50,17 @@ def canonical_label(text: str) -> str:
     """Reduce a label to the form that all of its spellings share."""
     label = " ".join(unicodedata.normalize("NFKC", text).replace("\u2212", "-").lower().split())
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", label)  # a spreadsheet's 1.0 is the label 1
+
+
+def only_item(cell: str) -> str | None:
+    """Return the name in a list of one, such as `["a"]` or `['a']`, or None for any other cell."""
+    if quoted := re.fullmatch(r"\[ ?'([^'\\]+)' ?\]", cell):
+        return quoted[1]
+    with suppress(ValueError, RecursionError):
+        match json.loads(cell, parse_int=str) if cell.startswith("[") else None:
+            case [str(name)]:
+                return name
+    return None
 
 
 def spelt_labels(facts: Mapping[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from stagework.core.errors import StageworkError, Unreadable, Unsuitable, listin
 from stagework.sources.labels.spellings import Spellings
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import is_held_out
-from stagework.sources.tables.numbers import is_missing
+from stagework.sources.tables.numbers import is_missing, parse_number
 from stagework.store.label_kinds import DEFAULT_KIND, Guess, kind_named
 from stagework.store.labels import UNLABELLED_TABLE, canonical_label, check_labels
 
@@ -19,6 +19,7 @@ LabelCells = tuple[str, Sequence[str]]  # a table's name, and one row's cells of
 # By table, cells and type, since a cell that was stored as a number reads differently.
 Counts = Counter[tuple[str, tuple[str, ...], type]]
 _MOST_GUESSED = 20_000  # distinct cells that the kind is inferred from
+_UNCERTAIN = "-1"
 _PLACEHOLDERS = ("-", "-1")
 _FLAGS = {
     **dict.fromkeys(["1", "true", "yes", "y", "t", "x", "✓", "✔"], True),
@@ -68,6 +69,7 @@ class LabelColumn:
         self._use_kind(settings.given_kind or DEFAULT_KIND)
         self._placeholders: set[tuple[str, str]] = set()  # by table
         self._labelled_tables: set[str] = set()
+        self.agreement: dict[str, float] | None = None  # of the annotators, if there were several
         self._gaps: Counter[tuple[str, str]] = Counter()  # rows with no label, by table and reason
 
     def _use_kind(self, name: str) -> None:
@@ -93,7 +95,7 @@ class LabelColumn:
 
     def _guess(self, counts: Counts) -> Guess:
         if self._flags:
-            marks = {sum(bool(read_flag(cell)) for cell in cells) for _, cells, _ in counts}
+            marks = {sum(bool(self._flag(cell)) for cell in cells) for _, cells, _ in counts}
             kinds = map(kind_named, LABEL_KINDS)
             return _strongest(kind.guess_from_flags(marks, self.width) for kind in kinds)
         values = Counter[str]()
@@ -115,11 +117,23 @@ class LabelColumn:
         return {(table, cell) for table, cell in marks if training and cell not in trained}
 
     def survey(self, rows: Iterable[LabelCells]) -> None:
-        self._infer_kind(counts := _counted(rows))
+        counts = _counted(rows)
+        odd = {
+            cell
+            for _, cells, _ in counts
+            for cell in cells
+            if self._flags and self._flag(cell) is None
+        }
+        if sum(bool(parse_number(cell).values) for cell in odd) > 2:
+            raise StageworkError(
+                f"{self.key}.label: {listing(self._flags, 5)} hold numbers, and a model predicts "
+                "only one. Name one column, and train a model for each."
+            )
+        self._infer_kind(counts)
         notes = []
         if self._flags:
             self._labelled_tables = {
-                table for table, cells, _ in counts if any(map(read_flag, cells))
+                table for table, cells, _ in counts if any(map(self._flag, cells))
             }
             self.spellings.count("", self._flags)
         else:
@@ -163,11 +177,18 @@ class LabelColumn:
             return self._read_flags(table, cells) if self._flags else self.kind.read(table, *cells)
         return None
 
+    def _flag(self, cell: str) -> bool | None:
+        if self._settings.uncertain and canonical_label(cell) == _UNCERTAIN:
+            return self._settings.uncertain == "yes"
+        return read_flag(cell)
+
     def _read_flags(self, table: str, cells: Sequence[str]) -> str:
         if self.kind.may_be_empty and table not in self._labelled_tables:
             raise Unsuitable(UNLABELLED_TABLE)
-        flags = dict(zip(self._flags, map(read_flag, cells), strict=True))
+        flags = dict(zip(self._flags, map(self._flag, cells), strict=True))
         if odd := [name for name, flag in flags.items() if flag is None]:
+            if _UNCERTAIN in map(canonical_label, cells):
+                raise Unreadable(f"a label is -1; set {self.key}.uncertain to yes or no")
             raise Unreadable(f"{listing(odd, 3)} should hold 0 or 1, true or false, or yes or no")
         return self.kind.read_flags(table, [name for name, flag in flags.items() if flag])
 
@@ -185,7 +206,8 @@ class LabelColumn:
             if table in self._labelled_tables:  # a table with no labels at all is no training data
                 self._skips.count_as_lost(table, reason, count)
         columns = {"label_columns": self._flags} if self._flags else {}
-        return {"label_kind": self.kind.name, **self.spellings.meta(), **columns}
+        agreement = {"agreement": self.agreement} if self.agreement else {}
+        return {"label_kind": self.kind.name, **self.spellings.meta(), **columns, **agreement}
 
 
 def _counted(rows: Iterable[LabelCells]) -> Counts:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 
 from stagework.config.data import TableSettings
 from stagework.core.errors import Unreadable
@@ -12,6 +13,8 @@ from stagework.sources.tables.column_names import is_id_name, may_steer_split, p
 from stagework.sources.tables.read import read_rows
 from stagework.sources.tables.rows import Columns, Layout
 from stagework.store.other_cells import pack, unpack
+
+_SAMPLED_ROWS = 200
 
 
 class SideTable:
@@ -32,7 +35,7 @@ class SideTable:
         if sum(map(bool, header)) < 2:
             return None
         self.header = header
-        return Columns(list(range(len(header))))
+        return Columns(list(range(len(header))), blanks_nested=True)
 
     @property
     def steering(self) -> list[str]:
@@ -42,8 +45,15 @@ class SideTable:
 
     @cached_property
     def rows(self) -> list[dict[str, str]]:
+        return self._first_rows(None)
+
+    @cached_property
+    def sample(self) -> list[dict[str, str]]:
+        return self._first_rows(_SAMPLED_ROWS)
+
+    def _first_rows(self, count: int | None) -> list[dict[str, str]]:
         with suppress(Unreadable):
-            rows = read_rows(self.file.path, self._every_column, self._layout())
+            rows = islice(read_rows(self.file.path, self._every_column, self._layout()), count)
             usable = (row.cells for row in rows if row.line and not row.fault)
             return [dict(zip(self.header, cells, strict=False)) for cells in usable]
         return []

@@ -29,6 +29,7 @@ class Spellings:
         self._separate = {
             canonical_label(label) for label in known or () if label != canonical_label(label)
         }
+        self._with_stops: set[str] = set()  # labels that are another one with a full stop
         self.label = lru_cache(4096)(self._label)
 
     def count(self, place: str, texts: Iterable[str] | Mapping[str, int]) -> None:
@@ -40,6 +41,12 @@ class Spellings:
 
         Two tables may each have their own spelling, so only those that meet in one are in doubt.
         """
+        seen = set(map(canonical_label, self._all()))
+        labels = seen if self._known is None else set(self._known)
+        if self._similar != "separate" and not are_folders:
+            stopped = (label for label in seen if label.endswith(".") and label[:-1] in labels)
+            self._with_stops = set(stopped).difference(self._known or ())
+        self.label.cache_clear()
         if self._known is not None:
             return []
         for place, counts in self._counts.items():
@@ -60,11 +67,13 @@ class Spellings:
             for label, texts in _variants(self._all()).items()
             if label not in self._separate
         )
-        names = listing(merged, 5)
+        stops = (f"'{label[:-1][:40]}' = '{label[:40]}'" for label in sorted(self._with_stops))
+        names = listing((*merged, *stops), 5)
         return [f"Each of these is one label: {names} ({self._key})."] if names else []
 
     def _label(self, text: str) -> str:
-        label = canonical_label(text)
+        if (label := canonical_label(text)) in self._with_stops:
+            label, text = label[:-1], text.rstrip()[:-1]
         return plain_label(text) if label in self._separate else label
 
     def _all(self) -> Counter[str]:

@@ -3,6 +3,7 @@
 All readers of tables go through here, so none can lose a row or leave an inference unreported.
 """
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,9 @@ from typing import Any, NamedTuple
 from stagework.config.data import TableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.names import column_key
+from stagework.sources.annotations.records import plain_answer
+from stagework.sources.annotations.tools import Tool, of_examples, tool_of
+from stagework.sources.annotations.votes import Votes, names_in
 from stagework.sources.files import SourceFile
 from stagework.sources.labels.column import LabelColumn, NoLabels
 from stagework.sources.labels.other_tables import OtherTable
@@ -24,6 +28,7 @@ from stagework.sources.labels.split_columns import (
 )
 from stagework.sources.parallel import read_ahead
 from stagework.sources.skips import Skips
+from stagework.sources.split_names import split_word
 from stagework.sources.tables.column_names import may_steer_split
 from stagework.sources.tables.read import SPLIT_ENDINGS, read_rows
 from stagework.sources.tables.rows import (
@@ -32,6 +37,7 @@ from stagework.sources.tables.rows import (
     Choose,
     Columns,
     Layout,
+    Listed,
     NoHeader,
     as_text,
 )
@@ -42,6 +48,7 @@ from stagework.store.splits import TEST
 _LARGE_BYTES = 1 << 20  # worth a second process
 _ROWS_THAT_TELL = 1000  # whether a first row is a header
 _MOST_ROWS_OF_NOTES = 50  # beside one for each label, as a legend has
+_QUANTITIES = ("age", "score", "value", "price")
 _NO_TRUTH = "it has no labels, so it cannot be tested on"
 _SUBMISSION = re.compile(
     r"(?i)(sample|example)[\W_]*(sub(mission)?(?![a-z])|solution)|(^|/)submission\."
@@ -75,11 +82,13 @@ class Tables:
         self._column_keys: set[str] = set()  # of the usable tables
         self._label_cells: set[str] = set()
         self._rows_by_names = Counter[tuple[str, ...]]()
+        self._votes = Votes[TableRow]()
         # Of the table that is being read:
         self._chosen = ""
         self._roles: Sequence[str] = ()
         self._names: tuple[str, ...] = ()
         self._has_header = True
+        self._tool: Tool | None = None
         self._side_tables: list[SideTable] = []
         self._joined: list[SideTable] = []
 
@@ -88,7 +97,9 @@ class Tables:
         others: list[OtherTable] = []
         tables = [SideTable(file, self.settings) for file in files] if len(files) > 1 else []
         self._side_tables = [
-            table for table in tables if table.steering and not self.wanted.find(table.header)
+            table
+            for table in tables
+            if table.steering and not self.wanted.find_in_export(table.header)
         ]
         stems = [file.name if file.ending in SPLIT_ENDINGS else file.stem for file in files]
         # Sets such as SNLI ship the same rows in two formats.
@@ -104,10 +115,28 @@ class Tables:
                 others.append(OtherTable(file, "", error.found, file.ending in (".txt", ".json")))
             except Unreadable as error:
                 raise StageworkError(f"{file.name}: {error}.") from None
+        yield from self._voted_rows()
         # A table that is plainly meant as data gives the most useful error, so it goes first.
         for table in sorted(others, key=lambda table: (table.may_be_notes, table.split == TEST)):
             self._leave_out(table)
         self._splits.check(self.skips.notes)
+
+    def _voted_rows(self) -> Iterator[TableRow]:
+        allows_several = self.settings.given_kind == "multilabel"
+        for row, label, why in self._votes.settled(allows_several):
+            if label is None:
+                self.skips.left_out(row.table, why, row.line)
+            else:
+                yield row._replace(label=[label])
+        self.labels.agreement = self._votes.agreement()
+
+    def _vote(self, tool: Tool, row: TableRow, item: str, person: str, verdict: str) -> None:
+        names = names_in(row.label[0], tool.separator)
+        if why := tool.why_unlabelled(verdict, names):
+            self.skips.left_out(row.table, why, row.line)
+            return
+        split = split_word(row.table.rpartition("/")[2]), row.split
+        self._votes.add((item, *row.inputs.values(), split), person or row.table, names, row)
 
     @property
     def input_names(self) -> list[str]:
@@ -152,6 +181,12 @@ class Tables:
             if fault:
                 skips.bad(name, fault, line, cells if kind.is_one_class else (), False)
                 continue
+            if self._tool:
+                *cells, item, person, verdict, packed = cells
+                cells.append(packed)
+            if not isinstance(answer := plain_answer(cells[_LABEL]), str):
+                answer = Listed(json.dumps(answer, ensure_ascii=False))
+            cells[_LABEL] = answer
             label, inputs = cells[_LABEL:inputs_start], cells[inputs_start:-1]
             packed, split = cells.pop(), self._splits.read(cells[_SPLIT])
             for table in self._joined:
@@ -165,9 +200,15 @@ class Tables:
                 self.has_unlabelled_test = True
             else:
                 named = dict(zip(self._roles, inputs, strict=False))
-                yield TableRow(name, line, named, label, packed, split)
+                row = TableRow(name, line, named, label, packed, split)
+                if self._tool:
+                    self._vote(self._tool, row, item, person, verdict)
+                else:
+                    yield row
         skips.rows_found += count
         self._rows_by_names[self._names] += count
+        if count and self.wanted.says_roles and not self.settings.label:
+            _refuse_rival_labels(file, self.labels, self.settings)
         if not count:
             skips.left_out(file.name, "it has a header and no rows")
         self._note_layout(file.name, layout, sample)
@@ -175,6 +216,7 @@ class Tables:
     def _note_layout(self, name: str, layout: Layout, sample: str) -> None:
         notes, key = self.skips.notes, self.labels.key
         parts = [
+            self._tool and f"an export of {self._tool.name}",
             layout.encoding and f"encoding: {layout.encoding}",
             layout.separator and f"separator: {layout.separator!r}",
             self._chosen,
@@ -193,8 +235,11 @@ class Tables:
 
     def _choose(self, header: Sequence[str]) -> Columns | None:
         """Find the wanted columns and the split, and note which they are."""
-        if (places := self.wanted.find(header)) is None:
+        written, self._tool = header, tool_of(header) if self.labels.width == 1 else None
+        asked = {*self.settings.steering_keys, *map(column_key, self.settings.label_columns)}
+        if (places := self.wanted.find_in_export(written, asked)) is None:
             return None
+        header = of_examples(written, asked)
         names = [name if places.in_header else f"#{n}" for n, name in enumerate(header, 1)]
         wanted = [*places.label, *places.inputs.values()]
         if (split := optional_column(names, self.settings.split, SPLIT_NAMES, wanted)) is None:
@@ -218,6 +263,9 @@ class Tables:
         )
         has_flags = isinstance(self.settings.label, list)
         others = self._other_columns(names, places, split)
+        if tool := self._tool:
+            person = next((written.index(name) for name in tool.person if name in written), ABSENT)
+            chosen += [written.index(tool.item), person, written.index(tool.verdict)]
         return Columns(chosen, places.in_header, None if has_flags else _LABEL, others)
 
     def _other_columns(
@@ -275,6 +323,26 @@ class Tables:
                 f"there is no column '{given}' ({self.labels.key}.split). Found: {listing(header)}."
             )
         return self.wanted.explain(header)
+
+
+def _refuse_rival_labels(file: SourceFile, labels: LabelColumn, settings: TableSettings) -> None:
+    """Stop if the label was guessed by a name such as `age`, beside columns that mark findings."""
+    if column_key(labels.name) not in _QUANTITIES:
+        return
+    table = SideTable(file, settings)
+    marks = {
+        name: {canonical_label(row.get(name, "")) for row in table.sample} for name in table.header
+    }
+    flags = [
+        name
+        for name in marks
+        if name != labels.name and {"1"} <= marks[name] <= {"1", "0", "-1", ""}
+    ]
+    if len(flags) > 1:
+        raise StageworkError(
+            f"{file.name}: the label could be the column '{labels.name}', or the 0/1 columns "
+            f"{listing(flags, 30)}. Set {labels.key}.label to the one, or to a list of the others."
+        )
 
 
 def _without_header(rows: Iterator[Any], has_header: Callable[[], bool]) -> Iterator[Any]:

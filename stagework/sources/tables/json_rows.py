@@ -8,6 +8,8 @@ from itertools import chain, islice
 from typing import Any
 
 from stagework.core.errors import Unreadable
+from stagework.sources.annotations.records import flat_records
+from stagework.sources.annotations.tools import tool_of
 from stagework.sources.tables.rows import (
     Choose,
     Exact,
@@ -96,7 +98,15 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
     Many writers leave out the keys of blank values, so a record needs only its label's key.
     """
     columns_of = lru_cache(256)(choose)
-    head = list(islice(records := iter(records), _RECORDS_FOR_KEYS))
+    records = (
+        (line, row)
+        for line, record in records
+        for row in (flat_records(record) if isinstance(record, dict) else [record])
+    )
+    head = list(islice(records, _RECORDS_FOR_KEYS))
+    # A tool's export may start with any number of records that have no label's key.
+    is_export = any(isinstance(record, dict) and tool_of(record) for _, record in head[:1])
+    head += records if is_export else ()
     blanks = {key: None for _, record in head if isinstance(record, dict) for key in record}
     usual = columns_of(tuple(blanks))
     label = None
@@ -105,9 +115,15 @@ def _records(records: Iterable[tuple[int, Any]], choose: Choose, sheet: str) -> 
     waiting: list[Row] = []  # faults count only once the columns have been found
     keys: Sequence[str] = ()
     has_columns = False
+    last_line = None
     for line, record in chain(head, records):
+        if line == last_line and usual and usual.kept is not None:
+            continue  # a prediction is for the task, and not for each of its annotations
+        last_line = line
         is_sparse = usual and isinstance(record, dict) and record and not columns_of(tuple(record))
-        if is_sparse and (label is None or label in record):
+        if (is_export and isinstance(record, dict)) or (
+            is_sparse and (not label or label in record)
+        ):
             record = blanks | record
         if isinstance(record, dict) and (columns := columns_of(tuple(record))):
             waiting.append(typed_row(sheet, line, list(record.values()), columns))

@@ -5,25 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import Any
 
 from stagework.core.errors import Unreadable
 from stagework.sources.archives import DAMAGED_ARCHIVE
 from stagework.sources.streams import encoding_of, open_bytes, read_lines
 from stagework.sources.tables.delimited import delimited_rows
 from stagework.sources.tables.json_rows import is_json, json_rows
+from stagework.sources.tables.parquet import parquet_rows
 from stagework.sources.tables.rows import (
     LINES_SEARCHED,
     Choose,
     Columns,
     Layout,
-    NoHeader,
     Row,
-    typed_row,
 )
 from stagework.sources.tables.workbook import workbook_rows
 
-_BLOCK_ROWS = 2000
 SPLIT_ENDINGS = (".train", ".valid", ".val", ".dev", ".test")
 ENDINGS = (
     *(".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson"),
@@ -44,33 +41,6 @@ _OTHER_FORMATS = {
     b"<!DOCTYPE html": "a web page",
     b"<html": "a web page",
 }
-
-
-def parquet_rows(file: Any, choose: Choose) -> Iterator[Row]:
-    import pyarrow
-    from pyarrow import parquet
-
-    try:
-        table = parquet.ParquetFile(file)
-        header = table.schema_arrow.names
-        if (columns := choose(header)) is None:
-            raise NoHeader(header)
-        needed = [*columns.places, *(columns.kept or ())]
-        places = {*needed, *(place for place, _, _ in columns.others or ())}
-        # Nested columns are of no use to the split, and slow to read.
-        unread = {field.name for field in table.schema_arrow if field.type.num_fields}
-        unread -= {header[place] for place in needed if place >= 0}
-        wanted = list({header[place] for place in places if place >= 0} - unread)
-        blocks = table.iter_batches(_BLOCK_ROWS, columns=wanted, use_threads=False)
-        for line, record in enumerate((row for block in blocks for row in block.to_pylist()), 1):
-            cells = [  # some writers mark their texts as bytes
-                value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-                for value in map(record.get, header)
-            ]
-            yield typed_row("", line, cells, columns)
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        cause = str(error).splitlines()[0][:150]
-        raise Unreadable(f"it is a Parquet file that is cut off or damaged ({cause})") from None
 
 
 def first_rows(path: Path, count: int, sheet: str = "") -> list[list[str]]:
@@ -102,7 +72,9 @@ def read_rows(path: Path, choose: Choose, layout: Layout | None = None) -> Itera
                 layout.encoding = layout.separator = None
                 is_zip = start.startswith(b"PK")
                 yield from (
-                    workbook_rows(path, whole, choose) if is_zip else parquet_rows(whole, choose)
+                    workbook_rows(path, whole, choose)
+                    if is_zip
+                    else parquet_rows(whole, path.name, choose)
                 )
                 return
         layout.encoding = layout.encoding or encoding_of(path)

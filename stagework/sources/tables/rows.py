@@ -34,6 +34,7 @@ class Columns(NamedTuple):
     others: Sequence[tuple[int, str, int]] | None = None
     # For predictions: the cells that come along unchanged. Then a blank row is a row too.
     kept: Sequence[int] | None = None
+    blanks_nested: bool = False  # for a look at every column: a list is then empty, and no fault
 
     def unchanged(self, cells: Sequence[Any]) -> list[Any]:
         values = (cells[place] if 0 <= place < len(cells) else None for place in self.kept or ())
@@ -122,6 +123,12 @@ def as_text(cell: Any) -> str:
     return " ".join(cell.split())
 
 
+def _with_line_breaks(cell: str) -> str:
+    """Convert a label's cell, in which they may separate labels. A list may just be wrapped."""
+    lines = list(filter(None, map(as_text, cell.splitlines())))
+    return (" " if cell.lstrip().startswith(("[", "(", "{")) else "\n").join(lines)
+
+
 def body_rows(
     rows: Iterable[tuple[int, Sequence[Any]]],
     header: Sequence[str],
@@ -143,6 +150,9 @@ def body_rows(
     for line, cells in rows:
         count = len(cells)
         wanted = [as_text(cells[place]) if 0 <= place < count else "" for place in columns.places]
+        for place in label_places:
+            if place < count and type(cells[place]) is str and "\n" in cells[place]:
+                wanted[columns.places.index(place)] = _with_line_breaks(cells[place])
         # Some writers leave out the blanks at a row's end, but those are seldom most of it.
         is_cut = sheet is None and 2 * count < width and count <= last
         if sheet is None and count > width and any(map(as_text, cells[width - ends_empty :])):
@@ -179,6 +189,8 @@ def typed_row(sheet: str, line: int, cells: Sequence[Any], columns: Columns) -> 
     if label_at is not None and isinstance(values[label_at], list):
         listed = json.dumps(values[label_at], ensure_ascii=False, default=str)
         values[label_at] = Listed(as_text(listed))
+    if columns.blanks_nested:
+        values = [None if type(value) in _NESTED else value for value in values]
     if not _NESTED.isdisjoint(map(type, values)):
         row = Row(sheet, line, [], "a value is a list or an object, not a text")
     else:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from stagework.config.data import MORE_LABEL_NAMES
 from stagework.core.errors import listing
 from stagework.core.names import column_key
+from stagework.sources.annotations.tools import of_examples, tool_of
 
 _LABELS = [
     {"goldlabel"},
@@ -74,6 +75,22 @@ class WantedColumns:
         inputs = {role: _numbered(name, len(header)) for role, name in self.inputs.items()}
         labels = () if self.label is None else self.label or [""]
         return _complete(inputs, [_numbered(name, len(header)) for name in labels], False)
+
+    def find_in_export(self, header: Sequence[str], asked: Collection[str] = ()) -> Places | None:
+        """Like `find`, but pass over an annotation tool's own columns, unless they are `asked` for.
+
+        Its user names the label's column, so that is found as the only one that is no input.
+        """
+        names = of_examples(header, asked)
+        if (places := self.find(names)) or self.label != [] or not tool_of(header):
+            return places
+        renamed = ([*names[:n], "label", *names[n + 1 :]] for n in range(len(names)) if names[n])
+        found = [
+            places
+            for places in map(self.find, renamed)
+            if places and "id" not in (names[at] for at in (*places.label, *places.inputs.values()))
+        ]
+        return found[0] if len(found) == 1 else None
 
     def explain(self, header: Sequence[str]) -> str:
         """Say why `find` did not take the header."""

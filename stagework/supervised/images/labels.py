@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from stagework.config.data import ImageLabelSettings
 from stagework.core.errors import StageworkError
+from stagework.core.hashing import files_hash
 from stagework.inputs.image.files import has_few_colours
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.label_tables import LabelTables, rival_to_folders
@@ -15,12 +16,15 @@ from stagework.sources.labelled import Labelled
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.sources.labels.folders import are_occasions, folder_labels, settled_classes
 from stagework.sources.skips import Skips
+from stagework.sources.split_names import split_word
+from stagework.store.labels import joined_labels
 
 _WORD = (
     r"(?i)(?<![a-z])(masks?|labels?|annotations?|segs?|segmentation\w*|gt)(?![a-z])|ground.?truth"
 )
 _BESIDE_MASKS = re.compile(r"(?i)(train|test|val)?[a-z]*[\W_]*(images?|imgs?|inputs?)")
 _SUFFIX = re.compile(r"(?i)[-_ .](mask|seg|segmentation|gt)([-_]\d+)?$")
+_NO_LABEL = re.compile(r"(?i)no[\W_]?(label|tag)s?|none|untagged")  # a folder's name
 _SAMPLED = 3
 _LABELS_IN_ANOTHER_FORMAT = re.compile(r"(?i)(label|annot|truth)[^/]*\.(json|txt|xml|xls|mat)$")
 _FOLDERS_INSTEAD = (
@@ -71,7 +75,7 @@ class ImageLabels:
         self._settings = settings
         self._labels = labels
         self._masks = mask_files(files)
-        self._all = list(files)
+        self._files, self._all = files, list(files)
         self._names = [name for name in files if name not in self._masks]
         self._others = [file for file in source.files if file.name not in files]
         self._classes: dict[str, str] = {}
@@ -79,7 +83,7 @@ class ImageLabels:
             self._classes = self._by_folders(Skips())
         self._has_classes = len(set(self._classes.values())) > 1
         self._are_sure = self._has_classes and not are_occasions({*self._classes.values()})
-        self._tables = LabelTables(source, settings, labels, self._are_sure)
+        self._tables = LabelTables(source, settings, labels, self._are_sure, self._names)
         self.meta: dict[str, object] = {}
 
     def cells(self) -> Iterator[LabelCells]:
@@ -94,18 +98,35 @@ class ImageLabels:
                 f"data: {min(self._masks)} looks like the mask of another image. Segmenting 2-D "
                 "images is not supported: only scans can have masks (task: volumes)."
             )
-        self._labels.check_needs_no_table("images")
+        if not (self._labels.kind.may_be_empty and self._has_classes):
+            self._labels.check_needs_no_table("images")
         for name in sorted(self._masks):
             skips.left_out(name, "it is taken for the mask of another image")
             skips.notes.warn("left out, as the mask of another image.", name)
         for file in filter(self._may_hold_labels, self._others):
             raise StageworkError(
                 f"{file.name} may hold the images' labels, but a label table must be CSV, TSV, "
-                f"xlsx, JSON Lines or Parquet. Save it as one. {_FOLDERS_INSTEAD}"
+                f"xlsx, Parquet or JSON records. Save it as one. {_FOLDERS_INSTEAD}"
             )
         classes, self.meta = settled_classes(self._by_folders(skips), self._labels, skips)
+        if self._labels.kind.may_be_empty:
+            classes = self._joined_by_content(classes, skips)
         entries = [Labelled(name, label) for name, label in classes.items()]
         return self._tables.add_groups(entries, skips, "folders give the classes, not this table")
+
+    def _joined_by_content(self, classes: dict[str, str], skips: Skips) -> dict[str, str]:
+        """Give an image the labels of all the folders in which it lies, within one split."""
+        copies = defaultdict[tuple[object, ...], list[str]](list)
+        for name in classes:
+            splits = {split_word(part) for part in name.split("/")[:-2]} - {None}
+            copies[files_hash(self._files[name].path), *splits].append(name)
+        joined = {}
+        for first, *others in copies.values():
+            folders = {classes[name] for name in (first, *others)}
+            joined[first] = joined_labels(name for name in folders if not _NO_LABEL.fullmatch(name))
+            for name in others:
+                skips.left_out(name, "it is a copy that gives an image a further label")
+        return joined
 
     def _may_hold_labels(self, file: SourceFile) -> bool:
         """Whether the file names the images, which a mere list of classes does not."""

@@ -32,6 +32,7 @@ from stagework.inputs.image.pixels import (
 )
 from stagework.sources.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.sources.downloads import Download
+from stagework.sources.embedded_images import with_embedded_images
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.label_tables import is_label_table, with_neighbours
 from stagework.sources.labels.column import LabelCells, LabelColumn
@@ -117,7 +118,7 @@ class Reader(task.Reader[DataSections]):
         return write_image_item(item, start)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
-        source, settings = with_neighbours(source), self.settings.ingest
+        source, settings = with_embedded_images(with_neighbours(source)), self.settings.ingest
         column = LabelColumn(settings, "images", skips, self.model_facts)
         read = self._from_arrays if has_arrays(source, _is_image) else self._from_files
         pictures = read(source, column, skips)
@@ -150,7 +151,7 @@ class Reader(task.Reader[DataSections]):
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """Yield the labels as they are saved, unless folders give them."""
-        if has_arrays(source := with_neighbours(source), _is_image):
+        if has_arrays(source := with_embedded_images(with_neighbours(source)), _is_image):
             yield from array_label_cells(source, labels)
         else:
             files = {file.name: file for file in source.files if _is_image(file)}

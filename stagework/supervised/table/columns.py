@@ -1,7 +1,7 @@
 """Find a table's columns, and turn their cells into the values of the inputs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from stagework.config.data import TableSettings
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.names import column_key
 from stagework.inputs.input import Columns, InputSet
+from stagework.sources.annotations.tools import of_examples
 from stagework.sources.labels.split_columns import SPLIT_NAMES, optional_column
 from stagework.sources.tables.wanted import Places, WantedColumns, place_of, usual_name
 from stagework.store.input_keys import by_input, prefixed
@@ -54,6 +55,9 @@ class AllColumns(NamedColumns):
         super().__init__([], settings.label_columns)
         self._split = settings.split
         self._ignored = set(map(column_key, ignored))
+
+    def find_in_export(self, header: Sequence[str], asked: Collection[str] = ()) -> Places | None:
+        return self.find(of_examples(header, asked))  # any column could be the label
 
     def find(self, header: Sequence[str]) -> Places | None:
         if not self.inputs and len(header) > 1 and (places := super().find(header)):

@@ -1,6 +1,7 @@
 """Read labelled texts, or pairs of texts, from tables or from a folder for each class."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
@@ -172,7 +173,10 @@ class Reader(task.Reader[DataSections]):
 
     def _examples(self, source: Source, tables: Tables) -> Iterator[tuple[Any, ...]]:
         labels = tables.labels
-        for name, line, inputs, label_cells, others, split in self._rows(source, tables):
+        merged = self._merged_labels(source, labels)
+        for row in self._rows(source, tables):
+            name, line, inputs, label_cells, others, split = row
+            key = _text_key(row) if merged else None
             is_pair, pair = "text_pair" in inputs, inputs.pop("text_pair", "")
             text = joined(inputs.values())
             if self.meta.setdefault("pairs", is_pair) != is_pair:
@@ -189,6 +193,13 @@ class Reader(task.Reader[DataSections]):
             if labels.kind.is_total(name, [text], label):
                 tables.skips.left_out(name, "it is the total of the rows above", line)
                 continue
+            if key in merged:
+                if (label := merged[key]) is None:
+                    tables.skips.left_out(
+                        name, "it is merged with an earlier row of its text", line
+                    )
+                    continue
+                merged[key] = None
             yield (
                 name,
                 f"{name}:{line}",
@@ -202,6 +213,17 @@ class Reader(task.Reader[DataSections]):
             )
         self.meta["columns"] = tables.input_names
 
+    def _merged_labels(self, source: Source, labels: LabelColumn) -> dict[int | None, str | None]:
+        """Join the labels of each text, where several labels come as a row for each."""
+        if self.settings.ingest.label_kind != "multilabel":
+            return {}
+        by_text = defaultdict[int, list[str]](list)
+        for row in self._rows(source, self._tables(labels, Skips())):
+            if len(labels.kind.parts(label := labels.peek(row.table, row.label) or "")) > 1:
+                return {}
+            by_text[_text_key(row)].append(label)
+        return {key: labels.kind.merge(own) for key, own in by_text.items() if len(set(own)) > 1}
+
     def _documents(
         self, source: Source, labels: LabelColumn, skips: Skips
     ) -> Iterator[tuple[Any, ...]]:
@@ -214,6 +236,10 @@ class Reader(task.Reader[DataSections]):
         for name, text in read_documents(labelled, settings.encoding, skips, classes):
             label = classes[name]
             yield name, name, *_hashes(text, ""), label, NOT_GIVEN, "", text, "", label
+
+
+def _text_key(row: TableRow) -> int:
+    return stable_hash(row.table, row.split, *row.inputs.values())
 
 
 def _hashes(text: str, pair: str) -> tuple[str, int, int]:

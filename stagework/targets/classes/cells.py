@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from stagework.core.errors import StageworkError, Unreadable, Unsuitable
 from stagework.sources.tables.rows import SPREADSHEET_ERRORS, Listed
 from stagework.store.label_kinds import Evidence, Guess, LabelKind
-from stagework.store.labels import LONGEST_LABEL, within_limit
+from stagework.store.labels import LONGEST_LABEL, only_item, within_limit
+
+
+def _unlisted(cell: str) -> str:
+    return "" if cell == "[]" else only_item(cell) or cell
 
 
 class Cells(LabelKind):
@@ -27,11 +31,12 @@ class Cells(LabelKind):
         return None
 
     def survey(self, table: str, cell: str, count: int) -> None:
+        cell = _unlisted(cell)
         if cell and len(cell) <= LONGEST_LABEL:
             self.spellings.count(table, {cell: count})
 
     def read(self, table: str, cell: str) -> str:
-        if isinstance(cell, Listed):
+        if isinstance(cell := _unlisted(cell), Listed):
             raise Unreadable(f"the label is a list; set {self.key}.label_kind to multilabel")
         return self._label("" if cell in SPREADSHEET_ERRORS else within_limit(cell))
 

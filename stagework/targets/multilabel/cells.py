@@ -17,11 +17,13 @@ from stagework.store.labels import (
     UNLABELLED_TABLE,
     canonical_label,
     joined_labels,
+    only_item,
     separate_labels,
     within_limit,
 )
 
 _SEPARATORS = ("|", ";", ",")  # the earlier, the less likely within a name
+_ALSO_IN_NAMES = ("\n", "#", " ")  # which separate only where the parts are labels themselves
 _FLAGS = {"0", "1", "true", "false"}
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\}")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -67,6 +69,12 @@ def _separates(names: Collection[str], separator: str) -> bool:
     return sum(parts[part] > 1 for part in joined) > len(joined) / 2
 
 
+def _joins_labels(names: Collection[str], separator: str) -> bool:
+    """Whether most names with the separator hold two that occur alone, unlike `very good`."""
+    joined = [parts for name in names if len(parts := set(_split([name], separator))) > 1]
+    return sum(len(parts.intersection(names)) > 1 for parts in joined) > max(len(joined) / 2, 1)
+
+
 class Cells(LabelKind):
     """Infers from the whole column what separates its labels."""
 
@@ -86,6 +94,8 @@ class Cells(LabelKind):
 
     @staticmethod
     def guess(cells: Counter[str], column: str) -> Guess | None:
+        if all(map(only_item, cells)):
+            return None
         lists = [cell for cell in cells if _is_list(cell)]
         if 2 * sum(cells[cell] for cell in lists) > cells.total():
             reason = f"are lists, such as '{max(lists, key=len)[:40]}'"
@@ -133,7 +143,7 @@ class Cells(LabelKind):
             return [f"Each cell marks {self._marks} labels with 0 or 1. They are numbered from 0."]
         if max(map(len, rows), default=0) == 1:
             return [f"No example has several labels. If something separates them, set {key}."]
-        marks = " or ".join(f"'{separator}'" for separator in self._separators)
+        marks = " or ".join(map(repr, self._separators))
         return [f"The labels in a cell are separated by {marks} ({key})."] if marks else []
 
     def read(self, table: str, cell: str) -> str:
@@ -199,6 +209,9 @@ def _find_separators(cells: set[str]) -> list[str]:
         ):
             separators.append(separator)
             names = set(_split(names, separator))
+    separators += [
+        mark for mark in _ALSO_IN_NAMES if not separators and _joins_labels(names, mark)
+    ][:1]
     spaced = [name for name in names if " " in name]
     if not separators and spaced and all(map(_SPACED_NUMBERS.fullmatch, spaced)):
         separators.append(" ")
@@ -242,6 +255,11 @@ def _guess_separated(cells: Counter[str], column: str) -> Guess | None:
         if sample and ((is_sure := _separates(names, separator)) or is_plural):
             reason = f"come several to a cell, as in '{sample[:40]}'"
             return Guess("multilabel", Evidence.PATTERN, reason, None if is_sure else "class")
+    for mark in _ALSO_IN_NAMES:
+        if (is_plural or mark != " ") and _joins_labels(names, mark):
+            sample = next(cell for cell, _ in cells.most_common() if mark in cell)
+            reason = f"come several to a cell, as in {sample[:40]!r}"
+            return Guess("multilabel", Evidence.PATTERN, reason, "class")
     joined = sum(any(separator in name for separator in _SEPARATORS) for name in names)
     if 2 * joined > len(names) or (is_plural and _separates(names, " ")):
         return Guess("class", Evidence.HINT, f"have {len(names):,} values", "multilabel")

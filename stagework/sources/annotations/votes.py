@@ -1,0 +1,67 @@
+"""Settle each example's label from the people who annotated it."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Generic, TypeVar
+
+from stagework.sources.tables.numbers import parse_number
+from stagework.sources.tables.rows import Listed
+
+Row = TypeVar("Row")
+
+
+def names_in(cell: str, separator: str | None) -> list[str]:
+    if isinstance(cell, Listed):
+        return [name if isinstance(name, str) else json.dumps(name) for name in json.loads(cell)]
+    return list(filter(None, cell.split(separator) if separator else [cell]))
+
+
+@dataclass
+class _Item(Generic[Row]):
+    rows: list[Row] = field(default_factory=list)
+    by_person: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+
+class Votes(Generic[Row]):
+    def __init__(self) -> None:
+        self._items: dict[Hashable, _Item[Row]] = defaultdict(_Item)
+
+    def add(self, item: Hashable, person: str, names: list[str], row: Row) -> None:
+        """One person's rows for an example add up, since a tool may ask about each label apart."""
+        self._items[item].rows.append(row)
+        self._items[item].by_person[person].update(names)
+
+    def settled(self, allows_several: bool) -> Iterator[tuple[Row, str | None, str]]:
+        """Yield each row with its example's label, or else with the reason for leaving it out."""
+        answers = [names for item in self._items.values() for names in item.by_person.values()]
+        has_several = allows_several or any(len(names) > 1 for names in answers)
+        distinct = set[str]().union(*answers)
+        are_numbers = not has_several and all(parse_number(name).values for name in distinct)
+        for item in self._items.values():
+            given = [names for names in item.by_person.values() if names or has_several]
+            counts = Counter(name for names in given for name in names)
+            if has_several:
+                chosen = sorted(name for name in counts if 2 * counts[name] > len(given))
+                tied = sorted(name for name in counts if 2 * counts[name] == len(given))
+            else:
+                chosen = sorted(name for name in counts if counts[name] == max(counts.values()))
+                tied = chosen if len(chosen) > 1 else []
+            if tied or not given:
+                why = "its annotators' votes are tied" if tied else "no label was chosen"
+                yield from ((row, None, why) for row in item.rows)
+                continue
+            label = chosen[0] if are_numbers else Listed(json.dumps(chosen, ensure_ascii=False))
+            yield item.rows[0], label, ""
+            yield from ((row, None, "it is a further vote on an example") for row in item.rows[1:])
+
+    def agreement(self) -> dict[str, float] | None:
+        """Return how often two people gave an example the same answer, if any two shared one."""
+        shares = [
+            sum(first == second for first, second in pairs) / len(pairs)
+            for item in self._items.values()
+            if (pairs := list(combinations(item.by_person.values(), 2)))
+        ]
+        return {"share": sum(shares) / len(shares), "examples": len(shares)} if shares else None
