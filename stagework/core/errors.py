@@ -107,6 +107,8 @@ def explained() -> Iterator[None]:
                 "same command. Any finished stages and checkpoints are kept.",
                 1,
             )
+        if type(error).__name__ == "BdbQuit":
+            _leave("stopped in the debugger.", 1)
         if mistake := mistake_in_custom_code(error):
             if is_verbose():
                 traceback.print_exception(error)

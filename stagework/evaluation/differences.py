@@ -116,18 +116,20 @@ def _freedom(terms: list[tuple[float, int]], sample_variance: float, sample_free
     return 1 / (share**1.5 / seeds_freedom + (1 - share) ** 1.5 / sample_freedom)
 
 
-def over_folds(gaps: Sequence[Difference]) -> Difference:
-    """Average the folds' differences.
+def p_value_over_folds(gaps: Sequence[Difference], varies: bool = True) -> float:
+    """Test the mean of the folds' differences against their test samples and seeds.
 
-    The folds share training data, so their variance is enlarged (Nadeau and Bengio 2003). They
-    can agree by chance, so it is never taken to be less than what their test samples show.
+    If it `varies` with the training data, it must also pass a t-test across the folds. They share
+    that data, so the test's variance is enlarged (Nadeau and Bengio 2003).
     """
-    if (count := len(gaps)) == 1:
-        return gaps[0]
-    across = np.var([gap.value for gap in gaps], ddof=1) * (1 / count + 1 / (count - 1))
-    within = sum(gap.variance for gap in gaps) / count**2
+    count = len(gaps)
     a, b = np.mean([(gap.a, gap.b) for gap in gaps], 0).tolist()
-    return Difference(a, b, max(float(across), within), 0, 0, count - 1)
+    within = sum(gap.variance for gap in gaps) / count**2
+    tests = [Difference(a, b, within, 0, 0, sum(gap.freedom for gap in gaps))]
+    if varies and count > 1:
+        across = np.var([gap.value for gap in gaps], ddof=1) * (1 / count + 1 / (count - 1))
+        tests.append(Difference(a, b, float(across), 0, 0, count - 1))
+    return max(test.p_value for test in tests)
 
 
 def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:

@@ -65,7 +65,12 @@ class Clone:
         self.project = self._root / Path(repository.root_dir).relative_to(self._origin)
         commit = commit_of(repository, "HEAD" if revision == WORKSPACE else revision)
         # New experiments are listed under the commit that the revision's experiment started from.
-        self._baseline = repository.experiments.get_baseline(commit) or commit
+        # DVC's `get_baseline` would also take any ancestor of an experiment for one.
+        by_base = (
+            repository.experiments.ls(all_commits=True).items() if revision != WORKSPACE else ()
+        )
+        bases = (base for base, entries in by_base if commit in (own for _, own in entries))
+        self._baseline = next(bases, commit)
         self._check_out(commit)
         for key, value in {
             "cache.dir": repository.cache.local_cache_dir,

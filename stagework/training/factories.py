@@ -37,7 +37,13 @@ def find_factory(
         own_settings = vars(settings.sections.custom).get(name)
         return supplied(registry.defined_in(path, function), settings=own_settings)
     if name.lower() not in classes:
-        known = dict.fromkeys([*built_in, *(kind.__name__.lower() for kind in classes.values())])
+        own = (
+            stem
+            for stem, file in registry.custom("additions").items()
+            if f"def {function}(".encode() in file.read_bytes()
+        )
+        of_torch = (kind.__name__.lower() for kind in classes.values())
+        known = dict.fromkeys([*own, *built_in, *of_torch])
         raise StageworkError(
             f"train.{key}: torch has no {function} '{name}', and there is no "
             f"{paths.CUSTOM}/additions/{name}.py. {choices(name, known)}"
@@ -62,7 +68,7 @@ def build_with(
     try:
         built = factory(*first, **arguments)
     except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
-        cause = mistake_in_custom_code(error) or f"train.{key}: {name} cannot be built: {error}"
+        cause = mistake_in_custom_code(error) or f"train.{key}: {name} cannot be built: {error}."
         raise StageworkError(cause) from error
     if not isinstance(built, kind):
         raise StageworkError(

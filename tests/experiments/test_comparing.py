@@ -117,4 +117,9 @@ def test_summary_averages_seeds_and_ranks_by_validation(compared, capsys, tmp_pa
         {"mean": (first + second) / 2, "deviation": abs(first - second) / 2**0.5}
     )
     assert ranking["missing"][0]["command"] == "stagework grid --from main -S seed=1"
-    assert re.search(r"lr=0.01, epochs=10 +2 ", run(project, capsys, "summary"))
+    project.commit()
+    project.shell("git branch first HEAD~1 && dvc exp run -n later -S seed=2")
+    project.shell("stagework grid --from first -S seed=1")  # an ancestor of that experiment
+    (ranking,) = json.loads(project.shell("stagework summary first --format json 2>/dev/null"))
+    assert sorted(len(group["experiments"]) for group in ranking["groups"]) == [1, 2, 2]
+    assert re.search(r"lr=0.01, epochs=10 +3 ", run(project, capsys, "summary"))

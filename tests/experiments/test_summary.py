@@ -4,12 +4,15 @@ import csv
 import io
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
+from stagework.config.settings import flattened
+from stagework.config.train import OptimiserSettings
 from stagework.evaluation import verdicts
 from stagework.evaluation.measures import mean
 from stagework.evaluation.stored_results import StoredResults
@@ -94,6 +97,37 @@ def test_folds_get_the_corrected_t_test_and_holms_correction():
     assert found == [None, pytest.approx(raw[0]), pytest.approx(2 * raw[1])]
 
 
+def test_two_folds_tell_a_baseline_and_a_tie_goes_to_the_row_with_more_runs():
+    (ranking,) = rankings([run(0.4, fold=fold, noise=0.05, lr=1) for fold in range(2)])
+    assert bold(ranking) == {"lr=1"}
+    twins = [
+        replace(
+            made := run(0.9, lr=2),
+            name=str(n),
+            tested=replace(made.tested, settings=made.tested.settings | {"seed": n}),
+        )
+        for n in range(2)
+    ]
+    assert bold(rankings([run(0.9, lr=1), *twins, run(0.5, lr=3)])[0]) == {"lr=1", "lr=2"}
+
+
+def test_an_optimiser_and_a_schedule_are_named_with_their_arguments():
+    def named(optimiser, schedule):
+        entry = OptimiserSettings.model_validate(optimiser).model_dump()
+        return run(
+            0.5, **flattened({"tasks.t.train": {"optimiser": [entry], "schedule": schedule}})
+        )
+
+    runs = [
+        named("adamw", "cosine"),
+        named({"name": "lion", "betas": [0.9, 0.95]}, {"name": "StepLR", "step_size": 2}),
+    ]
+    assert [row["name"] for row in rankings(runs)[0]["groups"]] == [
+        "optimiser=adamw, schedule=cosine",
+        "optimiser=lion(betas=[0.9, 0.95]), schedule=StepLR(step_size=2)",
+    ]
+
+
 def test_rows_are_ranked_only_on_the_folds_that_they_share():
     both, one = [run(0.7, fold=0, lr=1), run(0.99, fold=1, lr=1)], run(0.8, fold=0, lr=2)
     (ranking,) = rankings([*both, one])
@@ -143,6 +177,7 @@ def test_the_latex_compiles(capsys, tmp_path):
     (tmp_path / "paper.tex").write_text(f"{start}\n{shown('latex', capsys)}\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
+    assert "Overfull" not in (tmp_path / "paper.log").read_text("latin-1")
 
 
 def test_a_band_ends_with_the_shortest_run():

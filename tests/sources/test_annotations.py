@@ -129,6 +129,16 @@ def test_doccano_has_a_file_for_each_annotator(ingest):
     )
 
 
+def test_a_table_that_only_has_doccanos_columns_keeps_its_labels(ingest):
+    cells = ["a", "c#", "a|c#", "b|a", "b"]
+    rows = (
+        {"id": n, "text": f"text {n}", "label": cell, "Comments": ""}
+        for n, cell in enumerate(cells)
+    )
+    read = ingest("text", {"a.csv": as_csv(rows)})
+    assert list(read.examples["label"]) == ["a", "c#", "a|c#", "a|b", "b"]
+
+
 def test_of_prodigys_answers_only_accept_is_true(ingest):
     def task(number, answer, **more):
         return {"text": f"text {number}", "_input_hash": number, "answer": answer, **more}

@@ -1,5 +1,6 @@
 """Draw each row's learning curves, with a band across its runs."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from stagework.report.pictures import picture, short
 from stagework.serving.outputs import replacing
 
 _OUR_START = b"%PDF-1.4\n%\xac\xdc \xab\xba"  # as Matplotlib writes it
+_LEGEND_WIDTH = 85  # characters
 _LINES = ("-", "--", ":", "-.")  # for when the ten colours are used up
 
 
@@ -37,7 +39,8 @@ def draw_curves(path: Path, tables: Sequence[tuple[list[Row], str]]) -> None:
     ]
     if not (stepped := [entry for entry in stepped if entry[0]]):
         raise StageworkError("--curves: none of these runs took a training step.")
-    heights = [2.6 + 0.1 * len(rows) for rows, _, _ in stepped]
+    lines = [sum(_label(row.name).count("\n") + 1 for row in rows) for rows, _, _ in stepped]
+    heights = [2.6 + 0.17 * count for count in lines]
     with (
         replacing(path, lambda start: start.startswith(_OUR_START)) as written,
         picture(written, 6.5, sum(heights)) as figure,
@@ -54,16 +57,23 @@ def draw_curves(path: Path, tables: Sequence[tuple[list[Row], str]]) -> None:
                 axes.set(xlabel="epoch", ylabel=short(label, 40))
                 axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             entries = axes.get_legend_handles_labels()
-            part.legend(*entries, loc="outside lower center", ncols=2, frameon=False)
+            columns = max(min(_LEGEND_WIDTH // (max(map(len, entries[1])) + 8), 4), 1)
+            part.legend(*entries, loc="outside lower center", ncols=columns, frameon=False)
             if len(stepped) > 1:
-                part.suptitle(short(rows[0].recipe["data"], 80))
+                part.suptitle(
+                    short(rows[0].recipe["data"], 70) + ", folds" * (None not in rows[0].folds)
+                )
+
+
+def _label(name: str) -> str:
+    return textwrap.fill(short(name, 500), _LEGEND_WIDTH)
 
 
 def _draw_row(axes: Axes, curves: list[pd.DataFrame], column: str, number: int, name: str) -> None:
     colour, line = f"C{number % 10}", _LINES[number // 10 % len(_LINES)]
     epochs, mean, deviation = band(curves, column)
     marker = "o" if len(epochs) == 1 else ""
-    axes.plot(epochs, mean, color=colour, linestyle=line, marker=marker, label=short(name, 45))
+    axes.plot(epochs, mean, color=colour, linestyle=line, marker=marker, label=_label(name))
     axes.fill_between(epochs, mean - deviation, mean + deviation, color=colour, alpha=0.2, lw=0)
     for curve in curves:
         later = curve[curve["epoch"] >= epochs[-1]]

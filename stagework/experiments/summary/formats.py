@@ -34,9 +34,9 @@ def show_rankings(rankings: list[Ranking], style: str) -> None:
         return
     if style == "csv":
         _show_csv(rankings)
-    for ranking in rankings:
+    for number, ranking in enumerate(rankings, 1):
         if style == "latex":
-            sys.stdout.buffer.write(_latex(ranking).encode())
+            sys.stdout.buffer.write(_latex(ranking, number).encode())
         elif style == "markdown":
             show(style, ranking["caption"], *_cells(ranking))
         elif style != "csv":
@@ -45,6 +45,8 @@ def show_rankings(rankings: list[Ranking], style: str) -> None:
         with redirect_stdout(sys.stderr if style in ("csv", "latex") else sys.stdout):
             for line in _remarks(ranking, style == "markdown"):
                 say(line)
+        if style in ("text", "table") and number < len(rankings):
+            say("")
 
 
 def _remarks(ranking: Ranking, is_markdown: bool) -> Iterator[str]:
@@ -128,10 +130,16 @@ def latex_text(text: str) -> str:
     return rf"\textbf{{\boldmath {written}}}" if isinstance(text, Bold) else written
 
 
-def _latex(ranking: Ranking) -> str:
+def _latex(ranking: Ranking, number: int) -> str:
     header, rows = _cells(ranking)
     header = [name.capitalize()[0] + name[1:] for name in header]
     first, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in (header, *rows))
+    # A page is about 70 characters wide. Beyond that, the names wrap and the type is smaller.
+    width, *others = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+    is_wide = width + sum(others) > 62
+    names = f"p{{{max(0.95 - 0.0105 * sum(others), 0.2):.2f}\\linewidth}}" if is_wide else "l"
+    if is_wide:
+        body = [rf"\raggedright\hangindent=1em {line}" for line in body]
     if ranking["baselines"]:
         body.insert(len(ranking["groups"]), r"\midrule")
     table = [r"\toprule", first, r"\midrule", *body, r"\bottomrule"]
@@ -140,8 +148,9 @@ def _latex(ranking: Ranking) -> str:
         r"\begin{table}",
         r"  \centering",
         rf"  \caption{{{latex_text(ranking['caption'])}}}",
-        r"  \smallskip",
-        rf"  \begin{{tabular}}{{lr{'c' * (len(header) - 2)}}}",
+        rf"  \label{{tab:results-{number}}}",
+        r"  \smallskip" + r"\footnotesize\setlength{\tabcolsep}{3pt}" * is_wide,
+        rf"  \begin{{tabular}}{{{names}r{'c' * (len(header) - 2)}}}",
         *(f"    {line}" for line in table),
         r"  \end{tabular}",
         r"\end{table}",

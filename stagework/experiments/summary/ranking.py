@@ -92,9 +92,12 @@ def _caption(rows: Sequence[Row], folds: Sequence[Fold], names: list[str], is_te
         split = f"{_listed('fold', _ordered(by_fold))} {of}, with "
     data = first.recipe["data"].removeprefix("data/raw/")
     seeds = _listed("seed", sorted({run.seed for run in runs}))
+    averaged = (
+        "Mean ± standard deviation over each row's runs" if runs[len(rows) :] else "One run a row"
+    )
     text = (
         f"Test {', '.join(names)} on {data} ({first.recipe['task']}): {split}{count:,} test "
-        f"examples. Mean ± standard deviation over each row's runs, with {seeds}."
+        f"examples. {averaged}, with {seeds}."
     )
     if folds and len(rows) > 1:
         text += " Rows are in order of their validation score."
@@ -108,6 +111,8 @@ def _caption(rows: Sequence[Row], folds: Sequence[Fold], names: list[str], is_te
             f" Bold marks the best test mean, and each row that a {test} cannot tell from it at "
             f"the {LEVEL:.0%} level, with Holm's correction."
         )
+        if any(lacks_seeds(*pair, folds) for pair in combinations(rows, 2)):
+            text += " Trained models with one run each cannot be told apart."
     return text
 
 
@@ -126,9 +131,9 @@ def _notes(everything: Sequence[Row], folds: Sequence[Fold]) -> list[str]:
     if len({row.recipe[CODE] for row in rows}) > 1:
         notes.append("The rows also differ in their code or data files, which may explain a gap.")
     if folds and any(lacks_seeds(*pair, folds) for pair in combinations(rows, 2)):
-        notes.append(
-            "Two rows with one run each cannot be told apart. Run the grid with -S seed=0,1,2."
-        )
+        notes.append("To tell rows with one run apart, run the grid with -S seed=0,1,2.")
+    if len(folds) == 2 and len(rows) > 1:
+        notes.append("Two folds can show only very large gaps. Run more of them.")
     if any(row.baseline not in (None, *run.baselines) for row in everything for run in row.runs):
         notes.append("Some baselines are from an earlier release, and cannot be tested.")
     return notes

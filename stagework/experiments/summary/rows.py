@@ -1,17 +1,20 @@
 """Group runs into rows of equal settings, and rows into tables of equal test examples."""
 
 import json
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from stagework.config.train import OptimiserSettings
 from stagework.core.log import say
 from stagework.experiments.revisions import WORKSPACE
 from stagework.experiments.summary.runs import CODE, Run
 
 Fold = int | None
+_USUAL = OptimiserSettings(name="").model_dump()
 
 
 @dataclass
@@ -81,50 +84,61 @@ def _varying(values: Sequence[dict[str, Any]]) -> list[str]:
 
 def _name_rows(rows: list[Row]) -> None:
     """Name the rows by what the user changed, and by what followed only where that is needed."""
-    varying = _varying([row.recipe for row in rows])
-    changed = _varying([row.runs[0].written for row in rows])
+    differing = _varying([row.recipe for row in rows])
+    for row in rows:
+        row.settings = {key: row.recipe.get(key) for key in differing}
+    recipes = [_with_maps(row.recipe) for row in rows]
+    varying, changed = _varying(recipes), _varying([row.runs[0].written for row in rows])
     asked = [key for key in varying if any(f"{name}.".startswith(f"{key}.") for name in changed)]
     settings = [key for key in varying if key != CODE]
     for keys in (asked, [*asked, *{CODE} & set(varying)], settings, varying):
         last_parts = Counter(key.rpartition(".")[2] for key in keys)
-        for row in rows:
-            row.settings = {key: row.recipe.get(key) for key in varying}
+        for row, recipe in zip(rows, recipes, strict=True):
             pairs = (
-                f"{_short(key, last_parts)}={_shown(row.recipe[key])}"
+                f"{_short(key, last_parts)}={_shown(recipe[key])}"
                 for key in keys
-                if row.recipe.get(key) is not None
+                if recipe.get(key) not in (None, {})
             )
-            row.name = ", ".join(pairs) or f"model={row.recipe['model']}"
+            row.name = ", ".join(pairs) or f"model={recipe['model']}"
         if len({row.name for row in rows}) == len(rows):
             return
+
+
+def _with_maps(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Put the keys of the schedule, and those of the objectives, together again."""
+    joined: dict[str, Any] = {}
+    for key, value in recipe.items():
+        if parts := re.fullmatch(r"(.*\.train\.(?:schedule|objectives))\.(.*)", key):
+            name = parts[2].removesuffix(".weight")
+            is_usual = name.endswith(".reduce") and value == "mean"
+            joined.setdefault(parts[1], {})[name] = None if is_usual else value
+        else:
+            joined[key] = value
+    return joined
 
 
 def _short(key: str, last_parts: Counter[str]) -> str:
     if key == CODE:
         return "code"
     *before, last = key.split(".")
-    is_clear = last_parts[last] == 1 and last not in ("name", "weight", "mode", "method")
+    is_clear = last_parts[last] == 1 and last not in ("mode", "method")
     return last if is_clear else ".".join([*before[-1:], last])
 
 
 def _shown(value: Any) -> str:
     if isinstance(value, list):
-        return "+".join(map(_shown, value)) or "none"
+        items = list(map(_shown, value))
+        return f"[{', '.join(items)}]" if items[1:] else "".join(items) or "none"
     if isinstance(value, dict):  # such as an optimiser, whose keys for switching would be noise
-        named = {"name": None, "patience": 2, "window": 3, "min_delta": 0}
-        rest = [
-            f"{k}={_shown(v)}"
-            for k, v in value.items()
-            if k != "name" and v not in (None, named.get(k))
-        ]
-        return value.get("name", "") + (f"({', '.join(rest)})" if rest else "") or "none"
-    return (
-        f"{value:g}"
-        if isinstance(value, float)
-        else value
-        if isinstance(value, str)
-        else json.dumps(value)
-    )
+        rest = ", ".join(
+            f"{key}={_shown(item)}"
+            for key, item in value.items()
+            if key != "name" and item not in (None, _USUAL.get(key))
+        )
+        return str(value.get("name", "")) + f"({rest})" * bool(rest)
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def baseline_rows(rows: Sequence[Row]) -> list[Row]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stagework.evaluation.differences import LEVEL, difference, holm, over_folds
+from stagework.evaluation.differences import LEVEL, difference, holm, p_value_over_folds
 from stagework.evaluation.intervals import bootstrap
 from stagework.experiments.summary.rows import Fold, Row
 from stagework.experiments.summary.runs import Run
@@ -50,7 +50,8 @@ def against_best(
     measure = rows[min(scored)].runs[0].tested.measures[name] if scored else None
     if len(scored) < 2 or not (folds and measure and measure.has_direction):
         return marks
-    best = (max if measure.maximise else min)(scored, key=scored.__getitem__)
+    sign = 1 if measure.maximise else -1
+    best = max(scored, key=lambda number: (sign * scored[number], len(rows[number].on(folds))))
     marks[best]["bold"] = True
     tested = {
         number: rows[number]
@@ -79,13 +80,20 @@ def _p_values(
             pair = [*first, *np.flatnonzero(owners == number)]
             of_row.append(difference(values[pair], draws[:, pair], len(first), len(units.rows)))
     return {
-        number: 1.0 if lacks_seeds(rows[best], rows[number], folds) else over_folds(of_row).p_value
+        number: 1.0
+        if lacks_seeds(rows[best], rows[number], folds)
+        else p_value_over_folds(of_row, not _has_baseline(rows[best], rows[number]))
         for number, of_row in gaps.items()
     }
 
 
+def _has_baseline(*rows: Row) -> bool:
+    """As in `compare`, a baseline is a floor that every run must clear."""
+    return any(row.baseline or row.runs[0].tested.is_baseline for row in rows)
+
+
 def lacks_seeds(first: Row, second: Row, folds: Sequence[Fold]) -> bool:
-    """Whether the seed alone could explain any gap. As in `compare`, a baseline needs none."""
+    """Whether the seed alone could explain any gap."""
     runs = [run.tested for row in (first, second) for run in row.on(folds)]
-    has_baseline = first.baseline or second.baseline or any(run.is_baseline for run in runs)
-    return len(runs) == 2 and not has_baseline and any(run.is_random for run in runs)
+    is_random = any(run.is_random for run in runs)
+    return len(runs) == 2 and is_random and not _has_baseline(first, second)

@@ -16,7 +16,8 @@ Row = TypeVar("Row")
 def names_in(cell: str, separator: str | None) -> list[str]:
     if isinstance(cell, Listed):
         return [name if isinstance(name, str) else json.dumps(name) for name in json.loads(cell)]
-    return list(filter(None, cell.split(separator) if separator else [cell]))
+    parts = cell.split(separator) if separator else [cell]
+    return parts if all(parts) else [cell] if cell else []  # as in `c#`
 
 
 @dataclass
@@ -28,9 +29,13 @@ class _Item(Generic[Row]):
 class Votes(Generic[Row]):
     def __init__(self) -> None:
         self._items: dict[Hashable, _Item[Row]] = defaultdict(_Item)
+        # A table of one's own can have doccano's columns. Its plain cells are then read as usual.
+        self._are_names = False
 
-    def add(self, item: Hashable, person: str, names: list[str], row: Row) -> None:
+    def add(self, item: Hashable, person: str, cell: str, separator: str | None, row: Row) -> None:
         """One person's rows for an example add up, since a tool may ask about each label apart."""
+        names = names_in(cell, separator)
+        self._are_names |= not separator or isinstance(cell, Listed) or len(names) > 1
         self._items[item].rows.append(row)
         self._items[item].by_person[person].update(names)
 
@@ -53,7 +58,8 @@ class Votes(Generic[Row]):
                 why = "its annotators' votes are tied" if tied else "no label was chosen"
                 yield from ((row, None, why) for row in item.rows)
                 continue
-            label = chosen[0] if are_numbers else Listed(json.dumps(chosen, ensure_ascii=False))
+            is_plain = are_numbers or (len(chosen) == 1 and not self._are_names)
+            label = chosen[0] if is_plain else Listed(json.dumps(chosen, ensure_ascii=False))
             yield item.rows[0], label, ""
             yield from ((row, None, "it is a further vote on an example") for row in item.rows[1:])
 

@@ -131,12 +131,13 @@ class Tables:
         self.labels.agreement = self._votes.agreement()
 
     def _vote(self, tool: Tool, row: TableRow, item: str, person: str, verdict: str) -> None:
-        names = names_in(row.label[0], tool.separator)
-        if why := tool.why_unlabelled(verdict, names):
+        (cell,) = row.label
+        if why := tool.why_unlabelled(verdict, names_in(cell, tool.separator)):
             self.skips.left_out(row.table, why, row.line)
             return
         split = split_word(row.table.rpartition("/")[2]), row.split
-        self._votes.add((item, *row.inputs.values(), split), person or row.table, names, row)
+        example = item, *row.inputs.values(), split
+        self._votes.add(example, person or row.table, cell, tool.separator, row)
 
     @property
     def input_names(self) -> list[str]:
