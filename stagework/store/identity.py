@@ -17,10 +17,11 @@ COPY_KEY = "copy_key"
 THUMBNAIL, SAVED_AS = "thumbnail", "saved_as"
 # No part of the content, so that test sets that were stored without dynamics are recognised.
 DYNAMICS = "score_dynamics"
-OUTLINED = "outlined"  # the structures that a scan has a mask of, where each has its own file
+OUTLINED = "outlined"  # the structures that a scan has a mask of, where each is named
+VOID = "void"  # marks the voxels of a mask that nobody annotated
 NOT_CONTENT = (
     *("file", "id", "group", "stratum"),
-    *(GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR, DYNAMICS, OUTLINED),
+    *(GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR, DYNAMICS, OUTLINED, VOID),
     *(COPY_KEY, THUMBNAIL, SAVED_AS, OTHER_CELLS),
 )
 _TRUTH = ("label", "mask")

@@ -1,6 +1,7 @@
 """Build the optimisers that `train.optimiser` names, step them, and save their state."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -140,14 +141,24 @@ class OptimiserChain:
         groups = [group for optimiser in self._optimisers[:1] for group in optimiser.param_groups]
         # The log shows the main learning rate, which may be that of no group.
         self._main_ratio = lr / groups[-1]["lr"] if groups and groups[-1]["lr"] else 1.0
-        self.lr = lr  # of the latest step
         self._schedules = [
             Schedule(optimiser, settings, lr, self._length, self._maximises)
             for optimiser in self._optimisers
             if self._length.total_steps
         ]
+        self.lr = lr  # as scheduled for the latest step
+        # Here, and where fp16 skips a step, a scheduler rightly goes on without its optimiser.
+        warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")
+        for finished in range(1, step + 1):
+            self.lr = self._main_lr()
+            self._after_step(finished)
+
+    def _main_lr(self) -> float:
+        return float(self._optimisers[0].param_groups[-1]["lr"]) * self._main_ratio
+
+    def _after_step(self, finished: int) -> None:
         for schedule in self._schedules:
-            schedule.skip_to(step)
+            schedule.after_step(finished)
 
     def unscale(self) -> None:
         for optimiser in self._optimisers:
@@ -157,16 +168,15 @@ class OptimiserChain:
         """Take the step of this number. `closure` computes its loss and gradients again."""
         groups = [group for optimiser in self._optimisers for group in optimiser.param_groups]
         scheduled = [group["lr"] for group in groups]
+        self.lr = self._main_lr()
         for group in groups:
             group["lr"] = group["lr"] * lr_scale
-        self.lr = float(self._optimisers[0].param_groups[-1]["lr"]) * self._main_ratio
         for optimiser in self._optimisers:
             self.scaler.step(optimiser, *[closure] * self._calls_back)
         self.scaler.update()
         for group, lr in zip(groups, scheduled, strict=True) if lr_scale != 1 else ():
             group["lr"] = lr  # most schedulers compute the next one from it
-        for schedule in self._schedules:
-            schedule.after_step(step + 1)
+        self._after_step(step + 1)
 
     def after_validation(self, monitored: float) -> None:
         for schedule in self._schedules:

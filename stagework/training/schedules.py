@@ -1,7 +1,6 @@
 """Build the learning rate scheduler that `train.schedule` names, and step it."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,9 +97,3 @@ class Schedule:
     def after_validation(self, monitored: float) -> None:
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(monitored)
-
-    def skip_to(self, step: int) -> None:
-        # Here, and where fp16 skips a step, the scheduler rightly goes on without the optimiser.
-        warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")
-        for finished in range(1, step + 1):
-            self.after_step(finished)

@@ -135,8 +135,8 @@ class Trainer:
 
     @property
     def lr(self) -> float:
-        """The learning rate of the latest step."""
-        return self.train_step.optimisers.lr
+        """The learning rate of the latest step, with any halving on a plateau."""
+        return self.train_step.optimisers.lr * self.state.lr_scale
 
     def state_dict(self) -> dict[str, Any]:
         return {

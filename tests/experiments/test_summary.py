@@ -99,7 +99,7 @@ def test_folds_get_the_corrected_t_test_and_holms_correction():
 
 def test_two_folds_tell_a_baseline_and_a_tie_goes_to_the_row_with_more_runs():
     (ranking,) = rankings([run(0.4, fold=fold, noise=0.05, lr=1) for fold in range(2)])
-    assert bold(ranking) == {"lr=1"}
+    assert bold(ranking) == {"model=m"}
     twins = [
         replace(
             made := run(0.9, lr=2),

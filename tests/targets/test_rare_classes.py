@@ -153,6 +153,6 @@ def test_a_tiny_test_split_is_called_that_with_the_command_for_folds(ingest, pro
     measures = project.run(*STAGES[1:]).table(paths.DETAILS / "measures.csv").set_index("measure")
     said = capsys.readouterr().out
     assert "too small to say much" in said
-    assert "dvc exp run --queue -S fold=0,1,2,3,4" in said
+    assert "stagework grid -S fold=0,1,2,3,4" in said
     assert not (measures["low"][["rmse", "mae"]] < 0).any()
     assert not (measures["high"][["r2", "pearson", "spearman"]] > 1).any()

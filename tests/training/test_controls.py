@@ -208,7 +208,7 @@ def test_muon_and_its_adamw_both_follow_the_groups(text):
         ([{"match": "encoder"}], "'encoder' matches nothing"),
         ([{"match": "^classify"}, {"match": "^classify.6"}], "narrower group first"),
         ([{"match": "bias$", "weight_decay": 1}], "only biases and norms"),
-        ([{"lr": 0.1}], "train.parameter_groups.match: Field required"),
+        ([{"lr": 0.1}], "train.parameter_groups.match: it has no default"),
     ],
 )
 def test_a_group_without_parameters_is_an_error(text, groups, expected):

@@ -14,9 +14,10 @@ EVENTS = [name for name in vars(Hook) if name.startswith(("on_", "before_", "aft
 
 
 def add_hook(monkeypatch, make):
-    monkeypatch.setattr(
-        run, "Trainer", lambda context, model, hooks: Trainer(context, model, [make(), *hooks])
-    )
+    def trainer(context, model, hooks, *others):
+        return Trainer(context, model, [make(), *hooks], *others)
+
+    monkeypatch.setattr(run, "Trainer", trainer)
 
 
 def test_a_hook_sees_every_event_in_order(text, monkeypatch):

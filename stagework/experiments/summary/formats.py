@@ -137,7 +137,7 @@ def _latex(ranking: Ranking, number: int) -> str:
     # A page is about 70 characters wide. Beyond that, the names wrap and the type is smaller.
     width, *others = (max(map(len, column)) for column in zip(header, *rows, strict=True))
     is_wide = width + sum(others) > 62
-    names = f"p{{{max(0.95 - 0.0105 * sum(others), 0.2):.2f}\\linewidth}}" if is_wide else "l"
+    names = f"p{{{max(0.95 - 0.0135 * sum(others), 0.2):.2f}\\linewidth}}" if is_wide else "l"
     if is_wide:
         body = [rf"\raggedright\hangindent=1em {line}" for line in body]
     if ranking["baselines"]:

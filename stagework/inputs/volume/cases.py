@@ -9,6 +9,7 @@ import numpy as np
 from stagework.core.errors import Unreadable
 from stagework.inputs.volume.dicom import read_dicom
 from stagework.inputs.volume.scans import SCAN_ENDING, Scan, read_scan
+from stagework.inputs.volume.slicer import segments_of, uncropped
 from stagework.sources.files import SourceFile
 
 _VALUES_OF_A_MASK = 8
@@ -22,6 +23,11 @@ class Case:
     masks: dict[str, SourceFile] = field(default_factory=dict)  # likewise, by structure
 
     @property
+    def segments(self) -> list[str]:
+        """The structures that its masks' headers name."""
+        return [segment.name for file in self.masks.values() for segment in segments_of(file.path)]
+
+    @property
     def files(self) -> list[SourceFile]:
         return [file for files in self.channels.values() for file in files]
 
@@ -29,12 +35,12 @@ class Case:
 def read_case(
     case: Case, by_array: bool = False, structures: Mapping[str, int] | None = None
 ) -> tuple[Scan, np.ndarray | None]:
-    """Read the scan and its mask. `structures` maps lower-case file names to mask values."""
+    """Read the scan and its mask. `structures` maps lower-case names to mask values."""
     scan = _stacked(case.channels)
     if not case.masks:
         return scan, None
     if not structures:
-        return scan, _read_mask(scan, next(iter(case.masks.values())), "its mask", by_array)
+        return scan, _read_mask(scan, next(iter(case.masks.values())), "its mask", by_array)[0]
     return scan, _joined(scan, case.masks, structures, by_array)
 
 
@@ -87,11 +93,15 @@ def _difference(part: Scan, scan: Scan) -> str | None:
     return None
 
 
-def _read_mask(scan: Scan, file: SourceFile, called: str, by_array: bool) -> np.ndarray:
+def _read_mask(
+    scan: Scan, file: SourceFile, called: str, by_array: bool, layers: int = 1
+) -> np.ndarray:
+    """Read the mask's layers, on the scan's grid."""
     with _about(called):
         mask = read_scan(file.path, scan if by_array else None, is_mask=True)
-    if len(mask.voxels) > 1:
-        raise Unreadable(f"{called} holds {len(mask.voxels)} volumes, and should hold one")
+    if len(mask.voxels) != layers:
+        raise Unreadable(f"{called} holds {len(mask.voxels)} volumes, and should hold {layers}")
+    mask = uncropped(mask, scan) if not by_array and segments_of(file.path) else mask
     # A mask that was saved without an origin has only one reading if its axes are the scan's.
     same_axes = np.allclose(mask.affine[:3, :3], scan.affine[:3, :3], rtol=0.01, atol=1e-3)
     if same_axes and not mask.affine[:3, 3].any() and _difference(mask, scan):
@@ -99,7 +109,25 @@ def _read_mask(scan: Scan, file: SourceFile, called: str, by_array: bool) -> np.
         _note(scan, "the mask's header has no origin, so it is given the scan's.")
     if difference := _difference(mask, scan):
         raise Unreadable(f"{called} {difference}" + ("" if by_array else f"; {_BY_ARRAY}"))
-    return mask.voxels[0]
+    return mask.voxels
+
+
+def _outlines(
+    scan: Scan, files: dict[str, SourceFile], by_array: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each structure's name and voxels, from a file of its own or from a segment."""
+    for name, file in files.items():
+        if segments := segments_of(file.path):
+            count = max(segment.layer for segment in segments) + 1
+            layers = _read_mask(scan, file, "its segmentation", by_array, count)
+            yield from ((own, layers[layer] == value) for own, layer, value in segments)
+            continue
+        if not name:
+            raise Unreadable("it has one mask, and other cases name each structure")
+        (mask,) = _read_mask(scan, file, f"its mask of {name}", by_array)
+        if len(values := mask[mask > 0]) and values.min() < values.max():
+            raise Unreadable(f"its mask of {name} has several values beside 0, and should have one")
+        yield name, mask > 0
 
 
 def _joined(
@@ -108,20 +136,16 @@ def _joined(
     """Join the structures' masks. The smaller wins an overlap, as a tumour does in its organ."""
     joined = np.zeros(scan.voxels.shape[1:], np.uint8)
     sizes = np.zeros(256, np.int64)
-    for name, file in files.items():
-        if not name:
-            raise Unreadable("it has one mask, and other cases have a file for each structure")
-        mask = _read_mask(scan, file, f"its mask of {name}", by_array)
-        inside, value = mask > 0, structures[name.lower()]
-        if len(values := mask[inside]) and values.min() < values.max():
-            raise Unreadable(f"its mask of {name} has several values beside 0, and should have one")
-        earlier, sizes[value] = joined[inside], len(values)
+    outlined = set()
+    for name, inside in _outlines(scan, files, by_array):
+        outlined.add(value := structures[name.lower()])
+        earlier, sizes[value] = joined[inside], np.count_nonzero(inside)
         if earlier.any():
             _note(scan, "some structures overlap, and there the smaller one is kept.")
-        is_kept = (sizes > 0) & (sizes <= len(values))
+        is_kept = (sizes > 0) & (sizes <= sizes[value])
         joined[inside] = np.where(is_kept[earlier], earlier, value)
-    if len(files) < len(structures):
-        _note(scan, "a structure has no file, so it counts in neither the loss nor the measures.")
+    if len(outlined) < len(structures):
+        _note(scan, "a structure has no file or segment, so it counts in no loss or measure.")
     return joined
 
 

@@ -25,7 +25,7 @@ from stagework.sources.labels.column import LabelCells, LabelColumn
 from stagework.sources.parallel import parse_all, parse_here
 from stagework.sources.skips import Skips
 from stagework.sources.tables.rows import as_text
-from stagework.store.identity import OUTLINED
+from stagework.store.identity import OUTLINED, VOID
 from stagework.store.other_cells import DICOM_PATIENT, OTHER_CELLS, pack
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.items import write_scan_item
@@ -140,9 +140,8 @@ class Reader(task.Reader[DataSections]):
         labels = ScanLabels(source, settings, column, trained)
         entries = labels.read(skips)
         cases, channels = [case for _, case in entries], labels.layout.channels
-        description = (
-            read_description(source, skips) if channels or not labels.is_by_table else None
-        )
+        description = read_description(source, skips)
+        ignored = description.ignored if description else None
         said_ct = description.ct_channels(channels) if description else {}
         structures = Structures(cases, description, facts)
         by_array = settings.mask_alignment == "array"
@@ -155,9 +154,12 @@ class Reader(task.Reader[DataSections]):
             entry: Labelled, case: Case, scan: Scan, mask: np.ndarray | None
         ) -> dict[str, Any]:
             _account_for(case, scan, skips)
+            void = {}
+            if mask is not None and ignored is not None:
+                void = {VOID: [(mask == ignored).view(np.uint8).ravel()]}
+                mask = np.where(mask == ignored, 0, mask)
             structures.see(mask)
             self.meta |= {} if mask is None else {"target": "mask"}
-            outlined = [structures.values.get(name.lower(), 0) for name in case.masks]
             return {
                 **scan_columns(entry.name, replace(scan, is_ct=said_ct | scan.is_ct)),
                 "file": [entry.file],
@@ -168,7 +170,8 @@ class Reader(task.Reader[DataSections]):
                     if mask is None
                     else {"mask": [mask.ravel()]}
                 ),
-                **({OUTLINED: [np.array(outlined, np.uint8)]} if structures.values else {}),
+                **({OUTLINED: [structures.outlined_in(case)]} if structures.values else {}),
+                **void,
             }
 
         with closing(scans):
@@ -185,11 +188,15 @@ class Reader(task.Reader[DataSections]):
             self.meta["channel_files"] = channels
             shown = description.channel_names(channels) if description else channels
             skips.notes.inferred(f"The channels are {', '.join(shown)} (ingest.channels).")
-        if names := structures.names():
+        if description and not labels.is_by_table:
+            self.meta |= {"regions": description.regions} if description.regions else {}
+        if ignored is not None:
+            skips.notes.inferred(f"The mask value {ignored} counts in no loss or measure.")
+        if not labels.is_by_table and (names := structures.names()):
             self.meta["names"] = names
             column.spellings.count("", names.values())
         if structures.values:
-            skips.notes.inferred(f"Each structure has a file: {listing(structures.values, 20)}.")
+            skips.notes.inferred(f"Structures, matched by name: {listing(structures.values, 20)}.")
 
 
 def _is_scan(file: SourceFile) -> bool:

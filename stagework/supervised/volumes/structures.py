@@ -1,4 +1,4 @@
-"""Read the names of channels and mask structures from `dataset.json` or from file names."""
+"""Read the names of channels and mask structures from `dataset.json`, headers or file names."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +25,8 @@ class Description:
 
     structures: dict[str, str] = field(default_factory=dict)
     channels: dict[str, str] = field(default_factory=dict)
+    regions: dict[str, list[int]] = field(default_factory=dict)  # each joins several mask values
+    ignored: int | None = None  # the mask value of voxels that nobody annotated
 
     def channel_names(self, numbers: Sequence[str]) -> list[str]:
         """Look up the names for the numbers in the channels' file names, such as `0001`."""
@@ -32,6 +34,7 @@ class Description:
 
     def ct_channels(self, numbers: Sequence[str]) -> dict[int, bool]:
         """Whether each channel that it names is CT."""
+        numbers = numbers or list(self.channels)  # one file holds them all
         names = enumerate(zip(numbers, self.channel_names(numbers), strict=True))
         return {place: name.lower() == "ct" for place, (word, name) in names if name != word}
 
@@ -44,7 +47,18 @@ def read_description(source: Source, skips: Skips) -> Description | None:
             content = read_json(file.path)
             content = content if isinstance(content, dict) else {}
             channels = content.get("channel_names") or content.get("modality")
-            description = Description(_by_number(content.get("labels")), _by_number(channels))
+            labels = content["labels"] if isinstance(content.get("labels"), dict) else {}
+            lists = {name: own for name, own in labels.items() if isinstance(own, list)}
+            plain = labels | {
+                name: own[0] if len(own) == 1 else None for name, own in lists.items()
+            }
+            ignored = plain.pop("ignore", None)
+            description = Description(
+                _by_number({name: own for name, own in plain.items() if own is not None}),
+                _by_number(channels),
+                {name: own for name, own in lists.items() if len(own) > 1},
+                ignored if isinstance(ignored, int) else None,
+            )
     return description
 
 
@@ -60,13 +74,22 @@ class Structures:
     ) -> None:
         """`facts` are those of a saved model, whose structures keep their values."""
         self._described = description.structures if description else {}
-        self._spelt = {name.lower(): name for case in cases for name in case.masks if name}
-        self._seen = np.zeros(_MOST + 1, bool)
         trained = values_by_structure(facts)
+        segments = {case.name: case.segments for case in cases}
+        declared = {canonical_label(name) for names in segments.values() for name in names}
+        # A model that was trained on the segments' values knows none of their names.
+        has_segments = bool(declared & trained.keys() if trained else declared)
+        self._outlined = {
+            case.name: has_segments * segments[case.name] or list(case.masks) for case in cases
+        }
+        self._spelt = {
+            name.lower(): name for own in self._outlined.values() for name in own if name
+        }
+        self._seen = np.zeros(_MOST + 1, bool)
         known = {name: trained.get(canonical_label(name)) for name in sorted(self._spelt)}
         # By name in lower case, if each has a file. A lone word may just be part of a mask's name.
         self.values: dict[str, int] = {}
-        if len(known) > 1 or (len(trained) > 2 and any(known.values())):
+        if has_segments or len(known) > 1 or (len(trained) > 2 and any(known.values())):
             free = (value for value in count(1) if value not in trained.values())
             self.values = {name: value or next(free) for name, value in known.items()}
         if max(self.values.values(), default=0) > _MOST:
@@ -74,6 +97,10 @@ class Structures:
                 f"data: by their names, the masks are of {len(self.values):,} structures, such as "
                 f"{min(self.values)}, and the limit is {_MOST}."
             )
+
+    def outlined_in(self, case: Case) -> np.ndarray:
+        values = [self.values.get(name.lower(), 0) for name in self._outlined[case.name]]
+        return np.array(values, np.uint8)
 
     def see(self, mask: np.ndarray | None) -> None:
         if mask is not None and len(self._spelt) == 1:

@@ -14,7 +14,7 @@ from stagework.inputs.volume.input import VolumeInput
 from stagework.inputs.volume.scan_names import mask_name
 from stagework.inputs.volume.scans import write_nifti
 from stagework.store.columns import Table, each
-from stagework.store.identity import OUTLINED
+from stagework.store.identity import OUTLINED, VOID
 from stagework.store.labels import canonical_label, value_counts
 from stagework.targets.classes.labels import ClassLabels
 from stagework.targets.labels import RunGraph
@@ -29,6 +29,7 @@ from stagework.targets.masks.segmenting import (
 from stagework.task import Calibration
 
 _FOREGROUND_PLACES = 256  # kept for each scan, to centre patches on
+VOID_CLASS = 255  # in the masks that are trained on
 _LEGEND = "mask_values.csv"
 
 
@@ -40,6 +41,7 @@ class MaskLabels(ClassLabels):
 
     mask_values: list[int]  # each class's value in the files
     smooth_masks: bool = False  # whether a mask is interpolated back to the scan's grid
+    regions: dict[str, list[int]] = {}  # the classes of each union that is measured by name
 
     @classmethod
     def fit(cls, examples: Table, train: np.ndarray, held_out: np.ndarray) -> Self:
@@ -65,7 +67,17 @@ class MaskLabels(ClassLabels):
         ]
         labels = names if len(set(names)) == len(names) else list(map(str, values))
         sizes = counts[values].tolist()
-        return cls(labels=labels, label_counts=sizes, mask_values=values, smooth_masks=True)
+        regions = {
+            canonical_label(name): [number for number, value in enumerate(values) if value in parts]
+            for name, parts in examples.meta.get("regions", {}).items()
+        }
+        return cls(
+            labels=labels,
+            label_counts=sizes,
+            mask_values=values,
+            smooth_masks=True,
+            regions=regions,
+        )
 
     def has_truth(self, examples: Table) -> bool:
         return "mask" in examples
@@ -79,9 +91,14 @@ class MaskLabels(ClassLabels):
             truth = classes[block["mask"][row].reshape(inputs["own_shape"][row])]
             resampled = nearest(truth, shape.tolist())
             places = np.flatnonzero(resampled)
+            if VOID in block:
+                void = nearest(block[VOID][row].reshape(truth.shape), shape.tolist())
+                resampled = np.where(void, VOID_CLASS, resampled).astype(np.uint8)
             columns["mask"].append(resampled.ravel())
             columns["truth"].append(truth.ravel())
             columns["foreground"].append(places[:: max(1, len(places) // _FOREGROUND_PLACES)])
+        if VOID in block:
+            columns[VOID] = list(block[VOID])
         if OUTLINED in block:
             outlined = (np.isin(self.mask_values, [0, *values]) for values in block[OUTLINED])
             columns[OUTLINED] = np.array(list(outlined))

@@ -1,6 +1,6 @@
 """Measure how a predicted mask agrees with the true one: by overlap, by surface and by volume."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import ndimage, spatial
 
 from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
 from stagework.store.columns import Table
-from stagework.store.identity import OUTLINED
+from stagework.store.identity import OUTLINED, VOID
 
 TOLERANCES = (1, 2, 3, 5)  # of surface Dice, in millimetres
 _USUAL_TOLERANCE = 2
@@ -23,6 +23,19 @@ def dice(predicted: np.ndarray, true: np.ndarray, classes: int) -> list[float]:
         both = np.count_nonzero(ours) + np.count_nonzero(theirs)
         scores.append(2 * np.count_nonzero(ours & theirs) / both if both else np.nan)
     return scores
+
+
+def region_dice(
+    predicted: np.ndarray, true: np.ndarray, regions: Iterable[list[int]]
+) -> list[float]:
+    return [dice(np.isin(predicted, parts), np.isin(true, parts), 2)[0] for parts in regions]
+
+
+def without_void(predicted: np.ndarray, chunks: Table, row: int) -> np.ndarray:
+    """Clear the voxels that nobody annotated, which the true mask has as background."""
+    if VOID not in chunks:
+        return predicted
+    return np.where(chunks[VOID][row].reshape(predicted.shape), 0, predicted)
 
 
 def where_outlined(scores: Sequence[float] | np.ndarray, chunks: Table, row: int) -> np.ndarray:
@@ -98,10 +111,14 @@ def _family(
     }
 
 
-def overlap_measures(structures: Sequence[str]) -> dict[str, Measure]:
+def overlap_measures(structures: Sequence[str], regions: Sequence[str]) -> dict[str, Measure]:
     usual = Measure(len, needs="scans", is_share=True)
     are_many = len(structures) > MOST_CLASSES_LISTED
-    return _family("dice", lambda results: results["dice"], structures, usual, are_many)
+    of_regions = _family("dice", lambda results: results["region_dice"], regions, usual, False)
+    del of_regions["dice"]
+    return (
+        _family("dice", lambda results: results["dice"], structures, usual, are_many) | of_regions
+    )
 
 
 def surface_measures(structures: Sequence[str]) -> dict[str, Measure]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from stagework.store.identity import OUTLINED
+from stagework.store.identity import OUTLINED, VOID
 from stagework.task import Batch, Objective
 
 _SMOOTHING = 1.0
@@ -30,6 +30,8 @@ def _on_counts(ratio: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]])
     def compute(outputs: Tensor, batch: Batch) -> Tensor:
         logits, truth = _one_hot(outputs, batch)
         probabilities = logits.softmax(1)
+        if VOID in batch:  # such voxels are of no class
+            probabilities = probabilities * truth.sum(1, keepdim=True)
         part, whole = ratio((probabilities * truth).sum(2), truth.sum(2), probabilities.sum(2))
         return ((part + _SMOOTHING) / (whole + _SMOOTHING))[:, 1:].mean(1)  # class 0 is background
 
@@ -55,4 +57,6 @@ def voxel_xent(outputs: Tensor, batch: Batch, smoothing: float) -> Tensor:
         mean = (surprise * counted).sum(1, keepdim=True) / counted.sum(1, keepdim=True)
         surprise = torch.lerp(surprise, mean, smoothing)
     weights = batch.get("class_weights", 1)
-    return (weights * (truth * surprise).sum(2)).sum(1) / (weights * truth.sum(2)).sum(1)
+    return (weights * (truth * surprise).sum(2)).sum(1) / (weights * truth.sum(2)).sum(1).clamp(
+        min=1e-12
+    )

@@ -19,16 +19,18 @@ from stagework.devices.precision import without_tf32
 from stagework.evaluation.measures import Measure
 from stagework.inputs.volume.boxes import volume
 from stagework.store.columns import Table, each
-from stagework.store.identity import OUTLINED
+from stagework.store.identity import OUTLINED, VOID
 from stagework.store.labels import value_counts
 from stagework.targets.classes.target import ClassPrior, class_weights
 from stagework.targets.masks.labels import MaskLabels, scan_input
 from stagework.targets.masks.measures import (
     dice,
     overlap_measures,
+    region_dice,
     surface_measures,
     surface_scores,
     where_outlined,
+    without_void,
 )
 from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
 from stagework.targets.masks.postprocessing import (
@@ -73,7 +75,8 @@ class MaskTarget(Target[MaskLabels]):
         assert crop, "a mask needs an input that is cut from a grid"
         weights = {} if self._weights is None else {"class_weights": chunks.send(self._weights)}
         outlined = {OUTLINED: chunks.take(OUTLINED, rows)} if OUTLINED in chunks.table else {}
-        return {"label": crop("mask"), **weights, **outlined}
+        void = {VOID: chunks.send(np.ones(len(rows), bool))} if VOID in chunks.table else {}
+        return {"label": crop("mask"), **weights, **outlined, **void}
 
     def sampling_weights(self, table: Table) -> None:
         return None
@@ -121,8 +124,11 @@ class MaskTarget(Target[MaskLabels]):
         return self.score_masks(name, masks, run.chunks.table, rows)
 
     def _dice_of_choices(self, run: Run, row: int) -> np.ndarray:
-        segment, table = partial(self.segment, [run], row), run.chunks.table
-        classes = len(self.labels.classes)
+        table, classes = run.chunks.table, len(self.labels.classes)
+
+        def segment(chosen: Calibration) -> np.ndarray:
+            return without_void(self.segment([run], row, chosen), table, row)
+
         scores = dice_of_choices(segment, table["truth"][row], classes, self._mirror_axes)
         return where_outlined(scores, table, row)
 
@@ -130,7 +136,11 @@ class MaskTarget(Target[MaskLabels]):
         return choose_postprocessing(columns["choices"], self._mirror_axes)
 
     def _keep_masks(self, runs: Sequence[Run], rows: np.ndarray, chosen: Calibration) -> None:
-        masks = ((row, self.segment(runs, row, chosen)) for row in rows.tolist())
+        table = runs[0].chunks.table
+        masks = (
+            (row, without_void(self.segment(runs, row, chosen), table, row))
+            for row in rows.tolist()
+        )
         packed = {row: (zlib.compress(mask.tobytes(), 1), mask.shape) for row, mask in masks}
         self._scored[runs[0].model] = packed
 
@@ -174,7 +184,7 @@ class MaskTarget(Target[MaskLabels]):
         """Return the columns of the pass `scans` or `surfaces`, on the scans' own grids."""
         scans, classes = [], len(self.labels.classes)
         for mask, row in zip(masks, rows, strict=True):
-            truth = table["truth"][row].reshape(mask.shape)
+            mask, truth = without_void(mask, table, row), table["truth"][row].reshape(mask.shape)
             scores = (
                 surface_scores(mask, truth, classes, table["own_spacing"][row])
                 if name == "surfaces"
@@ -183,11 +193,13 @@ class MaskTarget(Target[MaskLabels]):
             scans.append(
                 {name: where_outlined(values, table, row) for name, values in scores.items()}
             )
+            if name == "scans" and (regions := self.labels.regions.values()):
+                scans[-1]["region_dice"] = np.array(region_dice(mask, truth, regions))
             table.release()
         return {column: np.array([scan[column] for scan in scans]) for column in scans[0]}
 
     def measures(self) -> dict[str, Measure]:
-        return overlap_measures(self.labels.classes[1:])
+        return overlap_measures(self.labels.classes[1:], list(self.labels.regions))
 
     def test_measures(self) -> dict[str, Measure]:
         return surface_measures(self.labels.classes[1:])
