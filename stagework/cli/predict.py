@@ -30,6 +30,17 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .csv, .parquet, .jsonl or .xlsx file, or a folder "
         "(default: print the table; put files in predictions/)",
     )
+    parser.add_argument(
+        "--format",
+        choices=["label-studio"],
+        help="write -o NAME.json as tasks with pre-annotations, the least confident first",
+    )
+    parser.add_argument(
+        "--question",
+        default="label",
+        metavar="NAME",
+        help="for label-studio, the name of the project's <Choices> or <Number> (default: label)",
+    )
     add_settings(
         parser,
         "set an option of the task. text: the columns text and text_pair; "

@@ -63,7 +63,7 @@ class LabelSettings(IngestSettings):
     label: str | list[str] | None = None  # a column, or several 0/1 columns
     label_kind: LabelKindName | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
-    uncertain: Literal["yes", "no"] | None = None  # what -1 means in a 0/1 column
+    uncertain: Literal["yes", "no", "unknown"] | None = None  # what -1 means in a 0/1 column
     similar_labels: Literal["merge", "separate"] | None = None  # such as CO and Co
     decimal: Literal["point", "comma"] | None = None
 

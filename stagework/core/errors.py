@@ -37,6 +37,10 @@ class Paused(StageworkError):
     exit_code = 75  # EX_TEMPFAIL
 
 
+class UnknownLayout(StageworkError):
+    """The files' names do not say what their labels are. `ingest` then drafts a manifest."""
+
+
 class Unreadable(StageworkError):
     """One input cannot be used. A reader may skip it and go on."""
 

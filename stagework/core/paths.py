@@ -13,6 +13,7 @@ CUSTOM = Path("custom")
 RAW = Path("data/raw")
 INGESTED = Path("data/ingested")
 EXAMPLES = INGESTED / "examples.h5"
+DRAFT_MANIFEST = INGESTED / "draft-manifest.csv"
 SKIPPED = INGESTED / "skipped.csv"
 INGEST_NOTES = INGESTED / "inferred.csv"
 TOY = INGESTED / "toy"

@@ -20,6 +20,7 @@ from stagework.core.files import inert
 from stagework.core.log import printable, shortened
 from stagework.serving.answering import OF_LABELS, rows_of
 from stagework.serving.extras import Block
+from stagework.serving.label_studio import holds_tasks, write_tasks
 from stagework.serving.outputs import OutputFolder, refuse_input, replacing
 from stagework.sources.files import input_paths
 from stagework.sources.tables.read import ENDINGS, read_rows
@@ -35,6 +36,8 @@ def write_predictions(
     input: Path | None,
     output: Path | None,
     settings: list[str],
+    format: str | None = None,
+    question: str = "label",
     **extras: Any,
 ) -> None:
     """`extras` are the options that have flags of their own."""
@@ -42,9 +45,12 @@ def write_predictions(
         name: value for name, value in extras.items() if value is not None and value is not False
     }
     ending = output.suffix.lower() if output else ""
-    if output and ending in ENDINGS and ending not in _WRITERS and not output.is_dir():
+    if format and ending != ".json":
+        raise StageworkError(f"--format {format} needs a file to write, such as -o tasks.json.")
+    is_table = ending in _WRITERS or bool(format)
+    if output and ending in ENDINGS and not is_table and not output.is_dir():
         raise StageworkError(f"-o {output}: a table's name must end in {', '.join(_WRITERS)}.")
-    is_table = ending in _WRITERS
+    asked |= {"with_paths": True} if format else {}
     target = output if output is None or is_table else output / "predictions.csv"
     options = parse_overrides(settings) | asked
     inputs = list(input_paths(input, options))
@@ -59,6 +65,9 @@ def write_predictions(
         blocks = _with_an_answer(chain([first], answers))
         if target is None or ("output" in header and not is_table):
             _write_text(table, header, blocks, _printed)
+        elif format:
+            with replacing(target, holds_tasks) as path:
+                write_tasks(path, chain.from_iterable(map(plain_records, blocks)), question)
         else:
             with replacing(target, lambda _: _holds_predictions(target, header)) as path:
                 _WRITERS[target.suffix.lower()](path, header, blocks)

@@ -88,7 +88,10 @@ def _answers(
             names = (_file_name(done + place, block[place]) for place in usable)
             files = [folder.staging / "heat_maps" / name for name in names]
             rows = beside_answer(rows, predictor.reasons(table, predictions, files))
-        return _with_inputs(rows, usable, block, new.kept or [], predictor.shown(block))
+        shown = predictor.shown(block)
+        if extras.with_paths and "image" in predictor.fields.values():
+            shown = {"image": [new.lasting_path(entry.path) for entry in block]}
+        return _with_inputs(rows, usable, block, new.kept or [], shown)
 
     with new:
         for block in predictor.blocks(new):

@@ -12,6 +12,7 @@ from stagework.core.errors import StageworkError
 from stagework.supervised.predictor import Network
 
 Block = Mapping[str, Any]  # columns
+_OF_INPUTS = {"explain", "keep", "with_paths"}
 
 
 class Extras(Section):
@@ -20,6 +21,7 @@ class Extras(Section):
     abstain: Annotated[float, Field(gt=0, lt=1)] | None = None  # the accuracy that is wanted
     explain: bool = False
     keep: OneOrMore[str] = []
+    with_paths: bool = False  # adds the column `image`, for Label Studio to show
 
 
 def take_extras(options: dict[str, Any], own: Collection[str]) -> Extras:
@@ -37,7 +39,7 @@ def beside_answer(block: Block, added: Block) -> Block:
 
 def confidence_adder(network: Network | None, extras: Extras) -> Callable[[Block], Block]:
     """Check the options, and return what adds their columns to a block of answers."""
-    if not (asked := extras.model_dump(exclude_defaults=True, exclude={"explain", "keep"})):
+    if not (asked := extras.model_dump(exclude_defaults=True, exclude=_OF_INPUTS)):
         return lambda block: block
     if not (network and asked.keys() <= set(network.labels.extras)):
         raise StageworkError(

@@ -8,9 +8,10 @@ from typing import Any
 
 from stagework.config.data import DataSections, LabelTableSettings
 from stagework.core import paths
-from stagework.core.errors import StageworkError
+from stagework.core.errors import StageworkError, UnknownLayout
 from stagework.sources.files import Source
 from stagework.sources.labels.column import LabelColumn, NoLabels, read_flag
+from stagework.sources.manifest import with_draft
 from stagework.sources.skips import Skips, check_losses
 from stagework.sources.tables.wanted import has_label_name
 from stagework.store.columns import Table
@@ -54,6 +55,10 @@ def ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Path
     skips = deepcopy(source.skips)
     try:
         return _ingest(reader, source, task, data, root)
+    except UnknownLayout as error:
+        if root != Path() or not hasattr(reader, "draft_manifest"):  # only a project keeps a draft
+            raise
+        raise with_draft(error, *reader.draft_manifest(source), data) from None
     except NoLabels as error:
         source.skips = skips
         if not (flags := flag_columns(reader, source, error)):
@@ -77,7 +82,7 @@ def _ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Pat
         settings = reader.settings.ingest.model_dump(include={"patient", "group", "time"})
         has_paths = isinstance(reader.settings.ingest, LabelTableSettings)
         steering = {"key": f"tasks.{task}.ingest", "has_paths": has_paths, **settings}
-        writer.meta = reader.meta | {"steering": steering}
+        writer.meta = reader.meta | {"steering": steering | reader.meta.get("steering", {})}
         skips.balance(files, writer.rows)
         # Only a project keeps these files, so only there may a message point to them.
         skips.report(root / paths.SKIPPED, root / paths.INGEST_NOTES, are_kept=root == Path())

@@ -15,7 +15,8 @@ from stagework.sources.files import Source, SourceFile, open_source
 from stagework.sources.group_tables import GroupTable, with_groups
 from stagework.sources.labelled import Labelled, first_column, path_column
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
-from stagework.sources.labels.tables import Tables
+from stagework.sources.labels.tables import TableRow, Tables
+from stagework.sources.manifest import UNLISTED, is_manifest
 from stagework.sources.matching import FileFinder
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import is_under_test, split_word
@@ -26,9 +27,9 @@ from stagework.store.labels import canonical_label
 
 _ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 _RECORDS = re.compile(rb"[\s\x00\x80-\xff]*\[[\s\x00]*\{")
-_A_FILE = re.compile(r"\.(png|jpe?g|tiff?|bmp|nii|nii\.gz|nrrd|mh[ad])$")
 _LABELS = ("label", "class", "category", "target", "diagnosis", "person", "identity")
 _SAMPLED_ROWS = 200
+_UNLABELLED = "no row of the table labels it"
 
 
 def is_label_table(file: SourceFile) -> bool:
@@ -58,14 +59,22 @@ class _PathColumns(WantedColumns):
         key: str,
         usual_labels: Sequence[str],
         paths: Sequence[str],
+        masks: Sequence[str] = (),
+        channels: Sequence[str] = (),
     ) -> None:
-        """`paths` are the columns whose values are known to name files."""
-        super().__init__({"path": settings.path}, settings.label_columns, f"{key}.path and .label")
+        """`paths` are the columns whose values are known to name files.
+
+        Each of `masks` and `channels` is a role too, and the first mask stands for the label.
+        """
+        roles = {"path": settings.path} | {f"file {name}": name for name in (*channels, *masks)}
+        super().__init__(roles, masks[:1] or settings.label_columns, f"{key}.path and .label")
         self._usual_labels, self._paths = usual_labels, paths
 
     def input_places(self, keys: Sequence[str]) -> dict[str, int | None]:
         known = next((name for name in self._paths if column_key(name) in keys), None)
-        return {"path": path_column(keys, self.inputs["path"] or known)}
+        return super().input_places(keys) | {
+            "path": path_column(keys, self.inputs["path"] or known)
+        }
 
     def label_places(self, keys: Sequence[str]) -> list[int | None]:
         loose = set(keys).intersection(self._usual_labels)
@@ -87,21 +96,44 @@ class LabelTables:
         settings: LabelTableSettings,
         labels: LabelColumn,
         has_other_labels: bool = False,
-        images: Collection[str] = (),
+        finder: FileFinder | None = None,
     ) -> None:
         """Beside class folders or masks, a column such as `age` is not the label unasked."""
-        self.files = list(filter(is_label_table, source.files))
+        tables = list(filter(is_label_table, source.files))
         self._settings = settings
         self._labels = labels
-        finder = FileFinder(images) if images else None
-        self.group_tables = [GroupTable(file, settings, finder) for file in self.files]
+        manifests = [GroupTable(file, settings, finder) for file in tables if is_manifest(file)]
+        manifests = [table for table in manifests if table.path and self._has_truths(table)]
+        self.is_manifest = bool(manifests)
+        self.group_tables = manifests or [GroupTable(file, settings, finder) for file in tables]
+        self.files = [table.file for table in self.group_tables]
+        self.masks = next(filter(None, map(self._masks_of, self.group_tables)), [])
+        self.channels = next((table.channels for table in self.group_tables if table.channels), [])
         paths = [table.names_files for table in self.group_tables if table.names_files]
         # Beside a table with a plain label column, `age` in a second table is not the label.
         plain = _PathColumns(settings, labels.key, _LABELS, paths)
         has_plain = any(plain.find(table.header) for table in self.group_tables)
         is_loose = not has_plain and (not has_other_labels or not labels.kind.is_one_class)
         usual = (*_LABELS, *(MORE_LABEL_NAMES if is_loose else ()))
-        self._wanted = _PathColumns(settings, labels.key, usual, paths)
+        self._wanted = _PathColumns(settings, labels.key, usual, paths, self.masks, self.channels)
+
+    def _has_truths(self, table: GroupTable) -> bool:
+        names = map(column_key, self._settings.label_columns or (*_LABELS, "labels", "mask"))
+        return bool(table.masks) or not set(names).isdisjoint(map(column_key, table.header))
+
+    def _masks_of(self, table: GroupTable) -> list[str]:
+        """Return the table's columns of masks, unless another column has the labels."""
+        if named := set(map(column_key, self._settings.label_columns)):
+            return [name for name in table.masks if column_key(name) in named]
+        others = (name for name in table.header if name not in table.masks)
+        has_labels = any(column_key(name) in _LABELS and table.filled(name) for name in others)
+        return table.masks if table.path and not has_labels else []
+
+    @property
+    def meta(self) -> dict[str, object]:
+        """A manifest's column `group` steers the split, whatever its values look like."""
+        has_groups = self.is_manifest and any(t.filled("group") for t in self.group_tables)
+        return {"steering": {"group": "group"}} if has_groups and not self._settings.group else {}
 
     def _tables(self, skips: Skips) -> Tables:
         return Tables(self._settings, self._labels, skips, self._wanted, needs_all=False)
@@ -131,8 +163,9 @@ class LabelTables:
 
         It is no loss if an `optional` file has no row.
         """
-        self._labels.survey(self.cells())
-        is_class = self._labels.kind.is_one_class and self._labels.width == 1
+        if not self.masks:
+            self._labels.survey(self.cells())
+        is_class = self._labels.kind.is_one_class and self._labels.width == 1 and not self.masks
         finder = FileFinder(names, are_folders)
         tables = self._tables(skips)
         entries: dict[tuple[str, int | None], list[Labelled]] = {}
@@ -146,34 +179,47 @@ class LabelTables:
         ]
         files = [table.file for table in self.group_tables if table not in beside]
         rows = list(tables.rows(files or self.files))
-        if 2 * sum(bool(_A_FILE.search(row.label[0].lower())) for row in rows) > len(rows):
-            raise StageworkError(
-                f"{rows[0].table}: its labels are files, such as {rows[0].label[0]}. Segmenting "
-                "2-D images is not supported, and scans are paired with their masks by name."
-            )
         finder.survey(row.inputs["path"] for row in rows)
         for row in rows:
             try:
                 name = finder.find(row.inputs["path"], row.table)
+                named = {
+                    role.removeprefix("file "): finder.find(cell, row.table)
+                    for role, cell in row.inputs.items()
+                    if cell and role != "path"
+                }
             except Unreadable as error:
                 skips.failed(row.table, error, row.line, row.label if is_class else (), False)
                 continue
-            if (label := self._labels.read(row.table, row.label, row.line)) is None:
+            for other in set(named.values()) - {name}:
+                unmentioned.pop(other, None)
+            if (label := self._label(row, named, skips)) is None:
                 if unmentioned.pop(name, "") is None:
                     skips.left_out(name, "its row has no label that can be used")
                 continue
             unmentioned.pop(name, None)
             # A file in the tables of two splits stays in both, for `split` to report as a leak.
             same = entries.setdefault((name, split_word(row.table.rpartition("/")[2])), [])
-            same.append(Labelled(name, label, row.table, row.line, row.others, row.split))
+            same.append(Labelled(name, label, row.table, row.line, row.others, row.split, named))
         for name in unmentioned:
             is_test = tables.has_unlabelled_test or is_under_test(posixpath.dirname(name))
-            (skips.left_out if is_test or name in optional else skips.bad)(
-                name, "no row of the table labels it"
-            )
+            if self.is_manifest:
+                skips.left_out(name, UNLISTED)
+            elif is_test or name in optional:
+                skips.left_out(name, _UNLABELLED)
+            else:
+                skips.without_place(name, _UNLABELLED)
         merged = [entry for same in entries.values() if (entry := self._merged(same, skips))]
         why = "it has no labels, and none of its rows names an example"
         return with_groups(merged, beside, self._settings, self._labels.key, skips, why)
+
+    def _label(self, row: TableRow, files: dict[str, str], skips: Skips) -> str | None:
+        """Return the row's label, which for masks is their names, or list it as skipped."""
+        if not self.masks:
+            return self._labels.read(row.table, row.label, row.line)
+        if not (masks := [files[column] for column in self.masks if column in files]):
+            skips.bad(row.table, "it names no mask", row.line)
+        return ", ".join(masks) or None
 
     def add_groups(self, entries: list[Labelled], skips: Skips, why_unused: str) -> list[Labelled]:
         """Use the tables only for the split, since folders or masks give the labels."""
@@ -192,9 +238,10 @@ class LabelTables:
         first = rows[0]
         kind = self._labels.kind
         labels = list(dict.fromkeys(row.label for row in rows))
-        label = first.label if len(labels) == 1 else kind.merge(labels)
+        label = first.label if len(labels) == 1 else None if self.masks else kind.merge(labels)
         if label is None:
             advice = f"if all are meant, set {self._labels.key}.label_kind to multilabel"
+            advice = "give each structure a column of its own" if self.masks else advice
             why = f"it is listed with different labels: {listing(labels, 5)} ({advice})"
             skips.bad(first.name, why, None, labels if kind.is_one_class else (), False)
             for row in rows:

@@ -1,8 +1,8 @@
 """A file with its label, and the column of a table that names such files."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from stagework.core.errors import Unreadable
 from stagework.core.names import column_key
@@ -26,6 +26,7 @@ class Labelled:
     line: int | None = None
     others: str = ""  # its rows' other cells, packed
     split: int = NOT_GIVEN
+    files: Mapping[str, str] = field(default_factory=dict)  # its channels and masks, by column
 
     @property
     def file(self) -> str:

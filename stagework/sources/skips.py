@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from stagework.core.errors import StageworkError, Unreadable, Unsuitable, listing
+from stagework.core.errors import StageworkError, UnknownLayout, Unreadable, Unsuitable, listing
 from stagework.core.files import write_csv
 from stagework.core.log import say
 from stagework.core.notes import Notes
@@ -36,6 +36,7 @@ class Skips:
         self.unused_columns: dict[str, None] = {}
         self.rows_found = 0  # counted by the shared readers of tables and arrays
         self.losses: list[Loss] = []
+        self.unplaced = 0  # how many of the losses `without_place` recorded
         self._used: set[str] = set()
 
     def left_out(self, file: str, reason: str, line: int | None = None) -> None:
@@ -53,6 +54,11 @@ class Skips:
         """Record an example that is lost. Too many of them, or of one label, end the stage."""
         self.left_out(file, reason, line)
         self.losses.append(Loss(self.place(file, line), reason, 1, labels, is_label_sure))
+
+    def without_place(self, file: str, reason: str) -> None:
+        """Record a file that is lost because its name and its folder give it no label."""
+        self.bad(file, reason)
+        self.unplaced += 1
 
     def count_as_lost(self, table: str, reason: str, examples: int) -> None:
         """Count rows that are listed already towards the limit on losses."""
@@ -121,15 +127,16 @@ def check_losses(
     `labels` counts the kept examples of each label. `share` is the setting `key`.
     """
     losses = skips.losses
+    failure = UnknownLayout if 2 * skips.unplaced > len(losses) else StageworkError
     if not examples:
         listed = (Loss(skips.place(file, line), why) for file, line, why in skips.entries)
         causes = _causes(losses or list(listed))
-        raise StageworkError(f"data: {data} gave no examples. {' '.join(causes)}")
+        raise failure(f"data: {data} gave no examples. {' '.join(causes)}")
     lost = sum(loss.examples for loss in losses)
     total = examples + lost
     allowed = max(_USUAL_SHARE * total, min(_FEW, total // 3)) if share is None else share * total
     if lost > allowed:
-        raise StageworkError(
+        raise failure(
             f"data: {lost:,} of the {total:,} inputs in {data} cannot be used, such as "
             f"{_causes(losses)[0]} Fix them, or to go on without them set {key} to "
             f"{-(-100 * lost // total) / 100:g}."

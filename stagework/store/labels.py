@@ -17,6 +17,8 @@ from stagework.store.label_kinds import DEFAULT_KIND, kind_named
 MOST_LABELS = 25_000  # ImageNet-21k has fewer
 LONGEST_LABEL = 1000  # characters
 UNLABELLED_TABLE = "no row of this table has a label"  # as in a competition's test file
+UNKNOWN = "  (unknown)"  # follows one of several labels. No name has two spaces in a row
+UNKNOWN_MARK = 2  # stands for such a label among the zeros and ones of a chunk
 _FEWEST_TO_JUDGE = 50  # labels, before it matters that they hardly repeat
 
 

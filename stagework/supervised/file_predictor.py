@@ -1,8 +1,10 @@
 """The base of a predictor whose inputs are files, which a table may list."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from stagework.core.errors import Unreadable
+from stagework.sources.embedded_images import images_inside
 from stagework.sources.label_tables import is_label_table
 from stagework.sources.labelled import path_column
 from stagework.sources.tables.wanted import WantedColumns
@@ -35,10 +37,11 @@ class FilePredictor(TargetPredictor):
         places = range(len(self.fields))
         if not new.are_files:
             return new.from_python(wanted, places) if new.is_table else None
-        table, *others = new.source.files
-        return (
-            None if others or not is_label_table(table) else new.from_table(table, wanted, places)
-        )
+        files = new.source.files
+        tables = [file for file in files if next(images_inside(file), None)]
+        tables = tables or [file for file in files if len(files) == 1 and is_label_table(file)]
+        rows = chain.from_iterable(new.from_table(table, wanted, places) for table in tables)
+        return rows if tables else None
 
 
 def check_filled(cell: object) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -15,6 +16,7 @@ from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.log import say, say_skipped
 from stagework.core.names import column_key
+from stagework.sources.embedded_images import images_inside
 from stagework.sources.files import Source, SourceFile, input_source, is_path, open_source
 from stagework.sources.matching import FileFinder
 from stagework.sources.tables.column_names import is_id_name
@@ -31,6 +33,7 @@ class Entry(NamedTuple):
     value: Any = None
     error: str = ""  # why it has no answer
     kept: Sequence[Any] = ()  # its cells in `NewInputs.kept`
+    path: Path | None = None  # of the file that it was read from
 
 
 class Uploads(list[dict[str, Any]]):
@@ -46,11 +49,17 @@ class NewInputs(ExitStack):
         self.are_uploads = isinstance(given, Uploads)
         self.kept: list[str] | None = None  # known once a table's header has been found
         self._numbers, self._said = count(), set[str]()
+        self._inside: dict[str, Path] = {}  # the images of a Parquet file
         self._finders: dict[Path, tuple[dict[str, Path], FileFinder]] = {}
 
     @cached_property
     def source(self) -> Source:
         return self.enter_context(closing(input_source(self.given)))
+
+    def lasting_path(self, path: Path | None) -> str:
+        """Return the path, or nothing for a file that was unpacked only for this run."""
+        folders = [self._scratch, *(Path(folder.name) for folder in self.source.unpacked)]
+        return str(path) if path and not any(map(path.is_relative_to, folders)) else ""
 
     @cached_property
     def _scratch(self) -> Path:
@@ -140,6 +149,11 @@ class NewInputs(ExitStack):
             named = self.options.keys() & {"encoding", "separator"}
             asked = validate(TableSettings, {name: self.options[name] for name in named})
         layout = Layout(asked.encoding, asked.separator)
+        for name, content in images_inside(file) if files else ():
+            self._inside[posixpath.relpath(name, posixpath.dirname(file.name) or ".")] = (
+                path := self.new_path()
+            )
+            path.write_bytes(content)
         try:
             for row in read_rows(file.path, lambda header: self._choose(wanted, header), layout):
                 table, cells = f"{file.name}/{row.sheet}".removesuffix("/"), list[Any](row.cells)
@@ -164,6 +178,8 @@ class NewInputs(ExitStack):
     def _named_file(self, cell: str, table: SourceFile) -> Path | str:
         if is_missing(cell):
             return ""
+        if cell in self._inside:
+            return self._inside[cell]
         if os.path.isfile(path := (folder := table.path.parent) / cell):
             return path
         if folder not in self._finders:  # a partial name is looked for as in training

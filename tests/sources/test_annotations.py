@@ -3,12 +3,14 @@
 import io
 import json
 
+import numpy as np
 import pandas as pd
 import pyarrow
 import pytest
 from pyarrow import parquet
 
 import stagework
+from stagework.core import paths
 from stagework.core.errors import StageworkError
 from stagework.project.infer_task import infer_task
 from stagework.sources.files import open_source
@@ -303,7 +305,26 @@ def test_minus_one_can_mean_yes_or_no_and_two_numbers_are_refused(ingest):
     for meaning, labels in (("yes", ["a|b", "a"]), ("no", ["a", ""])):
         read = ingest("text", files, label=["a", "b"], uncertain=meaning)
         assert list(read.examples["label"]) == [*labels, "a|b", "b"]
-    with pytest.raises(StageworkError, match="uncertain to yes or no"):
+    with pytest.raises(StageworkError, match="uncertain to yes, no or unknown"):
         ingest("text", files, label=["a", "b"])
     with pytest.raises(StageworkError, match="predicts only one"):
         ingest("text", {"a.csv": table(6, 0, "text,a,b", "text {n},{n}.5,2.{n}")}, label=["a", "b"])
+
+
+@pytest.mark.parametrize("model", ["linear", "trees", "tabm"])
+def test_an_unknown_label_counts_in_no_loss_or_measure(ingest, model):
+    """Most true examples of `a` are in doubt, so a model that took those for no would say no."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 400)).round(4)
+    x, y = x + np.sign(x), y + np.sign(y)
+    a = np.where((x > 0) & (rng.random(400) < 0.75), -1, x > 0)
+    rows = pd.DataFrame({"x": x, "y": y, "a": a, "b": 1 * (y > 0)})
+    read = ingest(
+        "table", {"a.csv": rows.to_csv(index=False)}, label=["a", "b"], uncertain="unknown"
+    )
+    assert len(read.ids) == 400
+    project = read.project.set({"model": model, "lr": 0.01, "epochs": 15}).run(*STAGES[1:])
+    assert project.metrics()["exact_match"] == project.metrics()["macro_f1"] == 1
+    assert project.table(paths.DETAILS / "suspect_labels.csv").empty
+    answer = stagework.load(paths.BEST_MODEL).predict([{"x": 2, "y": -2}])
+    assert answer["p_a"][0] > 0.8

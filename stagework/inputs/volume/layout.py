@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from stagework.core.errors import listing
 from stagework.inputs.volume import scan_names
 from stagework.inputs.volume.cases import Case
 from stagework.inputs.volume.dicom import is_dicom, is_multi_frame, is_slice
@@ -23,7 +24,7 @@ class Layout:
     channels: list[str]  # empty unless each has a file of its own
     plain: int = 0  # how many scans have one mask that is named just like them
     masks: list[SourceFile] = field(default_factory=list)  # also those without a scan
-    unused: list[str] = field(default_factory=list)  # scans that are in no set of the channels
+    unused: dict[str, str] = field(default_factory=dict)  # why each other scan is in no case
 
     @property
     def files(self) -> set[SourceFile]:
@@ -99,7 +100,8 @@ def without_masks(scans: Scans, channels: Sequence[str]) -> Layout:
         for name in sorted(by_name)
     ]
     used = {name for parts in by_name.values() for name in parts.values()}
-    return Layout(cases, list(channels), unused=[name for name in scans if name not in used])
+    why = f"it is in no set of the channels {listing(channels)}"
+    return Layout(cases, list(channels), unused={name: why for name in scans if name not in used})
 
 
 def usual_channels(cases: Iterable[Iterable[str]]) -> list[str]:

@@ -11,8 +11,14 @@ from stagework.sources.labels.spellings import Spellings
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import is_held_out
 from stagework.sources.tables.numbers import is_missing, parse_number
-from stagework.store.label_kinds import DEFAULT_KIND, Guess, kind_named
-from stagework.store.labels import UNLABELLED_TABLE, canonical_label, check_labels
+from stagework.store.label_kinds import DEFAULT_KIND, Evidence, Guess, kind_named
+from stagework.store.labels import (
+    UNKNOWN,
+    UNLABELLED_TABLE,
+    canonical_label,
+    check_labels,
+    joined_labels,
+)
 
 LabelCells = tuple[str, Sequence[str]]  # a table's name, and one row's cells of `ingest.label`
 
@@ -94,6 +100,8 @@ class LabelColumn:
             )
 
     def _guess(self, counts: Counts) -> Guess:
+        if self._flags and any(self._unknown(cells) for _, cells, _ in counts):
+            return Guess("multilabel", Evidence.SYNTAX, "are 0/1 columns")
         if self._flags:
             marks = {sum(bool(self._flag(cell)) for cell in cells) for _, cells, _ in counts}
             kinds = map(kind_named, LABEL_KINDS)
@@ -182,15 +190,25 @@ class LabelColumn:
             return self._settings.uncertain == "yes"
         return read_flag(cell)
 
+    def _unknown(self, cells: Sequence[str]) -> list[str]:
+        if self._settings.uncertain != "unknown":
+            return []
+        marks = zip(self._flags, map(canonical_label, cells), strict=True)
+        return [name for name, mark in marks if mark == _UNCERTAIN]
+
     def _read_flags(self, table: str, cells: Sequence[str]) -> str:
         if self.kind.may_be_empty and table not in self._labelled_tables:
             raise Unsuitable(UNLABELLED_TABLE)
         flags = dict(zip(self._flags, map(self._flag, cells), strict=True))
         if odd := [name for name, flag in flags.items() if flag is None]:
             if _UNCERTAIN in map(canonical_label, cells):
-                raise Unreadable(f"a label is -1; set {self.key}.uncertain to yes or no")
+                raise Unreadable(f"a label is -1; set {self.key}.uncertain to yes, no or unknown")
             raise Unreadable(f"{listing(odd, 3)} should hold 0 or 1, true or false, or yes or no")
-        return self.kind.read_flags(table, [name for name, flag in flags.items() if flag])
+        label = self.kind.read_flags(table, [name for name, flag in flags.items() if flag])
+        if not (unknown := self._unknown(cells)):
+            return label
+        marked = joined_labels(self.spellings.label(name) + UNKNOWN for name in unknown)
+        return self.kind.merge([label, marked]) or label  # one class rules out the others
 
     def check_needs_no_table(self, inputs: str) -> None:
         """Stop if the labels' kind needs a table, where the `inputs` come without one."""

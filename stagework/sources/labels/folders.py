@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from stagework.config.data import FolderSettings
-from stagework.core.errors import StageworkError, listing
+from stagework.core.errors import StageworkError, UnknownLayout, listing
 from stagework.sources.labels.column import LabelColumn
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import names_a_split, split_word
@@ -101,7 +101,7 @@ def folder_labels(
         elif len(parts) >= abs(chosen):
             classes[name] = parts[chosen - (chosen > 0)]
         else:
-            skips.bad(name, "it is in no class's folder, and no table labels it")
+            skips.without_place(name, "it is in no class's folder, and no table labels it")
     if level is None and "test" in map(canonical_label, set(classes.values())):
         raise StageworkError(
             "data: the folder test could be a class, or hold test files without labels. Set "
@@ -144,7 +144,7 @@ def _level(paths: list[list[str]], patient: str, key: str, skips: Skips) -> int:
     elif (outer_are_occasions and not inner_are_occasions) or flat == inner:
         level = -1
     else:
-        raise StageworkError(
+        raise UnknownLayout(
             f"data: the files lie in folders within folders, so the classes could be {readings}. "
             "Set that key to say which."
         )

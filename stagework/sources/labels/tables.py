@@ -255,7 +255,8 @@ class Tables:
         self.skips.unused_columns |= dict.fromkeys(unused)
 
         inputs = places.inputs.items()
-        roles = [(role, [place]) for role, place in inputs if self.wanted.says_roles]
+        said = ((role, place) for role, place in inputs if not role.startswith("file "))
+        roles = [(role, [place]) for role, place in said if self.wanted.says_roles]
         roles += [("label", places.label), ("split", [split])]
         self._chosen = "; ".join(
             f"{role}: " + listing((repr(names[place][:40]) for place in columns), 5)

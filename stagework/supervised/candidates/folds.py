@@ -45,7 +45,7 @@ def every_label_first(labels: np.ndarray) -> np.ndarray:
     order = np.random.default_rng(0).permutation(len(labels))
     is_first = np.zeros(len(labels), bool)
     if labels.ndim == 2:
-        is_first[[marks[order].argmax() for marks in labels.T]] = True
+        is_first[[(marks[order] == 1).argmax() for marks in labels.T]] = True
     elif labels.dtype.kind != "f":
         is_first[np.unique(labels[order], return_index=True)[1]] = True
     return np.concatenate([order[is_first], order[~is_first]])

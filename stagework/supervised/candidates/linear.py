@@ -11,6 +11,7 @@ from sklearn.svm import LinearSVC
 
 from stagework.inputs.input import Arrays
 from stagework.store.columns import Table
+from stagework.store.labels import UNKNOWN_MARK
 from stagework.supervised.candidates.features import GRID_SIDES, Parts, part_of
 from stagework.supervised.candidates.folds import Fit, Folds
 from stagework.supervised.candidates.problem import Problem
@@ -129,10 +130,11 @@ def _fit(features: Any, labels: np.ndarray, problem: Problem, cost: float, is_sv
         model = LinearSVC(C=cost, dual=True, tol=0.1, max_iter=100, random_state=0)
     weights, biases = [], []
     for column in labels.reshape(len(labels), -1).T:
-        if column.min() == column.max():
+        known = column != UNKNOWN_MARK if labels.ndim == 2 else np.ones(len(column), bool)
+        if len(np.unique(column[known])) < 2:
             weights.append(np.zeros((1, features.shape[1])))
-            biases.append([_SURE if column[0] else -_SURE])
+            biases.append([_SURE if column[known].any() else -_SURE])
             continue
-        weights.append(model.fit(features, column).coef_)
+        weights.append(model.fit(features if known.all() else features[known], column[known]).coef_)
         biases.append(model.intercept_)
     return np.concatenate(weights).T, np.concatenate(biases)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
+from stagework.store.labels import UNKNOWN_MARK
+
 _MOST_VALUES = 1_000_000  # logits that a scale is fitted to
 _SCALES = (1e-3, 100.0)
 
@@ -32,9 +34,11 @@ class Problem:
         return self.kind == "class" and not self.is_binary
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
-        """Return a column for each logit that is fitted."""
+        """Return a column for each logit that is fitted. An unknown label is NaN."""
         if self.kind == "class":
             return np.equal.outer(labels, range(self.is_binary, self.outputs)).astype(np.float32)
+        if self.kind == "multilabel":
+            return np.where(labels == UNKNOWN_MARK, np.nan, labels).astype(np.float32)
         scaled = (labels - self.mean) / self.deviation
         return scaled.reshape(len(labels), -1).astype(np.float32)
 
@@ -44,7 +48,7 @@ class Problem:
             return np.asarray(np.square(logits - targets).sum(1))
         if self.is_softmax:
             return np.asarray(-(special.log_softmax(logits, 1) * targets).sum(1))
-        return np.asarray((np.logaddexp(0, logits) - logits * targets).sum(1))
+        return np.asarray(np.nansum(np.logaddexp(0, logits) - logits * targets, 1))
 
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> float:
         return float(self.losses(logits, targets).mean())
@@ -74,7 +78,7 @@ class Problem:
             scale, common, shifts = values[0], values[1], values[2:]
             logits = scale * scores + common + shifts
             errors = special.softmax(logits, 1) if self.is_softmax else special.expit(logits)
-            errors -= targets
+            errors = np.nan_to_num(errors - targets)
             by_shift = errors.sum(0) + shifts
             penalty = (shifts @ shifts + common**2 / 4) / 2
             gradient = [np.vdot(errors, scores), errors.sum() + common / 4, *by_shift]

@@ -38,8 +38,8 @@ def find_suspects(candidates: Sequence[Table], problem: Problem) -> Table:
         is_suspect = (predicted != truth["label"]) & (truth["label"] >= 0)
     else:
         predicted = logits > 0
-        doubt = -special.log_expit(np.where(targets, logits, -logits)).min(1)
-        is_suspect = (predicted != targets).any(1)
+        margins = np.nan_to_num(logits * (2 * targets - 1), nan=np.inf).min(1)
+        doubt, is_suspect = -special.log_expit(margins), margins < 0
     rows = np.flatnonzero(is_suspect)
     rows = rows[np.argsort(-doubt[rows], kind="stable")[:_MOST_SUSPECTS]]
     columns = {"example": truth["example"], "predicted": predicted, "doubt": doubt}

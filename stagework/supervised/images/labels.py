@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from stagework.config.data import ImageLabelSettings
-from stagework.core.errors import StageworkError
+from stagework.core.errors import StageworkError, UnknownLayout
 from stagework.core.hashing import files_hash
 from stagework.inputs.image.files import has_few_colours
 from stagework.sources.files import Source, SourceFile
@@ -15,6 +15,7 @@ from stagework.sources.label_tables import LabelTables, rival_to_folders
 from stagework.sources.labelled import Labelled
 from stagework.sources.labels.column import LabelCells, LabelColumn, NoLabels
 from stagework.sources.labels.folders import are_occasions, folder_labels, settled_classes
+from stagework.sources.matching import FileFinder
 from stagework.sources.skips import Skips
 from stagework.sources.split_names import split_word
 from stagework.store.labels import joined_labels
@@ -83,14 +84,20 @@ class ImageLabels:
             self._classes = self._by_folders(Skips())
         self._has_classes = len(set(self._classes.values())) > 1
         self._are_sure = self._has_classes and not are_occasions({*self._classes.values()})
-        self._tables = LabelTables(source, settings, labels, self._are_sure, self._names)
-        self.meta: dict[str, object] = {}
+        finder = FileFinder(self._names)
+        self._tables = LabelTables(source, settings, labels, self._are_sure, finder)
+        self.meta = self._tables.meta
 
     def cells(self) -> Iterator[LabelCells]:
         """Yield the labels as they are saved, unless folders give them."""
         return self._tables.cells() if self._is_by_table() else iter(())
 
     def read(self, skips: Skips) -> list[Labelled]:
+        if self._tables.masks and not self._has_classes:
+            raise StageworkError(
+                f"{self._tables.files[0].name}: its labels are files. Segmenting 2-D images is not "
+                "supported: only scans can have masks (task: volumes)."
+            )
         if self._is_by_table():
             return self._tables.read(self._all, skips, optional=self._masks)
         if self._masks and not self._has_classes:
@@ -104,11 +111,12 @@ class ImageLabels:
             skips.left_out(name, "it is taken for the mask of another image")
             skips.notes.warn("left out, as the mask of another image.", name)
         for file in filter(self._may_hold_labels, self._others):
-            raise StageworkError(
+            raise UnknownLayout(
                 f"{file.name} may hold the images' labels, but a label table must be CSV, TSV, "
                 f"xlsx, Parquet or JSON records. Save it as one. {_FOLDERS_INSTEAD}"
             )
-        classes, self.meta = settled_classes(self._by_folders(skips), self._labels, skips)
+        classes, meta = settled_classes(self._by_folders(skips), self._labels, skips)
+        self.meta |= meta
         if self._labels.kind.may_be_empty:
             classes = self._joined_by_content(classes, skips)
         entries = [Labelled(name, label) for name, label in classes.items()]
@@ -147,7 +155,7 @@ class ImageLabels:
 
     def _is_by_table(self) -> bool:
         settings = self._settings
-        if not self._tables.files:
+        if not self._tables.files or self._tables.masks:
             return False
         if settings.label_folder is None:
             try:

@@ -58,7 +58,7 @@ class Predictor(FilePredictor):
                     continue
                 for oddity in oddities(image):
                     say(f"Warning: {entry.id}: {oddity}")
-                yield entry._replace(value=image.pixels)
+                yield entry._replace(value=image.pixels, path=Path(entry.value))
 
     def _found(self, new: NewInputs) -> Iterator[Entry]:
         """Yield entries whose value is a path or pixels."""

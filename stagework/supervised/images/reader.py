@@ -157,6 +157,9 @@ class Reader(task.Reader[DataSections]):
             files = {file.name: file for file in source.files if _is_image(file)}
             yield from ImageLabels(source, files, self.settings.ingest, labels).cells()
 
+    def draft_manifest(self, source: Source) -> tuple[list[str], list[str]]:
+        return [file.name for file in source.files if _is_image(file)], ["label"]
+
     def _from_files(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
         settings = self.settings.ingest
         files = image_files((file for file in source.files if not is_label_table(file)), skips)

@@ -169,13 +169,18 @@ class TreeFitter:
         fewest = min(settings["min_data_in_leaf"], max(int(fitted.sum()) // 20, 1))
         common = _SHARED | {"learning_rate": self._rate} | settings | {"min_data_in_leaf": fewest}
         for number, (objective, labels) in enumerate(self._objectives()):
-            data = lightgbm.Dataset(self._features[fitted], labels[fitted])
+            # An unknown label has no weight.
+            weights, labels = np.isfinite(labels), np.nan_to_num(labels)
+            weight = None if weights.all() else weights[fitted].astype(float)
+            data = lightgbm.Dataset(self._features[fitted], labels[fitted], weight=weight)
             if held_out is None:
                 boosters.append(
                     lightgbm.train(common | objective, data, max(int(rounds[number]), 1))
                 )
                 continue
-            valid = data.create_valid(features := self._features[held_out], labels[held_out])
+            weight = None if weights.all() else weights[held_out].astype(float)
+            features = self._features[held_out]
+            valid = data.create_valid(features, labels[held_out], weight=weight)
             # Where classes are easy to part, their loss creeps down for ever.
             least_gain = 0 if self._problem.kind == "number" else _LEAST_GAIN
             patience = round(3 / common["learning_rate"])

@@ -10,6 +10,7 @@ from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.inputs.volume import layout as scan_layout
 from stagework.inputs.volume import scan_names
 from stagework.inputs.volume.cases import Case
+from stagework.inputs.volume.declared import declared_layout
 from stagework.sources.files import Source
 from stagework.sources.label_tables import LabelTables, is_label_table
 from stagework.sources.labelled import Labelled
@@ -21,9 +22,8 @@ from stagework.supervised.volumes.structures import DESCRIPTION
 
 _UNSUPPORTED = (".hdr", ".mgz", ".mgh", ".mnc", ".par")
 _NO_MASK = (
-    "it has no mask, such as a_mask.nii for a.nii, labelsTr/a.nii for imagesTr/a.nii, or "
-    "a/mask.nii for a/t1.nii. For other names set {key}.mask and .channels, or add a table of "
-    "paths and labels"
+    "it has no mask, such as a_mask.nii for a.nii, or labelsTr/a.nii for imagesTr/a.nii "
+    "({key}.mask and .channels take other names)"
 )
 
 
@@ -41,8 +41,18 @@ class ScanLabels:
         self._labels = labels
         self._scans, self._masks = scan_layout.find_scans(source, settings.mask)
         channels = settings.channels or channels_among(self._scans, trained_channels)
-        self.tables = LabelTables(source, settings, labels)
-        self.layout = scan_layout.with_masks(self._scans, self._masks, channels, settings.mask)
+        self._files = self._scans | {mask.name: [mask] for mask in self._masks}
+        self._finder = FileFinder(self._files, are_folders=True)
+        self.tables = tables = LabelTables(source, settings, labels, finder=self._finder)
+        self._is_listed = bool(tables.masks or tables.channels)  # each file has its own cell
+        if self._is_listed:
+            self.layout, self.is_by_table = (
+                scan_layout.Layout([], tables.channels),
+                not tables.masks,
+            )
+            return
+        found = self._scans, self._masks, channels, settings.mask
+        self.layout = declared_layout(*found) or scan_layout.with_masks(*found)
         self.is_by_table = self._is_by_table()
         if self.is_by_table:
             channels = self._channels_by_table() if channels is None else channels
@@ -56,6 +66,9 @@ class ScanLabels:
 
     def read(self, skips: Skips) -> list[tuple[Labelled, Case]]:
         self._list_other_files(skips)
+        if self._is_listed:
+            entries = self.tables.read(self._files, skips, True, [m.name for m in self._masks])
+            return [(entry, self._listed_case(entry)) for entry in entries]
         self._check_for_scans()
         if self.is_by_table:
             for mask in self._masks:
@@ -68,6 +81,15 @@ class ScanLabels:
         why = f"masks are the labels, unless {self._labels.key}.label names one of its columns"
         entries = self.tables.add_groups([Labelled(case.name, "") for case in cases], skips, why)
         return list(zip(entries, cases, strict=True))
+
+    def _listed_case(self, entry: Labelled) -> Case:
+        files = {column: self._files[name] for column, name in entry.files.items()}
+        channels = {column: files.get(column, []) for column in self.tables.channels}
+        columns, masks = self.tables.masks, {}
+        for column in filter(files.__contains__, columns):
+            structure = scan_names.case_path(column, True) or column
+            masks[structure if len(columns) > 1 else ""] = files[column][0]
+        return Case(entry.name, channels or {"": self._files[entry.name]}, masks)
 
     def _check_for_scans(self) -> None:
         if not self._scans:
@@ -88,14 +110,17 @@ class ScanLabels:
     def _is_by_table(self) -> bool:
         if not self.tables.files:
             return False
-        if not self.layout.masks or not self._labels.kind.is_one_class or self._settings.label:
+        is_asked = self.tables.is_manifest or self._settings.label
+        if is_asked or not self.layout.masks or not self._labels.kind.is_one_class:
             return True
         cases = [case for case in self.layout.cases if case.masks or not _is_test(case.name)]
         if 2 * self.layout.plain < len(cases) and not self._settings.mask:
             # Beside masks, a column such as `age` is not taken for the label unasked.
             has_masks = 2 * sum(bool(case.masks) for case in cases) >= len(cases)
             with suppress(NoLabels):
-                LabelTables(self._source, self._settings, self._labels, has_masks).check()
+                LabelTables(
+                    self._source, self._settings, self._labels, has_masks, self._finder
+                ).check()
                 return True
         return False
 
@@ -131,16 +156,16 @@ class ScanLabels:
             elif posixpath.dirname(posixpath.dirname(case.name)) in of_cases:
                 _leave_out(case, "it lies in a case's folder, and is not its scan or mask", skips)
             else:
-                skips.bad(case.name, _NO_MASK.format(key=self._labels.key))
+                skips.without_place(case.name, _NO_MASK.format(key=self._labels.key))
                 skips.used(*(file.name for file in case.files))
         paired = {mask for case in cases for mask in case.masks.values()}
         for mask in self.layout.masks:
             if mask not in paired:
-                skips.bad(mask.name, "it is a mask without its scan")
+                skips.without_place(mask.name, "it is a mask without its scan")
 
     def _list_other_files(self, skips: Skips) -> None:
-        for name in self.layout.unused:
-            skips.left_out(name, f"it is in no set of the channels {listing(self.layout.channels)}")
+        for name, why in self.layout.unused.items():
+            skips.left_out(name, why)
         known = {*self._masks, *(file for files in self._scans.values() for file in files)}
         has_headers = any(file.ending in (".mhd", ".nhdr") for file in known)
         for file in self._source.files:

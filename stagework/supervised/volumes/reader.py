@@ -15,6 +15,7 @@ from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.files import write_json
 from stagework.core.hashing import buffer_hash
 from stagework.inputs.volume.cases import Case, read_case
+from stagework.inputs.volume.layout import find_scans
 from stagework.inputs.volume.scans import SCAN_ENDING, Scan, write_nifti
 from stagework.sources.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.sources.downloads import Download
@@ -132,6 +133,9 @@ class Reader(task.Reader[DataSections]):
         else:
             yield from ScanLabels(source, self.settings.ingest, labels).cells()
 
+    def draft_manifest(self, source: Source) -> tuple[list[str], list[str]]:
+        return list(find_scans(source, self.settings.ingest.mask)[0]), ["label", "mask"]
+
     def _from_files(
         self, source: Source, column: LabelColumn, skips: Skips
     ) -> Iterator[Mapping[str, Any]]:
@@ -139,6 +143,7 @@ class Reader(task.Reader[DataSections]):
         trained = facts.get("channel_files", []) if facts else None
         labels = ScanLabels(source, settings, column, trained)
         entries = labels.read(skips)
+        self.meta |= labels.tables.meta
         cases, channels = [case for _, case in entries], labels.layout.channels
         description = read_description(source, skips)
         ignored = description.ignored if description else None

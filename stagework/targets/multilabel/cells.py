@@ -14,6 +14,7 @@ from stagework.core.errors import StageworkError, Unreadable, Unsuitable
 from stagework.sources.tables.numbers import parse_number
 from stagework.store.label_kinds import Evidence, Guess, LabelKind
 from stagework.store.labels import (
+    UNKNOWN,
     UNLABELLED_TABLE,
     canonical_label,
     joined_labels,
@@ -156,7 +157,7 @@ class Cells(LabelKind):
 
     @staticmethod
     def parts(label: str) -> list[str]:
-        return separate_labels(label)
+        return [name for name in separate_labels(label) if not name.endswith(UNKNOWN)]
 
     @staticmethod
     def merge(labels: Sequence[str]) -> str:
@@ -164,7 +165,8 @@ class Cells(LabelKind):
 
     @staticmethod
     def spelt(label: str, spellings: Mapping[str, str]) -> str:
-        return joined_labels(spellings.get(name, name) for name in separate_labels(label))
+        parts = (name.partition(UNKNOWN) for name in separate_labels(label))
+        return joined_labels(spellings.get(name, name) + doubt for name, doubt, _ in parts)
 
     def _parse(self, cell: str) -> tuple[str, ...]:
         return tuple(filter(None, map(canonical_label, self._written(cell))))

@@ -10,7 +10,14 @@ from stagework.core.errors import StageworkError, listing
 from stagework.core.log import say
 from stagework.inputs.input import Arrays, Columns
 from stagework.store.columns import Table, each
-from stagework.store.labels import joined_labels, separate_labels, sorted_labels, spelt_cell
+from stagework.store.labels import (
+    UNKNOWN,
+    UNKNOWN_MARK,
+    joined_labels,
+    separate_labels,
+    sorted_labels,
+    spelt_cell,
+)
 from stagework.targets.labels import Labels, say_label_counts
 from stagework.task import Calibration
 
@@ -40,7 +47,9 @@ class MultiLabels(Labels):
         place = {label: number for number, label in enumerate(self.classes)}
         marks = np.zeros((len(block), len(place)), np.uint8)
         for row, cell in zip(marks, block["label"], strict=True):
-            row[[place[label] for label in separate_labels(cell) if label in place]] = 1
+            for label, doubt, _ in (name.partition(UNKNOWN) for name in separate_labels(cell)):
+                if label in place and row[place[label]] != 1:
+                    row[place[label]] = UNKNOWN_MARK if doubt else 1
         return {"label": marks}
 
     def named(self, marks: np.ndarray) -> list[str]:
@@ -72,7 +81,8 @@ class MultiLabels(Labels):
 
 
 def _count(examples: Table, rows: np.ndarray) -> Counter[str]:
-    return Counter(chain.from_iterable(map(separate_labels, each(examples, rows, "label"))))
+    names = chain.from_iterable(map(separate_labels, each(examples, rows, "label")))
+    return Counter(name for name in names if not name.endswith(UNKNOWN))
 
 
 def count_unseen(examples: Table, rows: np.ndarray, labels: list[str]) -> Counter[str]:

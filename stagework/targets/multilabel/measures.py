@@ -69,7 +69,9 @@ def choose_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarra
     if not counts.any():
         return np.full(len(counts), 0.5)
     logits = special.logit(probabilities.astype(np.float64)).clip(_GRID[0] - 1, _GRID[-1] + 1)
-    curves = np.stack([_f1_curve(*label) for label in zip(logits.T, truth.T, strict=True)])
+    known = ((probabilities > 0) | truth.astype(bool)).T  # an unknown label's probability is 0
+    labels = zip(logits.T, truth.T, known, strict=True)
+    curves = np.stack([_f1_curve(own[rows], true[rows]) for own, true, rows in labels])
     blends = counts[:, None] * curves + _POOLED_WEIGHT * curves[counts > 0].mean(0)
     # Where validation is told apart without a mistake, the middle of the gap is the safest.
     best = (np.flatnonzero(blend >= blend.max() * (1 - 1e-9)) for blend in blends)
@@ -81,5 +83,5 @@ def _f1_curve(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
         len(values) - np.searchsorted(np.sort(values), _GRID) for values in (logits[truth], logits)
     )
     curve = 2 * right / np.maximum(predicted + truth.sum(), 1)
-    blur = _BLUR * logits.std() / (_GRID[1] - _GRID[0])
+    blur = _BLUR * logits.std() / (_GRID[1] - _GRID[0]) if len(logits) else 0
     return ndimage.gaussian_filter1d(curve, max(blur, 0.1), mode="nearest")

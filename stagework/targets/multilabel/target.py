@@ -15,6 +15,7 @@ from stagework.config.train import ClassifierTrainSettings
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.measures import Measure
 from stagework.store.columns import Table
+from stagework.store.labels import UNKNOWN_MARK
 from stagework.targets.classes.target import class_weights
 from stagework.targets.multilabel.labels import MultiLabels, count_unseen, unseen_labels
 from stagework.targets.multilabel.measures import MEASURES, choose_thresholds, example_f1
@@ -54,7 +55,8 @@ class MultilabelTarget(Target[MultiLabels]):
         return Constant(self.start_logits(), input_name)
 
     def truth(self, chunks: Chunks, rows: np.ndarray, crop: Crop | None = None) -> Batch:
-        batch = {"label": chunks.take("label", rows).float()}
+        marks = chunks.take("label", rows)
+        batch = {"label": (marks == 1).float(), "known": marks != UNKNOWN_MARK}
         if share := self.settings.label_smoothing:
             # Towards the prior: smoothing towards a half would drown the rare labels.
             batch["smoothed"] = torch.lerp(batch["label"], chunks.send(self._priors), share)
@@ -69,7 +71,9 @@ class MultilabelTarget(Target[MultiLabels]):
         return {"probabilities": outputs["logits"].float().sigmoid()}
 
     def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
-        return {"label": batch["label"].bool(), **self.predict(outputs)}
+        # A label that is neither true nor ever predicted counts in no measure.
+        probabilities = self.predict(outputs)["probabilities"] * batch["known"]
+        return {"label": batch["label"].bool(), "probabilities": probabilities}
 
     def calibrate(self, valid: Table) -> Calibration:
         thresholds = choose_thresholds(valid["probabilities"], valid["label"])
@@ -120,7 +124,7 @@ def _cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
         pos_weight=batch.get("true_weights"),
         reduction="none",
     )
-    return losses.sum(2).mean(1)
+    return (losses * batch["known"][:, None]).sum(2).mean(1)
 
 
 TARGET = MultilabelTarget
