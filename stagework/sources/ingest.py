@@ -58,7 +58,8 @@ def ingest(reader: Reader[Any], source: Source, task: str, data: str, root: Path
     except UnknownLayout as error:
         if root != Path() or not hasattr(reader, "draft_manifest"):  # only a project keeps a draft
             raise
-        raise with_draft(error, *reader.draft_manifest(source), data) from None
+        names, truths = reader.draft_manifest(source)
+        raise with_draft(error, names, truths, data) from None
     except NoLabels as error:
         source.skips = skips
         if not (flags := flag_columns(reader, source, error)):

@@ -319,12 +319,14 @@ def test_an_unknown_label_counts_in_no_loss_or_measure(ingest, model):
     x, y = x + np.sign(x), y + np.sign(y)
     a = np.where((x > 0) & (rng.random(400) < 0.75), -1, x > 0)
     rows = pd.DataFrame({"x": x, "y": y, "a": a, "b": 1 * (y > 0)})
+    rows["side"], rows["x"] = np.where(x > 0, "east", "west"), rng.normal(size=400).round(4)
+    rows.loc[::10, "side"] = "unsure"  # a column that tells the label exactly is refused
     read = ingest(
         "table", {"a.csv": rows.to_csv(index=False)}, label=["a", "b"], uncertain="unknown"
     )
     assert len(read.ids) == 400
     project = read.project.set({"model": model, "lr": 0.01, "epochs": 15}).run(*STAGES[1:])
-    assert project.metrics()["exact_match"] == project.metrics()["macro_f1"] == 1
-    assert project.table(paths.DETAILS / "suspect_labels.csv").empty
-    answer = stagework.load(paths.BEST_MODEL).predict([{"x": 2, "y": -2}])
+    assert project.metrics()["exact_match"] > 0.85  # taking -1 for no would give 0.6
+    assert set(project.table(paths.DETAILS / "suspect_labels.csv")["side"]) <= {"unsure"}
+    answer = stagework.load(paths.BEST_MODEL).predict([{"x": 0, "side": "east", "y": -2}])
     assert answer["p_a"][0] > 0.8

@@ -111,5 +111,5 @@ def _shape(file: SourceFile) -> list[int]:
     import nibabel
 
     with suppress(Exception):  # reading its voxels will name the fault
-        return sorted(nibabel.load(file.path).shape)  # type: ignore[attr-defined]
+        return sorted(nibabel.load(file.path).shape)
     return []

@@ -28,8 +28,9 @@ def tree_features(
     The encodings are fitted to the training rows, and each of those is encoded without its fold.
     The numbers come first and then the encodings, each by name, as in `forest.Trees`.
     """
-    targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_TARGETS]]
-    targets, folds = targets - targets.mean(0), (positions * _FOLDS).astype(int)
+    targets = targets[:, np.argsort(-np.nansum(targets, 0), kind="stable")[:_MOST_TARGETS]]
+    targets = np.nan_to_num(targets - np.nanmean(targets, 0))  # an unknown label says nothing
+    folds = (positions * _FOLDS).astype(int)
     width = targets.shape[1]
     pieces = [(table, np.arange(len(table))) for table in tables]
     fitted, held_out = (encoded_parts.of_rows(some) for some in (pieces[:1], pieces[1:]))
