@@ -2,9 +2,9 @@
 # An empty value means the task's own. docs/settings.md lists every setting;
 # add one that is not here with: dvc exp run -S ++train.clip_norm=1
 
-task: orchestration  # table, text, images, volumes, orchestration or melody
+task: orchestration  # table, text, images, audio, volumes, orchestration or melody
 data:                # a named set, toy, or a path under data/raw/
-encoder:             # for texts and photos: a Hugging Face name, a folder in models/pretrained/, or none
+encoder:             # for texts, photos and sound: a Hugging Face name, a folder in models/pretrained/, or none
 model:               # empty ships the best blend; or name one, such as linear, probe or finetune
 effort:              # quick, standard or best
 lr:
@@ -50,7 +50,7 @@ tasks:
       text:
       text_pair:
       label:
-      label_kind:          # class, multilabel or number; empty tells it from the labels
+      label_kind:          # class, multilabel, number or spans; empty tells it from the labels
     normalise:
       vectors:             # glove.6B, glove.840B, a path, hf:<model> or none
       method: unit         # unit, none, standardise or remove_top
@@ -88,13 +88,22 @@ tasks:
   images:
     ingest:
       goal: classes        # classes, or verification of people unseen in training
-      label_kind:          # class, multilabel or number; empty tells it from the labels
+      label_kind:          # class, multilabel, number or mask; empty tells it from the labels
     normalise:
       size:                # of the longer side, in pixels
     chunk: {}
     model:
       width:
       dropout:
+    train: {}
+    evaluate: {}
+  audio:
+    ingest:
+      label:               # a table's column, unless folders give the classes
+      label_kind:          # class, multilabel or number; empty tells it from the labels
+    normalise: {}
+    chunk: {}
+    model: {}
     train: {}
     evaluate: {}
   volumes:

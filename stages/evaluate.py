@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stagework.config.encoder import ENCODERS
 from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
@@ -25,6 +26,7 @@ from stagework.evaluation.scoring import (
 )
 from stagework.evaluation.stored_results import StoredResults, save_baselines, score_name
 from stagework.inputs.drift import drift_warnings
+from stagework.inputs.input import input_kinds
 from stagework.pretrained.embeddings import cached_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.report.against_baseline import against_baselines
@@ -184,7 +186,8 @@ def _report(
     baselines = dict(evaluation.baselines)
     if list(saved.card.get("shares", ())) == ["linear"]:  # it would be compared with itself
         del baselines["linear"]
-    encodable = settings.sections.encoder_kind if settings.sections.input_kind else None
+    kind = input_kinds(settings.sections, learner.normaliser.facts).get("")
+    encodable = kind if kind in ENCODERS else None
     verdicts = against_baselines(record, baselines, measured.measures, used, encodable)
     answer = [*answer, *verdicts]
     findings = learner.findings(evaluation)

@@ -210,6 +210,10 @@ class Learner(ABC, Generic[Sections]):
     def score(self, model: nn.Module, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         """Return columns with one result for each example, from which the measures are computed."""
 
+    def score_against(self, outputs: Any, table: Table, rows: np.ndarray) -> dict[str, Tensor]:
+        """Like `score`, for columns that need more of the chunks than a batch holds."""
+        return {}
+
     def score_whole(
         self, name: str, model: nn.Module, chunks: Chunks, rows: np.ndarray
     ) -> dict[str, np.ndarray]:

@@ -21,6 +21,8 @@ from stagework.core.names import column_key
 
 LabelKindName = Literal["class", "multilabel", "number"]  # the targets that have a `cells.py`
 LABEL_KINDS: tuple[str, ...] = get_args(LabelKindName)
+# A key of the examples' `meta` and of a normaliser's facts, if words or pixels have the labels.
+POSITION_INPUT = "position_input"
 # Columns of these names are the label only where no column has a plainer name.
 MORE_LABEL_NAMES = (
     *("labels", "tags", "genres", "categories", "topics", "emotions", "findinglabels"),
@@ -137,8 +139,8 @@ class FolderSettings(IngestSettings):
         return level
 
 
-class ImageLabelSettings(FolderSettings, LabelTableSettings):
-    goal: Literal["classes", "verification"] = "classes"
+class FileLabelSettings(FolderSettings, LabelTableSettings):
+    """Of a task whose examples are files, which their folders or a table label."""
 
 
 class TextTableSettings(TableSettings):
@@ -158,6 +160,7 @@ class DataSections(Section):
 
     default_data: ClassVar[str] = "toy"
     input_kind: ClassVar[str | None] = None  # of a preset, which has one input
+    position_kind: ClassVar[str | None] = None  # in its place, if `POSITION_INPUT` is set
     column_kinds: ClassVar[tuple[str, ...]] = ()  # of a task whose inputs are a table's columns
     encoder_kind: ClassVar[str | None] = None  # the kind of input that `encoder` applies to
 

@@ -1,7 +1,7 @@
 """The key `encoder`, and whether the chosen model uses it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stagework.config import registry
 from stagework.config.data import DataSections
@@ -12,8 +12,24 @@ from stagework.core import paths
 
 BLEND = "blend"  # the model that is a weighted sum of the candidates
 ENCODER_MODELS = ("probe", "finetune", "lora")
-DEFAULT_ENCODERS = {"text": "intfloat/e5-small-v2", "image": "facebook/dinov2-small"}
-_LARGER_ENCODERS = {"text": "intfloat/e5-base-v2", "image": "facebook/dinov2-base"}
+
+
+class Encoders(NamedTuple):
+    """What an input's encoder must read, and the defaults for it."""
+
+    modality: str
+    usual: str
+    larger: str  # for the best effort
+
+
+_DINO = Encoders("images", "facebook/dinov2-small", "facebook/dinov2-base")
+ENCODERS = {
+    "text": Encoders("texts", "intfloat/e5-small-v2", "intfloat/e5-base-v2"),
+    "words": Encoders("texts", "distilbert/distilroberta-base", "FacebookAI/roberta-base"),
+    "image": _DINO,
+    "tiles": _DINO,
+    "audio": Encoders("sound", "openai/whisper-base", "openai/whisper-small"),
+}
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
@@ -31,7 +47,7 @@ class EncoderParams(Section):
         return None if is_open else self.model
 
     def default_encoder(self, kind: str) -> str:
-        return (_LARGER_ENCODERS if self.effort == "best" else DEFAULT_ENCODERS)[kind]
+        return ENCODERS[kind].larger if self.effort == "best" else ENCODERS[kind].usual
 
     @property
     def named_encoder(self) -> str | None:

@@ -22,6 +22,7 @@ BUILT_IN = {
     "tasks": {
         "text": "supervised.text",
         "images": "supervised.images",
+        "audio": "supervised.audio",
         "volumes": "supervised.volumes",
         "table": "supervised.table",
         "orchestration": "music.orchestration",
@@ -30,7 +31,10 @@ BUILT_IN = {
     "inputs": {
         "text": "inputs.text",
         "image": "inputs.image",
+        "audio": "inputs.audio",
         "volume": "inputs.volume",
+        "words": "inputs.words",
+        "tiles": "inputs.tiles",
         "number": "inputs.number",
         "category": "inputs.category",
         "date": "inputs.date",
@@ -40,6 +44,8 @@ BUILT_IN = {
         "multilabel": "targets.multilabel",
         "number": "targets.numbers",
         "mask": "targets.masks",
+        "image_mask": "targets.image_masks",
+        "spans": "targets.spans",
         "identity": "targets.identities",
     },
 }

@@ -12,7 +12,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
 from stagework.config import registry
 from stagework.config.custom_settings import CustomSettings, check_file_names, parse_custom
-from stagework.config.data import DataParams, DataSections
+from stagework.config.data import LABEL_KINDS, POSITION_INPUT, DataParams, DataSections
 from stagework.config.encoder import BLEND, EncoderParams, is_built_on_encoder
 from stagework.config.params import (
     BadSetting,
@@ -75,11 +75,16 @@ class TaskSettings(DataSections):
         """Name the default model without an encoder. `facts` are the normaliser's, if any."""
         return next(iter(cls.recipes))
 
+    @classmethod
+    def default_on_encoder(cls, facts: Mapping[str, Any], effort: Effort) -> str:
+        """Name the default model with an encoder. `tuning` may then swap a probe for another."""
+        return "probe"
+
     def recipe(self, model: str, facts: Mapping[str, Any]) -> Recipe:
         """Return one of `recipes`, which a task may adapt to the normaliser's facts."""
         return self.recipes[model]
 
-    def model_defaults(self, model: str) -> dict[str, Any]:
+    def model_defaults(self, model: str, facts: Mapping[str, Any]) -> dict[str, Any]:
         """Return the values, by dotted keys, that this model needs where the user set none."""
         return {}
 
@@ -213,6 +218,8 @@ def _on_encoder(settings: Settings[Any], params: Params, facts: dict[str, Any]) 
     if not settings.has_network:
         return settings
     work = Workload(**facts["workload"])
+    if POSITION_INPUT in facts:
+        return replace(settings, workload=work)
     recipes, tuning = settings.sections.recipes, settings.sections.tuning
     model, reason = params.chosen_model, None
     if not model:
@@ -249,7 +256,7 @@ def parse_settings(
     encoder = params.used_encoder(sections, data)
     recipe = _recipe(sections, model, facts)
     blends = params.chosen_model is None and _has_fitted(sections, facts)
-    defaults = sections.model_defaults(model)
+    defaults = sections.model_defaults(model, facts)
     if blends and sections.blend_monitor and not sections.train.monitor:
         defaults["train.monitor"] = sections.blend_monitor
     return Settings(
@@ -275,8 +282,8 @@ def _scaled(epochs: int, effort: Effort) -> int:
 
 
 def _has_fitted(sections: TaskSettings, facts: Mapping[str, Any]) -> bool:
-    """Whether `baseline` fits models of these labels. It has none for masks or verification."""
-    return bool(sections.fitted_models) and facts.get("target") not in ("mask", "identity")
+    """Whether `baseline` fits models of these labels. It has only those of label columns."""
+    return bool(sections.fitted_models) and facts.get("target", "class") in LABEL_KINDS
 
 
 def check_params(written: dict[str, Any], every_task: bool = False) -> tuple[str, str]:
@@ -309,8 +316,9 @@ def _validated(
     sections = _task_settings(params, params.task)
     data = params.data or sections.default_data
     encoder, model = params.used_encoder(sections, data), params.chosen_model
-    if model is None:
-        model = "probe" if encoder and sections.input_kind else sections.default_model(facts)
+    if model is None and encoder and sections.input_kind:
+        model = sections.default_on_encoder(facts, params.effort)
+    model = model or sections.default_model(facts)
     _check_encoder(params, sections, encoder)
     check_model_name(params.task, sections, model)
     _check_named_files(sections.train)
@@ -339,8 +347,8 @@ def _check_named_files(train: TrainSettings) -> None:
 def _check_encoder(params: Params, sections: TaskSettings, encoder: str | None) -> None:
     if params.named_encoder and not sections.encoder_kind:
         raise BadSetting(
-            f"encoder: the task {params.task} cannot use one; only text, images and table can. "
-            "Leave encoder empty."
+            f"encoder: the task {params.task} cannot use one; only text, images, audio and table "
+            "can. Leave encoder empty."
         )
     if sections.encoder_kind and is_built_on_encoder(params.model or "") and not encoder:
         raise BadSetting(

@@ -35,6 +35,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer.writerows(map(inert, row) for row in chain([header], rows))
 
 
+class Listing(list[Any]):
+    """A cell that is a list in Python and in JSON, and JSON's text in a table."""
+
+    def __str__(self) -> str:
+        text = json.dumps(self, ensure_ascii=False)
+        return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
 def inert(cell: object) -> object:
     """Escape text that a spreadsheet would run as a formula, or a terminal as a control code."""
     if not isinstance(cell, str):

@@ -139,6 +139,7 @@ def score_rows(
         return {
             BROKEN: is_broken(outputs).expand(len(rows)),
             **learner.score(model, outputs, batch),
+            **learner.score_against(outputs, chunks.table, rows),
             "loss": loss.per_example(outputs, batch).sum(0),
             **({"weight": batch["weight"]} if "weight" in batch else {}),
         }

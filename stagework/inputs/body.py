@@ -31,6 +31,10 @@ class Batcher(Generic[InputType]):
         arrays = self.input.collate(chunks, rows, rng)
         return self.tensors({name: chunks.send(array) for name, array in arrays.items()})
 
+    def crop(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None, column: str) -> Tensor:
+        """Cut a column that holds a label for each position, as `batch` cuts the input."""
+        raise NotImplementedError
+
     def tensors(self, collated: Batch) -> Batch:
         """Finish a collated batch. An exported graph includes this step."""
         return collated

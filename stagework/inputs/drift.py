@@ -20,6 +20,7 @@ _ODDITIES = {
     "value": ("are below {0:.12g}", "are above {1:.12g}"),
     "length": ("have under {0:.0f} characters", "have over {1:.0f} characters"),
     "brightness": ("are unusually dark", "are unusually bright"),
+    "seconds": ("last under {0:.12g} seconds", "last over {1:.12g} seconds"),
     "blank": ("are blank",),
     "category": ("are new categories",),
     "language": ("are in another language, mostly '{language}'",),

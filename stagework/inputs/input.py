@@ -6,6 +6,7 @@ Each kind of input has a folder with these modules:
     body.py      BATCHER, BODY    its tensors, and its network in a model of several inputs
     encoder.py   ENCODER          its pretrained encoder, if it can use one
     embedder.py  EMBEDDER         what the stage `embed` does with that encoder
+    models.py    MODELS           its networks, if it takes a preset's place to label positions
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +17,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from stagework.config import registry
-from stagework.config.data import DataSections
+from stagework.config.data import POSITION_INPUT, DataSections
 from stagework.config.section import Section
 from stagework.core import paths
 from stagework.core.errors import StageworkError
@@ -165,7 +166,7 @@ class InputSet(dict[str, Input[Any, Any]]):
         for key, input in self.items():
             view = input_table(block, key)
             cached = {"embedding": view["embedding"]} if "embedding" in view else {}
-            columns |= prefixed(key, input.transform(view) | cached)
+            columns |= prefixed(key, cached | input.transform(view))
         return columns
 
     def collate(self, chunks: HostChunks, rows: np.ndarray) -> Arrays:
@@ -203,6 +204,6 @@ class InputSet(dict[str, Input[Any, Any]]):
 def input_kinds(sections: DataSections, description: dict[str, Any]) -> dict[str, str]:
     """Return each input's kind by its key. A custom task has no inputs of this sort."""
     if sections.input_kind:
-        return {"": sections.input_kind}
+        return {"": description.get(POSITION_INPUT, sections.input_kind)}
     entries = by_input(description) if sections.column_kinds else {}
     return {key: entry["kind"] for key, entry in entries.items()}

@@ -21,7 +21,7 @@ from stagework.core.hashing import buffer_hash, stable_hash
 Embeddings = dict[str, np.ndarray]  # `embedding`, and `units`: its tokens, or 1 for an image
 
 _KEPT_FOR_EACH_INPUT = 3  # folders, so that going back to an earlier encoder costs nothing
-_READ_ROWS = 4096
+_READ_BYTES = 1 << 24
 
 
 def write_block(folder: Path, hashes: np.ndarray, columns: Embeddings) -> Path:
@@ -70,8 +70,9 @@ class Gathered:
         return np.memmap(self._file, self._layout, "r+", shape=len(self._hashes))
 
     def in_order(self) -> Iterator[Embeddings]:
-        for first in range(0, len(self._places), _READ_ROWS):
-            rows = self._rows()[self._places[first : first + _READ_ROWS]]
+        size = _READ_BYTES // self._layout.itemsize + 1
+        for first in range(0, len(self._places), size):
+            rows = self._rows()[self._places[first : first + size]]
             yield {name: np.array(rows[name]) for name in self._layout.names or ()}
 
 
@@ -93,7 +94,7 @@ def cached(identity: Any, hashes: np.ndarray) -> Iterator[tuple[Path, Gathered]]
 
 def delete_abandoned(inputs: int) -> None:
     """Delete all but the most recently used folders, unless a run is using them."""
-    folders = [path for path in (paths.scratch() / "embed").iterdir() if path.is_dir()]
+    folders = [path for path in paths.scratch().glob("embed/*") if path.is_dir()]
     folders.sort(key=lambda folder: -folder.stat().st_mtime_ns)
     for folder in folders[_KEPT_FOR_EACH_INPUT * inputs :]:
         with folder.with_suffix(".lock").open("a") as lock, suppress(BlockingIOError):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stagework.config.encoder import ENCODERS
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
 from stagework.store.columns import Table
@@ -12,7 +13,11 @@ from stagework.store.columns import Table
 CONFIG = "config.json"
 DESCRIPTION = "stagework.json"  # what `embed` worked out, kept beside the encoder's own files
 _VARIANCE_FLOOR = 0.01  # of the mean variance: some dimensions of real encoders are constant
-_NOUNS = {"text": "texts", "image": "images"}
+_MODALITY_BY_KEY = {  # of a configuration. The first that it has decides
+    **dict.fromkeys(["num_mel_bins", "conv_stride"], "sound"),
+    **dict.fromkeys(["num_channels", "patch_size"], "images"),
+    "vocab_size": "texts",
+}
 _POOLINGS = {
     "cls_token": "cls",
     "max_tokens": "max",
@@ -27,26 +32,28 @@ def optional_json(path: Path) -> Any:
     return read_json(path) if path.is_file() else {}
 
 
-def check_input(name: str, folder: Path, wanted: str) -> None:
-    """Raise unless the folder holds a plain transformers encoder of "text" or of an "image"."""
+def check_input(name: str, folder: Path, kind: str) -> None:
+    """Raise unless the folder holds a plain transformers encoder for this kind of input."""
     config = optional_json(folder / CONFIG)
     if "model_type" not in config:
         raise StageworkError(
             f"encoder: {name} is not a transformers model: its {CONFIG} names no model_type. "
             "Choose another. Models for timm are not read."
         )
-    if config.get("is_encoder_decoder") or {"vision_config", "text_config"} & config.keys():
+    wanted, is_whisper = ENCODERS[kind].modality, config["model_type"] == "whisper"
+    is_several = (
+        config.get("is_encoder_decoder") or {"vision_config", "text_config"} & config.keys()
+    )
+    if is_several and not is_whisper:  # whose encoder is loaded alone
         raise StageworkError(
             f"encoder: {name} ({config['model_type']}) is several networks in one. "
-            f"Choose a single encoder of {_NOUNS[wanted]}."
+            f"Choose a single encoder of {wanted}."
         )
-    is_image = "num_channels" in config or "patch_size" in config
-    kind = "image" if is_image else "text" if "vocab_size" in config else None
-    if kind != wanted:
-        reads = f"encodes {_NOUNS[kind]}" if kind else "encodes neither texts nor images"
+    found = next((_MODALITY_BY_KEY[key] for key in _MODALITY_BY_KEY if key in config), None)
+    if found != wanted:
         raise StageworkError(
-            f"encoder: {name} {reads}, and this task has {_NOUNS[wanted]}. "
-            f"Choose an encoder of {_NOUNS[wanted]}, or leave encoder empty."
+            f"encoder: {name} encodes {found or 'neither texts, images nor sound'}, and this task "
+            f"has {wanted}. Choose an encoder of {wanted}, or leave encoder empty."
         )
 
 
@@ -132,16 +139,17 @@ def fit_embeddings(
     deviation = np.sqrt(variance + _VARIANCE_FLOOR * np.mean(variance) + 1e-20)
     # If all examples are alike, rounding errors must not be blown up.
     deviation = np.maximum(deviation, 1e-3 * np.abs(mean).mean())
-    units = int(table["units"][train].sum())
-    workload = {
-        "examples": len(train),
-        "units": units,
-        "flops": units * encoder["flops_per_unit"],
-        "pairs": bool(encoder["pairs"]),
-        "width": encoder["width"],
-    }
     arrays = {
         "embedding_mean": np.asarray(mean, np.float32),
         "embedding_deviation": np.asarray(deviation, np.float32),
     }
-    return {"encoder": encoder, "workload": workload}, arrays
+    return encoder_facts(encoder, len(train), int(table["units"][train].sum())), arrays
+
+
+def encoder_facts(encoder: dict[str, Any], examples: int, units: int) -> dict[str, Any]:
+    """Return the fields of an input's state that describe its encoder, if it has one."""
+    if not encoder:
+        return {}
+    size = {"examples": examples, "units": units, "flops": units * encoder["flops_per_unit"]}
+    shape = {"pairs": bool(encoder["pairs"]), "width": encoder["width"]}
+    return {"encoder": encoder, "workload": size | shape}

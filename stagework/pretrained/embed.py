@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stagework.config import registry
 from stagework.core import paths
 from stagework.core.errors import Paused, StageworkError
 from stagework.core.hashing import file_digest
@@ -29,7 +30,7 @@ from stagework.pretrained.embeddings import embeddings_file
 from stagework.pretrained.folder import SMALLER, prepare_encoder
 from stagework.pretrained.network import load_encoder
 from stagework.store.columns import Table
-from stagework.store.hdf5 import TableWriter, read_table
+from stagework.store.hdf5 import TableWriter, read_table, write_table
 from stagework.store.input_keys import input_table
 
 _BLOCK_FLOPS = 3e12  # some seconds of a CPU's work, which is the most that a kill loses
@@ -90,7 +91,11 @@ def embed_examples(
     digests = list(map(file_digest, code))
     for key, lock in locks.items():
         examples, folder = input_table(read_table(paths.EXAMPLES), key), paths.ENCODER / key
-        embedder = make_embedder(prepare_encoder(lock, examples, folder, device), folder, device)
+        encoder = prepare_encoder(lock, examples, folder, device)
+        if not registry.plugin("inputs", lock["input"], "embedder").EMBEDDER:
+            write_table(embeddings_file(key), Table({}, {"notes": []}))
+            continue
+        embedder = make_embedder(encoder, folder, device)
         identity = [key, lock, embedder.description, machine, digests]
         with cached(identity, embedder.hashes(examples, np.arange(len(examples)))) as (
             blocks,

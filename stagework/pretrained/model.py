@@ -164,7 +164,59 @@ def encoders_of(model: nn.Module) -> EncoderModel:
     return model if isinstance(model, EncoderModel) else EncoderModel()
 
 
-class OnEncoder(EncoderModel):
+class WithEncoder(EncoderModel):
+    """A model that has one encoder. A frozen one is loaded only where no embeddings are cached."""
+
+    def __init__(self, name: str, learner: "SupervisedLearner[Any]") -> None:
+        super().__init__()
+        self.is_frozen, self._is_lora = name == "probe", name == "lora"
+        self._folder: Path = learner.normaliser.encoder_folder
+        self._description, self._settings = learner.encoder, learner.settings
+        self.encoder: Encoder | None = None
+
+    def load_encoder(self, has_embeddings: bool = False, folder: Path | None = None) -> None:
+        if not (has_embeddings and self.is_frozen):
+            self.encoder = load_encoder(folder or self._folder, self._description)
+
+    def start_tuning(self) -> set[str]:
+        if self.is_frozen:
+            return set()
+        self.encoder = load_encoder(self._folder, self._description)
+        network = self.encoder.network
+        if self._is_lora:
+            add_lora(network, self._settings.model.lora_rank)
+        elif not getattr(self._settings.model, "tune_vectors", True):
+            # Most words are in no batch, yet the optimiser would spend most of its time on them.
+            network.get_input_embeddings().requires_grad_(False)
+        return {name for name in self.state_dict() if name.startswith(_ENCODER)}
+
+    def saved_encoder(self, folder: Path) -> dict[str, Tensor]:
+        """Load a saved encoder's tensors. The LoRA updates stay as they are."""
+        if self.encoder is None:
+            return {}
+        saved = {
+            _NETWORK + name: tensor for name, tensor in load_network(folder).state_dict().items()
+        }
+        return {
+            name: saved.get(name.replace(".base_layer", ""), tensor)
+            for name, tensor in self.state_dict().items()
+            if name.startswith(_ENCODER)
+        }
+
+    def save_encoder(self, weights: dict[str, Tensor], folder: Path) -> dict[str, Tensor]:
+        """Write the encoder. A probe's is a plain copy, which DVC stores only once."""
+        tuned = {
+            name.removeprefix(_NETWORK): weights[name]
+            for name in weights
+            if name.startswith(_NETWORK)
+        }
+        shutil.copytree(self._folder, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        if self.encoder is not None:
+            save_network(self.encoder.network, folder, merged(tuned))
+        return {name: weights[name] for name in weights if not name.startswith(_ENCODER)}
+
+
+class OnEncoder(WithEncoder):
     """An encoder under a linear head. Until `load_encoder`, it reads the cached embeddings.
 
     So a probe is trained and tested without the encoder, and without importing transformers.
@@ -173,11 +225,7 @@ class OnEncoder(EncoderModel):
     starts_as_probe = True
 
     def __init__(self, name: str, learner: "SupervisedLearner[Any]") -> None:
-        super().__init__()
-        self.is_frozen, self._is_lora = name == "probe", name == "lora"
-        self._folder: Path = learner.normaliser.encoder_folder
-        self._description, self._settings = learner.encoder, learner.settings
-        self.encoder: Encoder | None = None
+        super().__init__(name, learner)
         self.head = LinearHead(learner)
         self.alignment: Alignment | None = None
         if not self.is_frozen and self._description["pairs"]:
@@ -197,35 +245,6 @@ class OnEncoder(EncoderModel):
         if self.alignment is not None:
             outputs["logits"] = outputs["logits"] + self.alignment(tokens)
         return outputs
-
-    def load_encoder(self, has_embeddings: bool = False, folder: Path | None = None) -> None:
-        if not (has_embeddings and self.is_frozen):
-            self.encoder = load_encoder(folder or self._folder, self._description)
-
-    def start_tuning(self) -> set[str]:
-        if self.is_frozen:
-            return set()
-        self.encoder = load_encoder(self._folder, self._description)
-        network = self.encoder.network
-        if self._is_lora:
-            add_lora(network, self._settings.model.lora_rank)
-        elif self._description["input"] == "text" and not self._settings.model.tune_vectors:
-            # Most words are in no batch, yet the optimiser would spend most of its time on them.
-            network.get_input_embeddings().requires_grad_(False)
-        return {name for name in self.state_dict() if name.startswith(_ENCODER)}
-
-    def saved_encoder(self, folder: Path) -> dict[str, Tensor]:
-        """Load a saved encoder's tensors. The LoRA updates stay as they are."""
-        if self.encoder is None:
-            return {}
-        saved = {
-            _NETWORK + name: tensor for name, tensor in load_network(folder).state_dict().items()
-        }
-        return {
-            name: saved.get(name.replace(".base_layer", ""), tensor)
-            for name, tensor in self.state_dict().items()
-            if name.startswith(_ENCODER)
-        }
 
     def head_rates(self) -> dict[str, float]:
         """Return the head's learning rates. In fine-tuning, `lr` is the encoder's alone."""
@@ -249,18 +268,6 @@ class OnEncoder(EncoderModel):
         probe = copy.copy(self)
         probe._modules = {**self._modules, "encoder": None}
         return probe
-
-    def save_encoder(self, weights: dict[str, Tensor], folder: Path) -> dict[str, Tensor]:
-        """Write the encoder. A probe's is a plain copy, which DVC stores only once."""
-        tuned = {
-            name.removeprefix(_NETWORK): weights[name]
-            for name in weights
-            if name.startswith(_NETWORK)
-        }
-        shutil.copytree(self._folder, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-        if self.encoder is not None:
-            save_network(self.encoder.network, folder, merged(tuned))
-        return {name: weights[name] for name in weights if not name.startswith(_ENCODER)}
 
 
 MODELS_ON_ENCODER: dict[str, Callable[["SupervisedLearner[Any]"], nn.Module]] = {

@@ -55,7 +55,11 @@ def load_network(folder: Path, name: object = None) -> Any:
     with loading(name or folder) as transformers:
         config = transformers.AutoConfig.from_pretrained(folder, **LOCAL)
         fused = getattr(transformers.MODEL_MAPPING[type(config)], "_supports_sdpa", False)
-        network, report = transformers.AutoModel.from_pretrained(
+        loader, more = transformers.AutoModel, {}
+        if config.model_type == "whisper":  # whose decoder only writes text
+            loader = transformers.models.whisper.modeling_whisper.WhisperEncoder
+            more = {"key_mapping": {r"^(model\.)?encoder\.": ""}}
+        network, report = loader.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -63,9 +67,11 @@ def load_network(folder: Path, name: object = None) -> Any:
             # Named here, since a configuration could otherwise ask for a kernel from the hub.
             attn_implementation="sdpa" if fused else "eager",
             output_loading_info=True,
+            **more,
             **LOCAL,
         )
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+    unused = ("pooler.", "masked_spec_embed")
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
         raise StageworkError(
             f"the encoder {name or folder} lacks the weights {listing(missing, 3)}, which would be "
             "random. Restore its files, or choose another."
@@ -73,6 +79,8 @@ def load_network(folder: Path, name: object = None) -> Any:
     # BERT's pooler serves a pretraining task, and many checkpoints have no weights for it.
     if any(key.startswith("pooler.") for key in network.state_dict()):
         network.pooler = None
+    if hasattr(network, "masked_spec_embed"):  # which only pretraining uses, too
+        nn.init.zeros_(network.masked_spec_embed)
     for layer in network.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = Linear
@@ -83,7 +91,8 @@ def save_network(
     network: Any, folder: Path, weights: dict[str, torch.Tensor] | None = None
 ) -> None:
     """Write it under the names that every version of transformers reads."""
-    network.save_pretrained(folder, state_dict=weights)
+    is_part = network.config.model_type == "whisper"  # whose names have lost their prefix
+    network.save_pretrained(folder, state_dict=weights, save_original_format=not is_part)
     # safetensors makes a file that only its owner may read.
     shutil.copymode(folder / "config.json", folder / "model.safetensors")
 

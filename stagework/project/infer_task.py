@@ -15,13 +15,15 @@ from stagework.inputs.volume.dicom import is_dicom
 from stagework.inputs.volume.scans import SCAN_ENDING
 from stagework.sources.annotations.tools import of_examples, tool_of
 from stagework.sources.arrays import input_shapes, is_array_file
-from stagework.sources.embedded_images import images_inside
+from stagework.sources.embedded_files import files_inside
 from stagework.sources.files import Source, SourceFile, is_paperwork
 from stagework.sources.labels.split_columns import SPLIT_NAMES
+from stagework.sources.spans.files import has_spans
 from stagework.sources.tables.read import ENDINGS as TABLE_ENDINGS
 from stagework.sources.tables.read import read_rows
 from stagework.sources.tables.rows import Columns, Layout, NoHeader
 from stagework.sources.tables.text_columns import TextColumns
+from stagework.supervised.audio.reader import is_recording
 from stagework.supervised.table.kinds import IGNORED, infer_kind
 from stagework.supervised.text.data_settings import Ingest
 from stagework.supervised.text.documents import has_documents
@@ -43,6 +45,11 @@ class TableInputs(NamedTuple):
 
 def infer_task(source: Source) -> str:
     files = [file for file in source.files if not is_paperwork(file.name)]
+    sounds = sum(map(is_recording, files))
+    if sounds > sum(file.ending in IMAGE_ENDINGS for file in files):
+        return "audio"  # even beside a table, whose other columns mostly describe the collecting
+    if has_spans(source, Ingest()):
+        return "text"
     if has_documents(source, Ingest()):
         is_scan = any(is_dicom(file.path) for file in files[:_SAMPLED_FILES])
         return "volumes" if is_scan else "text"
@@ -56,13 +63,16 @@ def infer_task(source: Source) -> str:
     for shape in (shape for file in files if is_array_file(file) for shape in input_shapes(file)):
         is_volume = len(shape) > 4 or (len(shape) == 4 and min(shape[1], shape[3]) > _MOST_CHANNELS)
         counts["volumes" if is_volume else "images"] += shape[0]
-    if any(next(images_inside(file), None) for file in files[:_SAMPLED_FILES]):
-        return "images"
+    for name, _ in filter(
+        None, (next(files_inside(file), None) for file in files[:_SAMPLED_FILES])
+    ):
+        return "audio" if name.endswith(".wav") else "images"
     if not counts.total() and any(is_dicom(file.path) for file in files[:_SAMPLED_FILES]):
         return "volumes"
     if not counts.total() and len(files) > 1:
         raise StageworkError(
-            "--data: there is no table, image, scan or score to tell the task by. Give --task."
+            "--data: there is no table, image, recording, scan or score to tell the task by. "
+            "Give --task."
         )
     commonest = counts.most_common(1)[0][0] if counts.total() else "table"
     if commonest == "scores":

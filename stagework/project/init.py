@@ -139,7 +139,7 @@ def _make_project(
             bring = os.symlink if copy in linked else shutil.copyfile
             copy_tree(original, copy, bring, _OF_OTHER_PROJECTS)
         _start_version_control(folder, [*files, *linked, *code], added)
-    if source and checked.sections.input_kind in ("text", "image"):
+    if source and checked.sections.input_kind in ("text", "image", "audio"):
         _suggest_table(source, checked.task, checked.sections, folder)
     if checked.encoder and not encoder and checked.sections.input_kind:
         say("The model will be built on a pretrained encoder. --encoder chooses another, or none.")

@@ -73,7 +73,7 @@ def _input_kinds(task: str) -> list[str]:
         return []
     part = "DataSections"  # not a literal, or every stage would depend on that module
     sections = registry.task_part(task, part)
-    return [sections.input_kind, *sections.column_kinds]
+    return [sections.input_kind, sections.position_kind, *sections.column_kinds]
 
 
 def hash_line(stage: str, task: str) -> str:

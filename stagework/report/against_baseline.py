@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from stagework.config.encoder import BLEND, DEFAULT_ENCODERS
+from stagework.config.encoder import BLEND, ENCODERS
 from stagework.core.log import SMALLEST_FIGURE, figure
 from stagework.evaluation.differences import Difference, differences, verdict
 from stagework.evaluation.measures import Measure
@@ -69,7 +69,7 @@ def _advice(settings: dict[str, Any], input_kind: str | None) -> str:
     if not settings.get("encoder"):
         return (
             "Try a pretrained encoder, with model left empty: "
-            f"-S encoder={DEFAULT_ENCODERS[input_kind]}"
+            f"-S encoder={ENCODERS[input_kind].usual}"
         )
     if settings["model"] in (BLEND, "linear"):
         advice = "a higher effort, " * (settings.get("effort") != "best")

@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from stagework.config.settings import flattened
 from stagework.core import paths
-from stagework.core.files import read_csv, write_atomically
+from stagework.core.files import read_csv, read_json, write_atomically
 from stagework.core.log import cell_text, printable, shortened
 from stagework.core.notes import read_notes
 from stagework.evaluation.metric_summary import MetricSummary
@@ -24,6 +24,7 @@ from stagework.evaluation.stored_results import StoredResults, shown_score
 from stagework.store.labels import MOST_LABELS
 
 _NUMBER = re.compile(r"([-+]?[\d,.]+(e[-+]?\d+)?( to .*)?)?")
+PLAYERS, MARKED_TEXTS = "players.json", "marked_texts.json"  # among the details
 _LONG_TEXT = 50  # characters
 _MOST_ROWS, _MOST_TALLIED = 2000, 25
 _MOST_WORST, _MOST_PAIRS, _MOST_NOTES = 100, 15, 40
@@ -148,6 +149,11 @@ def write_report(
         mistakes=mistakes,
         structures=structures,
         worst=_worst(record, score_name) if mistakes is None and not structures else None,
+        players=[
+            player | {"source": _embedded(details / player["file"], "audio/flac")}
+            for player in _listed(details / PLAYERS)
+        ],
+        marked_texts=_listed(details / MARKED_TEXTS),
         wrong_labels=csv_columns(details / "likely_wrong_labels.csv"),
         reasons=csv_columns(details / "reasons.csv"),
         suspects=csv_columns(details / "suspect_labels.csv", _MOST_PAIRS),
@@ -175,8 +181,12 @@ def _printable_cell(value: object) -> object:
     return printable(shortened(value, 3000)) if type(value) is str else value
 
 
-def _embedded(path: Path) -> str:
-    return Markup("data:image/png;base64,") + base64.b64encode(path.read_bytes()).decode()
+def _listed(path: Path) -> list[dict[str, Any]]:
+    return read_json(path) if path.exists() else []
+
+
+def _embedded(path: Path, kind: str = "image/png") -> str:
+    return Markup(f"data:{kind};base64,") + base64.b64encode(path.read_bytes()).decode()
 
 
 def _worst(record: StoredResults, score_name: str) -> list[Column]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from stagework.config.overrides import parse_overrides
 from stagework.core.errors import StageworkError, Unreadable
-from stagework.core.files import inert
+from stagework.core.files import Listing, inert
 from stagework.core.log import printable, shortened
 from stagework.serving.answering import OF_LABELS, rows_of
 from stagework.serving.extras import Block
@@ -147,6 +147,8 @@ def _write_parquet(path: Path, header: list[str], blocks: Iterator[Block]) -> No
 
     def array(name: str, column: Any, kind: Any = None) -> Any:
         """The first block decides the type. A column of mixed or of no values becomes text."""
+        if isinstance(column, list):
+            column = [str(cell) if isinstance(cell, Listing) else cell for cell in column]
         with suppress(pyarrow.ArrowException, OverflowError, UnicodeError):
             typed = pyarrow.array(column, from_pandas=True)
             if typed.type == kind or (kind is None and typed.type != pyarrow.null()):

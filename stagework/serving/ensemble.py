@@ -22,8 +22,8 @@ def join_members(members: dict[str, SavedModel]) -> Calibration:
         return first.learner.calibration
     if not (first.supervised and first.supervised.target.can_average):
         raise StageworkError(
-            f"an ensemble is for classes, several labels, numbers or masks, and {name} predicts "
-            "something else."
+            f"an ensemble is for classes, several labels, numbers or the masks of scans, and "
+            f"{name} predicts something else."
         )
     target = first.supervised.target
     for other_name, other in others:

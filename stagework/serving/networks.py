@@ -71,7 +71,8 @@ class TorchNetwork(Network):
         chunks = [member.chunks(examples) for member in self.members]
         runs = runs_of([member.saved for member in self.members], chunks)
         table = self.learner.target.predictions(runs, self.calibration)
-        return Table(table.columns | {"example": chunks[0].table["example"][table["row"]]})
+        table = Table(table.columns | {"example": chunks[0].table["example"][table["row"]]})
+        return self.labels.by_example(table, chunks[0].table)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from torch import nn
 
 from stagework.config import registry
 from stagework.config.custom_settings import supplied
+from stagework.config.data import POSITION_INPUT
 from stagework.config.imports import find_helpers
 from stagework.config.params import mistakes_in
 from stagework.config.settings import Settings, TaskSettings, check_model_name
@@ -32,6 +33,7 @@ from stagework.store.migrations import MODEL_FORMAT, migrate_task_source
 from stagework.store.normaliser import Normaliser
 from stagework.supervised.candidates.blend import Blend
 from stagework.supervised.learner import InputsLearner, SupervisedLearner
+from stagework.supervised.position_learner import PositionLearner
 from stagework.task import Learner
 from stagework.version import __version__
 
@@ -112,7 +114,9 @@ def make_learner(
         kept = kept if any(term.weight for term in kept.values()) else {}
         train = train.model_copy(update={"objectives": kept})
         sections = sections.model_copy(update={"train": train})
-    learner: Learner[Any] = registry.task_part(task, "Learner")(sections, normaliser)
+    has_positions = POSITION_INPUT in normaliser.facts
+    make = PositionLearner if has_positions else registry.task_part(task, "Learner")
+    learner: Learner[Any] = make(sections, normaliser)
     learner.custom_additions = load_additions(learner, files)
     if headline:
         learner.lead_with(headline)

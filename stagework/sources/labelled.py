@@ -12,7 +12,7 @@ from stagework.store.splits import NOT_GIVEN
 
 _PATHS = (
     *("path", "filepath", "imagepath", "file", "filename", "image", "imageid", "scan", "series"),
-    *("photo", "picture", "img"),
+    *("photo", "picture", "img", "audio", "recording", "clip", "wav", "fname"),
 )
 _OTHER_PATH = re.compile(r"(?!.*(mask|label|seg))((image|img|scan)(file|name)|.*(path|filename))")
 _IDS = ("case", "id", "name", "patient", "patientid", "subject", "subjectid")

@@ -20,7 +20,7 @@ _ENDING = re.compile(r"(?i)(\.(?!(train|test|valid|val|dev)\b)[a-z][a-z\d]{0,7})
 # Files that hold one example or a few. Their names are titles far more often than splits.
 _SINGLE = re.compile(
     r"(?i)\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|jp2|p[gpbn]m|nii|dcm|midi?|kar|rmi|smf"
-    r"|mxl|musicxml|xml|abc)(\.gz)?$"
+    r"|mxl|musicxml|xml|abc|wav|flac|ogg|opus|mp3|aiff?)(\.gz)?$"
 )
 
 

@@ -14,7 +14,7 @@ from stagework.core.names import column_key
 from stagework.store.columns import Table
 from stagework.store.label_kinds import kind_named
 from stagework.store.labels import label_kind
-from stagework.store.other_cells import OTHER_CELLS, PHOTO_PATH, cells_named, unpack
+from stagework.store.other_cells import FILE_PATH, OTHER_CELLS, cells_named, unpack
 
 _SAMPLED_ROWS = 2000
 
@@ -39,7 +39,7 @@ class Steering:
         self.examples = examples
         self.key: str = settings.get("key", "ingest")
         self.has_tables = "group" in settings  # whether the task has `group` and `time`
-        has_files = PHOTO_PATH in examples or "documents" in examples.meta
+        has_files = FILE_PATH in examples or "documents" in examples.meta
         self.has_paths: bool = settings.get("has_paths", False) or has_files
         self.pattern: str = settings.get("patient", PATIENT_IN_PATH)
         self.group = self._named("group", settings.get("group"), needs_named)
@@ -97,10 +97,10 @@ class Steering:
 
     @cached_property
     def paths(self) -> Column:
-        """Each example's file, followed for a table's row by the path of its first photo."""
-        if PHOTO_PATH not in self.examples:
+        """Each example's file, followed for a table's row by the first file that it names."""
+        if FILE_PATH not in self.examples:
             return self.files
-        both = zip(self.examples["file"], self.examples[PHOTO_PATH], strict=True)
+        both = zip(self.examples["file"], self.examples[FILE_PATH], strict=True)
         return Column.of("file", map("/".join, both))
 
     @cached_property

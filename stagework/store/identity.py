@@ -24,7 +24,7 @@ NOT_CONTENT = (
     *(GIVEN_SPLIT, SAVED_HASH, SPLIT_ANCHOR, DYNAMICS, OUTLINED, VOID),
     *(COPY_KEY, THUMBNAIL, SAVED_AS, OTHER_CELLS),
 )
-_TRUTH = ("label", "mask")
+_TRUTH = ("label", "mask", "spans")
 
 
 def row_hashes(examples: Table, rows: np.ndarray, names: list[str]) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 OTHER_CELLS = "other_cells"  # the examples' optional column
 DICOM_PATIENT = "DICOM's PatientID"  # a name in it that no table gives
-PHOTO_PATH = "photo_path"  # a column of its own: the cell that names a table row's first photo
+FILE_PATH = "photo_path"  # a column of its own: the cell that names a table row's first file
 _CELL, _VALUE = "\x1e", "\x1f"  # `as_text` takes these for spaces, so no cell holds one
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from stagework.core.errors import Unreadable
-from stagework.sources.embedded_images import images_inside
+from stagework.sources.embedded_files import files_inside
 from stagework.sources.label_tables import is_label_table
 from stagework.sources.labelled import path_column
 from stagework.sources.tables.wanted import WantedColumns
@@ -38,7 +38,7 @@ class FilePredictor(TargetPredictor):
         if not new.are_files:
             return new.from_python(wanted, places) if new.is_table else None
         files = new.source.files
-        tables = [file for file in files if next(images_inside(file), None)]
+        tables = [file for file in files if next(files_inside(file), None)]
         tables = tables or [file for file in files if len(files) == 1 and is_label_table(file)]
         rows = chain.from_iterable(new.from_table(table, wanted, places) for table in tables)
         return rows if tables else None

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -226,6 +227,11 @@ class InputsLearner(SupervisedLearner[Sections]):
             else:
                 batch |= prefixed(key, batcher.batch(view, rows, rng, **more))
         return batch
+
+    def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
+        has_positions = self.target.labels.per_position
+        crop = partial(self.batchers[""].crop, chunks, rows, rng) if has_positions else None
+        return self.inputs(chunks, rows, rng) | self.target.truth(chunks, rows, crop)
 
     def exported_columns(self, chunks: Chunks) -> list[str]:
         return []

@@ -16,7 +16,7 @@ from stagework.config.params import mistakes_in, validate
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.log import say, say_skipped
 from stagework.core.names import column_key
-from stagework.sources.embedded_images import images_inside
+from stagework.sources.embedded_files import files_inside
 from stagework.sources.files import Source, SourceFile, input_source, is_path, open_source
 from stagework.sources.matching import FileFinder
 from stagework.sources.tables.column_names import is_id_name
@@ -149,7 +149,7 @@ class NewInputs(ExitStack):
             named = self.options.keys() & {"encoding", "separator"}
             asked = validate(TableSettings, {name: self.options[name] for name in named})
         layout = Layout(asked.encoding, asked.separator)
-        for name, content in images_inside(file) if files else ():
+        for name, content in files_inside(file) if files else ():
             self._inside[posixpath.relpath(name, posixpath.dirname(file.name) or ".")] = (
                 path := self.new_path()
             )
@@ -211,7 +211,8 @@ class NewInputs(ExitStack):
             if not is_known and names[place] not in self._said:
                 self._said.add(names[place])
                 say(f"The column '{names[place]}' is read as the {role.replace('_', ' ')}.")
-        return Columns(inputs, places.in_header, kept=[_place(name, names) for name in self.kept])
+        kept = [_place(name, names) for name in self.kept]
+        return Columns(inputs, places.in_header, kept=kept, is_verbatim=layout.is_verbatim)
 
     def _why_not(self, wanted: Sequence[WantedColumns], header: Sequence[str]) -> str:
         lacking = [name for name in self.keep if _place(name, header) == ABSENT]

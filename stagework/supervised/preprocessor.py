@@ -29,7 +29,7 @@ class Preprocessor(task.Preprocessor[DataSections]):
             input.state, fitted = input.fit_state(view, train)
             entries[key] = (view.meta if key else {}) | input.state.to_facts()
             entries[key] |= summary(input, view, train)
-            if "embedding" in view:
+            if "embedding" in view and not input.per_position:
                 encoder, fitted = fit_embeddings(
                     view, train, prepared_encoder(input.encoder_folder)
                 )

@@ -17,6 +17,7 @@ import numpy as np
 from pydantic import Field
 
 from stagework.config import registry
+from stagework.config.data import POSITION_INPUT
 from stagework.core.errors import listing
 from stagework.core.log import is_verbose, say, say_briefly
 from stagework.inputs.input import Arrays, Columns, InputSet
@@ -82,6 +83,10 @@ class Labels(State):
             Table({"probabilities": probabilities, "predicted": np.zeros(0)})
         )
 
+    def by_example(self, predictions: Table, chunks: Table) -> Table:
+        """Join the predictions of each example's rows, which are those of `chunks` in order."""
+        return predictions
+
     def evidence(self, predictions: Table, answered: Table) -> np.ndarray:
         """Say how strongly each prediction supports the answer in the same row of `answered`."""
         raise NotImplementedError
@@ -143,7 +148,9 @@ def fit_labels(examples: Table, train: np.ndarray, held_out: np.ndarray) -> dict
     known = meta.get("spellings", {})
     spellings = {label: known[label] for label in labels.classes if label in known}
     kept = {
-        key: meta[key] for key in ("target", "label_kind", "label_columns", "goal") if key in meta
+        key: meta[key]
+        for key in ("target", "label_kind", "label_columns", "goal", POSITION_INPUT)
+        if key in meta
     }
     return kept | labels.to_facts() | ({"spellings": spellings} if spellings else {})
 

@@ -68,7 +68,9 @@ class RunContext:
         model = build_model(self.learner, self.settings.model)
         self.learner.prepare(model, self.chunks["train"].table)
         encoders = encoders_of(model)
-        self.pretrained = self._start_from_probe(encoders) if encoders.starts_as_probe else set()
+        if encoders.starts_as_probe:
+            self._fit_probe(encoders)
+        self.pretrained = encoders.start_tuning()
         labels = self.learner.normaliser.labels
         log = say_briefly if self.group.is_main else lambda message: None
         self.pretrained |= load_pretrained(model, train.init_from, labels, self._label_tensors, log)
@@ -92,10 +94,8 @@ class RunContext:
         larger, tensors = build_model(learner, settings.model).state_dict(), model.state_dict()
         return {name for name in larger if larger[name].shape[:1] != tensors[name].shape[:1]}
 
-    def _start_from_probe(self, model: EncoderModel) -> set[str]:
-        """Fit the head on the frozen embeddings, and return the names of the encoder's tensors."""
+    def _fit_probe(self, model: EncoderModel) -> None:
         train, valid = (self.chunks[name].table for name in ("train", "valid"))
         cost = fit_probe(model.head, cast(SupervisedLearner[Any], self.learner), train, valid)
         self.say(f"Fitted the probe on the frozen embeddings, with C = {cost:g}.")
         seed_torch(self.device, self.settings.seed, "encoder")
-        return model.start_tuning()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from stagework.core.errors import Unreadable
 from stagework.core.hashing import stable_hash
@@ -119,18 +119,19 @@ class Decoded(NamedTuple):
     pixels: np.ndarray  # (height, width, 1 or 3)
     pages: int
     saved_as: int  # a hash of the file's format, size and quality
+    own_shape: tuple[int, int]  # the upright file's height and width
     has_gaps: bool = False  # pixels that are not numbers
 
 
 def is_image(path: Path) -> bool:
     """Whether the content is an image, for a file whose name does not say so."""
-    with suppress(Unreadable), _opened(path, None, _SURE_FORMATS):
+    with suppress(Unreadable), opened(path, None, _SURE_FORMATS):
         return True
     return False
 
 
 @contextmanager
-def _opened(
+def opened(
     path: Path, max_pixels: int | None, formats: tuple[str, ...] | None = None
 ) -> Iterator[Any]:
     Image.MAX_IMAGE_PIXELS = None  # the check below has a clearer message
@@ -155,7 +156,7 @@ def _opened(
 
 def has_few_colours(path: Path) -> bool:
     """Whether it has as few colours as a mask. Edges do not count, since JPEG blurs them."""
-    with suppress(Unreadable), _opened(path, 100_000_000) as image:
+    with suppress(Unreadable), opened(path, 100_000_000) as image:
         pixels = image.convert("RGB").resize((64, 64), Image.Resampling.NEAREST)
         return sum(sorted(count for count, _ in pixels.getcolors(4096))[-12:]) > 0.9 * 4096
     return False
@@ -172,7 +173,7 @@ def _is_deep(image: Any) -> bool:
 
 def is_deep(path: Path) -> bool:
     """Whether it has more than eight bits to a value. Only its header is read."""
-    with suppress(Unreadable), _opened(path, None) as image:
+    with suppress(Unreadable), opened(path, None) as image:
         return _is_deep(image)
     return False
 
@@ -192,7 +193,7 @@ def _deep_values(image: Any, path: Path) -> np.ndarray:
 
 
 def read_extremes(path: Path, max_pixels: int) -> Extremes:
-    with _opened(path, max_pixels) as image:
+    with opened(path, max_pixels) as image:
         return Extremes.of(_deep_values(image, path))
 
 
@@ -202,22 +203,27 @@ def read_image(
     """Read the first page, shrunk to `max_side` if it is larger."""
     if (ending := path.suffix.lower()) in UNSUPPORTED:  # Pillow would read a raw file's preview
         raise Unreadable(f"the format {ending} is not supported; convert it to PNG")
-    with _opened(path, max_pixels) as image:
+    with opened(path, max_pixels) as image:
         # A phone's photo carries previews and depth maps as further frames.
         pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         # Only JPEG states its quality. In other lossy formats, the file's size stands for it.
         is_lossy = image.format in ("WEBP", "AVIF", "JPEG2000")
         quality = path.stat().st_size if is_lossy else getattr(image, "quantization", None)
         saved_as = stable_hash(repr((image.format, image.size, quality)))
+        shape = upright_size(image)[::-1]
         if not _is_deep(image) or (image.mode == "RGB" and scale is None):
             image.draft(None, (2 * max_side, 2 * max_side))
-            return Decoded(
-                as_pixels(_opaque(ImageOps.exif_transpose(image)), max_side), pages, saved_as
-            )
+            pixels = as_pixels(_opaque(ImageOps.exif_transpose(image)), max_side)
+            return Decoded(pixels, pages, saved_as, shape)
         values = _deep_values(image, path)
         scale = scale or _range_of_one(values)
         pixels = as_pixels(Image.fromarray(eight_bits(values, scale)), max_side)
-        return Decoded(pixels, pages, saved_as, not np.isfinite(values).all())
+        return Decoded(pixels, pages, saved_as, shape, not np.isfinite(values).all())
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return image.size[::-1] if is_on_its_side else image.size
 
 
 def _range_of_one(values: np.ndarray) -> PixelRange:

@@ -1,8 +1,7 @@
 """Decode many images, from files or from arrays, on one scale."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -40,13 +39,6 @@ def extremes_of_files(files: Iterable[SourceFile], max_pixels: int) -> list[Extr
 def extremes_of_arrays(stacks: Iterable[Stack]) -> list[Extremes]:
     blocks = (block for stack in stacks if stack.dtype != np.uint8 for block in stack.blocks())
     return [Extremes.of(without_no_data(block)) for block in blocks]
-
-
-def decode_all(
-    paths: Sequence[Path], max_side: int, max_pixels: int, scale: PixelRange | None
-) -> Iterator[formats.Decoded | Unreadable]:
-    read = partial(formats.read_image, max_side=max_side, max_pixels=max_pixels, scale=scale)
-    return parse_all(read, paths)
 
 
 def oddities(image: formats.Decoded) -> Iterator[str]:

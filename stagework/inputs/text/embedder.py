@@ -36,6 +36,37 @@ _BATCH_TOKENS = (1024, 16_384)  # on a CPU, whose caches a larger batch overflow
 def describe(
     name: str, source: Path, folder: Path, network: Any, options: dict[str, Any], examples: Table
 ) -> dict[str, Any]:
+    modules = sentence_modules(name, source)
+    pairs = None
+    if examples.meta.get("pairs"):
+        # A sentence encoder compares two texts well at once. Reading them jointly needs much data.
+        starts_apart = "pooling" in modules and len(examples) < _FEWEST_JOINT_PAIRS
+        pairs = options["pairs"] or ("apart" if starts_apart else "joint")
+    tokens = describe_tokens(name, source, folder, network, options["max_tokens"], pairs == "joint")
+    sentence = optional_json(source / "sentence_bert_config.json")
+    prompt = _prompt(options.get("prompt"), source)
+    description = {
+        "pooling": ["cls", "mean"],
+        "dense": [],
+        "unit_length": False,
+        **modules,
+        "pairs": pairs,
+        **tokens,
+        "prompt": prompt,
+        "prompt_tokens": len(read_tokenizer(folder).encode(prompt.rstrip(), None, False, False)),
+        "lower_case": bool(sentence.get("do_lower_case")),
+        "windows": 1,
+    }
+    has_room = description["max_tokens"] >= len(tokens["template"]) + description["prompt_tokens"]
+    if has_room and not pairs and _has_long_texts(examples, EncoderTokenizer(folder, description)):
+        description["windows"] = options["max_windows"]
+    return description
+
+
+def describe_tokens(
+    name: str, source: Path, folder: Path, network: Any, most: int, is_joint: bool = False
+) -> dict[str, Any]:
+    """Save the tokenizer in the folder, and describe the sequences that the encoder takes."""
     with loading(name) as transformers:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **LOCAL)
         tokenizer.save_pretrained(folder)
@@ -45,39 +76,15 @@ def describe(
     if len(tokenizer) > network.get_input_embeddings().num_embeddings:
         raise StageworkError(f"encoder: the tokenizer of {name} has more tokens than its model.")
 
-    modules = sentence_modules(name, source)
-    pairs = None
-    if examples.meta.get("pairs"):
-        # A sentence encoder compares two texts well at once. Reading them jointly needs much data.
-        starts_apart = "pooling" in modules and len(examples) < _FEWEST_JOINT_PAIRS
-        pairs = options["pairs"] or ("apart" if starts_apart else "joint")
-    template = sequence_template(read_tokenizer(folder), 2 if pairs == "joint" else 1)
+    template = sequence_template(read_tokenizer(folder), 1 + is_joint)
     sentence = optional_json(source / "sentence_bert_config.json")
     limits = [sentence.get("max_seq_length"), tokenizer.model_max_length, _positions(network)]
-    encoder_limit = min(limit for limit in limits if limit)
-    if options["max_tokens"] < len(template):
+    own = min(limit for limit in limits if limit)
+    if most < len(template):
         raise StageworkError(
             f"tasks.text.chunk.max_tokens must be at least {len(template)} for this encoder."
         )
-    prompt = _prompt(options.get("prompt"), source)
-    description = {
-        "pooling": ["cls", "mean"],
-        "dense": [],
-        "unit_length": False,
-        **modules,
-        "pairs": pairs,
-        "template": template,
-        "prompt": prompt,
-        "prompt_tokens": len(read_tokenizer(folder).encode(prompt.rstrip(), None, False, False)),
-        "lower_case": bool(sentence.get("do_lower_case")),
-        "max_tokens": min(options["max_tokens"], encoder_limit),
-        "is_at_own_limit": encoder_limit <= options["max_tokens"],
-        "windows": 1,
-    }
-    has_room = description["max_tokens"] >= len(template) + description["prompt_tokens"]
-    if has_room and not pairs and _has_long_texts(examples, EncoderTokenizer(folder, description)):
-        description["windows"] = options["max_windows"]
-    return description
+    return {"template": template, "max_tokens": min(most, own), "is_at_own_limit": own <= most}
 
 
 def _has_long_texts(examples: Table, tokenizer: EncoderTokenizer) -> bool:

@@ -56,16 +56,6 @@ class TextEncoder(Encoder):
         layers = (_dense(folder / path) for path in description["dense"])
         self.dense = nn.Sequential(*layers).requires_grad_(False)
 
-    def _states(self, batch: Batch, side: int) -> Tensor:
-        more = {}
-        if getattr(self.network.config, "type_vocab_size", 0) > 1:
-            more["token_type_ids"] = batch[f"types{side}"]
-        ids, mask = batch[f"ids{side}"], batch[f"mask{side}"]
-        if not ids.is_cpu and self.network.config.model_type in _PLAIN_ATTENTION:
-            # Given a mask of two axes, transformers waits for the device to see if it pads.
-            mask = mask[:, None, None]
-        return self.network(input_ids=ids, attention_mask=mask, **more).last_hidden_state.float()
-
     def _gains_by_packing(self, mask: Tensor) -> bool:
         if torch.compiler.is_exporting() or torch.is_grad_enabled() or not mask.is_cpu:
             return False
@@ -102,7 +92,7 @@ class TextEncoder(Encoder):
 
     def embed_sequences(self, batch: Batch) -> Tensor:
         """Embed each sequence: a single text, a joint pair, or one text of a pair."""
-        return self._pooled(self._states(batch, 0), batch, 0)
+        return self._pooled(token_states(self.network, batch, 0), batch, 0)
 
     def _embed_windows(self, batch: Batch) -> Tensor:
         """Embed a few windows at a time, so that memory does not grow with a text's length."""
@@ -125,7 +115,7 @@ class TextEncoder(Encoder):
                 return self._pooled(self._packed_states(batch), batch, 0), None
             return self.embed_sequences(batch), None
         sides = range(2 if pairs == "apart" else 1)
-        states = [self._states(batch, side) for side in sides]
+        states = [token_states(self.network, batch, side) for side in sides]
         pooled = [self._pooled(states[side], batch, side) for side in sides]
         ids, mask, second = (
             torch.cat([batch[f"{name}{side}"] for side in sides], 1)
@@ -134,6 +124,17 @@ class TextEncoder(Encoder):
         words = self.network.get_input_embeddings()(ids).detach()
         tokens = PairTokens(torch.cat(states, 1), words, mask & ~second, mask & second)
         return (pair_features(*pooled) if pairs == "apart" else pooled[0]), tokens
+
+
+def token_states(network: Any, batch: Batch, side: int) -> Tensor:
+    more = {}
+    if getattr(network.config, "type_vocab_size", 0) > 1:
+        more["token_type_ids"] = batch[f"types{side}"]
+    ids, mask = batch[f"ids{side}"], batch[f"mask{side}"]
+    if not ids.is_cpu and network.config.model_type in _PLAIN_ATTENTION:
+        # Given a mask of two axes, transformers waits for the device to see if it pads.
+        mask = mask[:, None, None]
+    return network(input_ids=ids, attention_mask=mask, **more).last_hidden_state.float()
 
 
 def pair_features(first: Tensor, second: Tensor) -> Tensor:

@@ -159,11 +159,9 @@ class TextInput(Input[TextState, TextOptions]):
         return {name: list(map(text, counts)) for name, counts in lengths.items()}
 
     def choose_encoder(self, default: str, examples: Table) -> str:
-        from stagework.inputs.text.languages import foreign_languages, sample_texts
+        from stagework.inputs.text.languages import is_foreign
 
-        if foreign := foreign_languages(sample_texts(examples), ["en"]):
-            say(f"The texts look like {foreign}, not English, so the encoder is multilingual.")
-        return MULTILINGUAL_ENCODER if foreign else default
+        return MULTILINGUAL_ENCODER if is_foreign(examples) else default
 
     def encoder_options(self) -> dict[str, Any]:
         return self.options.model_dump(include={"max_tokens", "max_windows", "pairs", "prompt"})

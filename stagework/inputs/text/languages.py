@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from stagework.core.errors import listing
+from stagework.core.log import say
 from stagework.store.columns import Table
 
 _SAMPLE_TEXTS = 500
@@ -57,6 +58,13 @@ def foreign_languages(texts: Iterable[str], known: Iterable[str]) -> str | None:
         for place, (code, count) in enumerate(foreign.most_common(3))
         if not place or count > 0.05 * counts.total()
     )
+
+
+def is_foreign(examples: Table) -> bool:
+    """Whether the texts need a multilingual encoder, which is then said."""
+    if foreign := foreign_languages(sample_texts(examples), ["en"]):
+        say(f"The texts look like {foreign}, not English, so the encoder is multilingual.")
+    return bool(foreign)
 
 
 def card_languages(folder: Path) -> list[str]:

@@ -40,7 +40,8 @@ def export_model(
     if (network := open_network([member])) is None:
         raise StageworkError(
             f"a model of {member.saved.task} cannot be exported: export serves classes, several "
-            "labels, numbers, masks and verification. Use 'stagework predict' or stagework.load."
+            "labels, numbers, masks, spans and verification. Use 'stagework predict' or "
+            "stagework.load."
         )
     # On the output's own disk, so that the files can be renamed into place.
     near = output if output.is_dir() else output.absolute().parent

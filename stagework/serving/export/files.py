@@ -39,6 +39,8 @@ _ONLY_FOR = {
     "openpyxl": "xlsx files",
     "SimpleITK": "NRRD and MetaImage files",
     "pyarrow": "Parquet and zstd files",
+    "soundfile": "recordings",
+    "soxr": "recordings",
     "pydicom": "DICOM files",
     "rich": "progress on a terminal",
 }

@@ -40,7 +40,8 @@ class ExportedNetwork(Network):
     def predictions(self, examples: Examples) -> Table:
         table = chunk_rows(self._transform(Table(examples)))
         predictions = self.predict_rows(table, np.arange(len(table)))
-        return Table(predictions.columns | {"example": table["example"]})
+        predictions = Table(predictions.columns | {"example": table["example"]})
+        return self.labels.by_example(predictions, table)
 
     def predict_rows(self, table: Table, rows: np.ndarray) -> Table:
         batches = batches_in_order(rows, self.inputs.lengths(table), self.batch_size)

@@ -4,7 +4,7 @@ from typing import Any
 
 from stagework.supervised.predictor import TargetPredictor
 
-FILE_KINDS = ("image", "scan")
+FILE_KINDS = ("image", "audio", "scan")
 _FILE = {"type": "string", "contentEncoding": "base64"}
 _OF_KIND: dict[str, dict[str, Any]] = {
     "number": {"type": ["number", "string", "null"]},
@@ -12,6 +12,7 @@ _OF_KIND: dict[str, dict[str, Any]] = {
     "date": {"type": ["string", "null"], "examples": ["2025-03-14"]},
     "text": {"type": ["string", "null"]},
     "image": _FILE | {"type": ["string", "null"], "description": "An image file's content"},
+    "audio": _FILE | {"type": ["string", "null"], "description": "A sound file's content"},
     "scan": _FILE | {"description": "The content of a .nii or .nii.gz file"},
 }
 
@@ -33,6 +34,7 @@ def predict_schema(predictor: TargetPredictor, most_rows: int) -> dict[str, Any]
         name: {"type": ["number" if hasattr(column, "dtype") else "string", "null"]}
         for name, column in predictor.network.labels.no_answers().items()
     }
+    answers |= {"spans": {"type": ["array", "null"]}} if "spans" in answers else {}
     error = {"type": "string", "description": "Why the row has no answer. Otherwise it is empty"}
     row = {"type": "object", "properties": {"id": {}, **answers, "error": error}}
     return {

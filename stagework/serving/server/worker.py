@@ -20,7 +20,7 @@ from stagework.supervised.new_inputs import Uploads
 
 Records = list[dict[str, Any]]
 _PATIENCE = 0.01  # seconds
-_OF_FILES = ("output", "heat_map")
+_OF_FILES = ("output", "overlay", "heat_map")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
-"""Read what Hugging Face's Parquet files declare: the classes' names, and images inside them."""
+"""Read what Hugging Face's Parquet files declare: the classes' names, and files inside them."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+
+_SOUND = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3|\xff[\xf2\xf3\xfa\xfb\xe3]", re.DOTALL)
 
 
 def class_names(schema: Any) -> dict[str, list[str]]:
@@ -36,9 +39,10 @@ def file_columns(schema: Any) -> list[str]:
     ]
 
 
-def embedded_name(table: str, column: str, line: int) -> str:
-    """Name a file inside a table as if the table were a folder. Its content tells its format."""
-    return f"{table}/{column.replace('/', '_')}-{line}.png"
+def embedded_name(table: str, column: str, line: int, content: bytes) -> str:
+    """Name a file inside a table as if the table were a folder. Its ending tells only its kind."""
+    ending = "wav" if _SOUND.match(content) else "png"
+    return f"{table}/{column.replace('/', '_')}-{line}.{ending}"
 
 
 def embedded_files(table: Any, name: str) -> Iterator[tuple[str, bytes]]:
@@ -47,4 +51,4 @@ def embedded_files(table: Any, name: str) -> Iterator[tuple[str, bytes]]:
         blocks = table.iter_batches(64, columns=[column], use_threads=False)
         for line, row in enumerate((row for block in blocks for row in block.to_pylist()), 1):
             if content := (row[column] or {}).get("bytes"):
-                yield embedded_name(name, column, line), content
+                yield embedded_name(name, column, line, content), content

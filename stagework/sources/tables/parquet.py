@@ -54,8 +54,9 @@ def parquet_rows(file: Any, name: str, choose: Choose) -> Iterator[Row]:
             for column in record.keys() & classes:
                 record[column] = hugging_face.named(record[column], classes[column])
             for column in (column for column in files if record.get(column)):
-                inside = hugging_face.embedded_name(name, column, line)
-                record[column] = inside if record[column]["bytes"] else record[column]["path"]
+                content = record[column]["bytes"]
+                inside = content and hugging_face.embedded_name(name, column, line, content)
+                record[column] = inside or record[column]["path"]
             yield typed_row("", line, [_value(record, path) for path, _ in fields], columns)
 
 

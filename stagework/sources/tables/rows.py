@@ -35,6 +35,10 @@ class Columns(NamedTuple):
     # For predictions: the cells that come along unchanged. Then a blank row is a row too.
     kept: Sequence[int] | None = None
     blanks_nested: bool = False  # for a look at every column: a list is then empty, and no fault
+    is_verbatim: bool = False  # whether texts keep every character, since offsets point into them
+
+    def text(self, cell: Any) -> str:
+        return cell if self.is_verbatim and isinstance(cell, str) else as_text(cell)
 
     def unchanged(self, cells: Sequence[Any]) -> list[Any]:
         values = (cells[place] if 0 <= place < len(cells) else None for place in self.kept or ())
@@ -146,10 +150,11 @@ def body_rows(
     label_places = [] if columns.label_at is None else [columns.places[columns.label_at]]
     names = [header[place] if place != ABSENT else "" for place in columns.places]
     last = max(columns.places, default=0)
+    text = columns.text if columns.is_verbatim else as_text
     blanks: list[Row] = []  # they count only if a filled row follows
     for line, cells in rows:
         count = len(cells)
-        wanted = [as_text(cells[place]) if 0 <= place < count else "" for place in columns.places]
+        wanted = [text(cells[place]) if 0 <= place < count else "" for place in columns.places]
         for place in label_places:
             if place < count and type(cells[place]) is str and "\n" in cells[place]:
                 wanted[columns.places.index(place)] = _with_line_breaks(cells[place])
@@ -194,7 +199,8 @@ def typed_row(sheet: str, line: int, cells: Sequence[Any], columns: Columns) -> 
     if not _NESTED.isdisjoint(map(type, values)):
         row = Row(sheet, line, [], "a value is a list or an object, not a text")
     else:
-        row = _row(sheet, line, list(map(as_text, values)), label_at, columns.packed(cells))
+        texts = list(map(columns.text if columns.is_verbatim else as_text, values))
+        row = _row(sheet, line, texts, label_at, columns.packed(cells))
     return row._replace(kept=columns.unchanged(cells)) if columns.kept else row
 
 

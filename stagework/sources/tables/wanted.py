@@ -35,6 +35,7 @@ class WantedColumns:
     """
 
     says_roles = True  # whether the log says which column each input was found in
+    is_verbatim = False  # as in `Columns`
     categories: Collection[str] = ()  # the roles whose cells may be ids that the split can use
 
     def __init__(

@@ -30,10 +30,11 @@ from stagework.supervised.candidates.suspects import find_suspects
 from stagework.targets.identities.whitening import fit_whitening
 from stagework.targets.labels import target_kind
 
-TABLE_PARTS = ("number", "category", "terms", "embedding")
+TABLE_PARTS = ("number", "category", "terms", "embedding", "spectrum")
 _NOUNS = {
     "embedding": "the encoder's frozen embeddings",
     "images": "the pixels",
+    "spectrum": "the statistics of log-mel spectra",
     "voxels": "the mean voxels of a coarse grid",
 }
 # These bound the time and the memory. Only sizes decide, so every machine does the same.
@@ -59,15 +60,16 @@ class Baseline:
         return Features(self._inputs, self._examples, parts)
 
     def run(self) -> None:
-        """Fit the linear model, and for texts with an encoder also the probe."""
+        """Fit the linear model, and for texts and sound with an encoder also the probe."""
         terms = dict(self._fit_terms())
         _write(paths.TERMS, terms)
-        columns = ("embedding", "voxels")
+        columns = ("spectrum", "embedding", "voxels")
         part = "terms" if terms else next(filter(self.train.__contains__, columns), "images")
         if target_kind(self.normaliser.facts) == "identity":
             return self._whiten(part)
         models = {"linear": TABLE_PARTS if self._is_table else [part]}
-        models |= {"probe": ["embedding"]} if terms and "embedding" in self.train else {}
+        has_probe = part != "embedding" and "embedding" in self.train
+        models |= {"probe": ["embedding"]} if has_probe else {}
         # On products this small, scikit-learn is slower with several threads than with one.
         # Its warnings are of stopping short of convergence, which bounds the time.
         pool = ThreadPoolExecutor(thread_count())

@@ -14,7 +14,7 @@ from stagework.store.input_keys import input_table, prefixed
 
 LINEAR_BINS = 8  # in which the linear model may bend each number
 GRID_SIDES = {"images": 32, "voxels": 12}  # the most cells that a side is averaged into
-PARTS = ("number", "category", "terms", "embedding", *GRID_SIDES)
+PARTS = ("number", "category", "terms", "embedding", "spectrum", *GRID_SIDES)
 _BLOCK_BYTES = 1 << 24
 
 Parts = dict[str, Any]  # a dense or sparse matrix for each `<input>.<part>`
@@ -67,6 +67,8 @@ def _part(part: str, input: Any, view: Table) -> Any:
     if part == "category":
         cells = np.ones(len(view), np.float32), view["category"], np.arange(len(view) + 1)
         return sparse.csr_matrix(cells, (len(view), len(input.state.categories) + 1))
+    if part == "spectrum":
+        return np.array(view["spectrum"])
     if part == "terms":
         return input.term_matrix(view, rows)
     if part == "embedding":

@@ -39,6 +39,8 @@ class Fitted(nn.Module):
             return (batch[f"{name.removesuffix(part)}weights"][:, None] @ weights[values])[:, 0]
         if part == "number":
             return piecewise(values, LINEAR_BINS).flatten(1) @ weights
+        if part == "spectrum":
+            return values @ weights
         if part == "embedding":
             return values @ weights / len(weights) ** 0.5
         for length in values.shape[2:]:

@@ -95,7 +95,7 @@ def fit_linear(parts: Parts, folds: Folds, problem: Problem, is_table: bool) -> 
 def _joined(parts: Parts, is_table: bool) -> tuple[Any, dict[str, float], np.ndarray]:
     """Return one matrix, the scale of each part in it, and the centre that was taken from it."""
     if is_table:
-        is_text = {name: part_of(name) in ("terms", "embedding") for name in parts}
+        is_text = {name: part_of(name) in ("terms", "embedding", "spectrum") for name in parts}
         scales = {name: _OF_TEXTS if is_text[name] else 1.0 for name in parts}
         scaled = [sparse.csr_matrix(parts[name]) * scales[name] for name in parts]
         joined = sparse.hstack(scaled, "csr", np.float64)

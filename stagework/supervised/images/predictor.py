@@ -1,10 +1,11 @@
 """Read new images: files, a table that lists them, arrays or PIL images."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import say, say_skipped
-from stagework.inputs.image.files import PixelRange, read_image
+from stagework.inputs.image.files import Decoded, PixelRange, read_image
 from stagework.inputs.image.input import pixel_columns
 from stagework.inputs.image.pixels import array_images, image_files, oddities
 from stagework.inputs.image.writing import write_image
@@ -41,14 +42,18 @@ class Predictor(FilePredictor):
         kept = self.network.inputs[""].state.pixel_range
         return PixelRange(*kept) if kept else None
 
+    @property
+    def _max_side(self) -> int:
+        return self.settings.ingest.longest_side(self.network.labels.per_position)
+
     def entries(self, new: NewInputs) -> Iterator[Entry]:
-        ingest = self.settings.ingest
+        ingest, self._names = self.settings.ingest, Counter[str]()
         read = partial(
-            read_image, max_side=ingest.max_side, max_pixels=ingest.max_pixels, scale=self._scale
+            read_image, max_side=self._max_side, max_pixels=ingest.max_pixels, scale=self._scale
         )
         for are_files, run in groupby(self._found(new), lambda entry: is_path(entry.value)):
             if not are_files:
-                yield from run
+                yield from (e if e.error else e._replace(value=_decoded(e.value)) for e in run)
                 continue
             entries = list(run)
             parse = parse_here if new.are_uploads or len(entries) <= _FEW_FILES else parse_all
@@ -58,7 +63,7 @@ class Predictor(FilePredictor):
                     continue
                 for oddity in oddities(image):
                     say(f"Warning: {entry.id}: {oddity}")
-                yield entry._replace(value=image.pixels, path=Path(entry.value))
+                yield entry._replace(value=image, path=Path(entry.value))
 
     def _found(self, new: NewInputs) -> Iterator[Entry]:
         """Yield entries whose value is a path or pixels."""
@@ -108,11 +113,11 @@ class Predictor(FilePredictor):
     def _from_array(self, array: Any) -> Iterator[np.ndarray]:
         with reading("the array"):
             stack = Stack.of(checked(np.asarray(array)))
-        return array_images("the array", stack, self.settings.ingest.max_side, self._scale)
+        return array_images("the array", stack, self._max_side, self._scale)
 
     def _from_source(self, source: Source) -> Iterator[Entry]:
         for name, array, _ in labelled_arrays(source, labelled=False, skips=source.skips):
-            images = array_images(name, array, self.settings.ingest.max_side, self._scale)
+            images = array_images(name, array, self._max_side, self._scale)
             yield from (Entry(f"{name}:{index}", pixels) for index, pixels in enumerate(images))
         others = [file for file in source.files if not is_array_file(file)]
         files = others if len(source.files) == 1 else image_files(others, source.skips).values()
@@ -121,10 +126,29 @@ class Predictor(FilePredictor):
         yield from (Entry(file.name, file.path) for file in files)
 
     def examples(self, block: list[Entry]) -> Examples:
-        return pixel_columns(values_of_usable(block))
+        images = values_of_usable(block)
+        columns = pixel_columns([image.pixels for image in images])
+        if self.network.labels.per_position:
+            columns["own_shape"] = np.array([image.own_shape for image in images])
+            columns["name"] = [self._free_name(entry.id) for entry in block if not entry.error]
+        return columns
+
+    def _free_name(self, given: object) -> str:
+        """Name an input's files. `a.png` and `a.jpg` must not share theirs."""
+        path = PurePosixPath(str(given).replace(":", "_"))
+        folders = [part for part in path.parent.parts if part not in ("/", "..")]
+        name = "/".join(
+            [*folders, path.stem if isinstance(given, str) and ":" not in given else path.name]
+        )
+        self._names[name.lower()] += 1
+        return name + f"-{self._names[name.lower()]}" * (self._names[name.lower()] > 1)
 
     def reasons(self, examples: Table, predictions: Table, files: list[Path]) -> Columns:
         return heat_maps(Occlusion(self.network, examples, predictions), files)
+
+
+def _decoded(pixels: np.ndarray) -> Decoded:
+    return Decoded(pixels, 1, 0, (len(pixels), pixels.shape[1]))
 
 
 def _holds_several(path: Path) -> bool:

@@ -1,7 +1,9 @@
 """Read labelled images from folders, a table of paths, IDX files or `.npz`."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from stagework import task
+from stagework.config.data import POSITION_INPUT
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import files_hash, stable_hash
 from stagework.inputs.image.files import (
@@ -20,30 +23,35 @@ from stagework.inputs.image.files import (
     have_one_scale,
     loses_contrast,
     range_without_strays,
+    read_image,
 )
 from stagework.inputs.image.input import pixel_columns
 from stagework.inputs.image.pixels import (
     array_images,
-    decode_all,
     extremes_of_arrays,
     extremes_of_files,
     image_files,
     oddities,
 )
+from stagework.inputs.input import Columns
 from stagework.sources.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
 from stagework.sources.downloads import Download
-from stagework.sources.embedded_images import with_embedded_images
+from stagework.sources.embedded_files import with_embedded_files
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.label_tables import is_label_table, with_neighbours
+from stagework.sources.labelled import Labelled
 from stagework.sources.labels.column import LabelCells, LabelColumn
+from stagework.sources.parallel import parse_all
 from stagework.sources.skips import Skips
 from stagework.splitting.similar_images import thumbnail
 from stagework.store.identity import SAVED_AS, SAVED_HASH, THUMBNAIL
 from stagework.store.other_cells import OTHER_CELLS
-from stagework.store.splits import GIVEN_SPLIT, NOT_GIVEN
+from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.images.data_settings import DataSections
-from stagework.supervised.images.labels import ImageLabels
+from stagework.supervised.images.masks.examples import MaskDecoder, write_toy_masks
+from stagework.supervised.images.masks.truths import MaskSource
 from stagework.supervised.items import write_image_item
+from stagework.targets.image_masks.legend import Legend
 
 _SIDE = 24
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -71,7 +79,7 @@ _GARMENTS = [
     "bag",
     "ankle boot",
 ]
-_BLOCK_IMAGES = 256
+_BLOCK_IMAGES, _BLOCK_MASKS = 256, 8
 
 
 def write_toy(folder: Path, classes: int, images: int) -> None:
@@ -90,13 +98,11 @@ def write_toy(folder: Path, classes: int, images: int) -> None:
 
 class Picture(NamedTuple):
     file: str
-    id: str
-    label: str
-    others: str
-    split: int
+    entry: Labelled
     saved_hash: int
     pixels: np.ndarray
     saved_as: int | None = None
+    of_mask: Columns = {}
 
 
 def _fashion() -> Source:
@@ -112,31 +118,37 @@ class Reader(task.Reader[DataSections]):
     named_sets = {"fashion-mnist": _fashion}
 
     def write_toy(self, folder: Path) -> None:
-        write_toy(folder, *((4, 40) if self.settings.ingest.goal == "classes" else (30, 8)))
+        if self.settings.ingest.asks_for_masks:
+            return write_toy_masks(folder)
+        return write_toy(folder, *((4, 40) if self.settings.ingest.goal == "classes" else (30, 8)))
 
     def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
         return write_image_item(item, start)
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
-        source, settings = with_embedded_images(with_neighbours(source)), self.settings.ingest
+        source, settings = with_embedded_files(with_neighbours(source)), self.settings.ingest
         column = LabelColumn(settings, "images", skips, self.model_facts)
         read = self._from_arrays if has_arrays(source, _is_image) else self._from_files
         pictures = read(source, column, skips)
-        while block := list(islice(pictures, _BLOCK_IMAGES)):
-            files, ids, labels, others, splits, hashes, pixels, saved_as = zip(*block, strict=True)
+        size = _BLOCK_MASKS if POSITION_INPUT in self.meta else _BLOCK_IMAGES
+        while block := list(islice(pictures, size)):
+            files, entries, hashes, pixels, saved_as, of_masks = zip(*block, strict=True)
+            ids, labels = [entry.name for entry in entries], [entry.label for entry in entries]
             columns = {
                 "file": files,
                 "id": ids,
                 "label": labels,
-                GIVEN_SPLIT: np.array(splits, np.int8),
+                GIVEN_SPLIT: np.array([entry.split for entry in entries], np.int8),
                 "fingerprint": [stable_hash(image.tobytes()) for image in pixels],
                 SAVED_HASH: hashes,
-                OTHER_CELLS: others,
+                OTHER_CELLS: [entry.others for entry in entries],
                 **pixel_columns(pixels),
             }
             if saved_as[0] is not None:
                 columns |= {THUMBNAIL: np.stack(list(map(thumbnail, pixels))), SAVED_AS: saved_as}
-            if settings.goal == "classes":
+            if of_masks[0]:
+                yield columns | {name: [own[name] for own in of_masks] for name in of_masks[0]}
+            elif settings.goal == "classes":
                 yield {**columns, "stratum": labels}
             else:
                 stems = [PurePosixPath(name).stem for name in ids]
@@ -144,6 +156,8 @@ class Reader(task.Reader[DataSections]):
                     any(fnmatchcase(stem, pattern) for pattern in settings.enrol) for stem in stems
                 ]
                 yield {**columns, "group": labels, **({"enrols": named} if settings.enrol else {})}
+        if POSITION_INPUT in self.meta:
+            return
         of_people = {"groups_from": "the images of each person"}
         self.meta |= column.finish() | ({} if settings.goal == "classes" else of_people)
         self.meta["goal"] = settings.goal
@@ -151,47 +165,66 @@ class Reader(task.Reader[DataSections]):
 
     def label_cells(self, source: Source, labels: LabelColumn) -> Iterator[LabelCells]:
         """Yield the labels as they are saved, unless folders give them."""
-        if has_arrays(source := with_embedded_images(with_neighbours(source)), _is_image):
+        if has_arrays(source := with_embedded_files(with_neighbours(source)), _is_image):
             yield from array_label_cells(source, labels)
         else:
             files = {file.name: file for file in source.files if _is_image(file)}
-            yield from ImageLabels(source, files, self.settings.ingest, labels).cells()
+            yield from MaskSource(source, files, self.settings.ingest, labels, None).labels.cells()
 
     def draft_manifest(self, source: Source) -> tuple[list[str], list[str]]:
-        return [file.name for file in source.files if _is_image(file)], ["label"]
+        return [file.name for file in source.files if _is_image(file)], ["label", "mask"]
 
     def _from_files(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
         settings = self.settings.ingest
         files = image_files((file for file in source.files if not is_label_table(file)), skips)
-        labels = ImageLabels(source, files, settings, column)
-        entries = labels.read(skips)
-        self.meta |= labels.meta
+        facts = self.model_facts
+        known = Legend.model_validate(facts["legend"]) if "legend" in facts else None
+        masks = MaskSource(source, files, settings, column, known)
+        has_masks = bool(known) if facts else masks.has_masks()
+        found = masks.read(skips) if has_masks else []
+        entries = [entry for entry, _ in found] if has_masks else masks.labels.read(skips)
         used = [files[entry.name] for entry in entries]
-        scale = self._scale(extremes_of_files(used, settings.max_pixels), skips)
+        read = partial(
+            read_image,
+            max_side=settings.longest_side(has_masks),
+            max_pixels=settings.max_pixels,
+            scale=self._scale(extremes_of_files(used, settings.max_pixels), skips),
+        )
+        self.meta |= masks.labels.meta
         paths = [file.path for file in used]
-        decoded = decode_all(paths, settings.max_side, settings.max_pixels, scale)
-        for entry, path, image in zip(entries, paths, decoded, strict=True):
-            if isinstance(image, Unreadable):
-                entry.failed(image, skips, column)
-                continue
-            for oddity in oddities(image):
-                skips.notes.warn(oddity, entry.name)
-            skips.used(entry.name)
-            names = entry.file, entry.name, entry.label, entry.others
-            yield Picture(*names, entry.split, files_hash(path), image.pixels, image.saved_as)
+        decoded: Iterator[Any] = parse_all(read, paths)
+        if legend := has_masks and masks.legend:
+            jobs = [(path, truth) for path, (_, truth) in zip(paths, found, strict=True)]
+            decoded = parse_all(MaskDecoder(read, legend, settings.max_pixels), jobs, 2)
+            self.meta |= {"target": "image_mask", POSITION_INPUT: "tiles"}
+            self.meta["legend"] = legend.model_dump()
+
+        def pictures() -> Iterator[Picture]:
+            for entry, path, result in zip(entries, paths, decoded, strict=True):
+                if isinstance(result, Unreadable):
+                    (replace(entry, label="") if has_masks else entry).failed(result, skips, column)
+                    continue
+                image, of_mask = result if has_masks else (result, {})
+                for oddity in oddities(image):
+                    skips.notes.warn(oddity, entry.name)
+                skips.used(entry.name)
+                yield Picture(
+                    entry.file, entry, files_hash(path), image.pixels, image.saved_as, of_mask
+                )
+
+        return pictures()
 
     def _from_arrays(self, source: Source, column: LabelColumn, skips: Skips) -> Iterator[Picture]:
         stacks = (stack for _, stack, _ in labelled_arrays(source))
         scale = self._scale(extremes_of_arrays(stacks), skips)
         for file, stack, labels in read_arrays(source, column, skips):
-            images = array_images(file, stack, self.settings.ingest.max_side, scale)
+            images = array_images(file, stack, self.settings.ingest.longest_side(False), scale)
             saved = (stable_hash(row.tobytes()) for block in stack.blocks() for row in block)
             for index, (pixels, saved_hash, label) in enumerate(
                 zip(images, saved, labels, strict=True)
             ):
                 if label is not None:
-                    name = f"{file}:{index}"
-                    yield Picture(file, name, label, "", NOT_GIVEN, saved_hash, pixels)
+                    yield Picture(file, Labelled(f"{file}:{index}", label), saved_hash, pixels)
 
     def _scale(self, extremes: list[Extremes], skips: Skips) -> PixelRange | None:
         """Choose black and white for images of more than eight bits. The model keeps them."""

@@ -15,7 +15,8 @@ _SHEET_COLUMNS, _MOST_ON_SHEET = 8, 24
 class Reporter(reporter.Reporter):
     def draw(self, evaluation: Evaluation, mistakes: Mistakes, plots: Path) -> None:
         rows, answers = mistakes
-        _draw_sheet(plots / "mistakes.png", evaluation, rows[:_MOST_ON_SHEET], answers)
+        if not self.learner.target.labels.per_position:  # whose own report shows the masks
+            _draw_sheet(plots / "mistakes.png", evaluation, rows[:_MOST_ON_SHEET], answers)
 
 
 def _draw_sheet(path: Path, evaluation: Evaluation, rows: np.ndarray, answers: list[str]) -> None:

@@ -126,10 +126,10 @@ class CellReader:
         return columns
 
 
-def block_rows(has_images: bool) -> int:
-    return 128 if has_images else 2000
+def block_rows(has_files: bool) -> int:
+    return 128 if has_files else 2000
 
 
-def in_blocks(rows: Iterator[Row], has_images: bool) -> Iterator[list[Row]]:
-    while block := list(islice(rows, block_rows(has_images))):
+def in_blocks(rows: Iterator[Row], has_files: bool) -> Iterator[list[Row]]:
+    while block := list(islice(rows, block_rows(has_files))):
         yield block

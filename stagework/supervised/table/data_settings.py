@@ -8,6 +8,8 @@ from stagework.core.errors import choices
 from stagework.inputs.image.settings import ImageOptions
 from stagework.inputs.text import settings as text
 
+_OF_PRESETS = ("volume", "words", "tiles")
+
 
 class Ingest(TableSettings):
     columns: dict[str, str] = {}  # a kind of input, or `ignore`. Other columns are inferred
@@ -26,7 +28,7 @@ class Normalise(text.Normalise, ImageOptions):
 
 
 class DataSections(data.DataSections):
-    column_kinds = tuple(kind for kind in registry.BUILT_IN["inputs"] if kind != "volume")
+    column_kinds = tuple(kind for kind in registry.BUILT_IN["inputs"] if kind not in _OF_PRESETS)
     encoder_kind = "text"
 
     ingest: Ingest

@@ -61,4 +61,4 @@ def _any_column(batch: Batch) -> Tensor:
     return batch[name].reshape(batch[name].shape[0], -1)[:, :1].float()
 
 
-_ONE_ROW_EACH = ("number", "category", "terms", "embedding", "images")
+_ONE_ROW_EACH = ("number", "category", "terms", "embedding", "spectrum", "images")

@@ -1,5 +1,6 @@
 """Infer what a table's column holds from its name and a sample of its cells."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagework.inputs.image.files import ENDINGS
 from stagework.inputs.number.cells import around_number, is_number
 from stagework.sources.tables.column_names import is_id_name, person_rank, words
 from stagework.sources.tables.dates import looks_like_date
 from stagework.sources.tables.numbers import is_missing
+from stagework.supervised.table.named_files import FILE_KINDS
 
 IGNORED = "ignore"
 MOST_STRAYS = 20  # distinct words among a number's or a date's cells
@@ -55,9 +56,11 @@ def infer_kind(name: str, cells: Sequence[str]) -> Kind:
         return Kind(IGNORED, "constant")
     if not filled:
         return Kind("category")
-    if share(filled, lambda cell: cell.lower().endswith(ENDINGS)) >= 0.8:
-        is_remote = share(filled, lambda cell: "://" in cell) > 0.5
-        return Kind(IGNORED, "web addresses") if is_remote else Kind("image")
+    endings = Counter(posixpath.splitext(cell)[1].lower() for cell in filled.elements())
+    for kind, own in FILE_KINDS.items():
+        if share(endings, own.__contains__) >= 0.8:
+            is_remote = share(filled, lambda cell: "://" in cell) > 0.5
+            return Kind(IGNORED, "web addresses") if is_remote else Kind(kind)
     if _are_mostly(filled, looks_like_date) and not is_id_name(name):
         return Kind("date")
     if _are_mostly(filled, is_number):

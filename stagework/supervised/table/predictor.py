@@ -19,7 +19,7 @@ from stagework.supervised.new_inputs import Entry, NewInputs
 from stagework.supervised.occlusion import Occlusion
 from stagework.supervised.predictor import Examples, TargetPredictor
 from stagework.supervised.table.columns import CellReader, NamedColumns, block_rows
-from stagework.supervised.table.photos import without_photos
+from stagework.supervised.table.named_files import FILE_KINDS, without_named_files
 
 
 class Predictor(TargetPredictor):
@@ -35,8 +35,8 @@ class Predictor(TargetPredictor):
         return {entry["column"]: entry["kind"] for entry in by_input(self.network.facts).values()}
 
     @cached_property
-    def _photos(self) -> list[int]:
-        return [place for place, kind in enumerate(self.fields.values()) if kind == "image"]
+    def _files(self) -> list[int]:
+        return [place for place, kind in enumerate(self.fields.values()) if kind in FILE_KINDS]
 
     def entries(self, new: NewInputs) -> Iterator[Entry]:
         for entry in self._rows(new):
@@ -44,8 +44,8 @@ class Predictor(TargetPredictor):
                 yield entry._replace(error="every column that the model reads is empty")
                 continue
             try:
-                for place in () if entry.error else self._photos:
-                    entry.value[place] = _photo_path(entry.value[place], new)
+                for place in () if entry.error else self._files:
+                    entry.value[place] = _file_path(entry.value[place], new)
                 yield entry
             except Unreadable as error:
                 yield entry._replace(error=f"in the column '{self._cells.names[place]}', {error}")
@@ -53,20 +53,20 @@ class Predictor(TargetPredictor):
     def _rows(self, new: NewInputs) -> Iterator[Entry]:
         wanted = [NamedColumns(self._cells.names, None, keys="")]
         if not new.are_files and new.is_table:
-            yield from new.from_python(wanted, self._photos)
+            yield from new.from_python(wanted, self._files)
             return
         if not new.are_files and (hasattr(new.given, "keys") or not all(map(is_path, new.items))):
             raise StageworkError(
                 "this model finds its columns by name. Give a path, a DataFrame, a list of "
                 "dictionaries, or a dictionary of columns."
             )
-        for file in table_files(without_photos(new.source), new.source.skips):
-            yield from new.from_table(file, wanted, self._photos)
+        for file in table_files(without_named_files(new.source), new.source.skips):
+            yield from new.from_table(file, wanted, self._files)
         for name, _, reason in new.source.skips.entries:
             say_skipped(name, reason)
 
     def share_of_block(self, entry: Entry) -> float:
-        return 1 / block_rows(bool(self._photos))
+        return 1 / block_rows(bool(self._files))
 
     def examples(self, block: list[Entry]) -> Examples:
         def cells_of(place: int) -> dict[str, str]:
@@ -91,7 +91,7 @@ class Predictor(TargetPredictor):
         return occlusion.columns([dict(zip(self.fields, row, strict=True)) for row in by_row])
 
 
-def _photo_path(cell: Any, new: NewInputs) -> str:
+def _file_path(cell: Any, new: NewInputs) -> str:
     if isinstance(cell, str) and not cell:
         return ""
     is_file = new.are_uploads or isinstance(cell, bytes) or is_path(cell)

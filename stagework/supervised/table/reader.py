@@ -1,4 +1,4 @@
-"""Read a table whose columns are numbers, categories, dates, texts and paths of photos."""
+"""Read a table whose columns are numbers, categories, dates, texts, photos and recordings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,12 +19,12 @@ from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
 from stagework.sources.tables.files import table_files
 from stagework.sources.tables.wanted import WantedColumns
-from stagework.store.other_cells import OTHER_CELLS, PHOTO_PATH, unpack
+from stagework.store.other_cells import FILE_PATH, OTHER_CELLS, unpack
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.table.columns import AllColumns, CellReader, NamedColumns, in_blocks
 from stagework.supervised.table.data_settings import DataSections
 from stagework.supervised.table.kinds import IGNORED
-from stagework.supervised.table.photos import Photos, without_photos
+from stagework.supervised.table.named_files import FILE_KINDS, NamedFiles, without_named_files
 from stagework.supervised.table.spellings import SPELLING_KEYS
 from stagework.supervised.table.survey import KEY, Survey
 
@@ -48,7 +48,7 @@ class Reader(task.Reader[DataSections]):
         settings = self.settings.ingest
         ignored = [name for name, kind in settings.columns.items() if kind == IGNORED]
         tables = Tables(settings, labels, skips, wanted or AllColumns(settings, ignored))
-        return tables.rows(list(table_files(without_photos(source), skips)))
+        return tables.rows(list(table_files(without_named_files(source), skips)))
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         settings = self.settings.ingest
@@ -58,14 +58,14 @@ class Reader(task.Reader[DataSections]):
         cells = CellReader(self.settings, description)
         wanted = NamedColumns(cells.names, settings.label_columns)
         wanted.categories = cells.of_kind("category", "date")
-        # DVC would not see a change to a photo outside the data.
-        photos = Photos(
-            source, pictured := cells.of_kind("image"), may_leave=bool(self.model_facts)
+        # DVC would not see a change to a file outside the data.
+        named = NamedFiles(
+            source, of_files := cells.of_kind(*FILE_KINDS), may_leave=bool(self.model_facts)
         )
-        if pictured and not (photos.paths or self.model_facts):
+        if of_files and not (named.paths or self.model_facts):
             raise StageworkError(
-                f"data: the column '{pictured[0]}' names photos, but the data holds none. Give the "
-                f"folder that has the table and the photos, or ignore the column in {KEY}."
+                f"data: the column '{of_files[0]}' names files, but the data holds none. Give the "
+                f"folder that has the table and those files, or ignore the column in {KEY}."
             )
         rows = _labelled(self.rows(source, labels, skips, wanted), labels, skips)
 
@@ -73,15 +73,15 @@ class Reader(task.Reader[DataSections]):
             row, label = entry
             skips.bad(row.table, reason, row.line, labels.kind.parts(label), False)
 
-        for block in in_blocks(rows, bool(pictured)):
+        for block in in_blocks(rows, bool(of_files)):
             usable, columns = cells.read(
-                block, lambda entry: photos.located(entry[0].inputs, entry[0].table), skip
+                block, lambda entry: named.located(entry[0].inputs, entry[0].table), skip
             )
             if usable:
-                if pictured:
-                    columns[PHOTO_PATH] = [row.inputs[pictured[0]] for row, _ in usable]
+                if of_files:
+                    columns[FILE_PATH] = [row.inputs[of_files[0]] for row, _ in usable]
                 yield columns | _about(usable, columns, description["rows_recur"])
-        skips.used(*photos.used)
+        skips.used(*named.used)
         skips.unused_columns.clear()  # the survey has named them, with the reasons
         self.meta |= labels.finish()
 
@@ -132,7 +132,7 @@ def _about(rows: Sequence[tuple[TableRow, str]], inputs: Columns, rows_recur: bo
     for name, column in inputs.items():
         if name.endswith((".text", ".value")) and isinstance(column, list):
             parts.append(map(copy_key if name.endswith(".text") else plain_category, column))
-        elif name.endswith(".pixels"):
+        elif name.endswith((".pixels", ".samples")):
             parts.append(map(np.ndarray.tobytes, column))
     fingerprints = list(map(stable_hash, *parts, *([ids] if rows_recur else [])))
     labels = [label for _, label in rows]

@@ -106,7 +106,7 @@ class Survey:
             # A key can name a file or a tensor.
             key = f"{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}"
             entries[key] = {"kind": kind, "column": name, **spelling}
-        texts = [name for name, kind in used.items() if kind in ("text", "image")]
+        texts = [name for name, kind in used.items() if kind in ("text", "image", "audio")]
         self._check_giveaways(self._values(entries), texts, labels)
         return nested(entries) | {"rows_recur": self._rows_recur(list(used))}
 

@@ -11,7 +11,7 @@ from stagework.store.columns import Table
 from stagework.supervised.candidates.features import Features
 from stagework.supervised.table.pairs import numbers_of
 
-ENCODED = ("category", "terms", "embedding")
+ENCODED = ("category", "terms", "embedding", "spectrum")
 _MOST_TARGETS = 8  # the commonest labels, which get an encoding each
 _FOLDS = 5
 _SMOOTHING = 10  # examples at the overall mean that each category gets

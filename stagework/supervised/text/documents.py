@@ -1,7 +1,7 @@
 """Read texts that have a file each, as in a folder for each class."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from stagework.core.errors import Unreadable
@@ -62,15 +62,17 @@ def read_documents(
             skips.failed(file.name, error, labels=[labels[file.name]])
 
 
-def read_document(file: SourceFile, encoding: str | None) -> str:
+def read_document(
+    file: SourceFile, encoding: str | None, convert: Callable[[str], str] = as_text
+) -> str:
     if file.path.stat().st_size > LONGEST_CELL:
         raise Unreadable(f"it is above the limit of {LONGEST_CELL:,} bytes")
     try:
-        text = " ".join(read_lines(file.path, encoding))
+        text = "\n".join(read_lines(file.path, encoding))
     except DAMAGED_ARCHIVE as error:
         raise Unreadable(f"it is cut off or damaged ({error})") from None
     if "\x00" in text:
         raise Unreadable("it is no text file")
-    if not (text := as_text(text)):
+    if not (text := convert(text)).strip():
         raise Unreadable("it is empty")
     return text

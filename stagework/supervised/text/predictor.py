@@ -1,7 +1,7 @@
 """Read new texts: a table, documents, a file with one on each line, or a list."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,18 @@ class Predictor(TargetPredictor):
         """The usual names are tried only by a model whose own columns had none."""
         usual = Ingest(text_pair=None if self._sides[1:] else "none")
         tried = [asked] if _is_named(asked) or "text" in options else [usual, asked]
-        return [TextColumns(settings, labelled=False) for settings in tried]
+        layouts = [TextColumns(settings, labelled=False) for settings in tried]
+        for layout in layouts:
+            layout.is_verbatim = self._is_verbatim
+        return layouts
+
+    @property
+    def _is_verbatim(self) -> bool:
+        """Whether answers point into the texts, which must then stay as they are."""
+        return self.network.labels.per_position
+
+    def _text(self, cell: Any) -> str:
+        return cell if self._is_verbatim and isinstance(cell, str) else as_text(cell)
 
     def entries(self, new: NewInputs) -> Iterator[Entry]:
         asked = self._asked(new.options)
@@ -80,8 +91,8 @@ class Predictor(TargetPredictor):
 
     def _cells(self, item: Any) -> list[str]:
         if hasattr(item, "__len__") and not isinstance(item, str | bytes):
-            return list(map(as_text, item))
-        text = as_text(item.decode(errors="replace") if isinstance(item, bytes) else item)
+            return list(map(self._text, item))
+        text = self._text(item.decode(errors="replace") if isinstance(item, bytes) else item)
         return [text] if text else [""] * len(self._sides)
 
     def _as_texts(self, entry: Entry, joins: int) -> Entry:
@@ -94,25 +105,27 @@ class Predictor(TargetPredictor):
                 f"this model takes {count} text(s) at a time, and input {entry.id} has "
                 f"{len(texts)}."
             )
-        return Entry(entry.id, texts, "" if all(texts) else emptiness(joins), entry.kept)
+        return Entry(
+            entry.id, texts, "" if all(map(str.strip, texts)) else emptiness(joins), entry.kept
+        )
 
     def _from_files(self, new: NewInputs, asked: Ingest) -> Iterator[Entry]:
         source, is_single = new.source, len(self._sides) == 1
         are_tables = not is_single or new.options.keys() & {"text", "separator"}
         if (are_documents := new.options.get("documents")) is None and not are_tables:
             plain = Ingest(encoding=asked.encoding, text_pair="none")
-            are_documents = self.network.inputs[""].state.documents or has_documents(source, plain)
+            are_documents = self.network.facts.get("documents") or has_documents(source, plain)
         documents = set(document_files(source) if are_documents else ())
         for file in source.files:
             if file in documents:
                 try:
-                    yield Entry(file.name, [read_document(file, asked.encoding)])
+                    yield Entry(file.name, [read_document(file, asked.encoding, self._text)])
                 except Unreadable as error:
                     yield Entry(file.name, error=str(error))
             elif (file.ending not in ENDINGS or is_paperwork(file.name)) and len(source.files) > 1:
                 say_skipped(file.name, "not a document" if are_documents else "not a table")
             elif file.ending == ".txt" and not are_tables:
-                yield from _lines(file, asked.encoding)
+                yield from _lines(file, asked.encoding, self._text)
             else:
                 yield from new.from_table(file, self._layouts(asked, new.options))
 
@@ -138,13 +151,13 @@ def _is_named(settings: Ingest) -> bool:
     return bool(names) and not (names[0][0] == "#" and names[0][1:].isdecimal())
 
 
-def _lines(file: SourceFile, encoding: str | None) -> Iterator[Entry]:
+def _lines(file: SourceFile, encoding: str | None, text: Callable[[str], str]) -> Iterator[Entry]:
     """Yield every line, except the blank ones at the end."""
     last = 0
     try:
         encoding = encoding or encoding_of(file.path)
-        for number, line in enumerate(map(as_text, read_lines(file.path, encoding)), 1):
-            if line:
+        for number, line in enumerate(map(text, read_lines(file.path, encoding)), 1):
+            if line.strip():
                 yield from (
                     Entry(f"{file.name}:{blank}", [""]) for blank in range(last + 1, number)
                 )

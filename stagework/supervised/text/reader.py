@@ -1,6 +1,5 @@
 """Read labelled texts, or pairs of texts, from tables or from a folder for each class."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stagework import task
+from stagework.config.data import POSITION_INPUT
 from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.inputs.text.copies import copy_key
@@ -20,6 +20,7 @@ from stagework.sources.labels.column import LabelCells, LabelColumn
 from stagework.sources.labels.folders import folder_labels, settled_classes
 from stagework.sources.labels.tables import TableRow, Tables
 from stagework.sources.skips import Skips
+from stagework.sources.spans.files import has_spans
 from stagework.sources.tables.files import table_files
 from stagework.sources.tables.text_columns import TextColumns, emptiness, joined
 from stagework.store.identity import COPY_KEY
@@ -33,13 +34,9 @@ from stagework.supervised.text.documents import (
     has_loose_documents,
     read_documents,
 )
+from stagework.supervised.text.span_reader import SpanReader
+from stagework.supervised.text.toy import write_toy, write_toy_spans
 
-_ANIMALS = ["dog", "cat", "horse", "rabbit", "goat", "fox"]
-_COLOURS = ["brown", "black", "white", "small"]
-_PLACES = ["park", "garden", "field", "street", "barn", "forest"]
-_ACTIVE, _RESTING = ["runs", "jumps", "plays"], ["sleeps", "rests", "dozes"]
-_GUESSES = ["hungry", "old", "lost", "famous"]
-_SIZES = {"train": 600, "valid": 90, "test": 90}
 SNLI = Download(
     "https://nlp.stanford.edu/projects/snli/snli_1.0.zip",
     "sha256:afb3d70a5af5d8de0d9d81e2637e0fb8c22d1235c2749d83125ca43dab0dbd3e",
@@ -49,61 +46,6 @@ _COLUMNS = (
     *("text", "text_pair", "label"),
 )
 _BLOCK_ROWS = 2000
-
-
-def write_toy(folder: Path) -> None:
-    rng = np.random.default_rng(0)
-
-    def pick(words: list[str]) -> str:
-        return words[rng.integers(len(words))]
-
-    premises = [
-        (f"A {colour} {animal} {verb} in the {place} .", animal, verb)
-        for colour in _COLOURS
-        for animal in _ANIMALS
-        for verb in _ACTIVE + _RESTING
-        for place in _PLACES
-    ]
-    order = iter(rng.permutation(len(premises)))
-    for split, size in _SIZES.items():
-        lines = []
-        for number in range(size):
-            premise, animal, verb = premises[next(order)]
-            alike, opposite = (_ACTIVE, _RESTING) if verb in _ACTIVE else (_RESTING, _ACTIVE)
-            label, ending = [
-                ("entailment", pick(alike)),
-                ("contradiction", pick(opposite)),
-                ("neutral", f"is {pick(_GUESSES)}"),
-            ][number % 3]
-            lines.append(
-                json.dumps(
-                    {"premise": premise, "hypothesis": f"The {animal} {ending} .", "label": label}
-                )
-            )
-        (folder / f"{split}.jsonl").write_text("\n".join(lines) + "\n")
-
-    kinds = [
-        ["a"],
-        ["the"],
-        ["in"],
-        ["is"],
-        ["."],
-        _ANIMALS,
-        _COLOURS,
-        _PLACES,
-        _ACTIVE,
-        _RESTING,
-        _GUESSES,
-    ]
-    with (folder / "vectors.vec").open("w") as file:
-        for words in kinds:
-            centre = rng.normal(size=16)
-            for word in words:
-                print(
-                    word,
-                    *(f"{value:.3f}" for value in centre + 0.4 * rng.normal(size=16)),
-                    file=file,
-                )
 
 
 def _snli() -> Source:
@@ -116,7 +58,7 @@ class Reader(task.Reader[DataSections]):
     named_sets = {"snli": _snli}
 
     def write_toy(self, folder: Path) -> None:
-        write_toy(folder)
+        (write_toy_spans if self.settings.ingest.label_kind == "spans" else write_toy)(folder)
 
     def write_item(self, item: dict[str, Any], start: Path) -> dict[str, Any]:
         names = {"input": "text", "second": "text_pair"}
@@ -128,6 +70,20 @@ class Reader(task.Reader[DataSections]):
         }
 
     def read(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
+        facts = self.model_facts
+        if POSITION_INPUT in facts if facts else has_spans(source, self.settings.ingest):
+            return self._with_spans(source, skips)
+        return self._with_labels(source, skips)
+
+    def _with_spans(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
+        reader = SpanReader(self.settings.ingest, skips, self.model_facts)
+        examples = reader.read(source)
+        while block := list(islice(examples, _BLOCK_ROWS)):
+            columns: dict[str, Any] = {name: [own[name] for own in block] for name in block[0]}
+            yield columns | {GIVEN_SPLIT: np.array(columns[GIVEN_SPLIT], np.int8)}
+        self.meta |= reader.meta | {"target": "spans", POSITION_INPUT: "words"}
+
+    def _with_labels(self, source: Source, skips: Skips) -> Iterator[Mapping[str, Any]]:
         labels = LabelColumn(self.settings.ingest, "text", skips, self.model_facts)
         if has_documents(source, self.settings.ingest):
             examples = self._documents(source, labels, skips)

@@ -1,20 +1,15 @@
 """The learner of the volumes preset: whole scans for a label, and patches for a mask."""
 
-from functools import partial
 from typing import cast
 
-import numpy as np
-
 from stagework.config.train import AugmentSettings
-from stagework.devices.chunks import Chunks
-from stagework.inputs.volume.body import VolumeBatcher
-from stagework.store.batching import BatchRng
+from stagework.inputs.volume.input import VolumeInput
 from stagework.store.normaliser import Normaliser
 from stagework.supervised.learner import InputsLearner
 from stagework.supervised.volumes.models import MODELS
 from stagework.supervised.volumes.settings import Settings
 from stagework.targets.masks.objectives import OVERLAPS
-from stagework.task import Augmentation, Batch, Objective
+from stagework.task import Augmentation, Objective
 
 _OF_PATCHES = AugmentSettings(scale=0.1, rotation=10, shear=0.05, shift=0.05, brightness=0.15)
 
@@ -25,8 +20,7 @@ class Learner(InputsLearner[Settings]):
 
     def __init__(self, settings: Settings, normaliser: Normaliser) -> None:
         super().__init__(settings, normaliser)
-        self._batcher = cast(VolumeBatcher, self.batchers[""])
-        self.scan = self._batcher.input
+        self.scan = cast(VolumeInput, self.input_set[""])
         self.target.auc_first = True
         usual = mirrors = AugmentSettings()
         if self.target.labels.per_position:
@@ -35,10 +29,6 @@ class Learner(InputsLearner[Settings]):
             is_cube = len(set(self.scan.patch)) == 1
             mirrors = AugmentSettings(reflect=[0, 1, 2], swap_axes=is_cube)
         self.augment_by(Augmentation(settings.train.augment.over(usual), mirrors, spatial_axes=3))
-
-    def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:
-        crop = partial(self._batcher.crop, chunks, rows, rng)
-        return self.inputs(chunks, rows, rng) | self.target.truth(chunks, rows, crop)
 
     def objectives(self) -> dict[str, Objective]:
         return super().objectives() | (OVERLAPS if self.target.labels.is_one_class else {})

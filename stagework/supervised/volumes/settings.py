@@ -46,7 +46,7 @@ class Settings(DataSections, TaskSettings):
     def default_model(cls, facts: Mapping[str, Any]) -> str:
         return "poolnet" if facts and not labels_type(facts).per_position else "unet"
 
-    def model_defaults(self, model: str) -> dict[str, Any]:
+    def model_defaults(self, model: str, facts: Mapping[str, Any]) -> dict[str, Any]:
         """With a softer pooling, `resnet` takes too long to find a small region."""
         pooling = "max" if model == "resnet" else "log_mean_exp"
         return {"model.pooling": self.model.pooling or pooling}

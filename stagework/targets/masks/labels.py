@@ -16,6 +16,7 @@ from stagework.inputs.volume.scans import write_nifti
 from stagework.store.columns import Table, each
 from stagework.store.identity import OUTLINED, VOID
 from stagework.store.labels import canonical_label, value_counts
+from stagework.store.masks import VOID_CLASS
 from stagework.targets.classes.labels import ClassLabels
 from stagework.targets.labels import RunGraph
 from stagework.targets.masks.segmenting import (
@@ -29,7 +30,6 @@ from stagework.targets.masks.segmenting import (
 from stagework.task import Calibration
 
 _FOREGROUND_PLACES = 256  # kept for each scan, to centre patches on
-VOID_CLASS = 255  # in the masks that are trained on
 _LEGEND = "mask_values.csv"
 
 

@@ -1,9 +1,10 @@
-"""Objectives on soft counts of voxels. An example's single label counts as one voxel."""
+"""Objectives on soft counts of voxels, pixels or words. An example's one label counts as one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagework.store.identity import OUTLINED, VOID
 from stagework.task import Batch, Objective
@@ -38,12 +39,21 @@ def _on_counts(ratio: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]])
     return Objective(compute, maximise=True)
 
 
-OVERLAPS = {
-    "dice": _on_counts(lambda right, true, predicted: (2 * right, true + predicted)),
-    "jaccard": _on_counts(lambda right, true, predicted: (right, true + predicted - right)),
-    "precision": _on_counts(lambda right, true, predicted: (right, predicted)),
-    "recall": _on_counts(lambda right, true, predicted: (right, true)),
+# Each gives a ratio's two parts, from the counts of what is right, true and predicted.
+RATIOS: dict[str, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
+    "dice": lambda right, true, predicted: (2 * right, true + predicted),
+    "jaccard": lambda right, true, predicted: (right, true + predicted - right),
+    "precision": lambda right, true, predicted: (right, predicted),
+    "recall": lambda right, true, predicted: (right, true),
 }
+OVERLAPS = {name: _on_counts(ratio) for name, ratio in RATIOS.items()}
+
+
+def starting_at_shares(layer: nn.Module, counts: list[int]) -> nn.Module:
+    """Set a head's bias to the classes' shares, which saves learning that most is background."""
+    sizes = torch.tensor(counts) + 1.0
+    layer.bias = nn.Parameter((sizes / sizes.sum()).log())
+    return layer
 
 
 def voxel_xent(outputs: Tensor, batch: Batch, smoothing: float) -> Tensor:

@@ -32,7 +32,7 @@ from stagework.targets.masks.measures import (
     where_outlined,
     without_void,
 )
-from stagework.targets.masks.objectives import OVERLAPS, voxel_xent
+from stagework.targets.masks.objectives import OVERLAPS, starting_at_shares, voxel_xent
 from stagework.targets.masks.postprocessing import (
     choose_postprocessing,
     describe_postprocessing,
@@ -63,10 +63,7 @@ class MaskTarget(Target[MaskLabels]):
 
     def head(self, features: int) -> nn.Module:
         layer = nn.Conv3d(features, len(self.labels.classes), 1)
-        # Starting from the classes' shares saves learning that most is background.
-        counts = torch.tensor(self.labels.counts) + 1.0
-        layer.bias = nn.Parameter((counts / counts.sum()).log())
-        return layer
+        return starting_at_shares(layer, self.labels.counts)
 
     def prior(self, input_name: str) -> nn.Module:
         return ClassPrior(self.labels.counts, input_name, per_voxel=True)

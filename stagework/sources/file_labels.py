@@ -1,15 +1,14 @@
-"""Decide whether a table or the folders label a source's images, and read those labels."""
+"""Decide whether a table or the folders label a source's files, and read those labels."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
-from stagework.config.data import ImageLabelSettings
+from stagework.config.data import FileLabelSettings
 from stagework.core.errors import StageworkError, UnknownLayout
 from stagework.core.hashing import files_hash
-from stagework.inputs.image.files import has_few_colours
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.label_tables import LabelTables, rival_to_folders
 from stagework.sources.labelled import Labelled
@@ -20,110 +19,73 @@ from stagework.sources.skips import Skips
 from stagework.sources.split_names import split_word
 from stagework.store.labels import joined_labels
 
-_WORD = (
-    r"(?i)(?<![a-z])(masks?|labels?|annotations?|segs?|segmentation\w*|gt)(?![a-z])|ground.?truth"
-)
-_BESIDE_MASKS = re.compile(r"(?i)(train|test|val)?[a-z]*[\W_]*(images?|imgs?|inputs?)")
-_SUFFIX = re.compile(r"(?i)[-_ .](mask|seg|segmentation|gt)([-_]\d+)?$")
 _NO_LABEL = re.compile(r"(?i)no[\W_]?(label|tag)s?|none|untagged")  # a folder's name
-_SAMPLED = 3
 _LABELS_IN_ANOTHER_FORMAT = re.compile(r"(?i)(label|annot|truth)[^/]*\.(json|txt|xml|xls|mat)$")
-_FOLDERS_INSTEAD = (
-    "If the folders are the classes instead, set tasks.images.ingest.label_folder to 1."
-)
+_MASKS_INSTEAD = "To learn the masks, set tasks.images.ingest.label_kind to mask."
 _SAMPLED_NAMES, _SAMPLED_BYTES = 200, 1 << 26
 
 
-def mask_files(files: Mapping[str, SourceFile]) -> set[str]:
-    """Find masks, such as `a_mask.png` beside `a.png`, or `masks/` beside the images."""
-    stems = {name: posixpath.splitext(name)[0] for name in files}
-    whole = set(stems.values())
-    masks = {name for name, stem in stems.items() if whole & ({_SUFFIX.sub("", stem)} - {stem})}
-    within: defaultdict[str, list[str]] = defaultdict(list)  # by every folder on the path
-    for name in files:
-        for end in re.finditer("/", name):
-            within[name[: end.start()]].append(name)
-    for folder in (path for path in within if re.search(_WORD, posixpath.basename(path))):
-        parent = posixpath.dirname(folder)
-        siblings = [path for path in within if posixpath.dirname(path) == parent and path != folder]
-        keys = set(map(_key, within[folder]))
-        partners = [
-            path for path in siblings if 2 * len(keys & set(map(_key, within[path]))) > len(keys)
-        ]
-        # Classes such as `mask` and `no_mask` may number their photos alike.
-        is_plain = any(_BESIDE_MASKS.fullmatch(posixpath.basename(path)) for path in partners)
-        sample = (files[name].path for name in within[folder][:_SAMPLED])
-        if partners and (is_plain or all(map(has_few_colours, sample))):
-            masks.update(within[folder])
-    return masks
-
-
-def _key(name: str) -> str:
-    """Reduce a name to what an image and its mask have in common."""
-    stem = _SUFFIX.sub("", posixpath.splitext(posixpath.basename(name))[0])
-    return " ".join(re.findall(r"\d+", stem)) or stem
-
-
-class ImageLabels:
+class FileLabels:
     def __init__(
         self,
         source: Source,
         files: Mapping[str, SourceFile],
-        settings: ImageLabelSettings,
+        settings: FileLabelSettings,
         labels: LabelColumn,
+        noun: str,
+        masks: Collection[str] = (),
     ) -> None:
-        """`files` are the source's images."""
+        """`files` are the source's images or recordings, and `masks` are no examples among them."""
+        self._noun = noun
+        self._folders_instead = (
+            f"If the folders are the classes instead, set {labels.key}.label_folder to 1."
+        )
         self._settings = settings
         self._labels = labels
-        self._masks = mask_files(files)
+        self._masks = masks
         self._files, self._all = files, list(files)
         self._names = [name for name in files if name not in self._masks]
         self._others = [file for file in source.files if file.name not in files]
-        self._classes: dict[str, str] = {}
+        self.classes: dict[str, str] = {}
         with suppress(StageworkError):  # it is raised again if the folders do decide
-            self._classes = self._by_folders(Skips())
-        self._has_classes = len(set(self._classes.values())) > 1
-        self._are_sure = self._has_classes and not are_occasions({*self._classes.values()})
+            self.classes = self._by_folders(Skips())
+        self._has_classes = len(set(self.classes.values())) > 1
+        self._are_sure = self._has_classes and not are_occasions({*self.classes.values()})
         finder = FileFinder(self._names)
-        self._tables = LabelTables(source, settings, labels, self._are_sure, finder)
-        self.meta = self._tables.meta
+        self.tables = LabelTables(source, settings, labels, self._are_sure, finder)
+        self.meta = self.tables.meta
+
+    def has_label_column(self) -> bool:
+        with suppress(NoLabels):
+            return self._is_by_table()
+        return False
 
     def cells(self) -> Iterator[LabelCells]:
         """Yield the labels as they are saved, unless folders give them."""
-        return self._tables.cells() if self._is_by_table() else iter(())
+        return self.tables.cells() if self._is_by_table() else iter(())
 
     def read(self, skips: Skips) -> list[Labelled]:
-        if self._tables.masks and not self._has_classes:
-            raise StageworkError(
-                f"{self._tables.files[0].name}: its labels are files. Segmenting 2-D images is not "
-                "supported: only scans can have masks (task: volumes)."
-            )
         if self._is_by_table():
-            return self._tables.read(self._all, skips, optional=self._masks)
-        if self._masks and not self._has_classes:
-            raise StageworkError(
-                f"data: {min(self._masks)} looks like the mask of another image. Segmenting 2-D "
-                "images is not supported: only scans can have masks (task: volumes)."
-            )
+            return self.tables.read(self._all, skips, optional=self._masks)
         if not (self._labels.kind.may_be_empty and self._has_classes):
-            self._labels.check_needs_no_table("images")
+            self._labels.check_needs_no_table(self._noun)
         for name in sorted(self._masks):
             skips.left_out(name, "it is taken for the mask of another image")
-            skips.notes.warn("left out, as the mask of another image.", name)
+            skips.notes.warn(f"left out, as the mask of another image. {_MASKS_INSTEAD}", name)
         for file in filter(self._may_hold_labels, self._others):
             raise UnknownLayout(
-                f"{file.name} may hold the images' labels, but a label table must be CSV, TSV, "
-                f"xlsx, Parquet or JSON records. Save it as one. {_FOLDERS_INSTEAD}"
+                f"{file.name} may hold the {self._noun}' labels, but a label table must be "
+                f"CSV, TSV, xlsx, Parquet or JSON records. Save it as one. {self._folders_instead}"
             )
         classes, meta = settled_classes(self._by_folders(skips), self._labels, skips)
         self.meta |= meta
         if self._labels.kind.may_be_empty:
             classes = self._joined_by_content(classes, skips)
         entries = [Labelled(name, label) for name, label in classes.items()]
-        return self._tables.add_groups(entries, skips, "folders give the classes, not this table")
+        return self.tables.add_groups(entries, skips, "folders give the classes, not this table")
 
     def _joined_by_content(self, classes: dict[str, str], skips: Skips) -> dict[str, str]:
-        """Give an image the labels of all the folders in which it lies, within one split."""
+        """Give a file the labels of all the folders in which it lies, within one split."""
         copies = defaultdict[tuple[object, ...], list[str]](list)
         for name in classes:
             splits = {split_word(part) for part in name.split("/")[:-2]} - {None}
@@ -133,11 +95,11 @@ class ImageLabels:
             folders = {classes[name] for name in (first, *others)}
             joined[first] = joined_labels(name for name in folders if not _NO_LABEL.fullmatch(name))
             for name in others:
-                skips.left_out(name, "it is a copy that gives an image a further label")
+                skips.left_out(name, "it is a copy that gives an example a further label")
         return joined
 
     def _may_hold_labels(self, file: SourceFile) -> bool:
-        """Whether the file names the images, which a mere list of classes does not."""
+        """Whether the file names the examples, which a mere list of classes does not."""
         if self._settings.label_folder or not _LABELS_IN_ANOTHER_FORMAT.search(file.name):
             return False
         if file.ending in (".xls", ".mat"):
@@ -155,11 +117,11 @@ class ImageLabels:
 
     def _is_by_table(self) -> bool:
         settings = self._settings
-        if not self._tables.files or self._tables.masks:
+        if not self.tables.files or self.tables.masks:
             return False
         if settings.label_folder is None:
             try:
-                self._tables.check()
+                self.tables.check()
                 return True
             except NoLabels as error:
                 if settings.label or not self._labels.kind.is_one_class:
@@ -173,8 +135,8 @@ class ImageLabels:
             raise error
         tables = [
             table.file
-            for table in self._tables.group_tables
+            for table in self.tables.group_tables
             if not (self._are_sure and table.is_for_split)
         ]
-        if rival_to_folders(tables, self._classes):
-            raise NoLabels(f"{error} {_FOLDERS_INSTEAD}", error.header)
+        if rival_to_folders(tables, self.classes):
+            raise NoLabels(f"{error} {self._folders_instead}", error.header)

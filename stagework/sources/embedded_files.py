@@ -1,4 +1,4 @@
-"""Unpack the images that a Parquet table holds, so that they read like files beside it."""
+"""Unpack the images and recordings in a Parquet table, to read them like files beside it."""
 
 import posixpath
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from stagework.sources.files import Source, SourceFile
 from stagework.sources.tables.parquet import opened_parquet
 
 
-def images_inside(file: SourceFile) -> Iterator[tuple[str, bytes]]:
+def files_inside(file: SourceFile) -> Iterator[tuple[str, bytes]]:
     if file.ending == ".parquet":
         # Reading the table's rows will name any fault.
         with suppress(Unreadable), opened_parquet(file.path) as table:
@@ -21,11 +21,11 @@ def images_inside(file: SourceFile) -> Iterator[tuple[str, bytes]]:
                 yield posixpath.join(posixpath.dirname(file.name), name), content
 
 
-def with_embedded_images(source: Source) -> Source:
-    images: list[SourceFile] = []
-    for name, content in (image for file in source.files for image in images_inside(file)):
-        if not images:
+def with_embedded_files(source: Source) -> Source:
+    inside: list[SourceFile] = []
+    for name, content in (own for file in source.files for own in files_inside(file)):
+        if not inside:
             source.unpacked.append(TemporaryDirectory())
-        (path := Path(source.unpacked[-1].name, str(len(images)))).write_bytes(content)
-        images.append(SourceFile(name, path))
-    return replace(source, files=[*source.files, *images])
+        (path := Path(source.unpacked[-1].name, str(len(inside)))).write_bytes(content)
+        inside.append(SourceFile(name, path))
+    return replace(source, files=[*source.files, *inside])

@@ -1,0 +1,1 @@
+"""A photo whose pixels each get an answer."""

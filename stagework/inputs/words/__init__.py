@@ -1,0 +1,1 @@
+"""A text whose words each get an answer."""

@@ -1,0 +1,1 @@
+"""Read the masks of photos, as people have them."""

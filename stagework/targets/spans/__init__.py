@@ -1,0 +1,1 @@
+"""Stretches of a text, each of one kind, such as names."""
