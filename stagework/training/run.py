@@ -77,8 +77,9 @@ class Run:
         # The order matters: a checkpoint holds what the hooks before it did in that step, and
         # validation comes last, when all others are ready for its result.
         hooks: list[Hook] = []
-        if not (encoders_of(model).is_frozen or settings.train.starts_trained):
-            hooks.append(Softening(encoders_of(model)))
+        encoders = encoders_of(model)
+        if encoders.starts_as_probe and not (encoders.is_frozen or settings.train.starts_trained):
+            hooks.append(Softening(encoders))
         if settings.train.average != "none":
             hooks.append(WeightAveraging(model, settings.train))
         hooks += [losses, timing, Logging(losses, timing), NanDumps(folder, self.outputs, losses)]

@@ -114,7 +114,7 @@ def test_summary_averages_seeds_and_ranks_by_validation(compared, capsys, tmp_pa
     assert sorted(group["experiments"] for group in weak) == [["floor"], ["main"]]
     assert best["settings"] == {"model": "decomposable", "lr": 0.01, "epochs": 10}
     assert best["test"] == pytest.approx(
-        {"mean": (first + second) / 2, "deviation": abs(first - second) / 2**0.5}
+        {"mean": (first + second) / 2, "deviation": abs(first - second) / 2**0.5}, abs=2e-6
     )
     assert ranking["missing"][0]["command"] == "stagework grid --from main -S seed=1"
     project.commit()

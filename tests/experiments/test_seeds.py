@@ -81,7 +81,8 @@ def test_missing_seeds_are_trained_once_and_the_workspace_is_left_alone(copy):
 
     assert compare(copy, "main --seeds 3") == (comparison, "")
     assert compare(copy, "main learns")[0]["measures"] == comparison["measures"]
-    shown = json.loads(copy.shell("stagework summary --format json"))[0]["groups"]
+    tables = json.loads(copy.shell("stagework summary --format json 2>/dev/null"))
+    shown = [table["groups"][0] for table in tables]  # the data grew, so each has a table
     assert [group["test"]["mean"] for group in shown[1:]] == pytest.approx(
         [comparison["measures"]["accuracy"]["a"]], abs=0.03
     )

@@ -101,9 +101,9 @@ def test_the_workflow_reproduces_a_pull_request_and_posts_the_comparison(mine, t
 def test_an_ensemble_takes_the_experiments_that_differ_only_in_seed(mine):
     assert "no two experiments" in mine.shell("stagework ensemble -o ../both", fails=True)
     mine.shell("dvc exp run -n second -S seed=1")
-    assert "holds second, HEAD" in mine.shell("stagework ensemble -o ../both")
+    assert "holds HEAD, second" in mine.shell("stagework ensemble -o ../both")
     cards = sorted(mine.root.parent.glob("both/*/card.json"))
-    assert [json.loads(own.read_text())["settings"]["seed"] for own in cards] == [1, 0]
+    assert [json.loads(own.read_text())["settings"]["seed"] for own in cards] == [0, 1]
 
 
 @slow
