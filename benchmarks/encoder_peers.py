@@ -12,10 +12,10 @@ import torch
 import transformers
 from PIL import Image
 
-from stagework.config.encoder import DEFAULT_ENCODERS
+from stagework.config.encoder import ENCODERS
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # the usual choice, and it has no prompt
-IMAGE_ENCODER = DEFAULT_ENCODERS["image"]
+IMAGE_ENCODER = ENCODERS["image"].usual
 BATCH_SIZE = 32
 _TUNED_RATE = 4e-4  # better than half or twice that, on a held-out tenth of the training file
 

@@ -26,7 +26,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import encoder_peers as peers
 from benchmarks.speed import apart, spread
-from stagework.config.encoder import DEFAULT_ENCODERS
+from stagework.config.encoder import ENCODERS
 from stagework.core import paths
 from stagework.core.errors import explained
 from stagework.core.log import say, say_table
@@ -192,7 +192,7 @@ def _until_the_goal(name: str, attempts: dict[str, Callable]) -> Iterator[list[s
 def files(root: Path, data: Path, repeats: int) -> None:
     """Each route runs once, with ever more effort. Only its last attempt counts."""
     folder = data / "banking77"
-    ours = folder, DEFAULT_ENCODERS["text"], "query: "
+    ours = folder, ENCODERS["text"].usual, "query: "
     routes = {
         "stagework": {
             effort: partial(_init_and_repro, root, folder, effort)

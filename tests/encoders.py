@@ -104,10 +104,29 @@ def _write_sentence_modules(folder, with_dense):
     _write_json(folder / "modules.json", modules)
 
 
+def _write_sound_encoder(kind, folder):
+    if kind == "whisper":
+        sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
+        both = {f"{side}_{key}": sizes[key] for side in ("encoder", "decoder") for key in sizes}
+        config = transformers.WhisperConfig(
+            d_model=16, max_source_positions=500, init_std=0.2, **both
+        )
+        transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
+        transformers.WhisperFeatureExtractor().save_pretrained(folder)
+    else:
+        sizes = {"conv_dim": [16] * 3, "conv_stride": [20, 4, 4], "conv_kernel": [40, 4, 4]}
+        config = transformers.Wav2Vec2Config(**_LAYERS, **sizes, intermediate_size=32)
+        transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
+        transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return folder
+
+
 def write_encoder(kind, folder, seed=0):
     """Those with a pretraining head are saved with it, as they are on the hub."""
     torch.manual_seed(seed)
     transformers.logging.disable_progress_bar()
+    if kind in ("whisper", "wav2vec2"):
+        return _write_sound_encoder(kind, folder)
     if kind in IMAGE_ENCODERS:
         patches = {"image_size": 16, "patch_size": 4, **_LAYERS}
         config = {

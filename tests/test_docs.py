@@ -58,7 +58,7 @@ def documented():
         }
     for task in task_names():
         shared = tables["Every task"]
-        if task in ("text", "images", "volumes", "table"):
+        if task in ("text", "images", "audio", "volumes", "table"):
             shared = shared | tables["Every task with labels"]
         tables[f"tasks.{task}"] = shared | tables[f"tasks.{task}"]
     return tables

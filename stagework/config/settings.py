@@ -123,6 +123,7 @@ class Settings(Generic[_Sections]):
     reason: str | None = None  # why the task chose this model
     effort: Effort = "standard"
     blends: bool = False  # whether `model` is only the network among the candidates of a blend
+    implied: tuple[str, ...] = ()  # the dotted keys that `model_defaults` has filled
 
     @property
     def train(self) -> TrainSettings:
@@ -274,6 +275,7 @@ def parse_settings(
         encoder=encoder,
         effort=params.effort,
         blends=blends,
+        implied=tuple(defaults),
     ).with_values(defaults)
 
 

@@ -22,7 +22,9 @@ def plain_weights(state: Mapping[str, Tensor]) -> Weights:
     """Copy the state to the CPU, with weight normalisation folded back into ordinary weights."""
     weights = {}
     for name, tensor in state.items():
-        if name.endswith("parametrizations.weight.original1"):
+        if ".pos_conv_embed." in name:  # which an encoder of waveforms normalises by itself
+            weights[name] = on_host(tensor)
+        elif name.endswith("parametrizations.weight.original1"):
             gain = state[name[:-1] + "0"]
             plain = name.removesuffix("parametrizations.weight.original1") + "weight"
             weights[plain] = on_host(torch._weight_norm(tensor, gain, 0))

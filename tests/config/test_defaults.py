@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 from ruamel.yaml import YAML
 
-from stagework.config.encoder import DEFAULT_ENCODERS
+from stagework.config.encoder import ENCODERS
 from stagework.config.params import read_yaml
 from stagework.config.settings import flattened, parse_settings
 from stagework.core.errors import StageworkError
@@ -52,7 +52,7 @@ def test_deleting_any_line_of_the_params_changes_no_setting(task, origin):
     ],
 )
 def test_an_empty_encoder_means_the_default_for_the_users_own_files(params, kind):
-    assert parse_settings(params).encoder == DEFAULT_ENCODERS.get(kind)
+    assert parse_settings(params).encoder == (kind and ENCODERS[kind].usual)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from stagework.cli.main import main
-from stagework.config.encoder import DEFAULT_ENCODERS, MULTILINGUAL_ENCODER
+from stagework.config.encoder import ENCODERS, MULTILINGUAL_ENCODER
 from stagework.config.overrides import parse_overrides
 from stagework.config.params import read_yaml
 from stagework.config.settings import parse_settings
@@ -142,8 +142,8 @@ def init(tmp_path, hub, monkeypatch):
     """Runs `init` on a table of reviews, and gives the params that it wrote."""
     monkeypatch.chdir(tmp_path)
     Path("reviews.csv").write_text(reviews())
-    for kind, name in DEFAULT_ENCODERS.items():
-        hub.publish(name, "sentence" if kind == "text" else "dinov2")
+    hub.publish(ENCODERS["text"].usual, "sentence")
+    hub.publish(ENCODERS["image"].usual, "dinov2")
     hub.publish(MULTILINGUAL_ENCODER, "multilingual", files=CARD)
 
     def run(*options, task="text", data="reviews.csv"):
@@ -163,7 +163,7 @@ def test_the_users_own_data_gets_the_default_encoder(init, hub, task, origin, tm
     else:
         Project.create(tmp_path / "mine").set({"task": task, "data": f"data/raw/{data}"})
         shutil.move(data, "mine/data/raw")
-    name = DEFAULT_ENCODERS["text" if task == "text" else "image"]
+    name = ENCODERS["text" if task == "text" else "image"].usual
     assert pinned(tmp_path) == {"name": name, "revision": hub.heads[name], "is_folder": False}
 
 
@@ -180,12 +180,12 @@ def test_no_hub_is_asked_where_no_encoder_is_wanted(init, hub, options, tmp_path
     assert (pinned(tmp_path), hub.requested) == (None, [])
 
 
-@pytest.mark.parametrize("options", [[], ["--encoder", DEFAULT_ENCODERS["text"]]], ids=len)
+@pytest.mark.parametrize("options", [[], ["--encoder", ENCODERS["text"].usual]], ids=len)
 def test_a_project_made_without_a_hub_gets_its_encoder_later(init, options, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         init(*options)
-    assert pinned(tmp_path)["name"] == DEFAULT_ENCODERS["text"]
+    assert pinned(tmp_path)["name"] == ENCODERS["text"].usual
 
 
 @pytest.mark.parametrize("sentence", ["Das Essen war kalt und viel zu teuer", "很好吃"])
@@ -207,7 +207,7 @@ def test_init_copies_an_encoders_folder(init):
     ("options", "message"),
     [
         (["--encoder", "us/absent"], "hub has no such model"),
-        (["--encoder", DEFAULT_ENCODERS["image"]], "encodes images, and this task has texts"),
+        (["--encoder", ENCODERS["image"].usual], "encodes images, and this task has texts"),
         (["--task", "melody", "--encoder", "a/b"], "cannot use one"),
         (["--encoder", "none", "-S", "model=probe"], "needs a pretrained encoder"),
         (["-S", "tasks.text.ingest.lable=x"], "lable is not a setting. Did you mean 'label'"),
@@ -257,7 +257,7 @@ def test_from_init_to_a_prediction_with_no_hub(init, hub, tmp_path):
 
     assert ran(project.shell("dvc exp run -S lr=0.01")) == ["library", "train", "blend", "evaluate"]
     assert "embed" not in ran(project.shell("dvc exp run -S fold=1 -S seed=1"))
-    later = f"{DEFAULT_ENCODERS['text']}@{hub.publish(DEFAULT_ENCODERS['text'], 'sentence', 1)}"
+    later = f"{ENCODERS['text'].usual}@{hub.publish(ENCODERS['text'].usual, 'sentence', 1)}"
     assert "embed" in ran(
         project.shell(f"dvc exp run -S encoder={later} -S model=lora -S fold=null")
     )

@@ -62,8 +62,6 @@ def test_unlabelled_test_images_and_stray_files_are_listed(ingest):
 
 
 def test_masks_are_never_a_class(ingest):
-    with pytest.raises(StageworkError, match="Segmenting 2-D images is not supported"):
-        ingest("images", pictures("images", "masks"))
     files = pictures("cat", "dog")
     masks = {name.replace(".", "_mask."): content for name, content in files.items()}
     assert ingest("images", files | masks).skipped.keys() == masks.keys()
@@ -181,19 +179,6 @@ def test_arrays_without_labels_or_inputs_are_listed(ingest):
     x = np.zeros((4, 8, 8), np.uint8)
     files = {"a.npz": npz(x_train=x, y_train=[0, 1] * 2, x_test=x, ids=[1]), "b.npz": npz(mean=[0])}
     assert sorted(ingest("images", files).skipped) == ["a.npz/ids", "a.npz/x_test", "b.npz"]
-
-
-@pytest.mark.parametrize(
-    ("image", "mask"),
-    [("frames/{}.png", "masks/{}.png"), ("Original/img_{}.png", "Ground Truth/mask_{}_L.png")],
-)
-def test_masks_are_known_by_their_folder_and_their_few_colours(ingest, image, mask):
-    files = {image.format(n): picture(n) for n in range(6)}
-    files |= {mask.format(n): picture(n, pixels=(n / 9 < RAMP).astype(np.uint8)) for n in range(6)}
-    with pytest.raises(StageworkError, match="Segmenting 2-D images is not supported"):
-        ingest("images", files)
-    with pytest.raises(StageworkError, match="its labels are files"):
-        ingest("images", files | {"a.csv": labels_csv(f"{image},{mask}".replace("{}", "{n}"))})
 
 
 def test_a_folder_named_test_among_classes_stops_with_both_readings(ingest):

@@ -20,6 +20,7 @@ _SHRINK = 16  # of both axes, by the convolutions
 
 
 class AudioBatcher(Batcher[AudioInput]):
+    free_axes = (0, 1)
     score_batch_size = 16
 
     def batch(self, chunks: Chunks, rows: np.ndarray, rng: BatchRng | None) -> Batch:

@@ -52,7 +52,7 @@ def oddities(image: formats.Decoded) -> Iterator[str]:
 
 
 def array_images(
-    name: str, stack: Stack, max_side: int, scale: PixelRange | None
+    name: str, stack: Stack, scale: PixelRange | None
 ) -> Iterator[np.ndarray]:
     axes = len(stack.shape)
     channels = next((axis for axis in (3, 1) if axes == 4 and stack.shape[axis] in (1, 3)), None)
@@ -67,9 +67,12 @@ def array_images(
             block = eight_bits(without_no_data(block), scale) if scale else block
         except Unreadable as error:
             raise StageworkError(f"{name}: {error}.") from None
-        for pixels in block:
-            is_large = max(pixels.shape[:2]) > max_side
-            yield formats.as_pixels(formats.to_image(pixels), max_side) if is_large else pixels
+        yield from block
+
+
+def shrunk(pixels: np.ndarray, max_side: int) -> np.ndarray:
+    is_large = max(pixels.shape[:2]) > max_side
+    return formats.as_pixels(formats.to_image(pixels), max_side) if is_large else pixels
 
 
 def _usual_range(name: str, stack: Stack) -> PixelRange:

@@ -16,7 +16,7 @@ from stagework.inputs.text.vocabulary import UNSPACED
 # stays whole.
 _WORD = regex.compile(
     rf"(?:[\p{{L}}--{UNSPACED}][\p{{M}}\u200c\u200d]*)+|(?:\p{{N}}\p{{M}}*)+"
-    r"|(?<=\p{L})['’](?:[stmd]|re|ve|ll)\b|(?=[^\s\p{Cc}\p{Cf}])\X",
+    r"|(?<=[\p{L}\p{M}])['’](?:[stmd]|re|ve|ll)\b|(?=[^\s\p{Cc}\p{Cf}])\X",
     regex.VERSION1,
 )
 _OVERLAP = 6  # a window's margin on each side is this part of it

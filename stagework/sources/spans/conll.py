@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import NamedTuple
 
 from stagework.sources.spans.spans import TAG, Annotated, Unused, from_tags
 
 SAMPLED_LINES = 2000
 _NEW_DOCUMENT = re.compile(r".*-DOCSTART-|#\s*(newdoc|begin document|doc(ument)?[_ ]?id)")
+_HEADER = re.compile(r"(?i)(ner?_?)?(tags?|labels?)|ner?|bio|iob|entity")
 
 
 class Layout(NamedTuple):
@@ -29,7 +30,8 @@ def find_layout(lines: Sequence[str], is_declared: bool, column: str | None) -> 
     if not rows or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
         return None
     width = max(set(widths := list(map(len, rows))), key=widths.count)
-    columns = list(zip_longest(*(row for row in rows if len(row) == width)))
+    rows = rows[any(map(_HEADER.fullmatch, rows[0][1:])) :]
+    columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
 
     def share(cells: Sequence[str], pattern: str | re.Pattern[str]) -> float:
         return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) / len(cells)
@@ -41,7 +43,7 @@ def find_layout(lines: Sequence[str], is_declared: bool, column: str | None) -> 
     ]
     if column and re.fullmatch(r"#\d+", column):
         tags = [place for place in tags if place == int(column[1:]) - 1]
-    others = (n for n in range(width) if n not in tags and share(columns[n], r"[\d.-]+") < 0.9)
+    others = (n for n in range(len(columns)) if n not in tags and share(columns[n], r"[\d.-]+") < 0.9)
     word = next(others, None)
     has_sentences = is_declared or not all(map(str.strip, lines))
     if word is None or not tags or not has_sentences or share(columns[word], r"\S+") < 0.9:
@@ -68,7 +70,4 @@ def conll_texts(lines: Iterable[str], layout: Layout) -> Iterator[Annotated | Un
 
 
 def _is_header(number: int, cells: list[str], layout: Layout) -> bool:
-    names = r"(?i)(ner?_?)?(tags?|labels?)|ner?|bio|iob|entity"
-    return (
-        number == 1 and len(cells) == layout.width and bool(re.fullmatch(names, cells[layout.tag]))
-    )
+    return number == 1 and len(cells) == layout.width and bool(_HEADER.fullmatch(cells[layout.tag]))

@@ -60,7 +60,8 @@ def _table_records(file: SourceFile, settings: TextTableSettings) -> Iterator[tu
 
     def choose(names: Sequence[str]) -> Columns | None:
         header[:] = names
-        return Columns([], kept=range(len(names))) if sum(map(bool, names)) > 1 else None
+        columns = Columns([0], kept=range(len(names)), blanks_nested=True)
+        return columns if sum(map(bool, names)) > 1 else None
 
     for row in read_rows(file.path, choose, Layout(settings.encoding, settings.separator)):
         if row.fault or any(cell not in (None, "") for cell in row.kept):

@@ -15,7 +15,7 @@ from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.log import say, say_skipped
 from stagework.inputs.image.files import Decoded, PixelRange, read_image
 from stagework.inputs.image.input import pixel_columns
-from stagework.inputs.image.pixels import array_images, image_files, oddities
+from stagework.inputs.image.pixels import array_images, image_files, oddities, shrunk
 from stagework.inputs.image.writing import write_image
 from stagework.inputs.input import Columns
 from stagework.sources.archives import ARCHIVE
@@ -53,7 +53,7 @@ class Predictor(FilePredictor):
         )
         for are_files, run in groupby(self._found(new), lambda entry: is_path(entry.value)):
             if not are_files:
-                yield from (e if e.error else e._replace(value=_decoded(e.value)) for e in run)
+                yield from (e if e.error else e._replace(value=_decoded(e.value, self._max_side)) for e in run)
                 continue
             entries = list(run)
             parse = parse_here if new.are_uploads or len(entries) <= _FEW_FILES else parse_all
@@ -113,11 +113,11 @@ class Predictor(FilePredictor):
     def _from_array(self, array: Any) -> Iterator[np.ndarray]:
         with reading("the array"):
             stack = Stack.of(checked(np.asarray(array)))
-        return array_images("the array", stack, self._max_side, self._scale)
+        return array_images("the array", stack, self._scale)
 
     def _from_source(self, source: Source) -> Iterator[Entry]:
         for name, array, _ in labelled_arrays(source, labelled=False, skips=source.skips):
-            images = array_images(name, array, self._max_side, self._scale)
+            images = array_images(name, array, self._scale)
             yield from (Entry(f"{name}:{index}", pixels) for index, pixels in enumerate(images))
         others = [file for file in source.files if not is_array_file(file)]
         files = others if len(source.files) == 1 else image_files(others, source.skips).values()
@@ -147,8 +147,8 @@ class Predictor(FilePredictor):
         return heat_maps(Occlusion(self.network, examples, predictions), files)
 
 
-def _decoded(pixels: np.ndarray) -> Decoded:
-    return Decoded(pixels, 1, 0, (len(pixels), pixels.shape[1]))
+def _decoded(pixels: np.ndarray, max_side: int) -> Decoded:
+    return Decoded(shrunk(pixels, max_side), 1, 0, (len(pixels), pixels.shape[1]))
 
 
 def _holds_several(path: Path) -> bool:

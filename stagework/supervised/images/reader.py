@@ -32,6 +32,7 @@ from stagework.inputs.image.pixels import (
     extremes_of_files,
     image_files,
     oddities,
+    shrunk,
 )
 from stagework.inputs.input import Columns
 from stagework.sources.arrays import array_label_cells, has_arrays, labelled_arrays, read_arrays
@@ -218,7 +219,8 @@ class Reader(task.Reader[DataSections]):
         stacks = (stack for _, stack, _ in labelled_arrays(source))
         scale = self._scale(extremes_of_arrays(stacks), skips)
         for file, stack, labels in read_arrays(source, column, skips):
-            images = array_images(file, stack, self.settings.ingest.longest_side(False), scale)
+            longest = self.settings.ingest.longest_side(has_masks=False)
+            images = (shrunk(pixels, longest) for pixels in array_images(file, stack, scale))
             saved = (stable_hash(row.tobytes()) for block in stack.blocks() for row in block)
             for index, (pixels, saved_hash, label) in enumerate(
                 zip(images, saved, labels, strict=True)

@@ -49,7 +49,7 @@ class Settings(DataSections, TaskSettings):
     def model_defaults(self, model: str, facts: Mapping[str, Any]) -> dict[str, Any]:
         """With a softer pooling, `resnet` takes too long to find a small region."""
         pooling = "max" if model == "resnet" else "log_mean_exp"
-        return {"model.pooling": self.model.pooling or pooling}
+        return {} if self.model.pooling else {"model.pooling": pooling}
 
     model: Model
     train: Train

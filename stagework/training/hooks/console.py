@@ -52,6 +52,7 @@ def _changed(settings: Settings[Any], dumped: dict[str, dict[str, Any]]) -> dict
     for name, values in dumped.items():
         section = settings.split if name == "split" else getattr(settings.sections, name)
         keys = section.model_dump(exclude_defaults=True).keys() - {"augment"}
+        keys = {key for key in keys if f"{name}.{key}" not in settings.implied}
         changed[name] = {key: value for key, value in values.items() if key in keys}
     return changed
 

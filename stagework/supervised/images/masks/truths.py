@@ -116,7 +116,7 @@ class MaskSource:
             return False
         if labels.has_label_column() or (settings.label and not labels.tables.masks):
             return False
-        classes = labels.classes
+        classes = {} if labels.tables.is_manifest else labels.classes
         is_classed = 1 < len(set(classes.values())) <= len(classes) / 2
         pairs = (pair for own in self._sets.values() for pair in own.items())
         partners = {photo: masks[0] for photo, masks in pairs}
