@@ -47,5 +47,5 @@ class PositionLearner(InputsLearner[Any]):
         return [self.outputs_of_rows(outputs, batch)["logits"]]
 
     def score_against(self, outputs: Any, table: Table, rows: np.ndarray) -> dict[str, Tensor]:
-        answers = self._target.decoded(self.outputs_of_rows(outputs, {}), table, rows)
-        return {"counts": torch.from_numpy(self._target.counts(answers, table, rows))}
+        columns = self._target.score_against(self.outputs_of_rows(outputs, {}), table, rows)
+        return {name: torch.from_numpy(values) for name, values in columns.items()}

@@ -30,7 +30,9 @@ class PositionLabels(Labels):
     def joined(self, answers: list[np.ndarray], chunks: Table, rows: np.ndarray) -> np.ndarray:
         """Join the answers of one example's rows."""
 
-    def answers(self, probabilities: np.ndarray, chunks: Table, rows: np.ndarray) -> list[Any]:
+    def answers(
+        self, probabilities: np.ndarray, chunks: Table, rows: np.ndarray, chosen: Calibration
+    ) -> list[Any]:
         pairs = zip(probabilities, rows.tolist(), strict=True)
         return [self.decoded(values, chunks, row) for values, row in pairs]
 
@@ -46,4 +48,4 @@ class PositionLabels(Labels):
         self, run: RunGraph, inputs: InputSet, table: Table, rows: np.ndarray, chosen: Calibration
     ) -> Table:
         probabilities = run(self.graph_inputs(inputs, table, rows))["probabilities"]
-        return Table({"answer": self.answers(probabilities, table, rows)})
+        return Table({"answer": self.answers(probabilities, table, rows, chosen)})

@@ -13,6 +13,7 @@ from stagework.devices.chunks import Chunks
 from stagework.devices.finite import NotFinite
 from stagework.devices.precision import without_tf32
 from stagework.evaluation.measures import MOST_CLASSES_LISTED, Measure
+from stagework.inputs.input import Arrays
 from stagework.store.batching import batches_in_order
 from stagework.store.columns import Table
 from stagework.store.identity import VOID
@@ -65,9 +66,14 @@ class PositionTarget(Target[LabelsType]):
         pairs = zip(answers, rows.tolist(), strict=True)
         return np.stack([self.labels.counts_of(answer, chunks, row) for answer, row in pairs])
 
-    def decoded(self, outputs: Outputs, chunks: Table, rows: np.ndarray) -> list[np.ndarray]:
+    def decoded(
+        self, outputs: Outputs, chunks: Table, rows: np.ndarray, chosen: Calibration
+    ) -> list[np.ndarray]:
         probabilities = self.predict(outputs)["probabilities"].cpu().numpy()
-        return self.labels.answers(probabilities, chunks, rows)
+        return self.labels.answers(probabilities, chunks, rows, chosen)
+
+    def score_against(self, outputs: Outputs, chunks: Table, rows: np.ndarray) -> Arrays:
+        return {"counts": self.counts(self.decoded(outputs, chunks, rows, {}), chunks, rows)}
 
     @torch.no_grad()
     @without_tf32()
@@ -78,7 +84,8 @@ class PositionTarget(Target[LabelsType]):
             outputs = learner.outputs_of_rows(run.model(inputs), inputs)
             if not outputs["logits"].isfinite().all():
                 raise NotFinite("the model's outputs are not finite. Train it with a lower lr.")
-            answers |= dict(zip(batch.tolist(), self.decoded(outputs, table, batch), strict=True))
+            decoded = self.decoded(outputs, table, batch, learner.calibration)
+            answers |= dict(zip(batch.tolist(), decoded, strict=True))
         return [answers[row] for row in rows.tolist()]
 
     def answers_in(self, evaluation: Evaluation, rows: np.ndarray) -> list[np.ndarray]:

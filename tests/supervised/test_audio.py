@@ -91,7 +91,7 @@ def test_the_spectra_are_whispers(bands):
     samples = np.rint(tone(700, 1.3) * FULL_SCALE).astype(np.int16)
     extractor = transformers.WhisperFeatureExtractor(bands)
     theirs = extractor(samples / FULL_SCALE, sampling_rate=RATE, max_length=len(samples))
-    assert log_mel(samples, bands).T == pytest.approx(theirs.input_features[0], abs=1e-3)
+    assert pytest.approx(theirs.input_features[0], abs=1e-3) == log_mel(samples, bands).T
 
 
 def test_whispers_layers_are_those_of_its_own_forward_pass(tmp_path):

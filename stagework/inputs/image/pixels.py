@@ -51,9 +51,7 @@ def oddities(image: formats.Decoded) -> Iterator[str]:
         yield "the image is blank: all its pixels are alike. Transparent ones count as white."
 
 
-def array_images(
-    name: str, stack: Stack, scale: PixelRange | None
-) -> Iterator[np.ndarray]:
+def array_images(name: str, stack: Stack, scale: PixelRange | None) -> Iterator[np.ndarray]:
     axes = len(stack.shape)
     channels = next((axis for axis in (3, 1) if axes == 4 and stack.shape[axis] in (1, 3)), None)
     if axes != 3 and channels is None:

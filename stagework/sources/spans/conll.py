@@ -43,7 +43,7 @@ def find_layout(lines: Sequence[str], is_declared: bool, column: str | None) -> 
     ]
     if column and re.fullmatch(r"#\d+", column):
         tags = [place for place in tags if place == int(column[1:]) - 1]
-    others = (n for n in range(len(columns)) if n not in tags and share(columns[n], r"[\d.-]+") < 0.9)
+    others = (n for n, own in enumerate(columns) if n not in tags and share(own, r"[\d.-]+") < 0.9)
     word = next(others, None)
     has_sentences = is_declared or not all(map(str.strip, lines))
     if word is None or not tags or not has_sentences or share(columns[word], r"\S+") < 0.9:

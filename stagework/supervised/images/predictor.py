@@ -53,7 +53,10 @@ class Predictor(FilePredictor):
         )
         for are_files, run in groupby(self._found(new), lambda entry: is_path(entry.value)):
             if not are_files:
-                yield from (e if e.error else e._replace(value=_decoded(e.value, self._max_side)) for e in run)
+                yield from (
+                    e if e.error else e._replace(value=_decoded(e.value, self._max_side))
+                    for e in run
+                )
                 continue
             entries = list(run)
             parse = parse_here if new.are_uploads or len(entries) <= _FEW_FILES else parse_all

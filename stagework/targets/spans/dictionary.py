@@ -12,7 +12,7 @@ from stagework.targets.position_target import CountedBaseline
 from stagework.targets.spans.tags import spans_of
 from stagework.task import Batch
 
-_SURE = 5.0  # the logit of its tag
+_SURE = 10.0  # the logit of its tag
 
 
 class Dictionary(CountedBaseline):

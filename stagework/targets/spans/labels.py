@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from stagework.store.labels import sorted_labels
 from stagework.targets.labels import say_label_counts
 from stagework.targets.position_labels import PositionLabels
 from stagework.targets.spans.tags import likeliest_tags, spans_of, tags_of
+from stagework.task import Calibration
+
+SPAN_ODDS = "span_odds"  # of a calibration: the factor on a word's odds of being in a span
 
 
 class SpanLabels(PositionLabels):
@@ -52,6 +55,13 @@ class SpanLabels(PositionLabels):
             columns["tags"].append(tags_of(seen, places, len(self.classes)))
             columns["spans"].append(_starting_in(inputs["core"][row], spans))
         return columns
+
+    def answers(
+        self, probabilities: np.ndarray, chunks: Table, rows: np.ndarray, chosen: Calibration
+    ) -> list[Any]:
+        weighed = probabilities.copy()
+        weighed[:, 0] /= chosen.get(SPAN_ODDS, 1)
+        return super().answers(weighed, chunks, rows, chosen)
 
     def decoded(self, probabilities: np.ndarray, chunks: Table, row: int) -> np.ndarray:
         places, core = chunks["places"][row], chunks["core"][row]

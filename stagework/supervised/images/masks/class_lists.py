@@ -58,7 +58,10 @@ def read_class_list(file: SourceFile, values: Collection[int]) -> dict[int, str]
         is_by_place = max(names) >= COLOURED > max(values) and not set(values) <= names.keys()
         return dict(enumerate(plain[-len(names) :])) if is_by_place else names
     filled = sorted(set(values) - {0})
-    if COLOURED > max(filled, default=0) > len(plain) and len(filled) in (len(plain), len(plain) - 1):
+    if COLOURED > max(filled, default=0) > len(plain) and len(filled) in (
+        len(plain),
+        len(plain) - 1,
+    ):
         return dict(zip([0, *filled][-len(plain) :], plain, strict=True))  # such as 0 and 255
     lacks_background = max(set(filled) - {255}, default=0) == len(plain)
     return dict(enumerate(plain, lacks_background))
