@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--task",
-        help="table, text, images, volumes, orchestration or melody (default: told from the data)",
+        help="table, text, images, audio, volumes, orchestration or melody (default: by the data)",
     )
     parser.add_argument(
         "--new-task",

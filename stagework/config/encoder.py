@@ -28,7 +28,7 @@ ENCODERS = {
     "words": Encoders("texts", "distilbert/distilroberta-base", "FacebookAI/roberta-base"),
     "image": _DINO,
     "tiles": _DINO,
-    "audio": Encoders("sound", "openai/whisper-base", "openai/whisper-small"),
+    "audio": Encoders("sound", "openai/whisper-small", "openai/whisper-small"),
 }
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 

@@ -46,7 +46,9 @@ def write_predictions(
     }
     ending = output.suffix.lower() if output else ""
     if format and ending != ".json":
-        raise StageworkError(f"--format {format} needs a file to write, such as -o tasks.json.")
+        raise StageworkError(
+            f"--format {format} needs a .json file to write, such as -o tasks.json."
+        )
     is_table = ending in _WRITERS or bool(format)
     if output and ending in ENDINGS and not is_table and not output.is_dir():
         raise StageworkError(f"-o {output}: a table's name must end in {', '.join(_WRITERS)}.")

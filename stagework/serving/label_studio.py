@@ -65,4 +65,9 @@ def _address(image: str) -> str:
         raise StageworkError(
             "--format label-studio: it can show only images that are files. Unpack them first."
         )
+    if os.path.relpath(image).startswith(os.pardir + os.sep):
+        raise StageworkError(
+            f"--format label-studio names images from the working folder, and {image} is outside "
+            "it. Run this in the folder that Label Studio serves."
+        )
     return "/data/local-files/?d=" + quote(os.fsencode(Path(os.path.relpath(image)).as_posix()))

@@ -205,7 +205,7 @@ class LabelTables:
             is_test = tables.has_unlabelled_test or is_under_test(posixpath.dirname(name))
             if self.is_manifest:
                 skips.left_out(name, UNLISTED)
-            elif is_test or name in optional:
+            elif is_test or name in optional or tables.has_exports:  # which omit open tasks
                 skips.left_out(name, _UNLABELLED)
             else:
                 skips.without_place(name, _UNLABELLED)

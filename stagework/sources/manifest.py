@@ -24,5 +24,5 @@ def with_draft(
     return StageworkError(
         f"{error}\nFor any layout you can list the examples in a manifest. A draft with the "
         f"{len(names):,} files is in {paths.DRAFT_MANIFEST}.\nFill in its column "
-        f"{' or '.join(header[1:-2])}, and save it as manifest.csv in {data}."
+        f"{' or '.join(header[1:-2])}, delete other rows, and save it as manifest.csv in {data}."
     )

@@ -29,6 +29,11 @@ def _without_zeros(path: str) -> str:
     return re.sub(r"(?<![^/])0*(\d+)(\.0+$)?", r"\1", _caseless(path))
 
 
+def _as_uploaded(path: str) -> str:
+    """Rename a file as Label Studio does with an upload: `a (1).png` becomes `a_1.png`."""
+    return re.sub(r"[^-\w./]", "", _caseless(path).replace(" ", "_"))
+
+
 def _paths_meant(cell: str) -> list[str]:
     """Add what a Label Studio address stands for. It puts eight characters before an upload."""
     if not (address := _LABEL_STUDIO.search(cell)):
@@ -54,7 +59,8 @@ class FileFinder:
 
     def find(self, cell: str, table: str) -> str:
         """Return the name that the cell means. `table` is the table's name within the source."""
-        for path, spell in product(_paths_meant(cell), (_exact, _caseless, _without_zeros)):
+        spellings = [_exact, _caseless, _without_zeros, *[_as_uploaded] * ("/upload/" in cell)]
+        for path, spell in product(_paths_meant(cell), spellings):
             for matches in self._attempts(spell, path, table):
                 if len(matches) > 1:  # train.csv means train/1.png, and not test/1.png
                     split = split_word(posixpath.basename(table))

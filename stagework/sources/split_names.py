@@ -9,14 +9,16 @@ from stagework.store.splits import TEST, TRAIN, VALID
 
 SPLIT_OF_WORD = {
     **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["valid", "validation", "val", "dev", "trial", "eval", "evaluation"], VALID),
-    **dict.fromkeys(["test", "testing", "holdout", "heldout"], TEST),
+    **dict.fromkeys(
+        ["valid", "validation", "val", "dev", "trial", "eval", "evaluation", "testa"], VALID
+    ),
+    **dict.fromkeys(["test", "testing", "holdout", "heldout", "testb"], TEST),
 }
 _FILLERS = {
     *("set", "data", "dataset", "split", "part", "of", "my", "final", "k", "x", "y"),
     *("image", "images", "label", "labels", "volumes", "ubyte", "idx"),
 }
-_ENDING = re.compile(r"(?i)(\.(?!(train|test|valid|val|dev)\b)[a-z][a-z\d]{0,7})+$")
+_ENDING = re.compile(r"(?i)(\.(?!(train|test[ab]?|valid|val|dev)\b)[a-z][a-z\d]{0,7})+$")
 # Files that hold one example or a few. Their names are titles far more often than splits.
 _SINGLE = re.compile(
     r"(?i)\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|jp2|p[gpbn]m|nii|dcm|midi?|kar|rmi|smf"

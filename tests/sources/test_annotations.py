@@ -330,3 +330,31 @@ def test_an_unknown_label_counts_in_no_loss_or_measure(ingest, model):
     assert set(project.table(paths.DETAILS / "suspect_labels.csv")["side"]) <= {"unsure"}
     answer = stagework.load(paths.BEST_MODEL).predict([{"x": 0, "side": "east", "y": -2}])
     assert answer["p_a"][0] > 0.8
+
+
+def test_a_persons_last_answer_counts_and_numbers_are_averaged(ingest):
+    first = label_studio("json", {f"text {n}": [[NAMES[n % 2]]] for n in range(6)})["project.json"]
+    later = first.replace(NAMES[0], NAMES[2], 1)
+    assert ingest("text", {"1.json": first, "2.json": later}).examples["label"][0] == NAMES[2]
+    rated = label_studio("json", {f"text {n}": [n + 1, n + 2] for n in range(4)})
+    labels = ingest("text", rated, label_kind="number").examples["label"]
+    assert list(map(float, labels)) == [1.5, 2.5, 3.5, 4.5]
+
+
+def test_prodigys_multiple_choice_keeps_the_texts_with_no_label(ingest):
+    row = {"answer": "accept", "config": {"choiceStyle": "multiple"}}
+    rows = (
+        row | {"_input_hash": n, "text": f"t {n}", "accept": NAMES[n % 4 :][:1]} for n in range(8)
+    )
+    assert ingest("text", {"a.jsonl": lines(rows)}).labels[""] == 2
+
+
+def test_label_studios_open_tasks_and_renamed_uploads_lose_nothing(ingest):
+    row = {"annotation_id": 1, "annotator": 1}
+    address = "/data/upload/1/0a1b2c3d-my_photo_{}.png"
+    rows = [row | {"id": n, "image": address.format(n), "choice": NAMES[n % 2]} for n in range(6)]
+    files = {f"my photo ({n}).png": picture(n) for n in range(12)}
+    assert len(ingest("images", files | {"a.json": json.dumps(rows)}).ids) == 6
+    doubled = [own | {"label": "old", "category": own["choice"]} for own in rows]
+    with pytest.raises(StageworkError, match="cannot be told"):
+        ingest("images", files | {"a.json": json.dumps(doubled)})

@@ -321,5 +321,19 @@ def test_lists_of_names_give_the_splits(ingest):
         "ImageSets/val.txt": "4",
         "ImageSets/test.txt": "5",
     }
-    splits = ingest("images", photos() | masks() | lists).splits()
+    others = {f"images/other{n}.png": saved(photo(n + 6)) for n in range(4)}
+    splits = ingest("images", photos() | masks() | lists | others).splits()
     assert (splits["valid"], splits["test"]) == (["images/4.png"], ["images/5.png"])
+
+
+def test_255_is_void_beside_a_few_of_many_classes(ingest):
+    files = masks(lambda n: np.array([0, 15, 255], np.uint8)[truth(n)])
+    assert set(read(ingest("images", photos() | files)).ravel()) == {0, 1, VOID_CLASS}
+
+
+def test_masks_that_cannot_be_right_are_not_used(ingest):
+    with pytest.raises(StageworkError, match="JPEG files, which have blurred"):
+        ingest("images", photos() | masks(name="masks/{}.jpg", format="JPEG"))
+    files = photos("train/images/{}.png") | masks(name="train/masks/{}.png")
+    files |= photos("test/images/t{}.png") | masks(lambda n: 0 * truth(n), "test/masks/t{}.png")
+    assert np.array_equal(read(ingest("images", files)), TRUTHS)

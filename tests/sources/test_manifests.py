@@ -112,7 +112,7 @@ def test_a_row_number_is_not_taken_for_a_scans_name(ingest):
 def test_a_manifest_of_images_overrules_folders_and_other_tables(ingest):
     files = {f"{a}/{b}/=1.png": picture(ord(a) * ord(b)) for a in "ab" for b in "cde"}
     files["=2.png"] = picture(0)
-    with pytest.raises(StageworkError, match=r"(?s)folders within folders.*column label, and"):
+    with pytest.raises(StageworkError, match=r"(?s)folders within folders.*column label or mask,"):
         ingest("images", files)
     filled = pd.read_csv(paths.DRAFT_MANIFEST)[:6].assign(label=[*"xyxyxy"], group=[*"aabbbb"])
     other = "path,label\na/c/=1.png,z\n"

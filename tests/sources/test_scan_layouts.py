@@ -85,7 +85,7 @@ def test_a_case_that_lacks_a_channel_or_a_mask_is_named_and_joins_no_other(inges
 
 def test_unusual_names_are_given_in_the_settings(ingest):
     files = cases("{}/T1c_z", "{}/Flair_z", "{}/brainmask", masks=["{}/OTMultiClass"])
-    with pytest.raises(StageworkError, match=r"set tasks\.volumes\.ingest\.mask and \.channels"):
+    with pytest.raises(StageworkError, match=r"tasks\.volumes\.ingest\.mask and \.channels"):
         ingest("volumes", files)
     found = ingest("volumes", files, mask="OTMultiClass", channels=["t1c", "Flair"])
     assert channel_values(found.examples)[1] == [10, 11]

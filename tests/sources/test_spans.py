@@ -99,6 +99,9 @@ SAVED = {
     "tag-first.bio": conll("{tag} {word}", count=1),
     "2003.txt": "-DOCSTART- -X- -X- O\n\n" + conll("{word} NNP B-NP {tag}", count=1),
     "numbered.tsv": "# a comment\n" + conll("1\t{word}\t{tag}", count=1).replace("\n", "\r\n"),
+    "sheet.csv": conll('"{word}";"{tag}"', count=1).replace("\n\n", "\n;\n"),
+    "composed.jsonl": "# a comment\n"
+    + lines({"text": TEXT, "spans": [[start - 1, end - 1, kind] for start, end, kind in OFFSETS]}),
     "header.tsv": "word\ttag\n" + conll(count=1),
 }
 
@@ -157,3 +160,22 @@ def test_a_test_file_without_tags_is_left_out_and_a_training_file_is_not(ingest)
     }
     with pytest.raises(StageworkError, match=r"train\.conll has no spans"):
         ingest("text", {"train.conll": bare, "test.conll": conll()})
+
+
+def test_shifted_offsets_stop_the_run(ingest):
+    inclusive = [[start, end - 1, kind] for start, end, kind in OFFSETS]
+    with pytest.raises(StageworkError, match="100% of its spans cut a word, such as 'Ada Kin'"):
+        ingest("text", {"a.jsonl": lines({"text": TEXT, "spans": inclusive})})
+
+
+def test_conlls_own_names_give_the_splits(ingest):
+    files = {
+        f"eng.{name}": conll(f"{{word}}{name} {{tag}} O") for name in ("train", "testa", "testb")
+    }
+    found = ingest("text", files)
+    assert found.examples["label"][0] == "loc|per"
+    assert {split: ids[0] for split, ids in found.splits().items()} == {
+        "train": "eng.train:1",
+        "valid": "eng.testa:1",
+        "test": "eng.testb:1",
+    }

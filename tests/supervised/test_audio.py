@@ -149,3 +149,15 @@ def test_the_report_plays_the_worst_mistakes(ingest):
     played = read_recording(paths.DETAILS / "recordings/1.flac").samples
     original = read_recording(project.root / "data/raw/mine" / mistakes["id"][0]).samples
     assert np.allclose(played, original, atol=2)
+
+
+def test_lists_of_names_give_the_splits(ingest):
+    lists = {
+        "testing_list.txt": "low/1.wav\nhigh/2.wav",
+        "validation_list.txt": "low/3.wav\nhigh/4.wav",
+    }
+    splits = ingest("audio", recordings() | lists).splits()
+    assert (splits["test"], splits["valid"]) == (
+        ["high/2.wav", "low/1.wav"],
+        ["high/4.wav", "low/3.wav"],
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from stagework.core.errors import Unreadable
 from stagework.core.hashing import stable_hash
@@ -210,20 +210,22 @@ def read_image(
         is_lossy = image.format in ("WEBP", "AVIF", "JPEG2000")
         quality = path.stat().st_size if is_lossy else getattr(image, "quantization", None)
         saved_as = stable_hash(repr((image.format, image.size, quality)))
-        shape = upright_size(image)[::-1]
+        size = image.size
         if not _is_deep(image) or (image.mode == "RGB" and scale is None):
             image.draft(None, (2 * max_side, 2 * max_side))
             pixels = as_pixels(_opaque(ImageOps.exif_transpose(image)), max_side)
-            return Decoded(pixels, pages, saved_as, shape)
+            return Decoded(pixels, pages, saved_as, _turned_like(size, pixels))
         values = _deep_values(image, path)
         scale = scale or _range_of_one(values)
         pixels = as_pixels(Image.fromarray(eight_bits(values, scale)), max_side)
-        return Decoded(pixels, pages, saved_as, shape, not np.isfinite(values).all())
+        return Decoded(
+            pixels, pages, saved_as, _turned_like(size, pixels), not np.isfinite(values).all()
+        )
 
 
-def upright_size(image: Image.Image) -> tuple[int, int]:
-    is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return image.size[::-1] if is_on_its_side else image.size
+def _turned_like(size: tuple[int, int], pixels: np.ndarray) -> tuple[int, int]:
+    """Order a file's sides as the height and the width of its upright pixels."""
+    return (max(size), min(size)) if len(pixels) > pixels.shape[1] else (min(size), max(size))
 
 
 def _range_of_one(values: np.ndarray) -> PixelRange:

@@ -56,9 +56,16 @@ def read_outlines(file: SourceFile) -> list[Outlined]:
                 return [_labelme(document, file)]
             case list(tasks):
                 return list(_label_studio(tasks))
-    except (ValueError, RecursionError) as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise Unreadable(f"it is not valid JSON ({error})") from None
-    except (KeyError, TypeError, AttributeError) as error:
+    except (
+        LookupError,
+        TypeError,
+        AttributeError,
+        ValueError,
+        OverflowError,
+        RuntimeError,
+    ) as error:
         raise Unreadable(f"it is not laid out as its tool writes it ({error!r})") from None
     return []
 
@@ -172,7 +179,7 @@ def drawn(shapes: list[Shape], size: tuple[int, int], numbers: Mapping[str, int]
                 mask.paste(number, (int(points[0][0]), int(points[0][1])), marks)
             elif shape.kind != "point":
                 raise Unreadable(f"it has a {shape.kind}, which is not read")
-        except (ValueError, TypeError, IndexError, OSError):
+        except (ValueError, TypeError, IndexError, OSError, OverflowError):
             raise Unreadable(f"one of its shapes ({shape.kind}) is damaged") from None
     return np.asarray(mask)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from stagework.sources.annotations.tools import LABEL_STUDIO_COLUMNS
+from stagework.sources.annotations.tools import LABEL_STUDIO_COLUMNS, SEVERAL
 from stagework.sources.tables.wanted import has_label_name
 
 Record = dict[str, Any]
@@ -20,7 +20,8 @@ def flat_records(record: Record) -> list[Record]:
     if isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
         return list(_label_studio_rows(record))
     if "_input_hash" in record and isinstance(record.get("accept"), list):  # Prodigy's choices
-        record = record | {"label": record["accept"]}
+        is_multiple = dict(_fields(record)).get("config.choiceStyle") == "multiple"
+        record = record | {"label": record["accept"]} | ({SEVERAL: True} if is_multiple else {})
     if isinstance(cats := record.get("cats"), dict):  # spaCy's
         with suppress(TypeError, ValueError):
             record = record | {"cats": [name for name in cats if float(cats[name]) >= 0.5]}

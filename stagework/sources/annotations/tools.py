@@ -15,8 +15,10 @@ class Tool(NamedTuple):
     verdict: str  # the column that `why_unlabelled` is given, beside the labels
     why_unlabelled: Callable[[str, Sequence[str]], str | None]
     separator: str | None = None  # between the labels of a plain cell
+    asks_label_by_label: bool = False
 
 
+SEVERAL = "_several"  # a column that a record gets if it declares that several labels may apply
 LABEL_STUDIO_COLUMNS = (
     *("annotation_id", "annotator", "created_at", "updated_at", "lead_time"),
     *("agreement", "history"),
@@ -52,6 +54,7 @@ _TOOLS = (
         ("_annotator_id", "_session_id"),
         "answer",
         lambda answer, _: None if answer == "accept" else f"its answer is '{answer[:20]}'",
+        asks_label_by_label=True,
     ),
 )
 

@@ -5,12 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
+from statistics import fmean
 from typing import Generic, TypeVar
 
+from stagework.sources.annotations.tools import Tool
 from stagework.sources.tables.numbers import parse_number
-from stagework.sources.tables.rows import Listed
+from stagework.sources.tables.rows import Exact, Listed
 
 Row = TypeVar("Row")
+_MOST_RATINGS = 11  # whole numbers, which may be classes
 
 
 def names_in(cell: str, separator: str | None) -> list[str]:
@@ -32,23 +35,32 @@ class Votes(Generic[Row]):
         # A table of one's own can have doccano's columns. Its plain cells are then read as usual.
         self._are_names = False
 
-    def add(self, item: Hashable, person: str, cell: str, separator: str | None, row: Row) -> None:
-        """One person's rows for an example add up, since a tool may ask about each label apart."""
-        names = names_in(cell, separator)
+    def add(self, item: Hashable, person: str, cell: str, tool: Tool, row: Row) -> None:
+        """A person's later answer replaces an earlier one, unless each was about one label."""
+        names, separator = names_in(cell, tool.separator), tool.separator
+        if isinstance(cell, Listed) or not tool.asks_label_by_label:
+            self._items[item].by_person[person].clear()
         self._are_names |= not separator or isinstance(cell, Listed) or len(names) > 1
         self._items[item].rows.append(row)
         self._items[item].by_person[person].update(names)
 
-    def settled(self, allows_several: bool) -> Iterator[tuple[Row, str | None, str]]:
+    def settled(self, kind: str | None) -> Iterator[tuple[Row, str | None, str]]:
         """Yield each row with its example's label, or else with the reason for leaving it out."""
         answers = [names for item in self._items.values() for names in item.by_person.values()]
-        has_several = allows_several or any(len(names) > 1 for names in answers)
+        has_several = kind == "multilabel" or any(len(names) > 1 for names in answers)
         distinct = set[str]().union(*answers)
         are_numbers = not has_several and all(parse_number(name).values for name in distinct)
+        are_ratings = len(distinct) <= _MOST_RATINGS and all(map(str.isdecimal, distinct))
+        is_quantity = are_numbers and (kind == "number" or not (kind or are_ratings))
         for item in self._items.values():
-            given = [names for names in item.by_person.values() if names or has_several]
+            item.by_person = {p: own for p, own in item.by_person.items() if own or has_several}
+            given = list(item.by_person.values())
             counts = Counter(name for names in given for name in names)
-            if has_several:
+            tied: list[str] = []
+            if is_quantity and len(counts) > 1:
+                numbers = (next(iter(parse_number(n).values.values())) for n in counts.elements())
+                chosen: list[str] = [Exact(round(fmean(numbers), 10))]
+            elif has_several:
                 chosen = sorted(name for name in counts if 2 * counts[name] > len(given))
                 tied = sorted(name for name in counts if 2 * counts[name] == len(given))
             else:

@@ -15,7 +15,7 @@ from stagework.config.data import TableSettings
 from stagework.core.errors import StageworkError, Unreadable, listing
 from stagework.core.names import column_key
 from stagework.sources.annotations.records import plain_answer
-from stagework.sources.annotations.tools import Tool, of_examples, tool_of
+from stagework.sources.annotations.tools import SEVERAL, Tool, of_examples, tool_of
 from stagework.sources.annotations.votes import Votes, names_in
 from stagework.sources.files import SourceFile
 from stagework.sources.labels.column import LabelColumn, NoLabels
@@ -83,6 +83,8 @@ class Tables:
         self._label_cells: set[str] = set()
         self._rows_by_names = Counter[tuple[str, ...]]()
         self._votes = Votes[TableRow]()
+        self._declared_kind: str | None = None
+        self.has_exports = False
         # Of the table that is being read:
         self._chosen = ""
         self._roles: Sequence[str] = ()
@@ -122,8 +124,7 @@ class Tables:
         self._splits.check(self.skips.notes)
 
     def _voted_rows(self) -> Iterator[TableRow]:
-        allows_several = self.settings.given_kind == "multilabel"
-        for row, label, why in self._votes.settled(allows_several):
+        for row, label, why in self._votes.settled(self.settings.given_kind or self._declared_kind):
             if label is None:
                 self.skips.left_out(row.table, why, row.line)
             else:
@@ -137,7 +138,7 @@ class Tables:
             return
         split = split_word(row.table.rpartition("/")[2]), row.split
         example = item, *row.inputs.values(), split
-        self._votes.add(example, person or row.table, cell, tool.separator, row)
+        self._votes.add(example, person or row.table, cell, tool, row)
 
     @property
     def input_names(self) -> list[str]:
@@ -266,6 +267,8 @@ class Tables:
         has_flags = isinstance(self.settings.label, list)
         others = self._other_columns(names, places, split)
         if tool := self._tool:
+            self.has_exports = True
+            self._declared_kind = "multilabel" if SEVERAL in written else self._declared_kind
             person = next((written.index(name) for name in tool.person if name in written), ABSENT)
             chosen += [written.index(tool.item), person, written.index(tool.verdict)]
         return Columns(chosen, places.in_header, None if has_flags else _LABEL, others)

@@ -15,6 +15,7 @@ from stagework.sources.spans.conll import SAMPLED_LINES, conll_texts, find_layou
 from stagework.sources.spans.records import (
     Record,
     annotated,
+    has_input,
     joined_words,
     plain_records,
     span_field,
@@ -32,10 +33,11 @@ _SIGNS = re.compile(
     rb"""\A(PAR1|PK)|start\w*["']+ ?: ?\d|[\[(]\s*\d+,\s*\d+,\s*["']|["'\s,;][BIUS][-_]\w"""
     rb"""|(?m:^[BIS][-_]\w)|ner_tags"""
 )
+_NO_DATA = re.compile(r"\s*($|#|//)")
 
 
 def _json_records(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if not _NO_DATA.match(line))
     first = next(numbered)
     try:
         whole, rest = json.loads(first[1], strict=False), list(islice(numbered, 1))
@@ -61,7 +63,7 @@ def _table_records(file: SourceFile, settings: TextTableSettings) -> Iterator[tu
     def choose(names: Sequence[str]) -> Columns | None:
         header[:] = names
         columns = Columns([0], kept=range(len(names)), blanks_nested=True)
-        return columns if sum(map(bool, names)) > 1 else None
+        return columns if has_input(names, settings) else None
 
     for row in read_rows(file.path, choose, Layout(settings.encoding, settings.separator)):
         if row.fault or any(cell not in (None, "") for cell in row.kept):
@@ -76,7 +78,7 @@ def _head(file: SourceFile, settings: TextTableSettings) -> list[str]:
 
 
 def records_of(file: SourceFile, settings: TextTableSettings) -> Iterator[tuple[int, Record]]:
-    filled = [(0, line) for line in _head(file, settings) if line.strip()]
+    filled = [(0, line) for line in _head(file, settings) if not _NO_DATA.match(line)]
     lines = read_lines(file.path, settings.encoding)
     records = _json_records(lines) if is_json(filled) else _table_records(file, settings)
     try:

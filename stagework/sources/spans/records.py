@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -139,6 +139,12 @@ def annotated(
     return Annotated(
         line, text, spans, "" if document is None else f"={document}", cells, task, is_sure
     )
+
+
+def has_input(header: Sequence[str], settings: TextTableSettings) -> bool:
+    """Whether a table's header names a text or words."""
+    record = dict.fromkeys(header, "")
+    return len(record) > 1 and bool(text_field(record, settings) or _named(record, _OF_WORDS))
 
 
 def text_field(record: Record, settings: TextTableSettings) -> str | None:

@@ -1,6 +1,7 @@
 """A text with its spans, and the two ways of giving them: a tag for each word, or offsets."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -84,6 +85,8 @@ def from_offsets(text: str, entries: Sequence[Any]) -> list[Span]:
     readings: list[Sequence[int]] = [range(len(text) + 1)]
     if max(text, default="") > "\uffff":
         readings.append([n for n, c in enumerate(f"{text} ") for _ in range(1 + (c > "\uffff"))])
+    if not unicodedata.is_normalized("NFC", text):  # perhaps only since it was annotated
+        readings.append([n for n, c in enumerate(f"{text} ") if not unicodedata.combining(c)])
     places, spans = min(readings, key=misfits), []
     for start, end, kinds, quoted in given:
         if not 0 <= start < end < len(places):
@@ -98,7 +101,12 @@ def from_offsets(text: str, entries: Sequence[Any]) -> list[Span]:
 
 
 def _plain(words: str) -> list[str]:
-    return words.replace("\\n", " ").split()  # Label Studio quotes a line break so
+    spaced = words.replace("\\n", " ")  # Label Studio quotes a line break so
+    return unicodedata.normalize("NFC", spaced).split()
+
+
+def _is_one_word(pair: str) -> bool:
+    return all(c.isalnum() for c in pair) or bool(unicodedata.combining(pair[1]))
 
 
 def _misfit(text: str, places: Sequence[int], start: int, end: int, quoted: str | None) -> int:
@@ -108,4 +116,4 @@ def _misfit(text: str, places: Sequence[int], start: int, end: int, quoted: str 
     words = text[places[start] : places[end]]
     cuts = (text[at - 1 : at + 1] for at in (places[start], places[end]) if 0 < at < len(text))
     is_other = bool(quoted) and _plain(words) != _plain(quoted or "")
-    return 10 * is_other + sum(map(str.isalnum, cuts)) + (words != words.strip())
+    return 10 * is_other + sum(map(_is_one_word, cuts)) + (words != words.strip())

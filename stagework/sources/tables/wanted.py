@@ -83,6 +83,12 @@ class WantedColumns:
         Its user names the label's column, so that is found as the only one that is no input.
         """
         names = of_examples(header, asked)
+        if (
+            self.label == []
+            and "annotation_id" in header
+            and sum(has_label_name([n]) for n in names) > 1
+        ):
+            return None  # such as a label that was imported, beside the annotators' answers
         if (places := self.find(names)) or self.label != [] or not tool_of(header):
             return places
         renamed = ([*names[:n], "label", *names[n + 1 :]] for n in range(len(names)) if names[n])
@@ -109,6 +115,7 @@ class WantedColumns:
             for role, name in missing[:5]
         )
         names = listing(f"'{name[:40]}'" for name in header)
+        cause = cause or "more than one column could be the label" * ("annotation_id" in header)
         cause = cause or "no header is near its top"
         return f"{cause}. Found: {names}. Name the columns in {self.keys}."
 

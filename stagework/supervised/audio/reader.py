@@ -19,6 +19,7 @@ from stagework.sources.label_tables import is_label_table, with_neighbours
 from stagework.sources.labels.column import LabelCells, LabelColumn
 from stagework.sources.parallel import parse_all
 from stagework.sources.skips import Skips
+from stagework.sources.split_lists import in_listed_splits, is_split_list
 from stagework.store.identity import SAVED_HASH
 from stagework.store.other_cells import OTHER_CELLS
 from stagework.store.splits import GIVEN_SPLIT
@@ -49,10 +50,10 @@ class Reader(task.Reader[DataSections]):
         source, settings = with_embedded_files(with_neighbours(source)), self.settings.ingest
         column, files = LabelColumn(settings, "audio", skips, self.model_facts), _recordings(source)
         for file in source.files:
-            if file.name not in files and not is_label_table(file):
+            if file.name not in files and not (is_label_table(file) or is_split_list(file)):
                 skips.left_out(file.name, "not a recording")
         labels = FileLabels(source, files, settings, column, "recordings")
-        entries = labels.read(skips)
+        entries = in_listed_splits(labels.read(skips), source, skips)
         self.meta |= labels.meta
         paths = [files[entry.name].path for entry in entries]
         read = partial(read_recording, most_seconds=settings.max_seconds)

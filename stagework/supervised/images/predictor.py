@@ -53,10 +53,7 @@ class Predictor(FilePredictor):
         )
         for are_files, run in groupby(self._found(new), lambda entry: is_path(entry.value)):
             if not are_files:
-                yield from (
-                    e if e.error else e._replace(value=_decoded(e.value, self._max_side))
-                    for e in run
-                )
+                yield from (entry if entry.error else self._of_pixels(entry) for entry in run)
                 continue
             entries = list(run)
             parse = parse_here if new.are_uploads or len(entries) <= _FEW_FILES else parse_all
@@ -67,6 +64,10 @@ class Predictor(FilePredictor):
                 for oddity in oddities(image):
                     say(f"Warning: {entry.id}: {oddity}")
                 yield entry._replace(value=image, path=Path(entry.value))
+
+    def _of_pixels(self, entry: Entry) -> Entry:
+        pixels = entry.value
+        return entry._replace(value=Decoded(shrunk(pixels, self._max_side), 1, 0, pixels.shape[:2]))
 
     def _found(self, new: NewInputs) -> Iterator[Entry]:
         """Yield entries whose value is a path or pixels."""
@@ -148,10 +149,6 @@ class Predictor(FilePredictor):
 
     def reasons(self, examples: Table, predictions: Table, files: list[Path]) -> Columns:
         return heat_maps(Occlusion(self.network, examples, predictions), files)
-
-
-def _decoded(pixels: np.ndarray, max_side: int) -> Decoded:
-    return Decoded(shrunk(pixels, max_side), 1, 0, (len(pixels), pixels.shape[1]))
 
 
 def _holds_several(path: Path) -> bool:

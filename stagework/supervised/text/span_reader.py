@@ -10,6 +10,7 @@ from stagework.core.errors import StageworkError, Unreadable
 from stagework.core.hashing import stable_hash
 from stagework.core.names import column_key
 from stagework.inputs.text.copies import copy_key
+from stagework.inputs.words.words import word_places
 from stagework.sources.archives import DAMAGED_ARCHIVE
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.labels.spellings import Spellings
@@ -18,6 +19,7 @@ from stagework.sources.skips import Skips
 from stagework.sources.spans.files import annotated_texts, span_files
 from stagework.sources.spans.spans import Annotated, Unused
 from stagework.sources.split_names import is_held_out, split_word
+from stagework.sources.streams import encoding_of
 from stagework.sources.tables.rows import as_text
 from stagework.store.identity import COPY_KEY
 from stagework.store.labels import check_labels, joined_labels
@@ -28,6 +30,7 @@ from stagework.supervised.text.data_settings import Ingest
 _KEY = "tasks.text.ingest"
 _FEWEST_DOCUMENTS = 6  # files, from which each is taken for a document
 _LONGEST_CELL = 100
+_MOST_CUT, _CHECKED_TEXTS = 0.25, 1000  # the share of the spans that may cut a word
 _FORMATS = "CoNLL columns, or the offsets of doccano, Label Studio, Prodigy or spaCy"
 
 
@@ -81,6 +84,12 @@ class SpanReader:
                 raise StageworkError(f"{file.name} has no spans. They are read from {_FORMATS}.")
             self._skips.left_out(file.name, "it has no spans")
             return
+        _check_ends(file.name, [text for text in read if isinstance(text, Annotated)])
+        is_binary = file.ending in (".parquet", ".xlsx")
+        encoding = "utf" if is_binary else self._settings.encoding or encoding_of(file.path)
+        if not (encoding.startswith("utf") or self._settings.encoding):
+            why = f"read as {encoding}. If the report's texts are garbled, set {_KEY}.encoding."
+            self._skips.notes.warn(why, file.name)
         for text in read:
             if isinstance(text, Unused):
                 skip = self._skips.bad if text.is_fault else self._skips.left_out
@@ -126,3 +135,19 @@ class SpanReader:
             "label": joined_labels({span.kind for span in spans}),
             "spans": json.dumps(spans, ensure_ascii=False),
         }
+
+
+def _check_ends(file: str, texts: list[Annotated]) -> None:
+    """Stop if many spans start or end within a word, as they do if the offsets are shifted."""
+    cut, count = [], 0
+    for text in texts[:: len(texts) // _CHECKED_TEXTS + 1]:
+        starts, ends = map(set, word_places(text.text).T.tolist())
+        cut += [(text, own) for own in text.spans if own.start not in starts or own.end not in ends]
+        count += len(text.spans)
+    if len(cut) > max(_MOST_CUT * count, 2):
+        text, (start, end, _) = cut[0]
+        raise StageworkError(
+            f"{file}: {len(cut) / count:.0%} of its spans cut a word, such as "
+            f"'{text.text[start:end][:40]}' in line {text.line}. Offsets must count characters "
+            "from 0, and not bytes, and the end must be the first character after the span."
+        )

@@ -97,11 +97,9 @@ class ImageMaskLabels(PositionLabels):
 
     @property
     def colours(self) -> np.ndarray:
-        """A colour to show each class in. Neighbours in the list differ much."""
-        hues = np.arange(len(self.classes)) * 0.381966 % 1
-        shades = (
-            colorsys.hsv_to_rgb(hue, 1 - n % 3 / 4, 1 - n % 2 / 4) for n, hue in enumerate(hues)
-        )
+        """A colour to show each class in. Neighbouring hues differ in lightness."""
+        count = len(self.classes)
+        shades = (colorsys.hls_to_rgb(n / count, (0.5, 0.3, 0.7)[n % 3], 1) for n in range(count))
         return np.rint(255 * np.array(list(shades))).astype(np.uint8)
 
     def overlay(self, photo: Image.Image, mask: np.ndarray) -> Image.Image:

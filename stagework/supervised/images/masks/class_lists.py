@@ -15,7 +15,7 @@ _NAME = re.compile(
     r"|id2label|label2id|codes|colou?r.?map)\.(txt|csv|json|names)$"
 )
 _MOST_BYTES, _MOST_LINES = 1 << 16, 300
-_NUMBER = re.compile(r"(?<![\w.#-])\d+(?![\w.-])")
+_NUMBER = re.compile(r"(?<![\w.#-])(\d+)(?:\.0)?(?![\w.-])")
 _HEX = re.compile(r"#[0-9a-fA-F]{6}\b")
 _HEADER = re.compile(r"(?i)(class|label)?.?(names?|class|classes|labels?)")
 
@@ -29,6 +29,11 @@ def is_class_list(file: SourceFile) -> bool:
 
 def _lines(file: SourceFile) -> Iterator[str]:
     lines = list(read_lines(file.path))
+    header = [cell.strip(' "').lower() for cell in re.split("[,;\t]", "".join(lines[:1]))]
+    if {"r", "g", "b"} < set(header):  # in whatever order
+        order = sorted(range(len(header)), key=lambda place: "rgb".find(header[place] or "?"))
+        rows = (re.split("[,;\t]", line) for line in lines[1:])
+        lines = [",".join(row[place] for place in order) for row in rows if len(row) == len(order)]
     if file.ending != ".json":
         yield from (line for line in lines if line.strip() and not re.match(r"#(?!\w{6}\b)", line))
         return

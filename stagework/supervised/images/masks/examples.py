@@ -25,7 +25,7 @@ class MaskDecoder:
         """Return the photo, and its example's values that come from the mask."""
         path, truth = job
         photo = self.read_photo(path)
-        mask = truth.mask(path, photo.pixels, self.legend, self.max_pixels)
+        mask = truth.mask(path, photo, self.legend, self.max_pixels)
         counts = zip(self.legend.names, value_counts(mask), strict=False)
         label = joined_labels(name for name, count in counts if count and name != "background")
         return photo, {"label": label, "mask": packed_mask(mask), "own_shape": list(mask.shape)}

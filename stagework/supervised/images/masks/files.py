@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 from scipy import ndimage
 
 from stagework.core.errors import Unreadable
-from stagework.inputs.image.files import opened, to_image, upright_size
+from stagework.inputs.image.files import Decoded, opened, to_image
 from stagework.targets.image_masks.legend import COLOURED, colour_value
 
 _MOST_VALUES = 4096  # that a survey keeps, the commonest
@@ -66,14 +66,14 @@ def survey(path: Path, max_pixels: int, by_index: bool = True) -> Surveyed:
     )
 
 
-def laid_over(mask: np.ndarray, photo: Path, pixels: np.ndarray) -> np.ndarray:
-    """Turn and scale a mask to the upright photo at its own size. `pixels` may be shrunk.
+def laid_over(mask: np.ndarray, path: Path, photo: Decoded) -> np.ndarray:
+    """Turn and scale a mask to the upright photo at its own size.
 
     Some tools draw on a photo as its EXIF tag turns it, and others as it is stored. The shape
     tells which, or else the photo's edges do.
     """
-    with opened(photo, None) as image:
-        turn, size = image.getexif().get(ExifTags.Base.Orientation, 1), upright_size(image)
+    with opened(path, None) as image:
+        turn, size = image.getexif().get(ExifTags.Base.Orientation, 1), photo.own_shape[::-1]
     readings = [Image.fromarray(mask)]
     if turn in range(2, 9):
         tagged = Image.fromarray(mask)
@@ -87,7 +87,7 @@ def laid_over(mask: np.ndarray, photo: Path, pixels: np.ndarray) -> np.ndarray:
         raise Unreadable(
             f"it has {size[0]} x {size[1]} pixels, and its mask {mask.shape[1]} x {len(mask)}"
         )
-    best = max(fitting, key=lambda own: _contrast(own, pixels)) if fitting[1:] else fitting[0]
+    best = max(fitting, key=lambda own: _contrast(own, photo.pixels)) if fitting[1:] else fitting[0]
     return np.asarray(best.resize(size, Image.Resampling.NEAREST))
 
 

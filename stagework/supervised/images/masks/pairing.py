@@ -15,6 +15,7 @@ _OF_MASKS = re.compile(
     r"|segmentations?|(?<![a-z])(segs?|gt|anns?|anno|lbl|fov|targets?)(?![a-z])"
 )
 _OF_PHOTOS = re.compile(r"(?i)leftimg8bit|(jpeg|png)?images?|imgs?|photos?|inputs?|_sat$")
+_SURELY_PHOTOS = re.compile(r"(?i)image|img|input")
 _SAMPLED = 3
 
 
@@ -102,7 +103,7 @@ def find_masks(
         # Classes such as `mask` and `normal` may number their photos alike.
         (photo, (mask, *_)), *_ = sample = list(pairs.items())[:_SAMPLED]
         is_plain = posixpath.dirname(photo) == posixpath.dirname(mask)
-        is_plain |= len(_OF_PHOTOS.findall(photo)) > len(_OF_PHOTOS.findall(mask))
+        is_plain |= len(_SURELY_PHOTOS.findall(photo)) > len(_SURELY_PHOTOS.findall(mask))
         return is_plain or all(has_few_colours(files[own[0]].path) for _, own in sample)
 
     sets_found = {

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagework.core.errors import StageworkError, UnknownLayout, Unreadable, listing
-from stagework.inputs.image.files import opened, upright_size
+from stagework.inputs.image.files import Decoded
 from stagework.sources.annotations.outlines import Outlined, drawn, has_outlines, read_outlines
 from stagework.sources.file_labels import FileLabels
 from stagework.sources.files import Source, SourceFile
@@ -21,8 +21,8 @@ from stagework.sources.labels.column import LabelColumn
 from stagework.sources.matching import FileFinder
 from stagework.sources.parallel import parse_all
 from stagework.sources.skips import Skips
+from stagework.sources.split_lists import in_listed_splits
 from stagework.sources.split_names import is_under_test, split_word
-from stagework.sources.streams import read_lines
 from stagework.store.labels import canonical_label, plain_label
 from stagework.store.masks import VOID_CLASS
 from stagework.store.splits import NOT_GIVEN
@@ -55,16 +55,16 @@ class Truth(NamedTuple):
     files: list[tuple[Path, int | None]] = []  # each with its class, if it outlines only one
     outlines: list[Outlined] = []  # of each person
 
-    def mask(self, photo: Path, pixels: np.ndarray, legend: Legend, most: int) -> np.ndarray:
+    def mask(self, path: Path, photo: Decoded, legend: Legend, most: int) -> np.ndarray:
         masks = [self._drawn(own, photo, legend, most) for own in self.outlines]
-        for path, number in self.files:
+        for file, number in self.files:
             try:
-                values = read_values(path, most, legend.by_index)
+                values = read_values(file, most, legend.by_index)
             except Unreadable as error:
                 raise Unreadable(f"its mask cannot be read: {error}") from None
             is_marked = (values > values.max() / 2).astype(np.uint8)
             masks.append(legend.classes(values) if number is None else number * is_marked)
-        first, *others = (laid_over(mask, photo, pixels) for mask in masks)
+        first, *others = (laid_over(mask, path, photo) for mask in masks)
         if self.files:  # such as a file for each object
             for other in others:
                 first = np.where(other > 0, other, first)
@@ -74,9 +74,8 @@ class Truth(NamedTuple):
             agreed = np.where(2 * (votes == vote).sum(0) > len(votes), vote, agreed)
         return agreed
 
-    def _drawn(self, outlined: Outlined, photo: Path, legend: Legend, most: int) -> np.ndarray:
-        with opened(photo, most) as image:
-            size = outlined.size or upright_size(image)
+    def _drawn(self, outlined: Outlined, photo: Decoded, legend: Legend, most: int) -> np.ndarray:
+        size = outlined.size or photo.own_shape[::-1]
         if not 0 < size[0] * size[1] <= most:
             raise Unreadable(f"its outlines are for a photo of {size[0]} x {size[1]} pixels")
         known = {canonical_label(name): number for number, name in enumerate(legend.names)}
@@ -136,13 +135,14 @@ class MaskSource:
         if self._outlines and not self.settings.mask:
             found = self._from_outlines(photos, skips)
         else:
-            pairs = self._chosen_set(skips)
+            pairs = self._without_placeholders(self._chosen_set(skips), skips)
             entries = [Labelled(p, "", files={m: m for m in pairs[p]}) for p in sorted(pairs)]
             found = self._with_files(entries, skips)
-        for name in sorted(set(photos) - {entry.name for entry, _ in found}):
-            skip = skips.left_out if is_under_test(name) or self._outlines else skips.without_place
+        entries = in_listed_splits([entry for entry, _ in found], self.source, skips)
+        are_chosen = self._outlines or any(entry.split != NOT_GIVEN for entry in entries)
+        for name in sorted(set(photos) - {entry.name for entry in entries}):
+            skip = skips.left_out if are_chosen or is_under_test(name) else skips.without_place
             skip(name, "it has no mask")
-        entries = self._in_listed_splits([entry for entry, _ in found], skips)
         entries = tables.add_groups(entries, skips, "masks give the labels, not this table")
         return list(zip(entries, (truth for _, truth in found), strict=True))
 
@@ -154,10 +154,15 @@ class MaskSource:
     def _chosen_set(self, skips: Skips) -> Pairs:
         sets = self._sets
         if pattern := self.settings.mask:
-            named: Pairs = defaultdict(list)
-            for photo, masks in (pair for own in sets.values() for pair in own.items()):
-                named[photo] += (mask for mask in masks if re.search(pattern, mask))
-            sets = {pattern: pairs} if (pairs := {p: m for p, m in named.items() if m}) else {}
+            named = {
+                mark: {
+                    p: own
+                    for p, masks in pairs.items()
+                    if (own := [m for m in masks if re.search(pattern, m)])
+                }
+                for mark, pairs in sets.items()
+            }
+            sets = {mark: pairs for mark, pairs in named.items() if pairs}
         if not sets:
             raise UnknownLayout(
                 f"data: no image is the mask of another. Give a part of the masks' paths in "
@@ -180,7 +185,8 @@ class MaskSource:
             for photo in sorted(chosen.keys() & sets[mark]):
                 raise UnknownLayout(
                     f"data: the mask of {photo} could be {chosen[photo][0]} or "
-                    f"{sets[mark][photo][0]}. Give a part of the right ones' paths in {KEY}.mask."
+                    f"{sets[mark][photo][0]}. Give a part of the right ones' paths in {KEY}.mask. "
+                    "If each is one class, list them in columns such as mask_cat and mask_dog."
                 )
             chosen |= sets[mark]
         for mark in sets.keys() - likely:
@@ -190,6 +196,19 @@ class MaskSource:
         photo = min(chosen)
         skips.notes.inferred(f"The labels are masks: {photo} has {chosen[photo][0]} ({KEY}.mask).")
         return chosen
+
+    def _without_placeholders(self, pairs: Pairs, skips: Skips) -> Pairs:
+        """Leave out a test folder whose masks are all blank, as a competition gives them."""
+        tested = [photo for photo in pairs if is_under_test(photo)]
+        masks = [pairs[photo][0] for photo in tested] if 1 < len(tested) < len(pairs) else []
+        spread = masks[:: len(masks) // _SAMPLED + 1]
+        if not all(
+            len(own.counts) == 1 for some in (spread, masks) for own in self._surveyed(some)
+        ):
+            return pairs
+        for mask in masks:
+            skips.left_out(mask, "every mask of the test split is blank")
+        return {photo: own for photo, own in pairs.items() if own[0] not in masks}
 
     def _with_files(self, entries: list[Labelled], skips: Skips) -> list[tuple[Labelled, Truth]]:
         names = [name for entry in entries for name in entry.files.values()]
@@ -264,17 +283,6 @@ class MaskSource:
         return [
             (Labelled(p, "", table), Truth([], own)) for (p, table), own in sorted(found.items())
         ]
-
-    def _in_listed_splits(self, entries: list[Labelled], skips: Skips) -> list[Labelled]:
-        """Follow lists of names such as Pascal VOC's `train.txt` and `val.txt`."""
-        finder, splits = FileFinder(entry.name for entry in entries), dict[str | None, int]()
-        for file in self.source.files:
-            is_list = file.ending == ".txt" and re.fullmatch(r"[a-z]+", file.path.stem)
-            if is_list and (split := split_word(file.path.name)) is not None:
-                cells = (line.split()[0] for line in read_lines(file.path) if line.strip())
-                splits |= dict.fromkeys((finder.find_or_none(cell, "") for cell in cells), split)
-                skips.used(file.name)
-        return [replace(entry, split=splits.get(entry.name, NOT_GIVEN)) for entry in entries]
 
 
 def _of_names(names: list[str], known: Legend | None) -> Legend:

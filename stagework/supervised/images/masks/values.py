@@ -90,7 +90,7 @@ def _void(
         )
     void = [v for v in values if _VOID.fullmatch(n := names.get(v, "")) or _UNLABELLED.fullmatch(n)]
     others = [value for value in values if value != 255]
-    if 255 in values and 255 not in names and 0 < max(others, default=0) <= 4 * len(others):
+    if 255 in values and 255 not in names and 0 < max(others, default=0) < max(4 * len(others), 64):
         if others == [0, 1] and not any({1, 255} <= mask.counts.keys() for mask in masks):
             raise StageworkError(
                 "data: some masks hold 1 and others 255. Both could mark the object "
@@ -106,6 +106,11 @@ def infer_legend(
     """`names` are those that a list of classes gives."""
     counts, given = pixel_counts(masks), settings.mask_values
     sharp = None if given == "instances" else _sharp_values(masks, counts)
+    if not sharp and len(counts) > 2 and any(mask.is_lossy for mask in masks):
+        raise StageworkError(
+            "data: the masks are JPEG files, which have blurred their close values into others. "
+            "Save them again as PNG, from their source."
+        )
     values = sorted(sharp or counts)
     if sharp and (declared := [value for value in names if value >= COLOURED]):
         values = sorted({*declared, *(value for value in names if value in (0, 128, 255))})
@@ -140,6 +145,9 @@ def infer_legend(
         f"{name} {spelt_value(value)}" if repeats[canonical_label(name)] > 1 else name
         for name, value in zip(spelt, values, strict=True)
     ]
+    if names:
+        pairs = map("{} is {}".format, map(spelt_value, values), spelt)
+        notes.inferred(f"In the masks, {listing(pairs)}.")
     return Legend(values=values, names=spelt, void=void, is_blurred=bool(sharp))
 
 
