@@ -19,7 +19,7 @@ def refusal(python: "tuple[int, ...]", system: str, machine: str, macos: int) ->
         return f"stagework runs on Linux and macOS, not on {system}. On Windows, use WSL."
     if system == "Darwin" and machine != "arm64":
         return (
-            "stagework needs torch 2.11 or newer, and the last one for Intel Macs was 2.2. On "
+            "stagework needs torch 2.13 or newer, and the last one for Intel Macs was 2.2. On "
             "Apple silicon, this Python is an Intel build: use an arm64 one."
         )
     if system == "Darwin" and macos < 13:

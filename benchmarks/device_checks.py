@@ -21,6 +21,7 @@ from stagework.layers.common import Dropout
 from stagework.training.step import TrainStep
 from tests.encoders import use_encoder
 from tests.projects import PREPARATION, SMALL, Project
+from tests.toys import TOY_MODELS, use_toy
 from tests.training.breaking import Killed, break_off, kill, resume
 
 CASES = {
@@ -28,8 +29,10 @@ CASES = {
     "text, LSTM": {"task": "text", "model": "esim"},
     "volumes, classes": {"task": "volumes", "data": "data/raw/scans.npz", "batch_size": 8},
     "text, finetune": {"kind": "sentence", "pairs": True, "model": "finetune"},
+    "text, 512 tokens": {"kind": "long", "model": "finetune", "tasks.text.chunk.max_tokens": 512},
     "text, lora": {"kind": "bert", "model": "lora"},
     "images, finetune": {"kind": "dinov2", "model": "finetune", "tasks.images.normalise.size": 24},
+    **{f"{case[0]}, {case[2]}": {"toy": case} for case in TOY_MODELS},
 }
 PRECISIONS = ("fp32", "bf16", "fp16")
 STEPS, KILLED_AT = 24, 11
@@ -42,6 +45,8 @@ def _prepared(root: Path, settings: dict) -> Project:
     project = Project.create(root)
     if "kind" in settings:
         use_encoder(project, **settings)
+    elif "toy" in settings:
+        use_toy(project, *settings["toy"])
     else:
         rng, labels = np.random.default_rng(0), np.arange(60) % 2
         scans = rng.normal(100, 20, (60, 12, 12, 12)) + 30 * labels[:, None, None, None]
@@ -88,13 +93,9 @@ def _agreement(project: Project) -> str:
 
 
 def _precision(project: Project, precision: str, losses: dict[str, float]) -> str:
-    """Check the loss and resuming, which also tests CUDA graphs recorded at other steps."""
+    """Check the loss and resuming."""
     try:
-        unbroken = (
-            project.set({"train.precision": precision, "train.cuda_graphs": True})
-            .run("train")
-            .outputs()
-        )
+        unbroken = project.set({"train.precision": precision}).run("train").outputs()
     except StageworkError as error:
         if not str(error).startswith("train.precision"):
             raise
@@ -105,7 +106,9 @@ def _precision(project: Project, precision: str, losses: dict[str, float]) -> st
     is_exact = resume(project).outputs() == unbroken
     text = f"loss {losses[precision]:.3f}, resume {'exact' if is_exact else 'differs'}"
     is_promised = choose_device().type != "mps"
-    return _verdict(text, (is_exact or not is_promised) and gap <= MOST_LOSS_GAP)
+    # The loss scaler skips its first steps while it looks for a scale, so fp16 starts late.
+    is_near = gap <= MOST_LOSS_GAP * (3 if precision == "fp16" else 1)
+    return _verdict(text, (is_exact or not is_promised) and is_near)
 
 
 def _attempt(check: Callable[[], str]) -> str:
@@ -117,7 +120,7 @@ def _attempt(check: Callable[[], str]) -> str:
 
 
 def check_case(name: str, precisions: tuple[str, ...] = PRECISIONS) -> dict[str, str]:
-    """Run each check, and list the operations that torch says are not deterministic."""
+    """Run each check, and fail on any operation that torch says is not deterministic."""
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stdout(io.StringIO()),
@@ -132,4 +135,4 @@ def check_case(name: str, precisions: tuple[str, ...] = PRECISIONS) -> dict[str,
     risks = {
         str(warning.message)[:60] for warning in caught if "deterministic" in str(warning.message)
     }
-    return verdicts | {"Warnings": "; ".join(sorted(risks))}
+    return verdicts | {"Warnings": _verdict("; ".join(sorted(risks)), not risks)}

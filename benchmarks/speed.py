@@ -63,9 +63,7 @@ def prepare(root: Path, task: str, options: argparse.Namespace) -> Project:
     facts = (root / "data/normaliser/normaliser.json").read_text()
     if task == "volumes" and "mask_values" not in facts:
         raise StageworkError("the benchmark's volumes model is the U-Net, which needs masks.")
-    return project.set(
-        {"train.precision": options.precision, "train.cuda_graphs": True, "epochs": 10**6}
-    )
+    return project.set({"train.precision": options.precision, "epochs": 10**6})
 
 
 def limit_steps(project: Project, steps: int) -> None:

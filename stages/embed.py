@@ -16,7 +16,10 @@ def run(inputs: StageInputs) -> None:
         from stagework.pretrained.embed import embed_examples  # which imports torch
 
         libraries = [path for path in inputs.files() if path.parent == paths.STAGE_LOCKS]
-        embed_examples(used, [*inputs.code, *libraries], inputs.check_unchanged)
+        # Read raw, since parsing the training settings would tie the embeddings to their code.
+        keys = "tasks.${task}.train.gpu_memory", "train.gpu_memory"
+        gpu_memory = next(filter(None, map(inputs.value, keys)), 1.0)
+        embed_examples(used, [*inputs.code, *libraries], gpu_memory, inputs.check_unchanged)
     else:
         write_json(paths.ENCODER / DESCRIPTION, {})
         write_table(paths.EMBEDDINGS, Table({}))

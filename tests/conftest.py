@@ -12,6 +12,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no such cache")
 
 import shutil  # noqa: E402
+from types import SimpleNamespace  # noqa: E402
 
 import pytest  # noqa: E402
 
@@ -69,6 +70,7 @@ def hub(tmp_path, monkeypatch):
         "HF_HUB_CACHE": str(cache),
         "HF_HUB_OFFLINE": False,
     }
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda _: None))
     for name, value in patches.items():
         monkeypatch.setattr(constants, name, value)
     variables = {

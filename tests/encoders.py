@@ -40,12 +40,12 @@ IMAGE_ENCODERS = {
 }
 
 
-def reviews(count=150, pairs=False):
+def reviews(count=150, pairs=False, repeats=1):
     rng, lines = np.random.default_rng(0), ["text,text_pair,label" if pairs else "text,label"]
     for number in range(count):
         label = list(OPINIONS)[number % 3]
         subject, opinion = rng.choice(SUBJECTS), rng.choice(OPINIONS[label])
-        fillers = " ".join(rng.choice(FILLERS, rng.integers(1, 5)))
+        fillers = " ".join(rng.choice(FILLERS, rng.integers(1, 5) * repeats))
         lines.append(f"The {subject} was {fillers}{',' if pairs else ' '}{opinion} .,{label}")
     return "\n".join(lines) + "\n"
 
@@ -147,7 +147,12 @@ def write_encoder(kind, folder, seed=0):
 
     tokenizer = _tokenizer(kind)
     tokenizer.save_pretrained(folder)
-    shared = {"vocab_size": len(tokenizer), "max_position_embeddings": 40, "initializer_range": 0.2}
+    positions = 512 if kind == "long" else 40
+    shared = {
+        "vocab_size": len(tokenizer),
+        "max_position_embeddings": positions,
+        "initializer_range": 0.2,
+    }
     if kind == "distilbert":
         config = transformers.DistilBertConfig(
             dim=16, n_layers=2, n_heads=2, hidden_dim=32, **shared
@@ -182,7 +187,9 @@ def use_encoder(project, kind, pairs=False, **settings):
             "tasks.images.train.min_epoch_examples": 0,
         }
     else:
-        project.write("data/raw/reviews.csv", reviews(pairs=pairs))
+        project.write(
+            "data/raw/reviews.csv", reviews(pairs=pairs, repeats=80 if kind == "long" else 1)
+        )
         own = {"task": "text", "data": "data/raw/reviews.csv"}
     own |= {"encoder": kind, "split.valid": 0.2, "train.precision": "fp32"}  # on any processor
     return project.set(own | settings)
@@ -195,6 +202,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.heads, self.gated, self.requested = {}, set(), []
+        self.refusals = 0  # of the next requests, as when the hub is busy
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def publish(self, name, kind, seed=0, files=()):
@@ -215,6 +223,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.requested.append(path)
+        if hub.refusals:
+            hub.refusals -= 1
+            return self._answer(429, {})
         route = re.fullmatch(r"(?:/api/models)?/(.+?)/(resolve|tree)/([^/]+)/?(.*)", path)
         name, action, revision, file = route.groups() if route else [None] * 4
         if name not in hub.heads:

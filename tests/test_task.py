@@ -4,12 +4,14 @@ import pytest
 
 from stagework.config import registry
 from tests.projects import TASKS, same_weights
+from tests.toys import OF_POSITIONS
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_model_with_a_recipe_can_be_built(task):
     recipes, learner = (registry.task_part(task, part) for part in ("Settings", "Learner"))
-    assert recipes.recipes.keys() - recipes.fitted_models <= learner.models.keys()
+    others = recipes.recipes.keys() - recipes.fitted_models - learner.models.keys()
+    assert {(task, model) for model in others} <= OF_POSITIONS
 
 
 def test_a_model_is_added_to_a_task_by_two_entries(text, monkeypatch):

@@ -5,21 +5,26 @@
 . .venv/bin/activate
 export STAGEWORK_PROCESSES=1
 export OMP_NUM_THREADS=$((SLURM_CPUS_PER_TASK / STAGEWORK_PROCESSES))
-time_left() { echo "$((SLURM_JOB_END_TIME - $(date +%s)))s"; }
+on_node() {
+  STAGEWORK_WALLTIME=$((SLURM_JOB_END_TIME - $(date +%s)))s PET_NODE_RANK=$1 \
+    srun --nodes=1 --ntasks=1 --relative="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    stagework job "${@:2}"
+}
 
-if [ "$SLURM_NNODES" -gt 1 ]; then
-  STAGEWORK_WALLTIME=$(time_left) stagework job dvc repro chunk
-  status=$?
-  export PET_NNODES=$SLURM_NNODES PET_MASTER_PORT=29500
-  PET_MASTER_ADDR=$(scontrol show hostnames | head -n 1) && export PET_MASTER_ADDR
-fi
-if [ "${status:-0}" = 0 ]; then
-  # The first node runs DVC, and any others run the train stage alone.
-  STAGEWORK_WALLTIME=$(time_left) srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=600 bash -c '
-    export PET_NODE_RANK=$SLURM_NODEID
-    [ "$SLURM_NODEID" = 0 ] && exec stagework job dvc repro
-    exec stagework job python3 -m stagework.stages train'
-  status=$?
-fi
+run() {
+  if [ "$SLURM_NNODES" -gt 1 ]; then
+    on_node 0 dvc repro baseline || return
+    export PET_NNODES=$SLURM_NNODES PET_MASTER_PORT=29500
+    PET_MASTER_ADDR=$(scontrol show hostnames | head -n 1) && export PET_MASTER_ADDR
+    # The other nodes only train. If nothing needs training, Slurm ends them with this script.
+    for node in $(seq $((SLURM_NNODES - 1))); do
+      on_node "$node" python3 -m stagework.stages train &
+    done
+  fi
+  on_node 0 dvc repro
+}
+
+run
+status=$?
 [ "$status" = 75 ] && scontrol requeue "$SLURM_JOB_ID"
 exit "$status"

@@ -20,6 +20,8 @@ _RETIRED: dict[str, object] = {
     "split.leaks": "report",
     "train.brief_metrics": _ANY,
     "tasks.*.train.brief_metrics": _ANY,
+    "train.cuda_graphs": _ANY,
+    "tasks.*.train.cuda_graphs": _ANY,
     "tasks.*.ingest.keep_spelling": _ANY,
     "tasks.text.model.scaled_intra": _ANY,
     "tasks.orchestration.model.instruments": _ANY,

@@ -133,7 +133,6 @@ class TrainSettings(Section):
 
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "auto"
     compile: bool = False
-    cuda_graphs: bool = False
     deterministic: bool = True
     gpu_memory: Annotated[float, Field(gt=0, le=1)] = 1.0
 

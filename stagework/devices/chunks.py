@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stagework.devices.setup import data_memory
+from stagework.devices.memory import free_memory
+from stagework.devices.setup import data_memory, pinned
 from stagework.store.batching import HostChunks
 from stagework.store.columns import Table, gather, values_of
 
@@ -21,7 +22,7 @@ class Chunks(HostChunks):
         super().__init__(table)
         self.device = device
         if resident is None:
-            resident = device.type == "cuda" and table.nbytes < _usable_memory(device) // 4
+            resident = device.type == "cuda" and table.nbytes < free_memory(device) // 4
         self.resident = resident
         # An accelerator runs a batch faster if it has met its shape before.
         self.rounds_lengths = device.type != "cpu"
@@ -45,7 +46,8 @@ class Chunks(HostChunks):
         values = values_of(self.table[column])
         if id(values) not in self._on_device:
             self._on_device[id(values)] = self._uploaded(values)
-        gathered = self._on_device[id(values)].index_select(0, self.send(index.ravel()))
+        places = self.send(index.ravel() % len(values))  # `index_select` takes no negative index
+        gathered = self._on_device[id(values)].index_select(0, places)
         return gathered.unflatten(0, index.shape)
 
     def _uploaded(self, values: np.ndarray) -> Tensor:
@@ -66,13 +68,4 @@ class Chunks(HostChunks):
             self.table.release()
 
     def send(self, array: np.ndarray | Tensor) -> Tensor:
-        is_tensor = isinstance(array, Tensor)
-        tensor = torch.as_tensor(array if is_tensor else np.ascontiguousarray(array))
-        if self.device.type == "cuda" and tensor.is_cpu:
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
-
-
-def _usable_memory(device: torch.device) -> int:
-    free, total = torch.cuda.mem_get_info(device)
-    return min(free, int(total * torch.cuda.get_per_process_memory_fraction(device)))
+        return pinned(array, self.device).to(self.device, non_blocking=self.device.type == "cuda")

@@ -39,9 +39,11 @@ def memory_advice(advice: str = _TRAINING_ADVICE) -> Iterator[None]:
 
 
 def free_memory(device: torch.device) -> int:
-    """Return the bytes that this process can still take, within any cgroup or `ulimit` limit."""
+    """Return the bytes that this process can still take, within any limit that it is given."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        free_bytes, total = torch.cuda.mem_get_info(device)
+        allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+        return max(min(free_bytes, allowed - torch.cuda.memory_allocated(device)), 0)
     used, limit = psutil.Process().memory_info(), resource.getrlimit(resource.RLIMIT_AS)[0]
     free = [psutil.virtual_memory().available]
     if limit != resource.RLIM_INFINITY:

@@ -1,7 +1,7 @@
 """Choose the floating-point precision, and control autocast and TF32."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -41,15 +41,26 @@ def step_precision(settings: "Settings[Any]", device: torch.device) -> str:
     return "bf16" if tunes_encoder and has_bf16(device) else "fp32"
 
 
-@contextmanager
-def mixed_precision(device: torch.device, precision: str) -> Iterator[None]:
-    with ExitStack() as modes:
-        if dtype := {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision):
-            modes.enter_context(torch.autocast(device.type, dtype))
-        if (device.type, precision) == ("cpu", "bf16"):
-            # Fused attention's backward pass is up to ten times slower there.
-            modes.enter_context(sdpa_kernel(SDPBackend.MATH))
-        yield
+def mixed_precision(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+    return torch.autocast(device.type, dtype) if dtype else nullcontext()
+
+
+def in_fp32(device: torch.device) -> AbstractContextManager[Any]:
+    is_mixed = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
+        device.type
+    )
+    return torch.autocast(device.type, enabled=False) if is_mixed else nullcontext()
+
+
+def attention_kernels(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    """Avoid fused attention where its gradient is unrepeatable, or up to ten times slower.
+
+    Hold it over the backward pass too, in which a checkpointed forward pass runs again.
+    """
+    is_unrepeatable = device.type == "cuda" and torch.are_deterministic_algorithms_enabled()
+    is_slow = (device.type, precision) == ("cpu", "bf16")
+    return sdpa_kernel(SDPBackend.MATH) if is_unrepeatable or is_slow else nullcontext()
 
 
 @contextmanager
@@ -76,7 +87,7 @@ def spare_from_autocast(model: nn.Module, device: torch.device, precision: str) 
     def suspend_autocast(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         was_on.append(torch.is_autocast_enabled(device.type))
         torch.set_autocast_enabled(device.type, False)
-        return tuple(map(_in_fp32, inputs))
+        return tuple(map(_as_fp32, inputs))
 
     def restore_autocast(*_: object) -> None:
         torch.set_autocast_enabled(device.type, was_on.pop())
@@ -87,7 +98,7 @@ def spare_from_autocast(model: nn.Module, device: torch.device, precision: str) 
             layer.register_forward_hook(restore_autocast, always_call=True)
 
 
-def _in_fp32(value: Any) -> Any:
+def _as_fp32(value: Any) -> Any:
     if type(value) is tuple:  # an LSTM's state
-        return tuple(map(_in_fp32, value))
+        return tuple(map(_as_fp32, value))
     return value.float() if hasattr(value, "float") else value

@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor, nn
@@ -103,12 +104,17 @@ def set_up_host() -> None:
     _keep_freed_memory()
 
 
-def set_up(device: torch.device, settings: "TrainSettings") -> None:
+def claim(device: torch.device, gpu_memory: float) -> None:
     set_up_host()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.cuda.set_per_process_memory_fraction(float(gpu_memory), device)
+
+
+def set_up(device: torch.device, settings: "TrainSettings") -> None:
+    claim(device, settings.gpu_memory)
     if device.type != "cuda":
         return
-    torch.cuda.set_device(device)
-    torch.cuda.set_per_process_memory_fraction(settings.gpu_memory, device)
     torch.backends.cudnn.benchmark = not settings.deterministic
     if settings.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -116,6 +122,12 @@ def set_up(device: torch.device, settings: "TrainSettings") -> None:
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if settings.precision == "bf16" and not has_bf16(device):
         raise StageworkError("train.precision: this GPU has no bf16. Use fp16 or fp32.")
+
+
+def pinned(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Return a tensor that this device can copy while the host goes on."""
+    tensor = array if isinstance(array, Tensor) else torch.as_tensor(np.ascontiguousarray(array))
+    return tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor
 
 
 def avoid_wrong_gradients(model: nn.Module, device: torch.device) -> None:

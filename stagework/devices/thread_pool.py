@@ -14,13 +14,15 @@ from typing import Any, TypeVar
 import torch
 
 T = TypeVar("T")
+_STARTING = threading.Lock()
 
 
 def map_on_threads(work: Callable[[Any], T], pieces: Iterable[Any], workers: int) -> Iterator[T]:
     """Map `work` over the pieces. It must set its own modes: `no_grad` is thread-local."""
     if workers == 1:
         return map(work, pieces)
-    pool = _started(workers, torch.get_num_threads(), os.getpid())  # a fork has no threads
+    with _STARTING:
+        pool = _started(workers, torch.get_num_threads(), os.getpid())  # a fork has no threads
     return pool.map(work, pieces)
 
 

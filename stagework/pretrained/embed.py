@@ -4,10 +4,15 @@ import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from contextlib import nullcontext
-from functools import cache
+from collections.abc import Callable, Iterator
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,7 +27,8 @@ from stagework.core.hashing import file_digest
 from stagework.core.interrupts import Interrupts, stop_when_orphaned
 from stagework.core.log import progress, say
 from stagework.devices.memory import memory_advice
-from stagework.devices.setup import choose_device, process_count, set_up_host, threads_each
+from stagework.devices.precision import without_tf32
+from stagework.devices.setup import choose_device, claim, process_count, threads_each
 from stagework.pretrained.cache import Gathered, cached, delete_abandoned
 from stagework.pretrained.description import prepared_encoder
 from stagework.pretrained.embedders import Embedder, make_embedder
@@ -33,36 +39,27 @@ from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table, write_table
 from stagework.store.input_keys import input_table
 
-_BLOCK_FLOPS = 3e12  # some seconds of a CPU's work, which is the most that a kill loses
-_BLOCK_BYTES = 1 << 26
+# On a CPU, and elsewhere. A block is some seconds of work, which is the most that a kill loses.
+_BLOCK_FLOPS = (3e12, 1e14)
+_BLOCK_BYTES = (1 << 26, 1 << 29)
 _MOST_ROWS = 4096
 
 
-class Workers(ProcessPoolExecutor):
-    """Process pool for `embed`. Results go through files, since a killed sender would hang it."""
-
-    def __init__(self, key: str, count: int, folder: Path, blocks: list[np.ndarray]) -> None:
-        """Start the pool. `blocks` has each block's rows."""
-        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-        ranks = context.SimpleQueue()
-        for rank in range(count):
-            ranks.put(rank)
-        super().__init__(count, context, _start, (ranks, threads_each(count)))
-        self._ahead = 2 * count
-        self._waiting = (self.submit(_write, key, folder, rows) for rows in blocks)
-        self._running: list[Future[Path]] = []
-
-    def next_block(self) -> Path:
-        self._running += islice(self._waiting, self._ahead - len(self._running))
-        return self._running.pop(0).result()
+def _worker_pool(count: int, gpu_memory: float) -> ProcessPoolExecutor:
+    """Start processes. Their results go through files, since a killed sender would hang a pool."""
+    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+    ranks = context.SimpleQueue()
+    for rank in range(count):
+        ranks.put(rank)
+    return ProcessPoolExecutor(count, context, _start, (ranks, threads_each(count), gpu_memory))
 
 
-def _start(ranks: Any, threads: int) -> None:
+def _start(ranks: Any, threads: int, gpu_memory: float) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     stop_when_orphaned()
     os.environ["LOCAL_RANK"] = str(ranks.get())  # which chooses the GPU
     torch.set_num_threads(threads)
-    set_up_host()
+    claim(choose_device(), gpu_memory)
 
 
 @cache
@@ -71,21 +68,26 @@ def _embedder(key: str) -> Embedder:
     return make_embedder(load_encoder(folder, prepared_encoder(folder)), folder, choose_device())
 
 
+@without_tf32()
 def _write(key: str, folder: Path, rows: np.ndarray) -> Path:
     examples = input_table(read_table(paths.EXAMPLES), key)
     return _embedder(key).write_block(folder, examples, rows, lambda share: None)
 
 
 @memory_advice(SMALLER)
+@without_tf32()
 def embed_examples(
-    locks: dict[str, dict[str, Any]], code: list[Path], check_unchanged: Callable[[], None]
+    locks: dict[str, dict[str, Any]],
+    code: list[Path],
+    gpu_memory: float,
+    check_unchanged: Callable[[], None],
 ) -> None:
     """Embed each input in `locks`. `check_unchanged` raises if the stage's inputs were edited."""
     processes = 1 if torch.backends.mps.is_available() else process_count()
     # A GPU may admit only one process, so with workers this one keeps off them all.
     device = choose_device() if processes == 1 else torch.device("cpu")
     place = f"on the {device}" if processes == 1 else f"in {processes} processes"
-    set_up_host()
+    claim(device, gpu_memory)
     # Another of any of these may round differently.
     machine = [choose_device().type, torch.__version__, torch.backends.cpu.get_cpu_capability()]
     digests = list(map(file_digest, code))
@@ -106,7 +108,8 @@ def embed_examples(
             say(f"Embedding {count:,} examples with {name} {place}{others}")
             for note in (notes := embedder.first_notes(examples)):
                 say(note)
-            _embed_missing(key, embedder, examples, blocks, known, processes)
+            pool = _worker_pool(processes, gpu_memory) if processes > 1 else None
+            embed_missing(key, embedder, examples, blocks, known, pool)
             _write_embeddings(embeddings_file(key), embedder, known, notes)
     check_unchanged()
     delete_abandoned(len(locks))
@@ -131,13 +134,31 @@ def _blocks(embedder: Embedder, examples: Table, rows: np.ndarray) -> list[np.nd
     units = embedder.rough_units(examples)
     rows = rows[np.argsort(-units[rows], kind="stable")]
     row_bytes = examples.select(*embedder.columns).nbytes / len(examples)
-    least = max(row_bytes / _BLOCK_BYTES, 1 / _MOST_ROWS)
-    shares = (units[rows] * (embedder.description["flops_per_unit"] / _BLOCK_FLOPS)).clip(least)
+    # With workers, this process's embedder is on the CPU whatever theirs are on.
+    is_accelerated = embedder.is_accelerated or choose_device().type != "cpu"
+    least = max(row_bytes / _BLOCK_BYTES[is_accelerated], 1 / _MOST_ROWS)
+    flops = units[rows] * float(embedder.description["flops_per_unit"])
+    shares = (flops / _BLOCK_FLOPS[is_accelerated]).clip(least)
     return np.split(rows, np.flatnonzero(np.diff((shares.cumsum() - shares).astype(int))) + 1)
 
 
-def _embed_missing(
-    key: str, embedder: Embedder, examples: Table, folder: Path, known: Gathered, processes: int
+def _in_turn(
+    pool: Executor, write: Callable[[np.ndarray], Path], blocks: list[np.ndarray], ahead: int
+) -> Iterator[Path]:
+    """Yield each block's file in order, with only a few under way, so that a pause is quick."""
+    waiting = (pool.submit(write, rows) for rows in blocks)
+    running: list[Future[Path]] = []
+    while running := [*running, *islice(waiting, ahead - len(running))]:
+        yield running.pop(0).result()
+
+
+def embed_missing(
+    key: str,
+    embedder: Embedder,
+    examples: Table,
+    folder: Path,
+    known: Gathered,
+    workers: Executor | None = None,
 ) -> None:
     blocks, total = _blocks(embedder, examples, known.missing()), len(examples)
 
@@ -149,29 +170,33 @@ def _embed_missing(
     with (
         Interrupts() as interrupts,
         progress("Embedding", total, known.count()) as advance,
-        Workers(key, processes, folder, blocks) if processes > 1 else nullcontext() as workers,
+        workers or ThreadPoolExecutor(2) as pool,
     ):
 
-        def write(rows: np.ndarray, done: int) -> Path:
-            def show(share: float) -> None:
-                advance(int(done + share * len(rows)), "")
+        def write(rows: np.ndarray) -> Path:
+            done = known.count()
+            return embedder.write_block(
+                folder, examples, rows, lambda share: advance(int(done + share * len(rows)), "")
+            )
 
-            if workers is None:
-                return embedder.write_block(folder, examples, rows, show)
+        written: Iterator[Path] = map(write, blocks)
+        if workers:
+            written = _in_turn(pool, partial(_write, key, folder), blocks, 2 * process_count())
+        elif embedder.is_accelerated:  # one block is read or saved while the device has another
+            silently = partial(embedder.write_block, folder, examples, progress=lambda share: None)
+            written = _in_turn(pool, silently, blocks, 2)
+        for number in range(len(blocks)):
+            # The wall time is ignored at first, so that even a short job makes some progress.
+            pause_for(interrupts.reason(mind_walltime=number > 0))
+            started = time.monotonic()
             try:
-                show(0)
-                return workers.next_block()
+                known.add(next(written))
             except BrokenExecutor:
                 pause_for(interrupts.reason(mind_walltime=False))
                 raise StageworkError(
                     "an embedding process was killed, perhaps for lack of memory. What is "
                     "embedded is kept: run the same command to go on."
                 ) from None
-
-        for number, rows in enumerate(blocks):
-            # The wall time is ignored at first, so that even a short job makes some progress.
-            pause_for(interrupts.reason(mind_walltime=number > 0))
-            started = time.monotonic()
-            known.add(write(rows, known.count()))
+            advance(known.count(), "")
             interrupts.took("step", time.monotonic() - started)
         pause_for(interrupts.reason(mind_walltime=False))  # `dvc` may be gone

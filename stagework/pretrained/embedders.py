@@ -1,7 +1,7 @@
 """The interface by which each kind of input embeds a block of examples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,13 @@ from torch import Tensor
 
 from stagework.config import registry
 from stagework.core.errors import StageworkError
-from stagework.devices.precision import without_tf32
+from stagework.devices.setup import pinned
 from stagework.devices.thread_pool import map_on_threads
 from stagework.pretrained.cache import Embeddings, write_block
 from stagework.pretrained.network import Encoder
 from stagework.store.columns import Table
 from stagework.store.identity import row_hashes
+from stagework.task import Batch
 
 Progress = Callable[[float], None]  # is told the share of the block that is done
 
@@ -33,12 +34,14 @@ class Embedder(ABC):
 
     def in_batches(
         self,
-        embed: Callable[[np.ndarray], Tensor],
+        prepare: Callable[[np.ndarray], Mapping[str, np.ndarray]],
+        encode: Callable[[Batch], Tensor],
         groups: Iterable[tuple[np.ndarray, int]],
         progress: Progress,
     ) -> Tensor:
-        """Run `embed` on groups of rows, each with its batch size. Return the rows in order.
+        """Embed groups of rows, each with its batch size. Return the rows in order.
 
+        `prepare` makes a batch on the host, and `encode` runs it on the device.
         Rounding depends on a batch's shape. So a short batch is filled with repeats, and a cached
         embedding has the bytes that it would have among any other examples.
         """
@@ -48,24 +51,30 @@ class Embedder(ABC):
             for start in range(0, len(rows), size)
         ]
 
+        def prepared(batch: tuple[np.ndarray, int]) -> Batch:
+            arrays = prepare(np.resize(*batch))
+            return {name: pinned(array, self.device) for name, array in arrays.items()}
+
         @torch.inference_mode()
-        def filled(batch: tuple[np.ndarray, int]) -> Tensor:
-            return embed(np.resize(*batch))[: len(batch[0])]
+        def encoded(batch: Batch) -> Tensor:
+            is_cuda = self.device.type == "cuda"
+            return encode(
+                {name: batch[name].to(self.device, non_blocking=is_cuda) for name in batch}
+            )
 
-        # On a CPU, threads take whole batches, preparation included.
-        threads = 1 if self.is_accelerated else torch.get_num_threads()
-        workers = max(n for n in range(1, _MOST_BATCHES_AT_ONCE + 1) if not threads % n)
+        threads = torch.get_num_threads()
+        if self.is_accelerated:  # every core prepares, and this thread only queues work
+            results: Iterator[Tensor] = map(encoded, map_on_threads(prepared, batches, threads))
+        else:  # threads take whole batches
+            workers = max(n for n in range(1, _MOST_BATCHES_AT_ONCE + 1) if not threads % n)
+            results = map_on_threads(lambda batch: encoded(prepared(batch)), batches, workers)
         parts = []
-        for part in map_on_threads(filled, batches, workers):
-            parts.append(part.cpu())
+        for (rows, _), part in zip(batches, results, strict=True):
+            parts.append(part[: len(rows)])
             progress(len(parts) / len(batches))
-        return torch.cat(parts)[np.argsort(np.concatenate([rows for rows, _ in batches]))]
-
-    def send(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return torch.cat(parts).cpu()[np.argsort(np.concatenate([rows for rows, _ in batches]))]
 
     @torch.inference_mode()
-    @without_tf32()
     def write_block(
         self, folder: Path, examples: Table, rows: np.ndarray, progress: Progress
     ) -> Path:

@@ -69,20 +69,13 @@ def pin_on_hub(written: str) -> Pin:
     if _COMMIT.fullmatch(revision):
         return Pin(name, revision)
 
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    try:
-        with _hub_errors(written):
-            address = hf_hub_url(name, CONFIG, revision=revision or None)
-            commit = get_hf_file_metadata(address, timeout=20).commit_hash
-            if not commit:  # such as a network's login page
-                raise Unreachable(_no_answer(written, "the answer names no revision"))
-        return Pin(name, commit)
-    except Unreachable:
-        cached = try_to_load_from_cache(name, CONFIG, revision=revision or None)
-        if not isinstance(cached, str):
-            raise
-        return Pin(name, Path(cached).parent.name)
+    # A download by branch notes its commit in the cache, and is retried if the hub is busy.
+    with _hub_errors(written), disable_progress_bars():
+        config = hf_hub_download(name, CONFIG, revision=revision or None, etag_timeout=20)
+    return Pin(name, Path(config).parent.name)
 
 
 def local_folder(written: str) -> Path | None:

@@ -4,7 +4,6 @@ import copy
 import re
 import shutil
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -15,6 +14,7 @@ from torch.nn import functional
 
 from stagework.config.encoder import ENCODER_MODELS
 from stagework.core.errors import StageworkError
+from stagework.devices.precision import in_fp32
 from stagework.layers.common import contrast
 from stagework.pretrained.network import Encoder, load_encoder, load_network, save_network
 from stagework.task import Batch
@@ -238,9 +238,7 @@ class OnEncoder(WithEncoder):
             return self.head(batch["embedding"])
         embedding, tokens = self.encoder(batch)
         # The probe was fitted exactly, and a number would keep only three digits in bf16.
-        device = embedding.device.type
-        can_mix = self.training and torch.amp.is_autocast_available(device)
-        with torch.autocast(device, enabled=False) if can_mix else nullcontext():
+        with in_fp32(embedding.device):
             outputs = self.head(embedding)
         if self.alignment is not None:
             outputs["logits"] = outputs["logits"] + self.alignment(tokens)

@@ -34,7 +34,8 @@ def clear_emptied_locks(root: Path) -> bool:
 def drop_half_recorded_stage(root: Path) -> bool:
     """Remove a truncated last stage from `dvc.lock`. DVC restores it or runs it again."""
     path = root / "dvc.lock"
-    with suppress(OSError), (root / ".dvc/tmp/lock").open("a") as guard:
+    # The guard is never created here, since `core.hardlink_lock` would take it for a held lock.
+    with suppress(OSError), (root / ".dvc/tmp/lock").open("r+") as guard:
         fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which fails while DVC may be writing
         content = path.read_bytes()
         if content.endswith(b"\n") and not content.rstrip().endswith(b":"):

@@ -42,6 +42,11 @@ class StageInputs:
     def _fill(self, text: str) -> str:
         return text.replace("${task}", self._task)
 
+    def value(self, key: str) -> Any:
+        """Return what `params.yaml` has for a dotted key, or None."""
+        found = _look_up(self.params, self._fill(key))
+        return None if found is _ABSENT else found
+
     def _keys(self, definition: dict[str, Any]) -> list[str]:
         entries = definition.get("params", [])
         if any(isinstance(entry, dict) for entry in entries):  # the whole file

@@ -19,6 +19,7 @@ from stagework.version import __version__
 
 STARTER = Path(__file__).with_name("starter")
 _EXTRAS = ("export", "tune")
+_PUBLIC_HOSTS = r"github\.com|gitlab\.com|bitbucket\.org|codeberg\.org"
 
 
 def team_files(name: str) -> dict[str, str]:
@@ -40,25 +41,32 @@ def _stagework_lines() -> list[str]:
     origin = {}
     with suppress(metadata.PackageNotFoundError):
         origin = json.loads(metadata.distribution("stagework").read_text("direct_url.json") or "{}")
-    address = origin.get("url", Path(__file__).parents[2].as_uri())
+    address, is_pushed = origin.get("url", Path(__file__).parents[2].as_uri()), True
     if commit := origin.get("vcs_info", {}).get("commit_id"):
         address = f"git+{address}@{commit}"
     elif "dir_info" in origin:
-        address = _published(Path(url2pathname(urlsplit(address).path))) or address
+        checkout = Path(url2pathname(urlsplit(address).path))
+        address, is_pushed = _published(checkout) or (address, True)
+    # A runner has no SSH key, and these hosts serve the same repository over HTTPS.
+    address = re.sub(rf"^git\+ssh://git@({_PUBLIC_HOSTS})/", r"git+https://\1/", address)
     lines = [f"{name} @ {re.sub(r'(?<=https://)[^/]*@|(?<=http://)[^/]*@', '', address)}"]
-    if "file:" in address[:9]:
+    if not address.startswith(("http", "git+http")):
         lines.insert(0, f"# stagework {__version__}. Give an address that others can reach.")
+    elif not is_pushed:
+        lines.insert(0, "# Push this commit of stagework, or others cannot install it.")
     return lines
 
 
-def _published(checkout: Path) -> str | None:
-    """Return the address of the checkout's commit, if its git remote is on a server."""
+def _published(checkout: Path) -> tuple[str, bool] | None:
+    """Return the address of the checkout's commit on a server, and whether it was pushed."""
     with suppress(StageworkError, OSError):
         if (checkout / ".git").exists():
             remote = run_in(checkout, "git", "remote", "get-url", "origin").strip()
             remote = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", remote)
             if remote.startswith(("http://", "https://", "ssh://")):
-                return f"git+{remote}@{run_in(checkout, 'git', 'rev-parse', 'HEAD').strip()}"
+                commit = run_in(checkout, "git", "rev-parse", "HEAD").strip()
+                branches = run_in(checkout, "git", "branch", "-r", "--contains", commit)
+                return f"git+{remote}@{commit}", bool(branches.strip())
     return None
 
 

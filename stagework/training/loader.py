@@ -87,7 +87,7 @@ class Loader:
         self._ready: dict[int, list[MicroBatch]] = {}
         self._ahead: dict[int, Future[list[MicroBatch]]] = {}
         self._worker: ThreadPoolExecutor | None = None
-        if chunks.device.type == "cuda" and not chunks.resident:
+        if chunks.device.type == "cuda":
             self.prefetch(lambda: torch.cuda.set_device(chunks.device))
 
     def prefetch(self, set_up_thread: Callable[[], None] | None = None) -> None:

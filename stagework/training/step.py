@@ -10,11 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from stagework.config.settings import Settings
-from stagework.devices.precision import mixed_precision, spare_from_autocast, step_precision
+from stagework.devices.precision import (
+    attention_kernels,
+    mixed_precision,
+    spare_from_autocast,
+    step_precision,
+)
 from stagework.devices.setup import avoid_wrong_gradients, seed_torch
 from stagework.evaluation.loss import Loss
 from stagework.task import Batch, Learner
-from stagework.training.cuda_graphs import GraphedPass, wants_graphs
 from stagework.training.distributed.process_group import ProcessGroup, data_parallel
 from stagework.training.loader import MicroBatch
 from stagework.training.optimisers import OptimiserChain
@@ -57,10 +61,6 @@ class TrainStep:
         self._precision = step_precision(settings, device)
         spare_from_autocast(model, device, self._precision)
         avoid_wrong_gradients(model, device)
-        self.graphs = None
-        is_recordable = device.type == "cuda" and group.size == 1 and not self._augmentations
-        if is_recordable and wants_graphs(settings.train):
-            self.graphs = GraphedPass(self._whole_pass, list(self._trained.values()), device)
 
     def _pass(self, batch: Batch, items: Tensor | int, is_real: bool = True) -> Tensor:
         """Add the batch's gradients to the parameters', and return its objectives' totals."""
@@ -74,11 +74,6 @@ class TrainStep:
         torch.autograd.backward(self.optimisers.scaler.scale(loss))
         return totals.detach()
 
-    def _whole_pass(self, batch: Batch, examples: int) -> Tensor:
-        """Return the objectives' means, for a step that is one batch."""
-        items = batch["weight"].sum().clamp(min=1e-12) if "weight" in batch else examples
-        return self._pass(batch, items) / items
-
     def _items(self, parts: list[MicroBatch], examples: int) -> Tensor | int:
         if "weight" not in parts[0].batch:
             return examples
@@ -89,7 +84,10 @@ class TrainStep:
         shares = []
         for part in parts:
             seed_torch(self.device, self.settings.seed, step, part.number)
-            with nullcontext() if part is parts[-1] else self._local_pass():
+            with (
+                nullcontext() if part is parts[-1] else self._local_pass(),
+                attention_kernels(self.device, self._precision),
+            ):
                 shares.append(self._pass(part.batch, items, bool(len(part.rows))))
         return sum(shares[1:], shares[0]) / items
 
@@ -97,11 +95,7 @@ class TrainStep:
         """Accumulate the gradients of the step, which has `examples` over all processes."""
         for parameter in self._trained.values():
             parameter.grad = None
-        if self.graphs is None:
-            objectives = self._passes(step, parts, self._items(parts, examples))
-        else:
-            seed_torch(self.device, self.settings.seed, step, 0)
-            objectives = self.graphs(parts[0].batch, examples)
+        objectives = self._passes(step, parts, self._items(parts, examples))
         self.optimisers.unscale()
         self._closure = partial(self._again, step, parts, examples)
         gradients = {name: p.grad for name, p in self._trained.items() if p.grad is not None}

@@ -1,6 +1,7 @@
 """The GPU check's logic, with the CPU as the device. Each verdict must be able to fail."""
 
 import itertools
+import warnings
 
 import pytest
 import torch
@@ -36,6 +37,13 @@ def test_a_device_that_draws_other_numbers_fails_the_resume(monkeypatch):
     assert not found["Gap to the CPU"].startswith(FAILED)
     assert found["fp32"].startswith(FAILED)
     assert found["fp32"].endswith("resume differs")
+
+
+def test_a_warning_of_an_unrepeatable_operation_fails(monkeypatch):
+    monkeypatch.setattr(
+        step, "seed_torch", lambda *_: warnings.warn("non-deterministic", stacklevel=1)
+    )
+    assert check_case("text", ())["Warnings"] == f"{FAILED}: non-deterministic"
 
 
 def test_a_device_that_rounds_like_tf32_fails_the_agreement(monkeypatch):

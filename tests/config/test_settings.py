@@ -15,7 +15,7 @@ def test_the_shipped_file_is_valid_and_survives_a_card(project, task):
     project.set({"task": task})
     settings = load_settings()
     assert check_params(read_yaml(paths.PARAMS), every_task=True) == (task, settings.model)
-    assert parse_settings(settings.of_training()) == replace(settings, blends=False)
+    assert parse_settings(settings.of_training()) == replace(settings, blends=False, implied=())
 
 
 def test_a_task_section_overrides_train_which_overrides_the_recipe(project):

@@ -1,5 +1,8 @@
 """What can be proved about accelerators without one, and tests for when there is one."""
 
+import re
+
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -7,15 +10,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from stagework.config.encoder import ENCODER_MODELS
 from stagework.config.settings import parse_settings
 from stagework.devices import setup as devices
+from stagework.devices.chunks import Chunks
 from stagework.devices.finite import tensors_in
-from stagework.devices.precision import spare_from_autocast
+from stagework.devices.precision import attention_kernels, spare_from_autocast
 from stagework.devices.setup import choose_device
+from stagework.store.columns import Table
 from stagework.task import Additions
 from stagework.training.hooks.averaging import WeightAveraging
 from stagework.training.step import TrainStep
 from tests.encoders import use_encoder
 from tests.projects import PREPARATION, STAGES, TASKS, same_weights
 from tests.supervised.test_volumes import with_classes
+from tests.toys import OF_POSITIONS, TOY_MODELS, use_toy
 from tests.training.breaking import Killed, break_off, kill, resume
 
 MODELS = [
@@ -23,19 +29,25 @@ MODELS = [
     for task in TASKS
     for model in parse_settings({"task": task}).sections.recipes
     if model != "linear"  # which takes no steps
+    and (task, model) not in OF_POSITIONS
 ]
 UNPADDED = ("probe", "majority", "counts", "ngram")
+# From the list in the documentation of `torch.use_deterministic_algorithms`.
+UNREPEATABLE = "(linear.d|bicubic|adaptive|avg_pool3d|reflection|grid_sampler).*backward"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 class OneDevice(TorchDispatchMode):
-    """Refuses to mix devices. Reading a meta tensor, a synchronisation, fails by itself."""
+    """Refuses to mix devices, and what CUDA cannot repeat. Reading a meta tensor fails itself."""
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         devices = {
             tensor.device for tensor in tensors_in([arguments, options or {}]) if tensor.ndim
         }
         assert len(devices) <= 1 or operation is torch.ops.aten.copy_.default, operation
+        assert not re.search(UNREPEATABLE, str(operation)), operation
+        assert "nll_loss2d_forward" not in str(operation) or not arguments[3]  # its reduction
+        assert "cumsum" not in str(operation) or not arguments[0].is_floating_point()
         return operation(*arguments, **options or {})
 
 
@@ -45,7 +57,8 @@ def suited(project, task, model):
         with_classes(project).run(*PREPARATION)
     if model in ENCODER_MODELS:
         kind = "sentence" if task == "text" else "resnet" if model == "lora" else "dinov2"
-        use_encoder(project, kind, pairs=True, model=model).run(*PREPARATION)
+        resized = {"tasks.images.normalise.size": 24}  # so that positions are interpolated
+        use_encoder(project, kind, pairs=True, model=model, **resized).run(*PREPARATION)
     if task == "images":
         project.set({"train.objectives": {"xent": 1, "triplet": 1, "contrastive": 1}})
     return project.set({"model": model})
@@ -85,12 +98,54 @@ def test_every_model_steps_on_the_meta_device(prepared, task, model):
         assert all(tensor.is_meta for tensor in step_twice(context, built))
 
 
-def test_the_meta_device_catches_both_faults():
+@pytest.mark.parametrize(("kind", "encoder", "model"), TOY_MODELS)
+def test_the_other_tasks_step_on_the_meta_device(project, monkeypatch, kind, encoder, model):
+    context = use_toy(project, kind, encoder, model).run(*PREPARATION).context("meta")
+    built = context.new_model()
+    # As on a GPU, where torch then resizes by indexing.
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    with OneDevice():
+        assert all(tensor.is_meta for tensor in step_twice(context, built))
+
+
+def test_the_meta_device_catches_each_fault():
     with OneDevice():
         with pytest.raises(AssertionError):
             torch.ones(3, device="meta").index_select(0, torch.arange(2))
         with pytest.raises(RuntimeError):
             torch.ones(3, device="meta").sum().item()
+        with pytest.raises(AssertionError):
+            grid = torch.ones(1, 1, 3, 3, device="meta", requires_grad=True)
+            torch.nn.functional.interpolate(grid, 5, mode="bicubic").sum().backward()
+
+
+@pytest.mark.parametrize("is_deterministic", [True, False])
+def test_a_deterministic_gpu_run_has_no_fused_attention(monkeypatch, is_deterministic):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: is_deterministic)
+    flags = torch.backends.cuda
+    with attention_kernels(torch.device("cuda"), "bf16"):
+        fused = {
+            flags.flash_sdp_enabled(),
+            flags.mem_efficient_sdp_enabled(),
+            flags.cudnn_sdp_enabled(),
+        }
+    assert fused == {not is_deterministic}
+
+
+def test_windows_that_are_computed_again_train_in_bf16(project, monkeypatch):
+    monkeypatch.setattr("stagework.inputs.text.encoder._MOST_TOKENS", 16)
+    settings = {"tasks.text.chunk.max_tokens": 6, "train.precision": "bf16"}
+    context = (
+        use_encoder(project, "sentence", model="finetune", **settings).run(*PREPARATION).context()
+    )
+    assert context.learner.encoder["windows"] > 1
+    assert all(tensor.isfinite().all() for tensor in step_twice(context, context.new_model()))
+
+
+def test_a_resident_split_takes_negative_indices_as_the_host_does():
+    table, index = Table({"value": np.arange(5.0)}), np.array([[-1, 0], [2, -5]])
+    chunks = Chunks(table, torch.device("cpu"), resident=True)
+    assert chunks.take("value", index).tolist() == [[4, 0], [2, 0]]
 
 
 @pytest.mark.filterwarnings("ignore:TF32")
@@ -197,19 +252,6 @@ def test_a_gpu_step_never_waits_for_the_device(prepared, task, resident):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert record.gradient_norms.isfinite().all()
-
-
-@needs_gpu
-@pytest.mark.parametrize(("task", "model"), MODELS)
-def test_cuda_graphs_change_no_result(prepared, monkeypatch, task, model):
-    monkeypatch.setenv("STAGEWORK_DEVICE", "cuda")
-    replay, replays = torch.cuda.CUDAGraph.replay, []
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda own: replays.append(replay(own)))
-    project = suited(prepared(task), task, model).set({"epochs": 30, "train.max_steps": 16})
-    plain = project.train({"train.cuda_graphs": False})
-    assert not replays
-    assert same_weights(project.train({"train.cuda_graphs": True}), plain)
-    assert replays or not project.card("last")["step"]
 
 
 @needs_gpu

@@ -21,6 +21,10 @@ from stagework.devices import memory
 from stagework.inputs.image.embedder import ImageEmbedder
 from stagework.inputs.text.embedder import TextEmbedder
 from stagework.pretrained import embed as embedding
+from stagework.pretrained.cache import Gathered
+from stagework.pretrained.description import prepared_encoder
+from stagework.pretrained.embedders import make_embedder
+from stagework.pretrained.network import load_encoder
 from stagework.store.hdf5 import read_table
 from stagework.store.splits import TRAIN
 from tests.encoders import IMAGE_ENCODERS, TEXT_ENCODERS, reviews, use_encoder
@@ -215,6 +219,35 @@ def test_a_broken_pass_goes_on_to_the_same_bytes(project, kind, failure, kept, m
     assert sum(blocks[3:]) == len(np.unique(embeddings(), axis=0)) - 8 * kept
 
 
+@pytest.mark.parametrize("kind", ["sentence", "vit"])
+def test_an_accelerators_way_gives_the_same_embeddings(project, kind, monkeypatch):
+    monkeypatch.setattr(embedding, "_MOST_ROWS", 8)
+    use_encoder(project, kind).run(*EMBED)
+    expected = embeddings().copy()
+
+    def accelerated(*given):
+        embedder = make_embedder(*given)
+        embedder.is_accelerated = True
+        return embedder
+
+    monkeypatch.setattr(embedding, "make_embedder", accelerated)
+    shutil.rmtree(".stagework/embed")
+    project.run("embed")
+    assert np.allclose(embeddings(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["sentence", "vit"])
+def test_a_block_is_read_back_only_when_all_its_batches_are_queued(project, kind, monkeypatch):
+    monkeypatch.setattr("stagework.inputs.image.embedder._BATCH_IMAGES", (2, 8))
+    use_encoder(project, kind).run(*EMBED)
+    encoder = load_encoder(paths.ENCODER, prepared_encoder(paths.ENCODER))
+    embedder, shares = make_embedder(encoder, paths.ENCODER, torch.device("meta")), []
+    with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):
+        embedder.embed(read_table(paths.EXAMPLES), shares.append)
+    assert len(shares) > 2
+    assert shares[-1] == 1
+
+
 @pytest.mark.slow
 def test_several_processes_embed_and_pause_as_one_does(project, monkeypatch, capsys):
     monkeypatch.setattr(embedding, "_MOST_ROWS", 8)
@@ -222,16 +255,16 @@ def test_several_processes_embed_and_pause_as_one_does(project, monkeypatch, cap
     monkeypatch.setenv("STAGEWORK_PROCESSES", "2")
     monkeypatch.setattr(TextEmbedder, "embed", None)  # in this process
     shutil.rmtree(".stagework/embed")
-    write, written = embedding.Workers.next_block, []
+    add, written = Gathered.add, []
 
-    def stop_the_job(workers):
-        written.append(write(workers))
+    def stop_the_job(known, path):
+        add(known, path)
+        written.append(path)
         if len(written) == 2:
             for process in (os.getpid(), *(own.pid for own in multiprocessing.active_children())):
                 os.kill(process, signal.SIGTERM)
-        return written[-1]
 
-    monkeypatch.setattr(embedding.Workers, "next_block", stop_the_job)
+    monkeypatch.setattr(Gathered, "add", stop_the_job)
     with pytest.raises(Paused, match=r"\d+ of 150"):
         project.run("embed")
     written[0].write_bytes(b"damaged")

@@ -45,6 +45,14 @@ def test_a_name_stays_at_its_revision_until_that_is_changed(project, hub):
     )
 
 
+def test_a_busy_hub_is_asked_again_and_what_it_gave_is_found_offline(project, hub):
+    commit, hub.refusals = hub.publish("us/tiny", "sentence"), 2
+    before = use_encoder(project, "bert", encoder="us/tiny").run(*EMBED).outputs(["data/embedded"])
+    hub.stop()
+    paths.ENCODER_LOCK.unlink()  # as in a second project
+    assert (project.run(*EMBED).outputs(["data/embedded"]), locked()) == (before, commit)
+
+
 def test_a_folder_is_pinned_by_its_own_content_alone(project):
     before = use_encoder(project, "bert").run("ingest", "pin") and locked()
     project.write("models/pretrained/other.safetensors", "")
@@ -75,9 +83,7 @@ def test_a_wrong_name_is_explained(project, hub, encoder, message):
         use_encoder(project, "bert", encoder=encoder.format(commit=commit)).run(*EMBED)
 
 
-@pytest.mark.parametrize(
-    "encoder", ["us/tiny", pytest.param("us/tiny@" + "0" * 40, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("encoder", ["us/tiny", "us/tiny@" + "0" * 40])
 def test_no_network_is_explained(project, hub, encoder):
     hub.stop()
     with pytest.raises(StageworkError, match=r"hub cannot be reached .* models/pretrained/"):

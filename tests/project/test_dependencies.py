@@ -21,7 +21,7 @@ def has_code(path):
 
 
 def test_every_task_is_under_test():
-    assert sorted([*TASKS, "table"]) == task_names()
+    assert sorted([*TASKS, "audio", "table"]) == task_names()
 
 
 @pytest.mark.slow

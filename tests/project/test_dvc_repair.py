@@ -27,7 +27,15 @@ WHOLE = FIRST + STAGE.format("second")
 @pytest.fixture
 def lock(tmp_path):
     (tmp_path / ".dvc/tmp").mkdir(parents=True)
+    (tmp_path / ".dvc/tmp/lock").touch()
     return tmp_path / "dvc.lock"
+
+
+def test_no_guard_is_created_which_a_hard_link_lock_would_take_for_held(lock):
+    (guard := lock.parent / ".dvc/tmp/lock").unlink()
+    lock.write_text(WHOLE)
+    drop_half_recorded_stage(lock.parent)
+    assert not guard.exists()
 
 
 def test_wherever_it_is_cut_off_dvc_can_read_what_is_left(lock):

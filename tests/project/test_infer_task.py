@@ -81,7 +81,7 @@ def test_a_setting_or_a_named_set_names_its_task(task_for):
 
 def test_unknown_files_need_the_task(task_for, capsys):
     with pytest.raises(SystemExit):
-        task_for({"a.wav": "x", "b.wav": "y"})
+        task_for({"a.mov": "x", "b.mov": "y"})
     assert "Give --task" in capsys.readouterr().err
     assert not Path("made").exists()
 

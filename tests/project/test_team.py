@@ -135,6 +135,22 @@ def test_the_requirements_pin_what_is_installed_and_hold_no_password(monkeypatch
     ]
 
 
+def test_a_clone_over_ssh_is_required_at_an_address_that_a_runner_can_reach(tmp_path, monkeypatch):
+    clone = Project(tmp_path)
+    clone.shell("git init -q && git commit -qm one --allow-empty")
+    clone.shell("git remote add origin git@github.com:us/s.git")
+    origin = {"url": tmp_path.as_uri(), "dir_info": {}}
+    monkeypatch.setattr(metadata.PathDistribution, "read_text", lambda *_: json.dumps(origin))
+    commit = clone.shell("git rev-parse HEAD").strip()
+    advice, line = team_files._stagework_lines()
+    assert line.endswith(f" @ git+https://github.com/us/s.git@{commit}")
+    assert "Push this commit" in advice
+    clone.shell("git update-ref refs/remotes/origin/main HEAD")
+    assert team_files._stagework_lines() == [line]
+    clone.shell("git remote set-url origin git@lab.example:s.git")
+    assert "others can reach" in team_files._stagework_lines()[0]
+
+
 def test_a_space_is_ranges_choices_and_fixed_values():
     given = ["lr=1e-4..1e-2", "epochs=2..5", "model=bag,esim", "a=[1,2]", "b='x,y'", "c=[1],[2,3]"]
     fixed, space = parse_space(given)
@@ -236,11 +252,35 @@ def test_a_job_that_is_signalled_saves_and_exits_with_75(mine, everyone):
     assert mine.checkpoints()
 
 
+def with_slurm(project):
+    project.write(".venv/bin/activate", f"PATH=$PWD/.venv/bin:{Path(sys.executable).parent}:$PATH")
+    srun = (
+        '#!/bin/bash\nwhile [[ $1 = --* ]]; do OPTIONS+=" $1"; shift; done; OPTIONS=$OPTIONS "$@"\n'
+    )
+    project.write(".venv/bin/srun", srun).chmod(0o755)
+    project.write(".venv/bin/scontrol", '#!/bin/sh\necho "scontrol $*"\n').chmod(0o755)
+    return project
+
+
+def test_the_slurm_script_lets_the_first_node_finish_whatever_the_others_do(tmp_path):
+    project = with_slurm(Project(tmp_path))
+    stand_in = 'echo "$PET_NODE_RANK of $PET_NNODES,$OPTIONS: $*"; [ "$PET_NODE_RANK" = 0 ]'
+    project.write(".venv/bin/stagework", f"#!/bin/sh\n{stand_in}\n").chmod(0o755)
+    slurm = "SLURM_NNODES=3 SLURM_CPUS_PER_TASK=4 SLURM_JOB_END_TIME=9999999999"
+    first, *others = project.shell(
+        f"{slurm} bash {REPOSITORY}/docs/examples/job.sbatch"
+    ).splitlines()
+    options = "--nodes=1 --ntasks=1 --relative={} --cpus-per-task=4".format
+    assert first == f"0 of , {options(0)}: job dvc repro baseline"
+    assert sorted(others) == [
+        f"0 of 3, {options(0)}: job dvc repro",
+        *(f"{n} of 3, {options(n)}: job python3 -m stagework.stages train" for n in (1, 2)),
+    ]
+
+
 @slow
 def test_the_slurm_script_requeues_a_pause_and_nothing_else(mine):
-    mine.write(".venv/bin/activate", f"PATH=$PWD/.venv/bin:{Path(sys.executable).parent}:$PATH")
-    mine.write(".venv/bin/srun", '#!/bin/bash\nshift 2; SLURM_NODEID=0 "$@"\n').chmod(0o755)
-    mine.write(".venv/bin/scontrol", '#!/bin/sh\necho "scontrol $*"\n').chmod(0o755)
+    with_slurm(mine)
 
     def submit(seconds):
         slurm = "SLURM_NNODES=1 SLURM_CPUS_PER_TASK=1 SLURM_JOB_ID=42"

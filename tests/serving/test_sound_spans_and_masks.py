@@ -14,43 +14,18 @@ import stagework
 from stagework.cli.main import main
 from stagework.core import paths
 from stagework.training.step import TrainStep
-from tests.encoders import write_encoder
 from tests.projects import STAGES
 from tests.serving.test_server import serving
+from tests.toys import TOY_MODELS, use_toy
 from tests.training.breaking import Killed, break_off, kill, resume
 
-TOYS = {
-    "audio": {"task": "audio", "tasks.audio.train.min_epoch_examples": 0},
-    "spans": {
-        "task": "text",
-        "tasks.text.ingest.label_kind": "spans",
-        "tasks.text.model.hidden": 16,
-    },
-    "mask": {
-        "task": "images",
-        "tasks.images.ingest.label_kind": "mask",
-        "tasks.images.model.width": 4,
-        "tasks.images.train.min_epoch_examples": 0,
-    },
-}
-MODELS = [
-    ("audio", None, "cnn"),
-    ("audio", "whisper", "finetune"),
-    ("spans", None, "tagger"),
-    ("spans", "roberta", "finetune"),
-    ("mask", None, "unet"),
-    ("mask", "dinov2", "probe"),
-]
+MODELS = [case for case in TOY_MODELS if case[0] != "table"]
 MORE = [("audio", "whisper", None), ("spans", "bert", "probe"), ("mask", "resnet", "lora")]
 TEXTS = ["Alra moved to Moli last year .", "In Bosun , nobody had heard of Elfi . " * 40]
 
 
 def toy(project, kind, encoder, model):
-    if encoder:
-        write_encoder(encoder, project.root / "models/pretrained" / encoder)
-    steps = {"epochs": 2, "batch_size": 8, "train.checkpoint_every_steps": 2, "lr": 0.01}
-    chosen = {"data": "toy", "encoder": encoder, "model": model, "train.precision": "fp32"}
-    return project.set(TOYS[kind] | steps | chosen).run(*STAGES[:-1])
+    return use_toy(project, kind, encoder, model).run(*STAGES[:-1])
 
 
 def inputs(kind):

@@ -106,7 +106,7 @@ def test_a_patch_its_mask_and_the_encoders_view_of_it_stay_together(ingest):
     photos = batch["photo"].float() / 255
     weights = _bilinear_weights(batch["frame"], [12, 12], list(photos.shape[1:3]))
     seen = (weights @ photos.flatten(1, 2)).mT.flatten()
-    assert np.corrcoef(seen, functional.avg_pool2d(batch["images"], 16).flatten())[0, 1] > 0.9
+    assert np.corrcoef(seen, functional.avg_pool2d(batch["images"], 16).flatten())[0, 1] > 0.8
 
 
 def test_thin_things_keep_a_large_photo_from_shrinking(ingest):

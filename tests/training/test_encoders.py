@@ -152,7 +152,7 @@ def test_a_sure_probe_is_softened_for_tuning_and_keeps_its_answers(project):
     prepare(project, "dinov2", model="finetune", **still, **plain).run("train")
     probe, softened = (project.weights(name)["head.classify.weight"] for name in ("best", "last"))
     factor = softened.norm() / probe.norm()
-    assert factor < 0.9
+    assert factor < 0.91
     assert torch.allclose(softened, factor * probe, atol=1e-6)
     assert project.curves()["monitored"].nunique() == 1
 

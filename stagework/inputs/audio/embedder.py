@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stagework.core.errors import StageworkError
+from stagework.devices.thread_pool import map_on_threads
 from stagework.inputs.audio.encoder import AudioEncoder
 from stagework.inputs.audio.files import RATE
 from stagework.inputs.audio.spectra import (
@@ -57,15 +58,23 @@ class AudioEmbedder(Embedder):
 
     def embed(self, block: Table, progress: Progress) -> Embeddings:
         size = self.description["window"]
-        cut = [in_windows([frames_of(row, self.description)], size) for row in block["samples"]]
+        cut = list(
+            map_on_threads(
+                lambda samples: in_windows([frames_of(samples, self.description)], size),
+                block["samples"],
+                torch.get_num_threads(),
+            )
+        )
         frames, real = (np.concatenate([own[name] for own in cut]) for name in ("frames", "real"))
         counts = [len(own["real"]) for own in cut]
 
-        def embed(rows: np.ndarray) -> Tensor:
-            return self.encoder.embed_windows(self.send(frames[rows]), self.send(real[rows]))
-
         group = np.arange(len(frames)), max(_BATCH_FRAMES[self.is_accelerated] // size, 1)
-        windows = self.in_batches(embed, [group], progress).split(counts)
+        windows = self.in_batches(
+            lambda rows: {"frames": frames[rows], "real": real[rows]},
+            lambda batch: self.encoder.embed_windows(**batch),
+            [group],
+            progress,
+        ).split(counts)
         pooled = [self.encoder.pooled(own, torch.ones(1, len(own)) / len(own)) for own in windows]
         return {"embedding": torch.cat(pooled).numpy(), "units": np.array(counts)}
 

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from stagework.devices.precision import in_fp32
 from stagework.pretrained.network import Encoder
 from stagework.task import Batch
 
@@ -46,7 +47,7 @@ class AudioEncoder(Encoder):
             windows = torch.cat(
                 [checkpoint(self.embed_windows, *part, use_reentrant=False) for part in parts]
             )
-        with torch.autocast(windows.device.type, enabled=False):
+        with in_fp32(windows.device):
             return self.pooled(windows, batch["windows"]), None
 
 

@@ -79,12 +79,13 @@ class ImageEmbedder(Embedder):
         return np.ones(len(examples))
 
     def embed(self, block: Table, progress: Progress) -> Embeddings:
-        def embed(rows: np.ndarray) -> Tensor:
-            pixels = encoder_pixels(block.take(rows), self.description["preprocessing"])
-            return self.encoder({"images": self.send(pixels).permute(0, 3, 1, 2) / 255})[0]
-
-        group = np.arange(len(block)), _BATCH_IMAGES[self.is_accelerated]
-        vectors = self.in_batches(embed, [group], progress)
+        preprocessing = self.description["preprocessing"]
+        vectors = self.in_batches(
+            lambda rows: {"pixels": encoder_pixels(block.take(rows), preprocessing)},
+            lambda batch: self.encoder({"images": batch["pixels"].permute(0, 3, 1, 2) / 255})[0],
+            [(np.arange(len(block)), _BATCH_IMAGES[self.is_accelerated])],
+            progress,
+        )
         return {"embedding": vectors.numpy(), "units": np.ones(len(block), np.int64)}
 
     def first_notes(self, examples: Table) -> list[str]:

@@ -21,6 +21,10 @@ class ImageEncoder(Encoder):
         for name in ("mean", "deviation"):
             values = torch.tensor(description["preprocessing"][name]).view(-1, 1, 1)
             self.register_buffer(name, values, persistent=False)
+        for name, parameter in network.named_parameters():
+            # These are resized to fit the image, and a GPU cannot repeat that step's gradient.
+            if name.endswith(("position_embeddings", "relative_position_bias_table")):
+                parameter.requires_grad_(False)
         accepted = set(inspect.signature(network.forward).parameters)
         self._options = dict.fromkeys(accepted & {"interpolate_pos_encoding"}, True)
         if description.get("middle_layer"):

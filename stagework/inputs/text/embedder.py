@@ -151,14 +151,13 @@ class TextEmbedder(Embedder):
         sizes = np.array([max(special + sum(map(len, sequence)), 1) for sequence in distinct])
         lengths = _padded_lengths(sizes, description["max_tokens"])
 
-        def embed(rows: np.ndarray) -> Tensor:
-            arrays = sequences(template, [distinct[row] for row in rows], 0, lengths[rows[0]])
-            return self.encoder.embed_sequences({name: self.send(arrays[name]) for name in arrays})
+        def prepare(rows: np.ndarray) -> dict[str, np.ndarray]:
+            return sequences(template, [distinct[row] for row in rows], 0, lengths[rows[0]])
 
         groups = _by_shape(sizes, lengths, _BATCH_TOKENS[self.is_accelerated])
         counts = np.array(list(map(len, texts)))
         starts = counts.cumsum() - counts
-        vectors = self.in_batches(embed, groups, progress)[place]
+        vectors = self.in_batches(prepare, self.encoder.embed_sequences, groups, progress)[place]
         if description["windows"] > 1:
             means = np.add.reduceat(vectors.numpy(), starts) / counts[:, None].astype(np.float32)
             vectors = self.encoder.finished(torch.from_numpy(means))

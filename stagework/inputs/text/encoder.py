@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from stagework.core.errors import StageworkError
 from stagework.core.files import read_json
+from stagework.devices.precision import in_fp32
 from stagework.pretrained.network import Encoder
 from stagework.task import Batch
 
@@ -108,7 +109,7 @@ class TextEncoder(Encoder):
     def forward(self, batch: Batch) -> tuple[Tensor, PairTokens | None]:
         if "windows" in batch:
             vectors = self._embed_windows(batch)
-            with torch.autocast(vectors.device.type, enabled=False):
+            with in_fp32(vectors.device):
                 return self.finished(batch["windows"] @ vectors), None
         if not (pairs := self.description["pairs"]):
             if self._gains_by_packing(batch["mask0"]):

@@ -53,13 +53,14 @@ def sample_batch(description: dict[str, Any]) -> tuple[dict[str, Tensor], int]:
 
 class PatchEmbedder(ImageEmbedder):
     def embed(self, block: Table, progress: Progress) -> Embeddings:
-        def embed(rows: np.ndarray) -> Tensor:
+        def prepare(rows: np.ndarray) -> dict[str, np.ndarray]:
             images = (to_image(block["pixels"][row].reshape(block["shape"][row])) for row in rows)
-            photos = np.stack([whole_view(image, self.description) for image in images])
-            return self.encoder({"photo": self.send(photos)})[0].half()
+            return {"photo": np.stack([whole_view(image, self.description) for image in images])}
 
         group = np.arange(len(block)), _BATCH_PHOTOS[self.is_accelerated]
-        vectors = self.in_batches(embed, [group], progress)
+        vectors = self.in_batches(
+            prepare, lambda batch: self.encoder(batch)[0].half(), [group], progress
+        )
         return {"embedding": vectors.numpy(), "units": np.ones(len(block), np.int64)}
 
     def first_notes(self, examples: Table) -> list[str]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.config.encoder import ENCODER_MODELS
+from stagework.devices.precision import in_fp32
 from stagework.layers.common import Dropout, Residual, convolution
 from stagework.pretrained.model import WithEncoder
 from stagework.task import Batch
@@ -76,7 +77,7 @@ class EncoderUNet(WithEncoder):
     def forward(self, batch: Batch) -> Tensor:
         embedding = batch["embedding"].float() if self.encoder is None else self.encoder(batch)[0]
         shape = [side >> len(self.unet.down) for side in batch["images"].shape[2:]]
-        with torch.autocast(embedding.device.type, enabled=False):
+        with in_fp32(embedding.device):
             weights = _bilinear_weights(batch["frame"], shape, self._grid)
         patches = weights @ embedding.unflatten(1, (-1, self._width))
         return self.unet(batch, self.project(self.dropout(patches)).mT.unflatten(2, shape))

@@ -60,7 +60,7 @@ class Rule(nn.Module):
         played = past[:, -1] * piano[..., None]
         is_new = (piano - played.sum(2)) > 0
         # From 0 at the bottom to 1 at the top: a note's place in the chord, and a player's.
-        in_chord = (piano.cumsum(1) - 0.5) / piano.sum(1, keepdim=True).clamp(min=1)
+        in_chord = (piano.long().cumsum(1) - 0.5) / piano.sum(1, keepdim=True).clamp(min=1)
         plays = allowed.amax(1)
         below = plays @ (self.register[:, None] < self.register).float()
         in_ensemble = (below + 0.5) / plays.sum(1, keepdim=True).clamp(min=1)

@@ -178,7 +178,7 @@ class Pitchwise(nn.Module):
         known = torch.cat([piano, past.flatten(1), torch.zeros_like(chord)], 1)
         is_dense = not known.is_cpu or torch.compiler.is_compiling()
         seen = (self.gathered if is_dense else self.scattered)(known, pitches)
-        below = piano.cumsum(1).gather(1, pitches)
+        below = piano.long().cumsum(1).gather(1, pitches)  # a GPU repeats only integer scans
         above = chord - below
         count = notes.shape[2]
         seen[..., -4 - count : -count] = torch.stack(

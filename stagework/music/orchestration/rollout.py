@@ -16,6 +16,7 @@ from stagework.store.batching import batches_in_order
 from stagework.task import Batch
 
 _LEAST_PROBABILITY = 1e-4
+_FIXED_POINT = 1 << 30
 EARLIER = "earlier_"  # the prefix of the batch keys that hold the previous cues' inputs
 GAP = 5
 _PIECES_AT_ONCE = 64
@@ -28,7 +29,8 @@ def likeliest_notes(probabilities: Tensor) -> Tensor:
     A fixed threshold would give silence when the model is unsure who plays.
     """
     ranked = probabilities.sort(1, descending=True).values
-    right = ranked.cumsum(1)
+    # A GPU repeats only a scan of integers exactly.
+    right = (ranked.float() * _FIXED_POINT).long().cumsum(1) / _FIXED_POINT
     taken = torch.arange(1, ranked.shape[1] + 1, device=ranked.device)
     best = (right / (taken + right[:, -1:] - right)).argmax(1, keepdim=True)
     return probabilities >= ranked.gather(1, best).clamp(min=_LEAST_PROBABILITY)

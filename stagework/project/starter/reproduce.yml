@@ -16,14 +16,14 @@ jobs:
     runs-on: ubuntu-latest
     env:
       BASE: ${{ github.event.pull_request.base.sha }}
-      # Add what your DVC remote needs, such as:
+      # Add what your DVC remote needs. A fork's pull request gets no secrets, so it cannot pull.
       # AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
       # AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "$python"
           cache: pip
@@ -32,7 +32,7 @@ jobs:
       - name: Reproduce
         run: |
           # What the author has not pushed is made again.
-          dvc pull --allow-missing || true
+          if [ -n "$(dvc remote list)" ]; then dvc pull --allow-missing; fi
           dvc repro
       - name: Compare
         # The comment has counts, and none of your examples. --fail-if-worse would fail the check.
@@ -40,7 +40,7 @@ jobs:
           stagework compare "$BASE" --seeds 3 --format markdown > "$RUNNER_TEMP/comparison.md"
           cat "$RUNNER_TEMP/comparison.md" >> "$GITHUB_STEP_SUMMARY"
       - name: Post
-        # A fork's pull request may not comment, and has the step summary.
+        # A fork's pull request may not comment.
         if: github.event.pull_request.head.repo.full_name == github.repository
         env:
           GH_TOKEN: ${{ github.token }}
