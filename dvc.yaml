@@ -204,6 +204,7 @@ stages:
       - data/ingested
       - data/split
       - data/embedded
+      - data/normaliser
       - data/chunks
       - data/baseline
       - data/blend

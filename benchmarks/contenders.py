@@ -14,6 +14,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import stock
+from stagework.config.settings import load_settings
 from stagework.core import paths
 from stagework.core.log import VERBOSE
 from stagework.devices.setup import choose_device, set_up
@@ -43,7 +44,7 @@ class Trial:
     """What every contender starts from, and the one clock that times them all."""
 
     def __init__(self) -> None:
-        self.settings, self.device = stock.plain_settings(), choose_device()
+        self.settings, self.device = load_settings(), choose_device()
         self.context = RunContext.open(self.settings, self.device, ProcessGroup())
         self.steps, self.sampler = self.settings.train.max_steps, self.context.loader().sampler
         self.stock = stock.of_task(self.settings.task)

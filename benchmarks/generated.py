@@ -183,7 +183,14 @@ def write_cts(folder: Path, count: int, shape: tuple[int, int, int]) -> None:
         write_nifti(folder / f"{number}_mask.nii.gz", mask.view(np.uint8), affine)
 
 
-WRITERS = {writer.__name__: writer for writer in (text, orchestration, melody, images, volumes)}
+def table(folder: Path, scale: float) -> dict[str, Any]:
+    write_table(folder / "rows.csv", round(50_000 * scale))
+    return {}
+
+
+WRITERS = {
+    writer.__name__: writer for writer in (text, orchestration, melody, images, volumes, table)
+}
 
 
 def write_set(root: Path, task: str, scale: float = 1) -> dict[str, Any]:

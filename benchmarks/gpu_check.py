@@ -64,7 +64,7 @@ def main() -> None:
         raise StageworkError("there is no GPU that torch can use.")
     if not (names := [name for name in CASES if re.search(options.only, name)]):
         parser.error(f"the cases are: {'; '.join(CASES)}")
-    tasks = [name for name in names if name in speed.STEPS and options.repeats]
+    tasks = [task for task in speed.STEPS if re.search(options.only, task) and options.repeats]
     lines = ["# stagework's GPU check", "", _machine(device), ""]
 
     def write(*more: str) -> None:  # after each part, so that a crash loses little

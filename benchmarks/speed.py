@@ -27,8 +27,15 @@ from stagework.core.log import say, say_table
 from stagework.devices.setup import choose_device
 from tests.projects import PREPARATION, Project
 
-STEPS = {"text": 140, "orchestration": 240, "melody": 64, "images": 64, "volumes": 24}
-GPU_STEPS = {"text": 600, "orchestration": 600, "melody": 200, "images": 600, "volumes": 200}
+STEPS = {"text": 140, "orchestration": 240, "melody": 64, "images": 64, "volumes": 24, "table": 300}
+GPU_STEPS = {
+    "text": 600,
+    "orchestration": 600,
+    "melody": 200,
+    "images": 600,
+    "volumes": 200,
+    "table": 600,
+}
 _IN_TURNS = ("in turns: stagework", "in turns: tight loop", "in turns: tight loop, stock layers")
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["benchmarks.arithmetic", "benchmarks.lightning_peer"])

@@ -34,6 +34,7 @@ def main(stage: str) -> None:
     from stagework.project.guards import run_stage
 
     run_stage(stage, str(__package__))
+    gc.freeze()  # or Python would spend half a second on collecting torch's modules at exit
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from stagework.config.encoder import ENCODERS
 from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.files import write_atomically, write_json
+from stagework.core.files import read_json, write_atomically, write_json
 from stagework.core.log import detail, is_verbose, say, say_briefly, say_table
 from stagework.core.notes import read_notes
 from stagework.devices.chunks import Chunks
@@ -25,7 +25,6 @@ from stagework.evaluation.scoring import (
     tested_measures,
 )
 from stagework.evaluation.stored_results import StoredResults, save_baselines, score_name
-from stagework.inputs.drift import drift_warnings
 from stagework.inputs.input import input_kinds
 from stagework.pretrained.embeddings import cached_embeddings
 from stagework.project.stage_inputs import StageInputs
@@ -108,12 +107,7 @@ def run(inputs: StageInputs) -> None:
             f"{agreement['examples']:,} examples that several labelled."
         )
     caveats += _too_small(measured, settings)
-    if saved.supervised:
-        tested = np.unique(results["example"])
-        moved = drift_warnings(
-            saved.supervised.input_set, learner.normaliser.facts, examples, tested
-        )
-        caveats += [f"Warning: {text.replace('The data', 'The test split', 1)}" for text in moved]
+    caveats += [f"Warning: {text}" for text in read_json(paths.TEST_DRIFT)["warnings"]]
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
     _report(settings, saved, evaluation, record, measured, answer, caveats)

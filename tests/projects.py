@@ -150,7 +150,7 @@ class Project:
         """The weights after training with these settings changed."""
         return self.set(values or {}).run("train").weights(model)
 
-    def context(self, device="cpu", load_settings=load_settings):
+    def context(self, device="cpu"):
         with contextlib.chdir(self.root):
             return RunContext.open(load_settings(), torch.device(device), ProcessGroup())
 

@@ -58,15 +58,17 @@ class Model(nn.Module):
     def __init__(self, learner):
         super().__init__()
         settings = learner.settings.model
-        widths = [settings.width * 2**level for level in range(settings.levels)]
+        strides = learner.scan.strides
+        widths = [settings.width * 2 ** min(level, 4) for level in range(len(strides) + 1)]
         self.encoder = nn.ModuleList([_block(learner.normaliser.facts["channels"], widths[0])])
-        for narrow, wide in pairwise(widths):
+        for (narrow, wide), stride in zip(pairwise(widths), strides, strict=True):
             self.encoder.append(
-                nn.Sequential(_block(narrow, wide, 2), Residual(_block(wide, wide)))
+                nn.Sequential(_block(narrow, wide, stride), Residual(_block(wide, wide)))
             )
         self.dropout = nn.Dropout(settings.dropout)
         self.enlarge = nn.ModuleList(
-            nn.ConvTranspose3d(wide, narrow, 2, 2) for wide, narrow in pairwise(widths[::-1])
+            nn.ConvTranspose3d(wide, narrow, stride, stride)
+            for (wide, narrow), stride in zip(pairwise(widths[::-1]), strides[::-1], strict=True)
         )
         self.decoder = nn.ModuleList(_block(width, width) for width in widths[-2::-1])
         self.segment = nn.Conv3d(widths[0], len(learner.labels), 1)

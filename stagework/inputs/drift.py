@@ -88,7 +88,7 @@ class Drift:
                     if name == "language":
                         self._languages[key].update(values[marks].tolist())
 
-    def warnings(self) -> list[str]:
+    def warnings(self, subject: str = "The data") -> list[str]:
         """Return one line that names what has moved, or none."""
         moved = []
         for (key, name, number), (odd, count) in self._counts.items():
@@ -104,13 +104,17 @@ class Drift:
                 whose = f"'{column}'" if key else "the inputs"
                 moved.append((now, f"{now:.0%} of {whose} {what} ({before:.0%} in training)"))
         named = listing((text for _, text in sorted(moved, key=lambda entry: -entry[0])), 5)
-        return [f"The data differs from the training data: {named}."] if moved else []
+        return [f"{subject} differs from the training data: {named}."] if moved else []
 
 
 def drift_warnings(
-    inputs: InputSet, facts: dict[str, Any], examples: Table, rows: np.ndarray
+    inputs: InputSet,
+    facts: dict[str, Any],
+    examples: Table,
+    rows: np.ndarray,
+    subject: str = "The data",
 ) -> list[str]:
     drift = Drift(inputs, facts)
     for _, block in examples.blocks(rows, _MOST_BYTES) if inputs else ():
         drift.watch(block)
-    return drift.warnings()
+    return drift.warnings(subject)

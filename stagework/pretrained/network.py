@@ -12,7 +12,7 @@ from torch import nn
 from stagework.config import registry
 from stagework.core.errors import StageworkError, listing
 from stagework.devices.memory import is_out_of_memory
-from stagework.pretrained.dense import Linear
+from stagework.layers.dense import Linear
 
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
 

@@ -4,9 +4,11 @@ DVC cannot track an installed package, so each stage depends on its lock instead
 """
 
 import hashlib
+import json
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from stagework.config.imports import find_helpers, imported_names, installed_at,
 from stagework.config.params import read_yaml
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.hashing import file_digest
+from stagework.core.files import write_json
+from stagework.core.hashing import file_digest, stable_hash
 
 # A new version of one of these cannot change a stage's results.
 _HARMLESS = {
@@ -24,6 +27,7 @@ _HARMLESS = {
     *("requests", "rich", "ruamel", "safetensors", "tensorboardX", "threadpoolctl"),
 }
 _DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn"}
+_NOTED = "imports.json"
 _CODE_SUFFIXES = (".py", ".html", ".css", ".js")
 
 
@@ -35,11 +39,13 @@ def write_locks(task: str, data: str) -> None:
     paths.STAGE_LOCKS.mkdir(exist_ok=True)
     task_code = _custom_code(task, data, with_models=False)
     model_code = _custom_code(task, data, with_models=True)
-    for stage in read_yaml(paths.shipped("dvc.yaml"))["stages"].keys() - {"library"}:
-        libraries = _dependencies(stage, task).libraries - _HARMLESS
+    found = _dependencies(read_yaml(paths.shipped("dvc.yaml"))["stages"], task, is_noted=True)
+    del found["library"]
+    for stage, needed in found.items():
+        libraries = needed.libraries - _HARMLESS
         versions = _versions({_DISTRIBUTIONS.get(name, name.lower()) for name in libraries})
         custom = model_code if stage in ("train", "blend", "evaluate") else task_code
-        lines = [hash_line(stage, task), *versions.values(), custom]
+        lines = [_hash_line(_with_templates(needed)), *versions.values(), custom]
         stage_lock(stage).write_text("".join(lines))
 
 
@@ -54,18 +60,42 @@ def check_lock(stage: str, code: list[Path]) -> None:
 
 def code_files(stage: str, task: str) -> list[Path]:
     """List stagework's files that the stage uses, with any templates named after them."""
-    modules = sorted(_dependencies(stage, task).files, key=lambda path: path.parts[::-1])
+    return _with_templates(_dependencies([stage], task)[stage])
+
+
+def _with_templates(needed: Dependencies) -> list[Path]:
+    modules = sorted(needed.files, key=lambda path: path.parts[::-1])
     files = (module.with_suffix(suffix) for module in modules for suffix in _CODE_SUFFIXES)
     return list(filter(Path.is_file, files))
 
 
-def _dependencies(stage: str, task: str) -> Dependencies:
+def _dependencies(
+    stages: Iterable[str], task: str, is_noted: bool = False
+) -> dict[str, Dependencies]:
+    """Follow each stage's imports. That takes half a second, so `library` notes the result."""
     # A wheel has the stages inside the package, and a clone has them beside it.
     folder = next(filter(Path.is_dir, (PACKAGE / "stages", PACKAGE.parent / "stages")))
     is_custom = task in registry.custom("tasks")
-    start = [folder / f"{stage}.py", *([PACKAGE / "toolkit.py"] if is_custom else [])]
     chosen = {"tasks": [] if is_custom else [task], "inputs": _input_kinds(task)}
-    return find_dependencies(start, chosen, stage)
+    sources = sorted([*map(str, PACKAGE.rglob("*.py")), *map(str, folder.glob("*.py"))])
+    key = stable_hash(repr(chosen), *sources, *(Path(name).read_bytes() for name in sources))
+    with suppress(OSError, ValueError, KeyError):
+        noted = json.loads((paths.scratch() / _NOTED).read_bytes())[str(key)]
+        return {
+            stage: Dependencies(set(map(Path, noted[stage][0])), set(noted[stage][1]))
+            for stage in stages
+        }
+    start = [PACKAGE / "toolkit.py"] if is_custom else []
+    found = {
+        stage: find_dependencies([folder / f"{stage}.py", *start], chosen, stage)
+        for stage in stages
+    }
+    if is_noted:
+        noted = {
+            stage: [list(map(str, own.files)), list(own.libraries)] for stage, own in found.items()
+        }
+        write_json(paths.make_scratch() / _NOTED, {str(key): noted})
+    return found
 
 
 def _input_kinds(task: str) -> list[str]:
@@ -90,6 +120,7 @@ def _versions(libraries: set[str]) -> dict[str, str]:
     return {library: _version(library) for library in sorted(libraries)}
 
 
+@cache
 def _version(library: str) -> str:
     """Format a lock's line without the build suffix, so that CPU and GPU builds share results."""
     with suppress(metadata.PackageNotFoundError):

@@ -1,18 +1,23 @@
 """Plot a run's learning curves."""
 
+import csv
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from stagework.evaluation.loss import Loss
 from stagework.evaluation.scoring import measures_of
 from stagework.report.pictures import picture, short
 from stagework.task import Learner
 
+_DRAWN = ("step", "epoch", "train_loss", "valid_loss", "monitored")
+
 
 def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) -> None:
-    curves = pd.read_csv(table)
+    with table.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    curves = {name: np.array([float(row.get(name) or "nan") for row in rows]) for name in _DRAWN}
     if not curves["step"].any():  # such as a probe, which is fitted without steps
         return
     monitor = learner.settings.train.monitor or learner.monitor or next(iter(measures_of(learner)))
@@ -23,8 +28,8 @@ def draw_curves(path: Path, table: Path, learner: Learner[Any], best_step: int) 
         losses.set(xlabel="epoch", ylabel="loss", title=f"Loss: {short(_formula(learner), 60)}")
         losses.legend()
         monitored.plot(curves["epoch"], curves["monitored"], marker=".", color="C1")
-        best = curves[curves["step"] == best_step]
-        monitored.plot(best["epoch"], best["monitored"], "ko", mfc="none", label="the model kept")
+        best = (curves[name][curves["step"] == best_step] for name in ("epoch", "monitored"))
+        monitored.plot(*best, "ko", mfc="none", label="the model kept")
         name = short(monitor, 40)
         monitored.set(xlabel="epoch", ylabel=name, title=f"Validation {name}")
         monitored.legend()

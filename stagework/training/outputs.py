@@ -1,5 +1,6 @@
 """Write the `train` stage's outputs: the models, the curves and the validation measures."""
 
+import math
 import re
 from functools import cached_property
 from itertools import islice
@@ -7,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from torch import nn
 
 from stagework.core import paths
-from stagework.core.files import write_atomically, write_json
+from stagework.core.files import write_atomically, write_csv, write_json
 from stagework.core.log import figure, printable, say
 from stagework.evaluation.intervals import choose_units
 from stagework.evaluation.measures import as_metrics
@@ -37,6 +37,12 @@ _MEASURES_ON_CARD = 4
 def _write_card(folder: Path, table: list[list[str]] | None = None) -> None:
     text = model_card(folder, validation_section(folder, table))
     write_atomically(folder / MODEL_CARD, text.encode())
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, float):
+        return value
+    return "" if math.isnan(value) else float(f"{value:.6g}")
 
 
 class OutputWriter:
@@ -120,9 +126,9 @@ class OutputWriter:
             {self.context.settings.task: metrics.pop("valid") | progress | metrics},
         )
         rows = [self._curve_row(result) for result in self.validator.history]
-        curves = pd.DataFrame(rows).rename(columns=printable)
-        paths.CURVES.parent.mkdir(exist_ok=True)
-        curves.to_csv(paths.CURVES, index=False, float_format="%.6g")
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        cells = ([_cell(row.get(name, math.nan)) for name in names] for row in rows)
+        write_csv(paths.CURVES, list(map(printable, names)), cells)
         ending = state.stop_reason or (
             "the limit is reached" if state.step else "the model has nothing more to train"
         )

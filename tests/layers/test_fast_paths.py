@@ -7,6 +7,7 @@ from scipy import ndimage
 from torch.nn import functional
 
 from benchmarks import stock
+from benchmarks.generated import write_set
 from stagework.config.train import AugmentSettings
 from stagework.devices.chunks import Chunks
 from stagework.evaluation.loss import Loss
@@ -16,7 +17,7 @@ from stagework.layers.common import Conv3d, Dropout
 from stagework.layers.sequences import Sides
 from stagework.store.batching import BatchRng
 from stagework.store.columns import Table
-from tests.projects import TASKS
+from tests.projects import PREPARATION, TASKS, Project
 
 
 def assert_close(got, expected, share=1e-4):
@@ -31,17 +32,30 @@ def with_gradients(output, inputs):
     return [output, *torch.autograd.grad(output, inputs, weights)]
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_each_default_model_equals_its_stock_form(prepared, task):
+@pytest.mark.parametrize(
+    ("task", "is_own"), [*((task, False) for task in [*TASKS, "table"]), ("orchestration", True)]
+)
+def test_each_default_model_equals_its_stock_form(prepared, monkeypatch, tmp_path, task, is_own):
     wide_enough_for_tiles = {"tasks.volumes.model.width": 16}
     settings = {f"tasks.{task}.model.dropout": 0, **wide_enough_for_tiles}
-    context = prepared(task).set(stock.SETTINGS).set(settings).context("cpu", stock.plain_settings)
+    if is_own:
+        settings |= {f"tasks.{task}.train.own_past": 1, f"tasks.{task}.train.forget_past": 0}
+        monkeypatch.setattr("stagework.music.orchestration.learner.TOLD_SHARE", 1)
+        monkeypatch.setattr("benchmarks.stock.orchestration.TOLD_SHARE", 1)
+    if task == "table":
+        project = Project.create(tmp_path / "table").set(stock.SETTINGS)
+        project.set(write_set(project.root, task, 0.01)).run(*PREPARATION)
+    else:
+        project = prepared(task).set(stock.SETTINGS)
+    context = project.set(settings).context()
     chunks, peer = context.chunks["train"], stock.of_task(task)
     ours, plain = context.new_model().train(), peer.Model(context.learner)
     plain.load_state_dict(ours.state_dict())
     rows = context.learner.rows(chunks.table)[:12]
-    examples = peer.Examples(context.learner, chunks.table, augment=False)
-    batch = context.learner.batch(chunks, rows, None)
+    examples = peer.Examples(context.learner, chunks.table, augment=is_own)
+    batch = context.learner.batch(
+        chunks, rows, BatchRng(0, 0, len(rows), slice(None)) if is_own else None
+    )
     padded = peer.collate([examples[row] for row in rows])
 
     outputs = ours(batch)

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from stagework.core import paths
 from stagework.core.files import read_json
-from stagework.pretrained import dense
+from stagework.layers import dense
 from stagework.pretrained.description import DESCRIPTION
 from stagework.store.hdf5 import read_table
 from tests.encoders import use_encoder
@@ -68,7 +68,7 @@ def test_tuning_a_transformer_keeps_no_kernels_for_old_shapes(project, kind, pre
     (project.root / "shapes.py").write_text(
         "from pathlib import Path\n"
         "import torch\n"
-        "from stagework.pretrained.dense import _product\n"
+        "from stagework.layers.dense import _product\n"
         "from tests.projects import Project\n"
         "Project(Path.cwd()).run('train')\n"
         "print('Trained', flush=True)\n"

@@ -20,6 +20,19 @@ def has_code(path):
     return Path(path).name not in ("__init__.py", "api.py", "version.py", *starters)
 
 
+def test_the_noted_imports_are_used_until_the_code_changes(project, monkeypatch):
+    expected = locks.code_files("train", "text")
+    project.set({"task": "text"}).run("library")
+    monkeypatch.setattr(locks, "find_dependencies", lambda *_: dependencies.Dependencies())
+    assert locks.code_files("train", "text") == expected
+    assert not locks.code_files("train", "images")
+    read = Path.read_bytes
+    monkeypatch.setattr(
+        Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "step.py")
+    )
+    assert not locks.code_files("train", "text")
+
+
 def test_every_task_is_under_test():
     assert sorted([*TASKS, "audio", "table"]) == task_names()
 

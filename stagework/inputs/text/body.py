@@ -44,7 +44,8 @@ class TextBatcher(Batcher[TextInput]):
         for side in range(sum(name.startswith("ids") for name in collated)):
             mask = batch[f"mask{side}"] = collated[f"mask{side}"]
             slots = batch[f"slots{side}"] = mask.flatten().nonzero()[:, 0]
-            torch._check(slots.shape[0] > 0)
+            if torch.compiler.is_exporting():  # since it imports sympy
+                torch._check(slots.shape[0] > 0)
             real_ids.append(collated[f"ids{side}"].flatten().index_select(0, slots))
         ids = torch.cat(real_ids)
         if torch.compiler.is_exporting():

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
+import scipy  # which loads `sparse` when it is first used
 
 HASHES, RARITY = "term_hashes", "term_rarity"  # the fitted arrays
 LONGEST_TEXT = 200_000  # characters
@@ -85,19 +85,19 @@ class TermWeights:
         self._numbers[hashes] = np.arange(len(hashes)) + 1
         self.has_characters = bool((hashes >> _BITS).any())
 
-    def matrix(self, texts: Sequence[Iterable[str]]) -> sparse.csr_matrix:
+    def matrix(self, texts: Sequence[Iterable[str]]) -> "scipy.sparse.csr_matrix":
         """Return the features of one column of texts, or of the two columns of pairs."""
         first, *others = (
-            sparse.vstack(list(map(self._of_block, _spaced_blocks(column))), "csr")
+            scipy.sparse.vstack(list(map(self._of_block, _spaced_blocks(column))), "csr")
             for column in texts
         )
         if not others:
             return first
         shared = first.minimum(second := others[0])
-        cosine = sparse.csr_matrix(first.multiply(second).sum(1))
-        return sparse.hstack([(first - shared) / 2, second - shared, shared, cosine], "csr")
+        cosine = scipy.sparse.csr_matrix(first.multiply(second).sum(1))
+        return scipy.sparse.hstack([(first - shared) / 2, second - shared, shared, cosine], "csr")
 
-    def _of_block(self, spaced: list[str]) -> sparse.csr_matrix:
+    def _of_block(self, spaced: list[str]) -> "scipy.sparse.csr_matrix":
         """Weigh the terms, such that a text's words have unit length, and its n-grams too."""
         rows, hashes, counts = _counts(spaced, self.has_characters)
         known = np.flatnonzero(numbers := self._numbers[hashes])
@@ -107,10 +107,10 @@ class TermWeights:
         weights /= np.sqrt(np.bincount(part, weights**2))[part]
         starts = np.searchsorted(rows, np.arange(len(spaced) + 1))
         shape = len(spaced), max(len(self._rarity), 1)
-        return sparse.csr_matrix((weights.astype(np.float32), columns, starts), shape)
+        return scipy.sparse.csr_matrix((weights.astype(np.float32), columns, starts), shape)
 
 
-def padded_terms(matrix: sparse.csr_matrix) -> dict[str, np.ndarray]:
+def padded_terms(matrix: "scipy.sparse.csr_matrix") -> dict[str, np.ndarray]:
     """Return each row's columns and values, padded with zeros."""
     counts = np.diff(matrix.indptr)
     # An exported graph's free axis must be longer than 1.

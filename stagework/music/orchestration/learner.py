@@ -40,7 +40,7 @@ from stagework.store.normaliser import Normaliser
 from stagework.task import Batch, Objective
 
 _FREE_MEASURES = ("accuracy", "precision", "recall", "f_score")
-_TOLD_SHARE = 0.75  # of the training examples, which are told their piece's instruments
+TOLD_SHARE = 0.75  # of the training examples, which are told their piece's instruments
 
 
 class Learner(task.Learner[Settings]):
@@ -150,7 +150,7 @@ class Learner(task.Learner[Settings]):
         known = rng.uniform("forget") >= self.settings.train.forget_past if rng else None
         told = np.zeros(len(rows), bool)
         if rng and self.settings.model.instruments:
-            told = rng.uniform("told") < _TOLD_SHARE
+            told = rng.uniform("told") < TOLD_SHARE
         if rng and self.settings.train.own_past:
             batch = self._own_past_inputs(chunks, rows, told, rng)
         else:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stagework.layers.common import Dropout
+from stagework.layers.dense import Linear
 from stagework.music.orchestration.data_settings import HEIGHTS, SPANS
 from stagework.music.orchestration.dense import Outputs, Piano, setting_if_wanted
 from stagework.music.orchestration.settings import Model
@@ -24,12 +25,12 @@ class Exchange(nn.Module):
     def __init__(self, hidden: int, dropout: float) -> None:
         super().__init__()
         self.norm, self.second_norm = nn.LayerNorm(hidden), nn.LayerNorm(hidden)
-        self.attend = nn.Linear(hidden, 2 * hidden)
+        self.attend = Linear(hidden, 2 * hidden)
         self.digest = nn.Sequential(
-            nn.Linear(hidden, hidden),
+            Linear(hidden, hidden),
             nn.ReLU(inplace=True),
             Dropout(dropout),
-            nn.Linear(hidden, hidden),
+            Linear(hidden, hidden),
         )
 
     def forward(self, pitches: Tensor) -> Tensor:
@@ -134,7 +135,7 @@ class Pitchwise(nn.Module):
         self.players = nn.Linear(2 * frames * count + 1, hidden)
         self.pitch = nn.Embedding(PITCHES, hidden)
         nn.init.normal_(self.pitch.weight, std=0.05)
-        self.surroundings = nn.Linear(self.places.shape[1], hidden)
+        self.surroundings = Linear(self.places.shape[1], hidden)
         self.exchanges = nn.Sequential(*(Exchange(hidden, settings.dropout) for _ in range(2)))
         self.output = nn.Linear(hidden, count)
         self.elsewhere = nn.Parameter(torch.full((len(pitch),), -1.0))

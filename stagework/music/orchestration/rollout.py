@@ -68,14 +68,18 @@ class Players:
         """
         probabilities = probabilities * self.in_range
         wanted = likeliest_notes(probabilities * self._within_voices(probabilities))
-        moves = functional.pad(wanted & (last == 0), (0, 1))[:, self.units].any(2)
+        moves = self._by_instrument(functional.pad(wanted & (last == 0), (0, 1))).any(2)
         stays = ~moves.index_select(1, self.instrument)
         wanted |= stays & (last * held.index_select(1, self.pitch) > 0)
         return wanted & self._within_voices((probabilities + 1) * wanted)
 
+    def _by_instrument(self, padded: Tensor) -> Tensor:
+        places = self.units.flatten().expand(len(padded), -1)  # indexing is several times slower
+        return padded.gather(1, places).unflatten(1, self.units.shape)
+
     def _within_voices(self, scores: Tensor) -> Tensor:
         padded = functional.pad(scores, (0, 1), value=-1)
-        best = padded[:, self.units].topk(self.has_voice.shape[1], 2).indices
+        best = self._by_instrument(padded).topk(self.has_voice.shape[1], 2).indices
         units = self.units.expand(len(scores), -1, -1).gather(2, best)
         marks = torch.zeros_like(padded, dtype=torch.bool)
         marks.scatter_(1, units.flatten(1), self.has_voice.expand_as(units).flatten(1))
@@ -194,10 +198,11 @@ def with_own_past(
     )
     if not len(chosen):
         return batch
-    past = torch.zeros_like(batch["past"][chosen])
+    past = batch["past"].new_zeros(len(chosen), *batch["past"].shape[1:])
     unknown = dict.fromkeys(("revealed", "target"), past[:, 0])  # inputs that a NADE needs
+    earlier = {name: data.transpose(0, 1).index_select(1, chosen) for name, data in earlier.items()}
     for step in range(learner.past_frames):
-        inputs = {name: data[chosen, step] for name, data in earlier.items()}
+        inputs = {name: data[step] for name, data in earlier.items()}
         frame = _decide(learner, model.forward, inputs | unknown | {"past": past}, players, None)
         past = _push(past, frame * inputs["exists"][:, None])
     past = batch["past"].index_copy(0, chosen, past)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from stagework.inputs.image.input import ImageInput
 from stagework.layers.common import BatchNorm, Dropout, Residual, convolution
+from stagework.layers.dense import Linear
 from stagework.pretrained.model import MODELS_ON_ENCODER
 from stagework.supervised.images.settings import Model
 from stagework.targets.target import Outputs, Target
@@ -96,7 +97,7 @@ class Network(nn.Module):
                 BatchNorm(size, affine=False) if settings.norm == "batch" else nn.Identity()
             )
         else:
-            self.embed = nn.Linear(features, size)
+            self.embed = Linear(features, size)
         self.classify = target.head(size)
 
     def forward(self, batch: Batch) -> Outputs:

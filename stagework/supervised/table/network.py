@@ -12,6 +12,7 @@ from stagework.inputs.input import input_kinds
 from stagework.inputs.number.body import NumberEmbeddings
 from stagework.inputs.number.input import NumberInput
 from stagework.layers.common import Dropout
+from stagework.layers.dense import Linear, linear
 from stagework.pretrained.model import EncoderModel
 from stagework.store.input_keys import unprefixed
 from stagework.supervised.learner import InputsLearner
@@ -26,7 +27,7 @@ class SharedLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, members: int, is_first: bool) -> None:
         super().__init__()
-        self.linear = nn.Linear(inputs, outputs, bias=False)
+        self.linear = Linear(inputs, outputs, bias=False)
         # Only the first layer's scales differ at the start, which is enough to part the members.
         self.before = nn.Parameter(
             torch.randn(members, inputs) if is_first else torch.ones(members, inputs)
@@ -35,7 +36,13 @@ class SharedLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members, outputs))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return torch.addcmul(self.bias, self.linear(vectors * self.before), self.after)
+        if self.training and vectors.shape[1] == 1:
+            # All members read one vector, so scale the weights, which are fewer than its copies.
+            weight = (self.linear.weight * self.before[:, None]).flatten(0, 1)
+            mixed = linear(vectors[:, 0], weight).unflatten(1, self.bias.shape)
+        else:
+            mixed = self.linear(vectors * self.before)
+        return torch.addcmul(self.bias, mixed, self.after)
 
 
 class TabM(EncoderModel):
@@ -62,7 +69,7 @@ class TabM(EncoderModel):
             shared = SharedLinear(
                 settings.hidden if layer else width, settings.hidden, settings.members, not layer
             )
-            layers += [shared, nn.ReLU(), Dropout(settings.dropout)]
+            layers += [shared, nn.ReLU(inplace=True), Dropout(settings.dropout)]
         self.mix = nn.Sequential(*layers)
         self.classify = learner.target.head(settings.hidden)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from stagework.store.columns import Table
 from stagework.targets.classes.thresholds import fit_thresholds, thresholded
@@ -74,6 +74,8 @@ def fit_prior_shift(
         return float((values[1] - 1) ** 2 - likelihood.sum())  # few rows stay near the theory
 
     bounds = [(1 / _HOTTEST, 1 / _COLDEST), (0, 2)]
+    from scipy import optimize  # slow to import, and predicting does without it
+
     sharpness, strength = optimize.minimize(cost, [1, 1], method="L-BFGS-B", bounds=bounds).x
     offsets = (strength * shift).round(3).tolist()
     return {"temperature": float(f"{1 / sharpness:.3g}"), "offsets": offsets}

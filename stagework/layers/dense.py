@@ -59,8 +59,12 @@ def _of_weight(gradient: Tensor, values: Tensor, weight: Tensor) -> Tensor:
     return torch.mkldnn_linear_backward_weights(*factors, weight, False)[0]
 
 
+def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _gains_by_onednn(values, weight):
+        return (_Dense.apply if torch.is_grad_enabled() else _product)(values, weight, bias)
+    return functional.linear(values, weight, bias)
+
+
 class Linear(nn.Linear):
     def forward(self, values: Tensor) -> Tensor:
-        if _gains_by_onednn(values, self.weight):
-            return _Dense.apply(values, self.weight, self.bias)
-        return super().forward(values)
+        return linear(values, self.weight, self.bias)
