@@ -204,7 +204,6 @@ stages:
       - data/ingested
       - data/split
       - data/embedded
-      - data/normaliser
       - data/chunks
       - data/baseline
       - data/blend

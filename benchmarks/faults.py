@@ -1,11 +1,14 @@
 """Kill real `dvc repro` runs at random moments, and compare what they end with to an unbroken run.
 
-python -m benchmarks.faults [--kills 50]
+python -m benchmarks.faults [--kills 20]
 """
 
 import argparse
+import io
 import os
 import random
+import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -13,14 +16,18 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
+
+from benchmarks.generated import write_table
 from stagework.project.job import clear_emptied_locks, drop_half_recorded_stage
-from tests.encoders import reviews, use_encoder
+from tests.encoders import reviews, use_encoder, write_encoder
 from tests.projects import Project
 
 # Checkpoints come so often that many kills land inside a save.
 SETTINGS = {
     "task": "text",
     "data": "toy",
+    "model": "decomposable",
     "epochs": 150,
     "tasks.text.model.hidden": 16,
     "train.early_stopping": "none",
@@ -37,16 +44,16 @@ KILLS = {
     "Ctrl-C": (os.killpg, signal.SIGINT),
     "SIGKILL to dvc alone": (os.kill, signal.SIGKILL),
 }
-COMMAND = "exec env STAGEWORK_VERBOSE=1 dvc repro blend --no-run-cache"  # `PARTS` needs that log
-OUTPUTS = ("models/current", "reports", "data/embedded")
-# By the first word of a line in the log: the part, and the share of it within which a kill comes.
-PARTS = {"Embedding": ("while embedding", 1 / 2), "total": ("while training", 1 / 5)}
+COMMAND = "exec dvc repro blend --no-run-cache"
+OUTPUTS = ("models/current", "reports", "data/embedded", "data/baseline")
+STAGE = re.compile(r"Running stage '(\w+)'")
+WORKING = ("embed", "baseline", "train", "blend")
 
 
 def from_scratch(project: Project) -> str:
     """Set the project up, and return the stages that are run only once."""
     project.set(SETTINGS)
-    return "chunk"
+    return "baseline"
 
 
 def fine_tuning(project: Project) -> str:
@@ -57,23 +64,34 @@ def fine_tuning(project: Project) -> str:
     return "split pin"
 
 
-def await_part(process: subprocess.Popen, log: list[str]) -> str | None:
-    """Wait for the next of `PARTS` to start."""
+def blended_table(project: Project) -> str:
+    """Numbers, categories and a text with an encoder, for a linear model, trees and a network."""
+    write_table(path := project.root / "data/raw/rows.csv", 3000)
+    texts = pd.read_csv(io.StringIO(reviews(3000, repeats=3)))["text"]
+    pd.read_csv(path).iloc[:, [*range(11), 35, 36, -1]].assign(review=texts).to_csv(
+        path, index=False
+    )
+    write_encoder("bert", project.root / "models/pretrained/bert")
+    project.set({"task": "table", "data": "data/raw/rows.csv", "encoder": "bert", "epochs": 20})
+    project.set({"train.checkpoint_every_steps": 2})
+    return "split pin"
+
+
+def await_stage(process: subprocess.Popen, log: list[str], rng: random.Random) -> str | None:
+    """Wait for a stage to start that the next kill is aimed at. None means that the run is over."""
     for line in process.stdout:
         log.append(line)
-        if (word := line.partition(" ")[0]) in PARTS:
-            return word
+        if (found := STAGE.match(line)) and found[1] in WORKING and rng.random() < 0.7:
+            return found[1]
     return None
 
 
-def _durations(project: Project) -> dict[str | None, float]:
-    """Of an unbroken run's parts, each until its stage ends. The start-up is under None."""
-    started, part, seconds = time.monotonic(), None, {}
+def _durations(project: Project) -> Counter[str]:
+    """Return the seconds that each stage takes in an unbroken run."""
+    last, stage, seconds = time.monotonic(), "", Counter[str]()
     for line in project.start(COMMAND).stdout:
-        word = line.partition(" ")[0]
-        if word in PARTS or (part and line.startswith("Updating lock file")):
-            seconds.setdefault(part, time.monotonic() - started)
-            started, part = time.monotonic(), word if word in PARTS else None
+        seconds[stage] += -last + (last := time.monotonic())
+        stage = found[1] if (found := STAGE.match(line)) else stage
     return seconds
 
 
@@ -82,20 +100,20 @@ def campaign(project: Project, kills: int, rng: random.Random) -> Counter[str]:
     seconds, unbroken = _durations(project), project.outputs(OUTPUTS)
     while tally["kills"] < kills:
         project.write("dvc.lock", lock)  # so that DVC runs the stages again
+        shutil.rmtree(project.root / ".stagework/embed", ignore_errors=True)
         while True:
             process, log = project.start(COMMAND), []
-            part = None if rng.random() < 0.15 else await_part(process, log)
-            if part == "Embedding" and rng.random() < 0.3:  # or no run would come to train
-                part = await_part(process, log)
-            moment, share = PARTS.get(part, ("while starting", 1))
-            wait = rng.uniform(0, share * seconds[part])
+            stage = await_stage(process, log, rng) if tally["kills"] < kills else None
+            if stage is None:
+                log.append(process.stdout.read())
             try:
-                process.wait(wait if tally["kills"] < kills else None)
+                process.wait(stage and rng.uniform(0, seconds[stage]))
             except subprocess.TimeoutExpired:
                 how = rng.choice(list(KILLS))
                 KILLS[how][0](process.pid, KILLS[how][1])
-                tally.update(["kills", f"kills by {how}", f"kills {moment}"])
-                process.communicate()
+                running = STAGE.findall("".join(log) + process.stdout.read())[-1]
+                process.wait()
+                tally.update(["kills", f"kills by {how}", f"kills in {running}"])
                 tally["kills that left half a file"] += any(project.root.rglob("*.partial"))
                 # As `stagework job` does, which would shield `dvc` from these kills.
                 tally["kills that emptied DVC's locks"] += clear_emptied_locks(project.root)
@@ -112,10 +130,10 @@ def campaign(project: Project, kills: int, rng: random.Random) -> Counter[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50, help="for each of the two models")
+    parser.add_argument("--kills", type=int, default=20, help="for each of the three models")
     parser.add_argument("--seed", type=int, default=0)
     options, differing = parser.parse_args(), 0
-    for set_up in (from_scratch, fine_tuning):
+    for set_up in (from_scratch, fine_tuning, blended_table):
         with tempfile.TemporaryDirectory() as folder:
             first_stages = set_up(project := Project.create(Path(folder)))
             project.under_dvc().shell(f"dvc repro {first_stages}")

@@ -6,12 +6,15 @@ from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.log import detail, say
+from stagework.inputs.drift import drift_warnings
+from stagework.inputs.input import InputSet, input_kinds
 from stagework.pretrained.embeddings import with_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.store.columns import Table
 from stagework.store.hdf5 import TableWriter, read_table
 from stagework.store.normaliser import Normaliser
 from stagework.store.splits import CALIBRATION
+from stagework.targets.labels import labels_type
 
 
 def run(inputs: StageInputs) -> None:
@@ -28,7 +31,14 @@ def run(inputs: StageInputs) -> None:
         splits[CALIBRATION] = assignment[CALIBRATION]
         splits["valid"] &= ~assignment[CALIBRATION]
     for name, marks in splits.items():
-        with TableWriter(paths.CHUNKS / f"{name}.h5", {"task": settings.task}) as writer:
+        meta: dict[str, object] = {"task": settings.task}
+        # Here and not in `evaluate`, since no experiment on the model changes it.
+        if name == "test" and input_kinds(settings.sections, facts := normaliser.facts):
+            known = InputSet.load(settings.sections, normaliser, labels_type(facts).per_position)
+            meta["moved"] = drift_warnings(
+                known, facts, examples, np.flatnonzero(marks), "The test split"
+            )
+        with TableWriter(paths.CHUNKS / f"{name}.h5", meta) as writer:
             for rows, block in examples.blocks(np.flatnonzero(marks)):
                 columns = dict(transform(block))
                 columns["example"] = rows[columns.get("example", slice(None))]

@@ -10,7 +10,7 @@ from stagework.config.encoder import ENCODERS
 from stagework.config.settings import Settings, parse_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.files import read_json, write_atomically, write_json
+from stagework.core.files import write_atomically, write_json
 from stagework.core.log import detail, is_verbose, say, say_briefly, say_table
 from stagework.core.notes import read_notes
 from stagework.devices.chunks import Chunks
@@ -59,6 +59,7 @@ def run(inputs: StageInputs) -> None:
     learner = saved.learner
     examples = read_table(paths.EXAMPLES)
     test = open_chunks("test", learner, device)
+    moved = test.table.meta.get("moved", [])
     if saved.supervised:
         test = Chunks(saved.supervised.input_set.with_texts(test.table, examples), device)
     train = read_table(paths.CHUNKS / "train.h5")
@@ -107,7 +108,7 @@ def run(inputs: StageInputs) -> None:
             f"{agreement['examples']:,} examples that several labelled."
         )
     caveats += _too_small(measured, settings)
-    caveats += [f"Warning: {text}" for text in read_json(paths.TEST_DRIFT)["warnings"]]
+    caveats += [f"Warning: {text}" for text in moved]
     measured.save(paths.DETAILS / "measures.csv")
     write_json(paths.METRICS, {settings.task: _metrics(measured, learner)})
     _report(settings, saved, evaluation, record, measured, answer, caveats)

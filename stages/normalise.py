@@ -6,15 +6,11 @@ from stagework.config import registry
 from stagework.config.data import parse_data_settings
 from stagework.core import paths
 from stagework.core.errors import StageworkError
-from stagework.core.files import write_json
-from stagework.inputs.drift import drift_warnings
-from stagework.inputs.input import InputSet, input_kinds
 from stagework.pretrained.embeddings import with_embeddings
 from stagework.project.stage_inputs import StageInputs
 from stagework.splitting.trained_on import save_trained_on
 from stagework.store.hdf5 import read_table
-from stagework.store.splits import TEST, TRAIN
-from stagework.targets.labels import labels_type
+from stagework.store.splits import TRAIN
 
 
 def run(inputs: StageInputs) -> None:
@@ -26,13 +22,5 @@ def run(inputs: StageInputs) -> None:
     splits = assignment["split"]
     train, held_out = np.flatnonzero(splits == TRAIN), np.flatnonzero(splits > TRAIN)
     examples = read_table(paths.EXAMPLES)
-    normaliser = preprocessor.fit(with_embeddings(examples), train, held_out)
-    normaliser.save(paths.NORMALISER)
+    preprocessor.fit(with_embeddings(examples), train, held_out).save(paths.NORMALISER)
     save_trained_on(paths.NORMALISER, examples, train)
-    # Here and not in `evaluate`, since no experiment on the model changes it.
-    moved = []
-    if input_kinds(settings.sections, facts := normaliser.facts):
-        input_set = InputSet.load(settings.sections, normaliser, labels_type(facts).per_position)
-        tested = np.flatnonzero(splits == TEST)
-        moved = drift_warnings(input_set, facts, examples, tested, "The test split")
-    write_json(paths.TEST_DRIFT, {"warnings": moved})

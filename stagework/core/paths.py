@@ -27,7 +27,6 @@ ENCODER = Path("data/encoder")
 EMBEDDED = Path("data/embedded")
 EMBEDDINGS = EMBEDDED / "embeddings.h5"
 NORMALISER = Path("data/normaliser")
-TEST_DRIFT = NORMALISER / "test_drift.json"
 CHUNKS = Path("data/chunks")
 BASELINE = Path("data/baseline")
 LINEAR_RESULTS = BASELINE / "linear.h5"

@@ -41,11 +41,12 @@ def write_locks(task: str, data: str) -> None:
     model_code = _custom_code(task, data, with_models=True)
     found = _dependencies(read_yaml(paths.shipped("dvc.yaml"))["stages"], task, is_noted=True)
     del found["library"]
+    version = cache(_version)
     for stage, needed in found.items():
         libraries = needed.libraries - _HARMLESS
-        versions = _versions({_DISTRIBUTIONS.get(name, name.lower()) for name in libraries})
+        names = sorted({_DISTRIBUTIONS.get(name, name.lower()) for name in libraries})
         custom = model_code if stage in ("train", "blend", "evaluate") else task_code
-        lines = [_hash_line(_with_templates(needed)), *versions.values(), custom]
+        lines = [_hash_line(_with_templates(needed)), *map(version, names), custom]
         stage_lock(stage).write_text("".join(lines))
 
 
@@ -115,12 +116,6 @@ def _hash_line(code: list[Path]) -> str:
     return f"sha256 {_digest(code)}\n"
 
 
-def _versions(libraries: set[str]) -> dict[str, str]:
-    """Map each library to its line in a lock."""
-    return {library: _version(library) for library in sorted(libraries)}
-
-
-@cache
 def _version(library: str) -> str:
     """Format a lock's line without the build suffix, so that CPU and GPU builds share results."""
     with suppress(metadata.PackageNotFoundError):
@@ -165,7 +160,7 @@ def _custom_code(task: str, data: str, with_models: bool) -> str:
         if path.parent.parent != paths.CUSTOM or path.parent.name not in ("tasks", "models")
     }
     hashes = (f"{path.as_posix()} {file_digest(path)}\n" for path in sorted(hashed))
-    return "".join([*_versions(libraries).values(), *outside, *hashes])
+    return "".join([*map(_version, sorted(libraries)), *outside, *hashes])
 
 
 def _digest(places: Iterable[Path]) -> str:

@@ -42,7 +42,8 @@ def _write_card(folder: Path, table: list[list[str]] | None = None) -> None:
 def _cell(value: Any) -> Any:
     if not isinstance(value, float):
         return value
-    return "" if math.isnan(value) else float(f"{value:.6g}")
+    rounded = float(f"{value:.6g}")
+    return "" if math.isnan(value) else int(rounded) if rounded.is_integer() else rounded
 
 
 class OutputWriter:

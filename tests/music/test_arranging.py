@@ -115,7 +115,7 @@ def test_a_note_is_struck_again_only_where_the_piano_lets_go(music):  # noqa: F8
 
 
 def test_an_own_past_is_what_running_free_plays(music, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("stagework.music.orchestration.learner._TOLD_SHARE", 0)
+    monkeypatch.setattr("stagework.music.orchestration.learner.TOLD_SHARE", 0)
     settings = {f"{KEY}.train.own_past": 1}
     context = music.set(settings | {f"{KEY}.model.dropout": 0}).context()
     learner, chunks, model, seen = context.learner, context.chunks["train"], context.new_model(), []
