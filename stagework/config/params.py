@@ -1,8 +1,10 @@
 """Read `params.yaml` and validate its values, with one clear message for a mistake."""
 
+import copy
 import typing
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,11 +34,16 @@ _RETIRED: dict[str, object] = {
 }
 
 
+@lru_cache(8)  # a stage reads the same files several times
+def _parsed(content: bytes) -> Any:
+    return YAML(typ="safe", pure=True).load(content)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise StageworkError(f"there is no {path} here. Run this in the project's root folder.")
     try:
-        content = YAML(typ="safe", pure=True).load(path.read_bytes())
+        content = copy.deepcopy(_parsed(path.read_bytes()))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         raise StageworkError(f"{path}, line {line}: {error.problem}. Correct the YAML.") from None

@@ -3,10 +3,11 @@
 DVC cannot track an installed package, so each stage depends on its lock instead.
 """
 
+import glob
 import hashlib
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -71,32 +72,38 @@ def _with_templates(needed: Dependencies) -> list[Path]:
 
 
 def _dependencies(
-    stages: Iterable[str], task: str, is_noted: bool = False
+    stages: Collection[str], task: str, is_noted: bool = False
 ) -> dict[str, Dependencies]:
     """Follow each stage's imports. That takes half a second, so `library` notes the result."""
     # A wheel has the stages inside the package, and a clone has them beside it.
     folder = next(filter(Path.is_dir, (PACKAGE / "stages", PACKAGE.parent / "stages")))
     is_custom = task in registry.custom("tasks")
     chosen = {"tasks": [] if is_custom else [task], "inputs": _input_kinds(task)}
-    sources = sorted([*map(str, PACKAGE.rglob("*.py")), *map(str, folder.glob("*.py"))])
+    sources = sorted(
+        name
+        for top in (PACKAGE, folder)
+        for name in glob.glob(f"{glob.escape(str(top))}/**/*.py", recursive=True)
+    )
     key = stable_hash(repr(chosen), *sources, *(Path(name).read_bytes() for name in sources))
-    with suppress(OSError, ValueError, KeyError):
-        noted = json.loads((paths.scratch() / _NOTED).read_bytes())[str(key)]
-        return {
-            stage: Dependencies(set(map(Path, noted[stage][0])), set(noted[stage][1]))
-            for stage in stages
-        }
+    known = _noted(key)
     start = [PACKAGE / "toolkit.py"] if is_custom else []
-    found = {
-        stage: find_dependencies([folder / f"{stage}.py", *start], chosen, stage)
+    for stage in set(stages) - known.keys():
+        needed = find_dependencies([folder / f"{stage}.py", *start], chosen, stage)
+        known[stage] = [sorted(map(str, needed.files)), sorted(needed.libraries)]
+    if is_noted:
+        write_json(paths.make_scratch() / _NOTED, {str(key): known})
+    return {
+        stage: Dependencies(set(map(Path, known[stage][0])), set(known[stage][1]))
         for stage in stages
     }
-    if is_noted:
-        noted = {
-            stage: [list(map(str, own.files)), list(own.libraries)] for stage, own in found.items()
-        }
-        write_json(paths.make_scratch() / _NOTED, {str(key): noted})
-    return found
+
+
+@cache
+def _noted(key: int) -> dict[str, list[list[str]]]:
+    """Return each stage's files and libraries, where they are known for this code."""
+    with suppress(OSError, ValueError, KeyError):
+        return json.loads((paths.scratch() / _NOTED).read_bytes())[str(key)]
+    return {}
 
 
 def _input_kinds(task: str) -> list[str]:

@@ -23,6 +23,7 @@ def has_code(path):
 def test_the_noted_imports_are_used_until_the_code_changes(project, monkeypatch):
     expected = locks.code_files("train", "text")
     project.set({"task": "text"}).run("library")
+    monkeypatch.setattr(locks, "_noted", locks._noted.__wrapped__)  # as in the next process
     monkeypatch.setattr(locks, "find_dependencies", lambda *_: dependencies.Dependencies())
     assert locks.code_files("train", "text") == expected
     assert not locks.code_files("train", "images")

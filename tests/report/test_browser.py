@@ -53,7 +53,9 @@ def cells(page, table, name):
 
 
 @pytest.mark.parametrize("classes", [2, 77, 1000])
-def test_the_report_can_be_read_sorted_and_filtered(project, page, classes):
+def test_the_report_can_be_read_sorted_and_filtered(project, page, classes, monkeypatch):
+    # With character n-grams, the linear baseline of 1,000 classes would take minutes.
+    monkeypatch.setattr("stagework.supervised.candidates.baseline._MOST_CHARACTERS", 500_000)
     report = write_report(project, classes)
     assert report.stat().st_size < 4e6
     pairs, mistakes = (

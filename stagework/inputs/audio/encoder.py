@@ -28,7 +28,8 @@ class AudioEncoder(Encoder):
         """Return each layer's mean. The early layers know sounds, and the late ones speech."""
         layers = self._layers(frames)
         states = torch.cat([functional.layer_norm(x.float(), x.shape[2:]) for x in layers], 2)
-        weights = real[:, :: round(real.shape[1] / states.shape[1])][:, : states.shape[1], None]
+        size, count = int(real.shape[1]), int(states.shape[1])  # fixed in an export too
+        weights = real[:, :: round(size / count)][:, :count, None]
         return (states * weights).sum(1) / weights.sum(1)
 
     def pooled(self, windows: Tensor, shares: Tensor) -> Tensor:
