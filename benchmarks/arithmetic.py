@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.contenders import WARM_UP, Trial, own_loss
 from stagework.devices.setup import choose_device
+from stagework.layers import dense
 
 
 def matrix_rate(precision: str) -> float:
@@ -17,11 +18,11 @@ def matrix_rate(precision: str) -> float:
     device = choose_device()
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
     side = 2048 if device.type == "cpu" else 8192
-    first, second, product = torch.randn(3, side, side, dtype=dtype, device=device)
+    first, second = torch.randn(2, side, side, dtype=dtype, device=device)
     seconds = []
     for _ in range(12):
         started = time.perf_counter()
-        torch.mm(first, second, out=product)[0, 0].item()
+        dense.linear(first, second)[0, 0].item()  # by the fastest library for this processor
         seconds.append(time.perf_counter() - started)
     return 2 * side**3 / min(seconds)
 
@@ -54,6 +55,7 @@ def useful_operations(root: Path) -> float:
     os.chdir(root)
     os.environ["STAGEWORK_DEVICE"] = "cpu"
     torch.set_num_threads(1)  # the counter sees only its own thread's work
+    dense.suits_processor = lambda: False  # nor does it know oneDNN's products
     trial = Trial()
     steps, examples, loader = (
         range(WARM_UP, trial.steps),

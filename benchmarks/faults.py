@@ -81,7 +81,7 @@ def await_stage(process: subprocess.Popen, log: list[str], rng: random.Random) -
     """Wait for a stage to start that the next kill is aimed at. None means that the run is over."""
     for line in process.stdout:
         log.append(line)
-        if (found := STAGE.match(line)) and found[1] in WORKING and rng.random() < 0.7:
+        if (found := STAGE.match(line)) and found[1] in WORKING and rng.random() < 0.75:
             return found[1]
     return None
 
@@ -106,8 +106,8 @@ def campaign(project: Project, kills: int, rng: random.Random) -> Counter[str]:
             stage = await_stage(process, log, rng) if tally["kills"] < kills else None
             if stage is None:
                 log.append(process.stdout.read())
-            try:
-                process.wait(stage and rng.uniform(0, seconds[stage]))
+            try:  # training resumes, so early kills there give several for each run
+                process.wait(stage and rng.uniform(0, seconds[stage] / (1 + (stage == "train"))))
             except subprocess.TimeoutExpired:
                 how = rng.choice(list(KILLS))
                 KILLS[how][0](process.pid, KILLS[how][1])
