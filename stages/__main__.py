@@ -30,7 +30,7 @@ def main(stage: str) -> None:
 
     keep_to_quota()
     if stage in ("embed", "baseline", "train", "blend", "evaluate"):  # the others use no OpenMP
-        limit_busy_waiting()
+        limit_busy_waiting(lambda: importlib.import_module("stagework.project.guards"))
     from stagework.project.guards import run_stage
 
     run_stage(stage, str(__package__))

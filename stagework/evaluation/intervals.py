@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # which loads `special` when it is first used
 
 from stagework.core.log import SMALLEST_FIGURE, figure, progress
 from stagework.evaluation.measures import Measure, measure_all
@@ -131,7 +131,7 @@ def _interval(results: Table, draws: np.ndarray, units: int, measure: Measure) -
     value, draws = float(measure.compute(results)), draws[np.isfinite(draws)]
     if units < 2 or len(draws) < 2 or not math.isfinite(value):
         return None
-    quantile = stdtrit(units - 1, 0.975)
+    quantile = scipy.special.stdtrit(units - 1, 0.975)
     deviation = draws.std() * math.sqrt(units / (units - 1))
     if measure.is_share:
         # Wilson's interval with the effective sample size (Korn and Graubard 1998).

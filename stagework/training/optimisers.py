@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -99,7 +99,20 @@ def _build(kind: Any, entries: list[dict[str, Any]], arguments: dict[str, Any]) 
         # Fused SGD would keep its momentum uninitialised if fp16 made it skip the first step.
         is_fused = "foreach" not in arguments and (name != "sgd" or "momentum" not in arguments)
         arguments = {"fused": is_fused, **arguments}
+        kind = _without_compiler(kind)
     return [build_with("optimiser", name, kind, Optimizer, arguments, entries)]
+
+
+@cache
+def _without_compiler(kind: Any) -> type:
+    """Drop the wrappers that guard against `torch.compile`, which never sees an optimiser here.
+
+    They import the compiler, which takes as long as importing torch.
+    """
+    names = ("add_param_group", "zero_grad", "state_dict", "load_state_dict")
+    methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}
+    step = torch.no_grad()(inspect.unwrap(kind.step))
+    return type(kind.__name__, (kind,), methods | {"step": step})
 
 
 def _needs_closure(optimiser: Optimizer) -> bool:

@@ -56,6 +56,6 @@ record = {
     "settings": sorted(used["settings"]),
     "modules": [os.path.relpath(module.__file__) for module in own],
     "files": [name for name in used["files"] if name.startswith(("data/", "models/", "reports/"))],
-    "torch": "torch" in sys.modules,
+    "slow": sorted({"torch", "torch._dynamo", "matplotlib", "sklearn"} & sys.modules.keys()),
 }
 Path("used.json").write_text(json.dumps(record))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy  # which loads `sparse` when it is first used
 
 from stagework.inputs.input import InputSet
 from stagework.inputs.number.input import BLANK, RANK, SCORE
@@ -66,7 +66,7 @@ def _part(part: str, input: Any, view: Table) -> Any:
         return encoded.reshape(len(view), -1)
     if part == "category":
         cells = np.ones(len(view), np.float32), view["category"], np.arange(len(view) + 1)
-        return sparse.csr_matrix(cells, (len(view), len(input.state.categories) + 1))
+        return scipy.sparse.csr_matrix(cells, (len(view), len(input.state.categories) + 1))
     if part == "spectrum":
         return np.array(view["spectrum"])
     if part == "terms":
@@ -83,4 +83,5 @@ def _part(part: str, input: Any, view: Table) -> Any:
 
 
 def _stacked(blocks: list[Any]) -> Any:
-    return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+    is_dense = isinstance(blocks[0], np.ndarray)
+    return np.concatenate(blocks) if is_dense else scipy.sparse.vstack(blocks, "csr")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from stagework.store.columns import Table
 from stagework.targets.classes.thresholds import fit_thresholds, thresholded
@@ -64,6 +63,8 @@ def fit_prior_shift(
     In theory an offset is minus the logarithm of the class's emphasis. A network that overfits
     takes on less of that, so the offsets' strength is fitted too.
     """
+    from scipy import optimize, special  # slow to import, and most runs do without them
+
     logits, shift = _logits(probabilities), np.log(emphasis).mean() - np.log(emphasis)
     rows, share = np.arange(len(labels)), 1 / (len(labels) + 2)
     others = np.where(np.eye(len(shift), dtype=bool)[labels], -np.inf, logits)
@@ -74,8 +75,6 @@ def fit_prior_shift(
         return float((values[1] - 1) ** 2 - likelihood.sum())  # few rows stay near the theory
 
     bounds = [(1 / _HOTTEST, 1 / _COLDEST), (0, 2)]
-    from scipy import optimize  # slow to import, and predicting does without it
-
     sharpness, strength = optimize.minimize(cost, [1, 1], method="L-BFGS-B", bounds=bounds).x
     offsets = (strength * shift).round(3).tolist()
     return {"temperature": float(f"{1 / sharpness:.3g}"), "offsets": offsets}
