@@ -1,9 +1,13 @@
 import os
+import sys
 
 # Before torch loads: test workers share the cores, and spinning threads would starve each other.
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith(("STAGEWORK_", "DVC_", "GIT_"))]:
     del os.environ[name]
+# As for users. Otherwise every stage's process would compile its modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ["STAGEWORK_DEVICE"] = "cpu"
 os.environ["STAGEWORK_VERBOSE"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -50,7 +50,7 @@ from stagework.store.other_cells import OTHER_CELLS
 from stagework.store.splits import GIVEN_SPLIT
 from stagework.supervised.images.data_settings import DataSections
 from stagework.supervised.images.masks.examples import MaskDecoder, write_toy_masks
-from stagework.supervised.images.masks.truths import MaskSource
+from stagework.supervised.images.masks.source import MaskSource
 from stagework.supervised.items import write_image_item
 from stagework.targets.image_masks.legend import Legend
 

@@ -11,7 +11,7 @@ from stagework.inputs.image.files import Decoded
 from stagework.inputs.input import Columns
 from stagework.store.labels import joined_labels, value_counts
 from stagework.store.masks import packed_mask
-from stagework.supervised.images.masks.truths import Truth
+from stagework.supervised.images.masks.truth import Truth
 from stagework.targets.image_masks.legend import Legend
 
 

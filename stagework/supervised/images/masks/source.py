@@ -6,14 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from stagework.core.errors import StageworkError, UnknownLayout, Unreadable, listing
-from stagework.inputs.image.files import Decoded
-from stagework.sources.annotations.outlines import Outlined, drawn, has_outlines, read_outlines
+from stagework.sources.annotations.outlines import Outlined, has_outlines, read_outlines
 from stagework.sources.file_labels import FileLabels
 from stagework.sources.files import Source, SourceFile
 from stagework.sources.labelled import Labelled
@@ -30,11 +26,10 @@ from stagework.supervised.images.data_settings import Ingest
 from stagework.supervised.images.masks.class_lists import is_class_list, read_class_list
 from stagework.supervised.images.masks.files import (
     Surveyed,
-    laid_over,
-    read_values,
     survey,
 )
 from stagework.supervised.images.masks.pairing import Pairs, find_masks
+from stagework.supervised.images.masks.truth import Truth
 from stagework.supervised.images.masks.values import (
     KEY,
     extended,
@@ -47,41 +42,6 @@ from stagework.targets.image_masks.legend import Legend
 _SAMPLED = 20  # masks of a set
 _NO_LABEL = re.compile(r"fov|roi|field|instance|object|colou?r|overlay|vis")
 _VOID = ("__ignore__", "void", "ignore")
-
-
-class Truth(NamedTuple):
-    """All that another process needs to make one photo's mask."""
-
-    files: list[tuple[Path, int | None]] = []  # each with its class, if it outlines only one
-    outlines: list[Outlined] = []  # of each person
-
-    def mask(self, path: Path, photo: Decoded, legend: Legend, most: int) -> np.ndarray:
-        masks = [self._drawn(own, photo, legend, most) for own in self.outlines]
-        for file, number in self.files:
-            try:
-                values = read_values(file, most, legend.by_index)
-            except Unreadable as error:
-                raise Unreadable(f"its mask cannot be read: {error}") from None
-            is_marked = (values > values.max() / 2).astype(np.uint8)
-            masks.append(legend.classes(values) if number is None else number * is_marked)
-        first, *others = (laid_over(mask, path, photo) for mask in masks)
-        if self.files:  # such as a file for each object
-            for other in others:
-                first = np.where(other > 0, other, first)
-            return first
-        votes, agreed = np.stack([first, *others]), np.full_like(first, VOID_CLASS)
-        for vote in votes:
-            agreed = np.where(2 * (votes == vote).sum(0) > len(votes), vote, agreed)
-        return agreed
-
-    def _drawn(self, outlined: Outlined, photo: Decoded, legend: Legend, most: int) -> np.ndarray:
-        size = outlined.size or photo.own_shape[::-1]
-        if not 0 < size[0] * size[1] <= most:
-            raise Unreadable(f"its outlines are for a photo of {size[0]} x {size[1]} pixels")
-        known = {canonical_label(name): number for number, name in enumerate(legend.names)}
-        labels = {shape.label: canonical_label(shape.label) for shape in outlined.shapes}
-        numbers = {label: known.get(own, VOID_CLASS) for label, own in labels.items()}
-        return drawn(outlined.shapes, size, numbers | {"_background_": 0})
 
 
 @dataclass
