@@ -66,7 +66,7 @@ SETS = {
     "snli": DataSet("text", ("accuracy",)),
     "fashion-mnist": DataSet("images", ("accuracy",)),
     "orl": DataSet("images", ("eer",), FACES, is_named=False, seeds=5),
-    "hippocampus": DataSet("volumes", ("dice", "hd95", "surface_dice_1mm")),
+    "hippocampus": DataSet("volumes", ("dice", "hd95", "surface_dice_2mm")),
     "vessel": DataSet("volumes", ("auc",), {"headline": "auc"}),
 }
 FOLDS = "unet, five folds"

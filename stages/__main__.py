@@ -15,6 +15,7 @@ _LIBRARIES = (
     "loky",
     "torch",
 )
+_WITH_OPENMP = ("embed", "baseline", "train", "blend", "evaluate")
 
 
 def main(stage: str) -> None:
@@ -26,14 +27,17 @@ def main(stage: str) -> None:
         )
 
     gc.set_threshold(100_000)  # imports and parsing make many objects, and hardly any cycles
-    from stagework.core.cores import keep_to_quota, limit_busy_waiting
+    from stagework.core.errors import explained
 
-    keep_to_quota()
-    if stage in ("embed", "baseline", "train", "blend", "evaluate"):  # the others use no OpenMP
-        limit_busy_waiting(lambda: importlib.import_module("stagework.project.guards"))
-    from stagework.project.guards import run_stage
+    with explained():  # also of a Ctrl-C during the imports
+        from stagework.core.cores import keep_to_quota, limit_busy_waiting
 
-    run_stage(stage, str(__package__))
+        keep_to_quota()
+        if stage in _WITH_OPENMP:
+            limit_busy_waiting(lambda: importlib.import_module("stagework.project.guards"))
+        from stagework.project.guards import run_stage
+
+        run_stage(stage, str(__package__))
     gc.freeze()  # or Python would spend half a second on collecting torch's modules at exit
 
 

@@ -1,8 +1,11 @@
 #!/bin/bash
 #SBATCH --nodes=1 --ntasks-per-node=1 --cpus-per-task=8 --time=12:00:00
 #SBATCH --requeue --open-mode=append
+# Submit this from the project's folder, with stagework's environment active.
 # For GPUs, add --gpus-per-node=N, and set STAGEWORK_PROCESSES to N.
-. .venv/bin/activate
+
+# Wait for the checkpoint. Slurm itself requeues a job that it pre-empts, and not one that you cancel.
+trap 'is_stopped=1' TERM
 export STAGEWORK_PROCESSES=1
 export OMP_NUM_THREADS=$((SLURM_CPUS_PER_TASK / STAGEWORK_PROCESSES))
 on_node() {
@@ -26,5 +29,5 @@ run() {
 
 run
 status=$?
-[ "$status" = 75 ] && scontrol requeue "$SLURM_JOB_ID"
+[ "$status" = 75 ] && [ -z "$is_stopped" ] && scontrol requeue "$SLURM_JOB_ID"
 exit "$status"

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-SUMMARY = "Bring a project's pipeline files up to date, and keep your edits to them."
+SUMMARY = "Bring a project's pipeline files up to date. Your settings and your own stages stay."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

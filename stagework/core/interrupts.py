@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import psutil
 
-from stagework.core.errors import StageworkError
+from stagework.core.errors import PAUSE_FILE, StageworkError
 
 JOB_START = "_STAGEWORK_JOB_START"  # hands the launcher's clock to the processes it starts
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -20,13 +20,14 @@ _SHELLS = ("sh", "dash", "ash", "bash", "zsh", "fish")
 
 
 def parse_duration(text: str) -> float:
-    """Convert `90s`, `11h`, `1h30m` or `11:30:00` to seconds."""
+    """Convert `90s`, `11h`, `1h30m`, or Slurm's `11:30:00` and `1-12:00:00` to seconds."""
     compact = text.replace(" ", "").lower()
-    compact = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", compact)
+    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", compact):
+        compact = "{}d{}h{}m{}s".format(*clock.groups("0"))
     part = r"(\d+(?:\.\d+)?)([dhms])"
     if not re.fullmatch(f"({part})+", compact):
         raise StageworkError(
-            f"STAGEWORK_WALLTIME is '{text}'. Write it like 90s, 45m, 11h or 1h30m."
+            f"STAGEWORK_WALLTIME is '{text}'. Write it like 90s, 11h, 1h30m or 11:30:00."
         )
     return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(part, compact))
 
@@ -68,7 +69,8 @@ class Interrupts:
             signal.signal(number, handler)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        self._signal = signal.Signals(number).name
+        # `stagework job` passes every signal on as SIGINT.
+        self._signal = "a signal" if PAUSE_FILE in os.environ else signal.Signals(number).name
 
     def took(self, work: str, seconds: float) -> None:
         """Record how long some work took, to leave time for it before the limit."""

@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +42,7 @@ class Pin:
         """Return the encoder's folder, downloading what the hub's cache lacks."""
         if self.is_folder:
             return Path(self.name)
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import errors, hf_hub_download, snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         shows_bars = weights and sys.stderr.isatty()
@@ -53,6 +53,11 @@ class Pin:
                 allow_patterns=_DESCRIPTIONS + (_WEIGHTS if weights else []),
                 ignore_patterns=_OTHER_FRAMEWORKS,
             )
+            # Offline, that gives whatever part is cached. This tells if the hub was to blame.
+            for file in _missing_weights(Path(folder)) if weights else ():
+                if file.endswith(".safetensors"):
+                    with suppress(errors.RemoteEntryNotFoundError):
+                        hf_hub_download(self.name, file, revision=self.revision)
         return Path(folder)
 
 
@@ -92,18 +97,25 @@ def local_folder(written: str) -> Path | None:
     return folder
 
 
-def check_weights(name: str, folder: Path) -> None:
-    """Raise unless the folder holds all of its weights as safetensors."""
+def _missing_weights(folder: Path) -> list[str]:
     index, wanted = folder / "model.safetensors.index.json", {"model.safetensors"}
     if index.is_file() and not (folder / "model.safetensors").is_file():
         wanted = set(read_json(index).get("weight_map", {}).values())
-    for file in sorted(wanted):
-        if not (file.endswith(".safetensors") and (folder / file).is_file()):
-            raise StageworkError(
-                f"encoder: {name} has no {file}. Only safetensors files are read, since pickled "
-                "weights can run code. Choose another encoder, or convert this one with "
-                f"save_pretrained and put it under {paths.PRETRAINED}/."
-            )
+    return sorted(file for file in wanted if not _is_safetensors(folder / file))
+
+
+def _is_safetensors(path: Path) -> bool:
+    return path.suffix == ".safetensors" and path.is_file()
+
+
+def check_weights(name: str, folder: Path) -> None:
+    """Raise unless the folder holds all of its weights as safetensors."""
+    if missing := _missing_weights(folder):
+        raise StageworkError(
+            f"encoder: {name} has no {missing[0]}. Only safetensors files are read, since pickled "
+            "weights can run code. Choose another encoder, or convert this one with "
+            f"save_pretrained and put it under {paths.PRETRAINED}/."
+        )
 
 
 def _folder_digest(folder: Path) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from stagework.config.params import read_yaml
 from stagework.core import paths
-from stagework.core.errors import StageworkError, explained
+from stagework.core.errors import StageworkError
 from stagework.core.interrupts import stop_when_orphaned
 from stagework.project.locks import check_lock
 from stagework.project.stage_inputs import StageInputs
@@ -18,14 +18,15 @@ PIPELINE_MARK = {"stagework_pipeline": 6}
 def run_stage(stage: str, package: str) -> None:
     if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
         stop_when_orphaned()
-    with explained():
-        if is_outdated(read_yaml(paths.PIPELINE)["stages"]):
-            raise StageworkError("this project is of an earlier release. Run 'stagework upgrade'.")
-        inputs = StageInputs(stage)
-        check_settings(inputs)
-        if "DVC_STAGE" in os.environ and stage != "library":
-            check_lock(stage, inputs.code)
-        importlib.import_module(f"{package}.{stage}").run(inputs)
+    if is_outdated(read_yaml(paths.PIPELINE)["stages"]):
+        raise StageworkError("this project is of an earlier release. Run 'stagework upgrade'.")
+    inputs = StageInputs(stage)
+    check_settings(inputs)
+    if "DVC_STAGE" in os.environ and stage != "library":
+        check_lock(stage, inputs.code)
+    importlib.import_module(f"{package}.{stage}").run(inputs)
+    # Another node caches nothing, and starts while DVC on the first one rewrites the locks.
+    if os.environ.get("PET_NODE_RANK", "0") == "0":
         inputs.check_unchanged()
 
 

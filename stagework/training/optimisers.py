@@ -90,7 +90,10 @@ def _build(kind: Any, entries: list[dict[str, Any]], arguments: dict[str, Any]) 
         return []
     name = kind.__name__.lower()
     if not _takes(kind, "weight_decay") and any(entry["weight_decay"] for entry in entries):
-        raise StageworkError(f"train.optimiser: {name} has no weight decay. Set weight_decay to 0.")
+        raise StageworkError(
+            f"train.optimiser: {name} has no weight decay, which your settings or the task's "
+            f"defaults ask for. Write {{name: {name}, weight_decay: 0}}."
+        )
     if kind is torch.optim.LBFGS and len({entry["lr"] for entry in entries}) == 1:
         entries = [entries[0] | {"params": [p for entry in entries for p in entry["params"]]}]
         for parameter in entries[0]["params"]:  # it views them all as one vector

@@ -53,6 +53,14 @@ def test_a_busy_hub_is_asked_again_and_what_it_gave_is_found_offline(project, hu
     assert (project.run(*EMBED).outputs(["data/embedded"]), locked()) == (before, commit)
 
 
+def test_weights_that_were_never_fetched_are_not_said_to_be_pickled(project, hub):
+    hub.publish("us/tiny", "sentence")
+    use_encoder(project, "bert", encoder="us/tiny").run("ingest", "pin")
+    hub.stop()
+    with pytest.raises(StageworkError, match=r"cannot be reached .* its cache lacks us/tiny"):
+        project.run("embed")
+
+
 def test_a_folder_is_pinned_by_its_own_content_alone(project):
     before = use_encoder(project, "bert").run("ingest", "pin") and locked()
     project.write("models/pretrained/other.safetensors", "")

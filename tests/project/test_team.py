@@ -5,9 +5,7 @@ import os
 import re
 import shutil
 import signal
-import sys
 from importlib import metadata
-from pathlib import Path
 
 import psutil
 import pytest
@@ -252,8 +250,10 @@ def test_a_job_that_is_signalled_saves_and_exits_with_75(mine, everyone):
     assert mine.checkpoints()
 
 
+SBATCH = f"PATH=$PWD/.venv/bin:$PATH bash {REPOSITORY}/docs/examples/job.sbatch"
+
+
 def with_slurm(project):
-    project.write(".venv/bin/activate", f"PATH=$PWD/.venv/bin:{Path(sys.executable).parent}:$PATH")
     srun = (
         '#!/bin/bash\nwhile [[ $1 = --* ]]; do OPTIONS+=" $1"; shift; done; OPTIONS=$OPTIONS "$@"\n'
     )
@@ -267,15 +267,22 @@ def test_the_slurm_script_lets_the_first_node_finish_whatever_the_others_do(tmp_
     stand_in = 'echo "$PET_NODE_RANK of $PET_NNODES,$OPTIONS: $*"; [ "$PET_NODE_RANK" = 0 ]'
     project.write(".venv/bin/stagework", f"#!/bin/sh\n{stand_in}\n").chmod(0o755)
     slurm = "SLURM_NNODES=3 SLURM_CPUS_PER_TASK=4 SLURM_JOB_END_TIME=9999999999"
-    first, *others = project.shell(
-        f"{slurm} bash {REPOSITORY}/docs/examples/job.sbatch"
-    ).splitlines()
+    first, *others = project.shell(f"{slurm} {SBATCH}").splitlines()
     options = "--nodes=1 --ntasks=1 --relative={} --cpus-per-task=4".format
     assert first == f"0 of , {options(0)}: job dvc repro baseline"
     assert sorted(others) == [
         f"0 of 3, {options(0)}: job dvc repro",
         *(f"{n} of 3, {options(n)}: job python3 -m stagework.stages train" for n in (1, 2)),
     ]
+
+
+def test_a_signalled_slurm_script_waits_for_the_checkpoint_and_does_not_requeue(tmp_path):
+    project = with_slurm(Project(tmp_path))
+    saving = "kill $SCRIPT; sleep 0.2; touch saved; exit 75"
+    project.write(".venv/bin/stagework", f"#!/bin/sh\n{saving}\n").chmod(0o755)
+    slurm = "SLURM_NNODES=1 SLURM_CPUS_PER_TASK=1 SLURM_JOB_END_TIME=9999999999"
+    process = project.start(f"exec env SCRIPT=$$ {slurm} {SBATCH}")
+    assert (process.wait(), (tmp_path / "saved").exists(), process.stdout.read()) == (75, True, "")
 
 
 @slow
@@ -285,7 +292,7 @@ def test_the_slurm_script_requeues_a_pause_and_nothing_else(mine):
     def submit(seconds):
         slurm = "SLURM_NNODES=1 SLURM_CPUS_PER_TASK=1 SLURM_JOB_ID=42"
         end = f"SLURM_JOB_END_TIME=$(($(date +%s) + {seconds}))"
-        output = mine.shell(f"{slurm} {end} bash {REPOSITORY}/docs/examples/job.sbatch; echo $?")
+        output = mine.shell(f"{slurm} {end} {SBATCH}; echo $?")
         return int(output.split()[-1]), "scontrol requeue 42" in output, "Resuming" in output
 
     mine.set({"lr": 0.01})

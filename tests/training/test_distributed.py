@@ -58,7 +58,10 @@ def test_two_nodes_match_one_process_and_count_each_example_once(text):
         "PET_MASTER_PORT": port,
         "GLOO_SOCKET_IFNAME": next(iter(psutil.net_if_addrs())),
     }
+    text.run("library")
     second = text.start(TRAIN, PET_NODE_RANK="1", **shared)
+    wait_until(lambda: "libtorch" in str(psutil.Process(second.pid).memory_maps()))
+    text.run("library")  # as DVC does on the first node
     assert "processes: 2" in text.shell(TRAIN, PET_NODE_RANK="0", **shared)
     assert second.wait(60) == 0
     assert same_weights(text.weights("last"), alone, atol=1e-5)

@@ -156,12 +156,8 @@ def test_even_too_short_a_wall_time_gets_there_in_the_end(text, monkeypatch):
 
 
 def test_durations():
-    assert [parse_duration(text) for text in ("90s", "11h", "1h 30m", "01:02:03")] == [
-        90,
-        39600,
-        5400,
-        3723,
-    ]
+    seconds = {"90s": 90, "11h": 39600, "1h 30m": 5400, "01:02:03": 3723, "1-00:00:05": 86405}
+    assert {text: parse_duration(text) for text in seconds} == seconds
     with pytest.raises(StageworkError, match="like 90s"):
         parse_duration("90")
 

@@ -9,6 +9,7 @@ import torch
 from stagework.core.cores import THREADS
 from stagework.core.errors import Paused, StageworkError
 from stagework.core.interrupts import JOB_START, job_start
+from stagework.core.log import is_verbose
 from stagework.devices.setup import process_count, threads_each
 from stagework.training.distributed.process_group import is_worker
 
@@ -36,6 +37,8 @@ def launch(processes: int, module: str, *arguments: str) -> None:
     os.environ[THREADS] = str(threads_each(processes))
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    if not is_verbose():  # DDP would advise each worker against a setting that resuming needs
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     alone = [] if _several_nodes() else ["--standalone", "--local-addr=127.0.0.1"]
     if alone:  # or gloo goes by the host's name, which a laptop or a container may not resolve
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
