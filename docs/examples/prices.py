@@ -8,9 +8,6 @@ from torch import nn
 
 from stagework import toolkit
 
-# The split follows each row's content, and pandas' usual rounding differs between its versions.
-CSV_OPTIONS = {"na_values": ["?", "inf", "-inf"], "float_precision": "round_trip"}
-
 
 class Ingest(toolkit.LabelSettings):
     label: str = "price"
@@ -26,7 +23,7 @@ class Reader(toolkit.SupervisedReader):
     def examples(self, source, skips):
         for file in source.files:
             label = self.settings.ingest.label
-            table = pd.read_csv(file.path, converters={label: str}, **CSV_OPTIONS)
+            table = pd.read_csv(file.path, converters={label: str}, na_values=["?", "inf", "-inf"])
             if label not in table and self.needs_labels:
                 raise toolkit.StageworkError(f"{file.name} has no column '{label}' (ingest.label).")
             yield {

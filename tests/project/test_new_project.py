@@ -58,7 +58,7 @@ def write_prices(path):
     table["rooms"] = np.where(rng.random(400) < 0.2, np.nan, table["area"] // 25)
     table.loc[table["town"] == "Cedar", "town"] = None
     table.loc[7, "price"] = None
-    table.to_csv(path, index=False)
+    table.round(2).to_csv(path, index=False)  # pandas' versions round a 17th digit differently
 
 
 @pytest.mark.slow

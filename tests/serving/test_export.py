@@ -58,7 +58,7 @@ def exported_table(*arguments):
     listed = re.findall(r"(?m)^[\w.-]+", Path("exported/requirements.txt").read_text().lower())
     assert not {"torch", "dvc", "stagework", "transformers"} & set(listed)
     hidden = ",".join(module for module, name in OFFERED.items() if name not in listed)
-    command = [sys.executable, "-c", GUARD, hidden, "exported/predict.py", *map(str, arguments)]
+    command = [sys.executable, "-Bc", GUARD, hidden, "exported/predict.py", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return pd.read_csv(io.StringIO(done.stdout))
@@ -210,7 +210,7 @@ def test_a_task_of_ones_own_predicts_scores_and_exports_without_a_predictor(pric
     assert list(table) == ["id", "value", "low", "high", "error"]
     assert table["id"].tolist() == [f"new.csv:{line}" for line in range(2, 11)]
     main(["score", str(paths.BEST_MODEL), "data/raw/houses.csv"])
-    assert "On 102 examples, rmse is" in capsys.readouterr().out  # 297 were trained on
+    assert "On 97 examples, rmse is" in capsys.readouterr().out  # 302 were trained on
 
     shutil.move(paths.BEST_MODEL, "moved")
     shutil.rmtree(paths.MODELS)
