@@ -40,7 +40,9 @@ class Cost:
 
     @property
     def seconds_in_steps(self) -> float:
-        return sum(map(float, re.findall(r"([\d.]+) s (?:computing|waiting)", self.log)))
+        found = re.findall(r"([\d.]+) s (?:computing|waiting)", self.log)
+        assert found, "the log does not time the steps"
+        return sum(map(float, found))
 
 
 def _peak_bytes(process: psutil.Process) -> int:
@@ -54,7 +56,7 @@ def _peak_bytes(process: psutil.Process) -> int:
 
 def measure(project: Project, command: str, **variables: str) -> Cost:
     started, peaks = time.perf_counter(), [0]
-    process = project.start(f"exec {command}", **variables)
+    process = project.start(f"exec {command}", STAGEWORK_VERBOSE="1", **variables)
     watched = psutil.Process(process.pid)
 
     def watch() -> None:
@@ -132,7 +134,7 @@ def pairs() -> None:
 
 def tenfold() -> None:
     """Every stage at the usual size and at ten times it. `train` takes ten times the steps."""
-    stages = [name for name in STAGES if name not in ("pin", "embed")]
+    stages = [name for name in STAGES if name not in ("pin", "embed", "blend")]  # idle here
     for task, steps in _STEPS_AT_USUAL_SIZE.items():
         costs = []
         for scale in (1, 10):
@@ -140,8 +142,8 @@ def tenfold() -> None:
                 project.set(generated.write_set(project.root, task, scale))
                 limits = ("train.max_steps", "train.validate_every_steps")
                 project.set(dict.fromkeys(limits, steps * scale))
-                project.run("pin", "embed")  # which have nothing to do without an encoder
-                costs.append([stage(project, name) for name in stages])
+                every = {name: stage(project, name) for name in STAGES}
+                costs.append([every[name] for name in stages])
         _show_growth(task, stages, costs)
 
 
@@ -169,7 +171,7 @@ def _show_growth(title: str, names: list[str], costs: list[list[Cost]]) -> None:
 
 def encoder() -> None:
     """The same for fine-tuning the default encoder of text, and for `score` with that model."""
-    stages, costs = [name for name in STAGES if name != "pin"], []
+    stages, costs = list(STAGES), []
     for scale in (1, 10):
         with scratch() as project:
             (folder := project.root / "data/raw/pairs").mkdir()
@@ -184,7 +186,7 @@ def encoder() -> None:
                 }
             )
             limits = ("train.max_steps", "train.validate_every_steps")
-            project.set(dict.fromkeys(limits, 10 * scale)).run("pin")
+            project.set(dict.fromkeys(limits, 10 * scale))
             score = "python3 -m stagework.cli score models/current/best new.jsonl"
             costs.append([*(stage(project, name) for name in stages), measure(project, score)])
     _show_growth("finetune", [*stages, "score"], costs)
@@ -286,7 +288,9 @@ def idle() -> None:
         for _ in range(11):
             for times, pipeline in zip(seconds, (project, trivial), strict=True):
                 started = time.perf_counter()
-                assert "up to date" in pipeline.shell("dvc repro")
+                assert set(re.findall(r"Running stage '(\w+)'", pipeline.shell("dvc repro"))) <= {
+                    "library"
+                }
                 times.append(time.perf_counter() - started)
         ours, theirs = map(median, seconds)
         say(f"{ours:.2f} s, and {theirs:.2f} s on the trivial one: {ours / theirs:.2f} times")
