@@ -139,7 +139,7 @@ def tenfold() -> None:
         costs = []
         for scale in (1, 10):
             with scratch() as project:
-                project.set(generated.write_set(project.root, task, scale))
+                project.set(generated.write_set(project.root, task, scale) | {"encoder": "none"})
                 limits = ("train.max_steps", "train.validate_every_steps")
                 project.set(dict.fromkeys(limits, steps * scale))
                 every = {name: stage(project, name) for name in STAGES}
@@ -218,7 +218,8 @@ def budget() -> None:
         counts = {"train": -(-4 * _BUDGET // (32 * 32 * 3)), "val": 500, "test": 500}
         (folder := project.root / "data/raw/large").mkdir()
         generated.write_images(folder, counts, shape)
-        project.set({"task": "images", "data": "data/raw/large", "train.max_steps": steps})
+        project.set({"task": "images", "data": "data/raw/large", "encoder": "none"})
+        project.set({"train.max_steps": steps})
         say("; ".join(f"{name} {stage(project, name)}" for name in PREPARATION))
         chunks = project.root / "data/chunks/train.h5"
         say(f"{counts['train']:,} images in {chunks.stat().st_size / 2**30:.2f} GiB of chunks")
@@ -271,7 +272,9 @@ def people() -> None:
         images = faces.clip(0, 255).astype(np.uint8)
         np.savez(project.root / "data/raw/faces.npz", images=images, labels=identity)
         project.set({"task": "images", "data": "data/raw/faces.npz", "train.max_steps": 50})
-        project.set({"tasks.images.ingest.goal": "verification", "split.test": 0.8})
+        project.set(
+            {"tasks.images.ingest.goal": "verification", "split.test": 0.8, "encoder": "none"}
+        )
         say("; ".join(f"{name} {stage(project, name)}" for name in STAGES))
 
 
