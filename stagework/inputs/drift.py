@@ -13,7 +13,7 @@ import numpy as np
 from stagework.core.errors import listing
 from stagework.core.log import shortened
 from stagework.inputs.input import Input, InputSet
-from stagework.store.columns import Table
+from stagework.store.columns import Table, concatenated
 from stagework.store.input_keys import by_input, input_table
 
 _ODDITIES = {
@@ -40,11 +40,18 @@ def summary(input: Input[Any, Any], examples: Table, train: np.ndarray) -> dict[
     most = np.clip(_MOST_BYTES * len(examples) // (examples.nbytes + 1), 50, _MOST_ROWS)
     rows = np.sort(np.random.default_rng(0).permutation(train)[:most])
     usual = {}
-    for name, values in input.traits(examples.take(rows)).items():
+    for name, values in input.traits(_sample(examples, rows)).items():
         bounds = _bounds(values)
         shares = [round(float(marks.mean()), 3) for marks in _oddities(values, bounds)]
         usual[name] = {"bounds": bounds, "shares": shares}
     return {"usual": usual}
+
+
+def _sample(examples: Table, rows: np.ndarray) -> Table:
+    """Take scattered rows in blocks, since reading them at once would map the whole file."""
+    blocks = [block for _, block in examples.blocks(rows, _MOST_BYTES * len(rows) // len(examples))]
+    columns = {name: concatenated([block[name] for block in blocks]) for name in examples.columns}
+    return Table(columns, examples.meta)
 
 
 def _bounds(values: np.ndarray) -> list[Any]:
