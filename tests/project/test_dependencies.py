@@ -74,6 +74,7 @@ def test_each_stage_declares_what_it_uses_and_repeats_its_bytes(project, task, e
             )
         if "tasks.${task}.train" in used["settings"]:
             assert "train" in inputs.keys
+        assert ("torch" in used["slow"]) == (stage in ("train", "evaluate", encoder and "embed"))
         slow = {"train": {"torch"}, "evaluate": {"torch", "matplotlib"}, "baseline": {"sklearn"}}
         if not (encoder and stage in ("embed", "train", "evaluate")):  # transformers takes all
             assert set(used["slow"]) <= slow.get(stage, set()), stage
